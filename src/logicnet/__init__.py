@@ -1,0 +1,33 @@
+"""Write a rule once; use it to teach, to penalise or to guarantee, on any PyTorch model."""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Public names load on first use, so that `logicnet --help` does not wait for torch.
+_HOMES = {
+    "InputError": "errors",
+    "RuleError": "errors",
+    "Unsatisfiable": "errors",
+    "Rules": "rules",
+    "Teacher": "inference.teacher",
+    "ConditionalLoss": "losses.conditional",
+    "DistillationLoss": "losses.distillation",
+    "RuleClassifier": "training.estimator",
+}
+_SUBPACKAGES = ("stl", "cyfa")
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBPACKAGES:
+        return import_module(f"{__name__}.{name}")
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    globals()[name] = getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return [*_HOMES, *_SUBPACKAGES]

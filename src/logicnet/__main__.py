@@ -1,0 +1,3 @@
+from logicnet.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""The `logicnet` command: parse, call, print. Heavy imports stay inside the commands."""

@@ -1,0 +1,24 @@
+"""The entry point: gathers the commands, and turns bad input into one message and exit status 2."""
+
+import sys
+
+import typer
+
+from logicnet.errors import InputError
+
+app = typer.Typer(
+    help="Teach neural networks what people already know.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Run the command line, and exit."""
+    try:
+        app(arguments, prog_name="logicnet")
+    except InputError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)

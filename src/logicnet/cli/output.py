@@ -1,0 +1,42 @@
+"""What commands print, and the options that they share."""
+
+import json
+import math
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="Seed of the split and of training.")]
+ModelOut = Annotated[Path, typer.Option("--out", metavar="DIR", help="Folder to save the model in.")]
+ModelIn = Annotated[Path, typer.Argument(metavar="DIR", help="A saved model.")]
+FileOut = Annotated[Path, typer.Option("--out", metavar="FILE", help="File to write; its extension picks the format.")]
+
+
+def note(message: str) -> None:
+    """Tell the user something that is not the result."""
+    print(message, file=sys.stderr)
+
+
+def print_json(result: Any) -> None:
+    """Print strict JSON: a number that is not finite becomes null."""
+    print(json.dumps(json.loads(json.dumps(result), parse_constant=lambda _: None), indent=1))
+
+
+def print_table(rows: Sequence[Mapping[str, Any]]) -> None:
+    """Print rows under their keys, text to the left and numbers to the right. Nothing is cut or wrapped."""
+    names = list(dict.fromkeys(name for row in rows for name in row))
+    lines = [names, *([_cell(row.get(name)) for name in names] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    sides = ["<" if any(isinstance(row.get(name), str) for row in rows) else ">" for name in names]
+    for line in lines:
+        print("  ".join(f"{c:{side}{width}}" for c, side, width in zip(line, sides, widths, strict=True)).rstrip())
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, float):
+        return "-" if math.isnan(value) else f"{value:.4f}"
+    return "-" if value is None else "".join(c if c.isprintable() else " " for c in str(value))

@@ -1,0 +1,1 @@
+"""Groundings to circuits, the kernels that walk them, and the teacher."""

@@ -1,0 +1,1 @@
+"""Readers and writers for users' files, and the saved-model folder."""

@@ -1,0 +1,55 @@
+"""Parsing that the rule language and temporal logic share: grammars, quoted names and syntax errors."""
+
+import json
+import re
+from functools import cache
+from pathlib import Path
+
+from lark import Lark, Tree, UnexpectedCharacters, UnexpectedInput, UnexpectedToken
+
+from logicnet.errors import RuleError
+
+MAX_DEPTH = 100
+COMPARISONS = {"==": "=", "!==": "!=", "<>": "!=", "≠": "!=", "≤": "<=", "≥": ">="}
+OPERATORS = {"−": "-", "×": "*"}
+
+
+@cache
+def grammar(path: Path) -> Lark:
+    """The LALR parser of a grammar file, which may `%import common (...)` from this folder."""
+    return Lark(path.read_text("utf-8"), parser="lalr", import_paths=[str(Path(__file__).parent)])
+
+
+def error_at(line: int | None, column: int | None, message: str) -> RuleError:
+    """An error that opens with its place in the text."""
+    return RuleError(f"line {line}, column {column}: {message}")
+
+
+def parse_tree(path: Path, text: str) -> Tree:
+    """Parse `text`, or raise a `RuleError` with the line, the column and what stood there."""
+    try:
+        return grammar(path).parse(text)
+    except UnexpectedInput as error:
+        if isinstance(error, UnexpectedToken) and error.token.strip():
+            found = f'did not expect "{error.token}" here'
+        elif isinstance(error, UnexpectedCharacters):
+            found = f'did not expect "{error.char}" here'
+        else:
+            found = "it stops before it is complete"
+        line = text.split("\n")[error.line - 1]
+        start = max(error.column - 60, 0)
+        shown = line[start : start + 120].replace("\t", " ")
+        raise error_at(error.line, error.column, f"{found}.\n  {shown}\n  {'^':>{error.column - start}}") from None
+
+
+def unquote(token: str) -> str:
+    """The name that a NAME or QUOTED token spells. Escapes are JSON's; any other backslash stands for itself."""
+    if token[0] not in '"“':
+        return str(token)
+    return re.sub(r'\\(["\\nrt]|u00[01][0-9a-f])', lambda escape: json.loads(f'"{escape[0]}"'), token[1:-1])
+
+
+def quote(name: str, reserved: frozenset[str]) -> str:
+    """A spelling of `name` that parses back to it. `reserved` holds the grammar's keywords in lower case."""
+    plain = re.fullmatch(r"[^\W\d]\w*", name) and name.lower() not in reserved
+    return name if plain else json.dumps(name, ensure_ascii=False)

@@ -1,0 +1,1 @@
+"""The training loop, and the default networks that `fit` trains with it."""
