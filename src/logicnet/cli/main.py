@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from logicnet.cli import stl
 from logicnet.errors import InputError
 
 app = typer.Typer(
@@ -13,6 +14,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
+app.add_typer(stl.app, name="stl")
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -16,7 +16,14 @@ from logicnet.stl.exact import Array, Exact, library, take, unfolded
 from logicnet.stl.formula import COMPARISONS, Arithmetic, Bound, Duration, Expression, Formula, check_interval
 
 _ARITHMETIC = {"+": "add", "-": "subtract", "*": "multiply", "/": "divide", "ln": "log"}
-_TRUTH = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge, "==": operator.eq, "!==": operator.ne}
+_TRUTH = {
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+    "==": operator.eq,
+    "!==": operator.ne,
+}
 _ONE_AWAY = {"next": "always", "s_next": "eventually", "prev": "historically", "s_prev": "once"}
 _PAST = ("historically", "once", "since")
 _ROUNDING = 1e-6  # a bound in seconds this near to a sample, in periods, includes it

@@ -169,7 +169,9 @@ class LogSumExp(Smooth):
     def reduce(self, group: Group) -> Tensor:
         def exponent(r: Tensor) -> Tensor:
             finite = _finite(r)
-            return r / -self.temperature if finite is r else (finite / -self.temperature).masked_fill(r.isinf(), _floor(r))
+            return (
+                r / -self.temperature if finite is r else (finite / -self.temperature).masked_fill(r.isinf(), _floor(r))
+            )
 
         return _keep_infinite(group.log_total(exponent) * -self.temperature, group.least)
 
