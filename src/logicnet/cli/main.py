@@ -5,6 +5,7 @@ import sys
 import typer
 
 from logicnet.cli import stl
+from logicnet.cli import cyfa
 from logicnet.errors import InputError
 
 app = typer.Typer(
@@ -14,6 +15,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
+app.add_typer(cyfa.app, name="cyfa")
 app.add_typer(stl.app, name="stl")
 
 

@@ -1,0 +1,113 @@
+"""`logicnet cyfa`: classify nodes or graphs on a frozen backbone."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from logicnet.cli.output import FileOut, Json, ModelIn, ModelOut, Seed, note, print_json, print_table
+from logicnet.errors import InputError, listing
+
+app = typer.Typer(help="Classify nodes or graphs on a frozen backbone.", no_args_is_help=True, rich_markup_mode=None)
+
+Data = Annotated[Path, typer.Argument(metavar="DATA", help="An .npz archive, a TU folder, or a table of nodes.")]
+Edges = Annotated[Path | None, typer.Option(metavar="FILE", help="Table of edges, for a table of nodes.")]
+BACKBONES = "Nodes: far, near, contrast, own, gcn. Graphs: sum+wl, sum, wl, pooled, gcn. Or several, with commas."
+
+
+def _cyfa_option(text: str) -> Any:
+    return typer.Option(help=f"For --method cyfa: {text}.", show_default=False)
+
+
+@app.command()
+def fit(
+    data: Data,
+    out: ModelOut,
+    edges: Edges = None,
+    label: Annotated[str | None, typer.Option(metavar="COLUMN", help='Column of labels, if not "label".')] = None,
+    id_column: Annotated[str | None, typer.Option("--id", metavar="COLUMN", help='Column of ids, if not "id".')] = None,
+    fold: Annotated[int | None, typer.Option(help="Test on this fold of a TU folder; validate on the next.")] = None,
+    rules: Annotated[Path | None, typer.Option(metavar="FILE", help="Rules for the readout.")] = None,
+    backbone: Annotated[str, typer.Option(help=BACKBONES)] = "auto",
+    method: Annotated[
+        str, typer.Option(help="ridge, lda, auto (the better of those), or cyfa (by gradient).")
+    ] = "auto",
+    curve: Annotated[Path | None, typer.Option(metavar="FILE", help="Draw the energy curve: .png, .svg, .pdf.")] = None,
+    period: Annotated[int | None, _cyfa_option("steps between alignments (20)")] = None,
+    width: Annotated[int | None, _cyfa_option("columns of the calibration matrix (64)")] = None,
+    metric: Annotated[str | None, _cyfa_option("cosine (the default) or mse")] = None,
+    temperature: Annotated[float | None, _cyfa_option("soften the choice of prototype (off)")] = None,
+    weight: Annotated[float | None, _cyfa_option("weight of the alignment loss; 0 turns it off (0.5)")] = None,
+    schedule: Annotated[str | None, _cyfa_option("joint (the default) or periodic")] = None,
+    epochs: Annotated[int | None, _cyfa_option("epochs (200)")] = None,
+    backbone_period: Annotated[int | None, _cyfa_option("steps between updates of the gcn backbone (never)")] = None,
+    seed: Seed = 0,
+    as_json: Json = False,
+) -> None:
+    """Choose a backbone on held-out rows, fit its head, and save the model."""
+    from logicnet import cyfa
+    from logicnet.cyfa import commands
+    from logicnet.cyfa.curve import picture_format
+    from logicnet.io.model_folder import check_destination
+
+    check_destination(out)
+    if curve:
+        picture_format(curve)
+    settings: dict[str, Any] = {"period": period, "width": width, "metric": metric, "temperature": temperature}
+    settings |= {"weight": weight, "schedule": schedule, "epochs": epochs, "backbone_period": backbone_period}
+    settings = {name: value for name, value in settings.items() if value is not None}
+    if settings and method.lower() != "cyfa":
+        raise InputError(f"--{next(iter(settings)).replace('_', '-')} needs --method cyfa.")
+    attached = None
+    if rules:
+        from logicnet.rules import Rules
+
+        attached = Rules.load(rules)
+    names = backbone.lower().replace(",", " ").split()
+    model = (cyfa.GraphClassifier if commands.data_format(data) == "tu" else cyfa.NodeClassifier)(
+        names[0] if len(names) == 1 else names,
+        method.lower(),
+        alignment=cyfa.Alignment(**settings) if settings else None,
+        rules=attached,
+        seed=seed,
+        progress=True,
+    )
+    graph = commands.read(data, edges, attached, label=label, id_column=id_column, fold=fold)
+    if unused := graph.schema.get("unused"):
+        note(f"Not used as features, since no value recurs: {listing(unused)}.")
+    result = commands.fit(model, graph, data)
+    model.save(out)
+    if curve:
+        model.plot_energy(curve)
+    if as_json:
+        return print_json(result)
+    if result["selection"]:
+        print_table(result["selection"])
+        print()
+    scores = {name.replace("_", " "): value for name, value in result.items() if name.endswith("accuracy")}
+    print_table([{"backbone": model.backbone_, "method": model.method_, **scores}])
+    return note(f"Fitted on {result['training_rows']:,} {result['task']} in {result['seconds']:.2f} s. Saved in {out}.")
+
+
+@app.command()
+def predict(model: ModelIn, data: Data, out: FileOut, edges: Edges = None, as_json: Json = False) -> None:
+    """Write the label of every node or graph, and its probability."""
+    import pandas as pd
+
+    from logicnet.cyfa import NodeClassifier, commands, load
+    from logicnet.io.files import refuse_overwrite
+    from logicnet.io.table_files import write_table
+
+    sources = [*model.glob("model.json"), *model.glob("*.safetensors"), *data.glob("*.txt*"), *data.glob("raw/*")]
+    refuse_overwrite(out, data, edges or data, *sources)
+    classifier = load(model)
+    if not classifier.schema and not isinstance(classifier, NodeClassifier):
+        raise InputError(
+            f"{model}: was fitted in Python, so nothing says how to read files for it. Use logicnet.cyfa.load to predict."
+        )
+    graph = commands.read(data, edges, classifier.rules, classifier.schema)
+    write_table(pd.DataFrame(commands.predict(classifier, graph, data)), out)
+    if as_json:
+        print_json({"rows": len(graph.ids), "out": str(out)})
+    else:
+        note(f"Wrote {len(graph.ids):,} predictions to {out}.")

@@ -1,0 +1,138 @@
+"""Checks and conversions for what callers pass: arrays, tensors, sparse matrices and torch-geometric objects."""
+
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from logicnet.cyfa.head import blocks
+from logicnet.errors import InputError
+from logicnet.io.graphs import GraphBatch, Matrix
+
+
+def is_tensor(value: Any) -> bool:
+    """Whether `value` is a torch tensor, without loading torch for callers who do not use it."""
+    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
+
+
+def as_array(value: Any) -> np.ndarray:
+    """A NumPy view or copy. It may share the caller's memory, so it is never written to."""
+    if is_tensor(value):
+        return (value.float() if str(value.dtype) == "torch.bfloat16" else value).numpy(force=True)
+    if isinstance(value, list | tuple) and value and is_tensor(value[0]):
+        return np.stack([as_array(item) for item in value])
+    return np.asarray(value)
+
+
+def as_matrix(x: Any, name: str = "x") -> Matrix:
+    """Finite features [rows, d], dense or CSR. A vector is one feature."""
+    if is_tensor(x) and str(x.layout) != "torch.strided":
+        x = x.to_sparse_coo().coalesce()
+        x = sparse.coo_array((as_array(x.values()), tuple(as_array(x.indices()))), shape=tuple(x.shape))
+    try:
+        matrix = sparse.csr_array(x, dtype=np.float64, copy=True) if sparse.issparse(x) else as_array(x)
+        if matrix.dtype.kind not in "biuf":
+            matrix = matrix.astype(np.float64)
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{name} must hold numbers: {error}.") from error
+    if matrix.ndim == 1:
+        matrix = matrix[:, None]
+    if matrix.ndim != 2 or not all(matrix.shape):
+        raise InputError(f"{name} must have the shape [rows, features], with some of each; got {matrix.shape}.")
+    if sparse.issparse(matrix):
+        matrix.sum_duplicates()
+        matrix.eliminate_zeros()
+    for rows in blocks(*matrix.shape) if matrix.dtype.kind == "f" and not _finite(matrix) else ():
+        block = matrix[rows].toarray() if sparse.issparse(matrix) else matrix[rows]
+        for row, column in np.argwhere(~np.isfinite(block))[:1]:
+            raise InputError(f"{name}[{rows.start + row}, {column}] is {block[row, column]}, not a finite number.")
+    return matrix
+
+
+def _finite(matrix: Matrix) -> bool:
+    return bool(np.isfinite(matrix.data if sparse.issparse(matrix) else matrix).all())
+
+
+def as_edges(edge_index: Any, nodes: int, name: str = "edge_index") -> np.ndarray:
+    """Edges [2, edges] between nodes that exist. Pairs [edges, 2] and None (no edges) are taken too."""
+    edges = np.zeros(0) if edge_index is None else as_array(edge_index)
+    if not edges.size:
+        return np.zeros((2, 0), np.int64)
+    if edges.ndim != 2 or 2 not in edges.shape or edges.dtype.kind not in "iu":
+        raise InputError(f"{name} must be integers of shape [2, edges]; got {edges.dtype} of shape {edges.shape}.")
+    edges = edges if len(edges) == 2 else edges.T
+    if edges.min() < 0 or edges.max() >= nodes:
+        at = ((edges < 0) | (edges >= nodes)).any(0).argmax()
+        raise InputError(
+            f"{name}: edge {at} joins {edges[0, at]} and {edges[1, at]}, but the nodes are 0 to {nodes - 1}."
+        )
+    return edges.astype(np.int64, copy=False)
+
+
+def as_weights(edge_weight: Any, edges: int) -> np.ndarray | None:
+    if edge_weight is None:
+        return None
+    weights = as_array(edge_weight).reshape(-1)
+    if len(weights) != edges or weights.dtype.kind not in "biuf" or not ((weights >= 0) & (weights < np.inf)).all():
+        raise InputError(f"edge_weight must hold a finite number, 0 or more, for each of the {edges} edges.")
+    return weights.astype(np.float32)
+
+
+def as_rows(selection: Any, size: int, name: str) -> np.ndarray:
+    """Sorted positions, from positions or from a Boolean mask."""
+    rows = as_array([] if selection is None else selection)
+    if rows.dtype == bool and rows.shape == (size,):
+        return np.flatnonzero(rows)
+    if rows.ndim != 1 or (rows.size and rows.dtype.kind not in "iu"):
+        raise InputError(
+            f"{name} must be a list of positions or a Boolean mask of {size}; got {rows.dtype} of shape {rows.shape}."
+        )
+    if (outside := rows[(rows < 0) | (rows >= size)]).size:
+        raise InputError(f"{name} holds {outside[0]}, but the rows are 0 to {size - 1}.")
+    unique = np.unique(rows.astype(np.int64))
+    if len(rows) == size > 2 and unique.tolist() == [0, 1]:
+        raise InputError(f"{name} looks like a mask of 0 and 1. Pass it as Booleans, or pass the positions.")
+    return unique
+
+
+def as_batch(graphs: GraphBatch | Iterable[Any]) -> GraphBatch:
+    """One batch from torch-geometric `Data` objects: a list, a `Dataset` or a `Batch`."""
+    if isinstance(graphs, GraphBatch):
+        return graphs
+    if hasattr(graphs, "to_data_list"):
+        graphs = graphs.to_data_list()
+    elif hasattr(graphs, "num_nodes"):
+        graphs = [graphs]
+    features, edges, attributes, labels, sizes = [], [], [], [], []
+    for at, graph in enumerate(graphs):
+        if not hasattr(graph, "num_nodes"):
+            raise InputError(f"Graph {at} is a {type(graph).__name__}. Pass torch_geometric.data.Data objects.")
+        x, attribute = graph.x, getattr(graph, "edge_attr", None)
+        x = np.ones((graph.num_nodes or 0, 1), np.float32) if x is None else as_array(x)
+        features.append(x[:, None] if x.ndim == 1 else x)
+        edges.append(as_edges(graph.edge_index, len(x), f"Graph {at}"))
+        sizes.append(len(x))
+        labels.append(getattr(graph, "y", None))
+        if features[-1].shape[1:] != features[0].shape[1:]:
+            raise InputError(
+                f"Graph {at} has {features[-1].shape[1]} node features; graph 0 has {features[0].shape[1]}."
+            )
+        if attribute is not None and (count := edges[-1].shape[1]):
+            if len(attribute) != count:
+                raise InputError(f"Graph {at} has {count} edges, but {len(attribute)} rows of edge_attr.")
+            attributes.append(as_array(attribute).reshape(count, -1))
+    if not sizes:
+        raise InputError("There are no graphs.")
+    starts = np.cumsum([0, *sizes])
+    edge_index = np.concatenate([pairs + start for pairs, start in zip(edges, starts, strict=False)], axis=1)
+    if attributes and (len({a.shape[1] for a in attributes}) > 1 or sum(map(len, attributes)) != edge_index.shape[1]):
+        raise InputError("edge_attr must have the same columns in every graph that has edges.")
+    return GraphBatch(
+        as_matrix(np.concatenate(features), "The stacked node features x"),
+        edge_index,
+        starts,
+        np.concatenate(attributes) if attributes else None,
+        None if any(label is None for label in labels) else labels,
+    )

@@ -1,0 +1,75 @@
+"""Frozen backbones for nodes: features spread along the edges, with no weights to lose information in.
+
+The smoothing ones follow SGC (Wu et al. 2019) and S2GC (Zhu and Koniusz 2021). "contrast" keeps a node apart from
+its neighbours, as H2GCN (Zhu et al. 2020) does for graphs whose edges join different classes.
+"""
+
+import os
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+from scipy import sparse
+
+from logicnet.cyfa.graph import Graph
+
+HOPS = {"far": 10, "near": 2}
+NODE_BACKBONES = (*HOPS, "contrast", "own")
+COLUMNS = 32  # columns spread at a time: bounds the memory, and is each thread's share of the work
+THREADED_EDGES = 200_000
+
+
+def node_features(name: str, graph: Graph, rows: np.ndarray | None) -> np.ndarray:
+    """Float32 features of `rows`, or of all nodes. Costs O(hops * edges * width)."""
+    wanted = slice(None) if rows is None else rows
+    if name == "own":
+        return np.array(graph.scaled[wanted])
+    spread = _contrast(graph.adjacency) if name == "contrast" else _smooth(graph.adjacency, HOPS[name])
+    width = graph.scaled.shape[1]
+    features = np.empty((graph.nodes if rows is None else len(rows), 3 if name == "contrast" else 1, width), np.float32)
+
+    def fill(start: int) -> None:
+        columns = slice(start, start + COLUMNS)
+        for part, values in enumerate(spread(np.ascontiguousarray(graph.scaled[:, columns]))):
+            features[:, part, columns] = values[wanted]
+
+    # SciPy's sparse product runs on one core, and releases the interpreter lock.
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, 4) if graph.adjacency.nnz > THREADED_EDGES else 1) as threads:
+        list(threads.map(fill, range(0, width, COLUMNS)))
+    return features.reshape(len(features), -1)
+
+
+Spread = Callable[[np.ndarray], Iterator[np.ndarray]]
+
+
+def _smooth(adjacency: sparse.csr_array, hops: int) -> Spread:
+    """The mean of P^k x over k = 0 to `hops`, where P is the GCN's normalised adjacency with self-loops."""
+    step = adjacency / (adjacency.data.mean() if adjacency.nnz else 1)  # the unit of the weights must not matter
+    step = step + sparse.eye_array(step.shape[0], dtype=np.float32, format="csr")
+    root = (step.sum(1) ** -0.5).astype(np.float32)
+    step.data = (step.data * np.repeat(root, np.diff(step.indptr)) * root[step.indices]).astype(np.float32)
+
+    def spread(x: np.ndarray) -> Iterator[np.ndarray]:
+        total = x / (hops + 1)
+        hop = total
+        for _ in range(hops):
+            hop = step @ hop
+            total += hop
+        yield total
+
+    return spread
+
+
+def _contrast(adjacency: sparse.csr_array) -> Spread:
+    """Side by side: the node, the mean of its neighbours, and the mean of theirs."""
+    degree = adjacency.sum(1)[:, None]
+    share = (1 / np.where(degree > 0, degree, 1)).astype(np.float32)
+
+    def spread(x: np.ndarray) -> Iterator[np.ndarray]:
+        yield x
+        for _ in range(2):
+            x = adjacency @ x
+            x *= share
+            yield x
+
+    return spread

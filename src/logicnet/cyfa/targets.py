@@ -1,0 +1,111 @@
+"""The labels of the rows that a head is fitted and judged on."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from logicnet.cyfa.inputs import as_array, as_rows
+from logicnet.errors import InputError, listing
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+UNKNOWN = -100
+MAX_CLASSES = 2000
+
+
+@dataclass(frozen=True)
+class Targets:
+    """One class a row. The first `train` rows are for training and the rest for validation.
+
+    `codes` holds positions among `width` classes, and UNKNOWN for a class that no training row has.
+    """
+
+    codes: np.ndarray
+    train: int
+    width: int
+
+    def indicators(self, rows: np.ndarray | slice) -> np.ndarray:
+        """[rows, width]: 1 where the row has that column's class."""
+        return (self.codes[rows, None] == np.arange(self.width)).astype(np.float32)
+
+    def loss(self, logits: "Tensor", rows: np.ndarray) -> "Tensor":
+        import torch
+
+        return torch.nn.functional.cross_entropy(logits, torch.from_numpy(self.codes[rows]))
+
+    def accuracy(self, logits: np.ndarray, rows: np.ndarray) -> float:
+        return float((logits.argmax(1) == self.codes[rows]).mean())
+
+
+def as_labels(y: Any, size: int, columns: bool = False) -> np.ndarray:
+    """One label a row, or with `columns` perhaps a row of them."""
+    if y is None:
+        raise InputError("There are no labels: pass y.")
+    labels = as_array(y)
+    if labels.dtype.kind == "U" and isinstance(y, list | tuple):
+        labels = np.array(y, object)  # NumPy would spell a NaN among strings "nan"
+    if labels.ndim > 1 and labels.size == len(labels):
+        labels = labels.reshape(-1)
+    if columns and labels.ndim > 2:
+        labels = labels.reshape(len(labels), -1)
+    if labels.shape[:1] != (size,) or (labels.ndim > 1 and not columns):
+        hint = " Several outputs need rules that declare them." if labels.ndim > 1 else ""
+        raise InputError(f"y must hold one label for each of the {size} rows; got shape {labels.shape}.{hint}")
+    return labels
+
+
+def is_missing(labels: np.ndarray) -> np.ndarray:
+    """Where a label is None, NaN, empty text or -100."""
+    if labels.dtype.kind == "O":
+        import pandas as pd
+
+        missing = pd.isna(labels)
+        missing[~missing] = (labels[~missing] == "") | (labels[~missing] == UNKNOWN)
+        return missing
+    if labels.dtype.kind in "US":
+        return np.char.str_len(labels) == 0
+    return np.isnan(labels) | (labels == UNKNOWN)
+
+
+def split_rows(labels: np.ndarray, train_idx: Any, val_idx: Any, unlabelled: bool) -> tuple[np.ndarray, int]:
+    """The labelled training rows followed by the labelled validation rows, and how many are for training.
+
+    Without `train_idx`, every row outside `val_idx` trains. `unlabelled` lets -1 mark a row without a label, unless
+    the labels are just -1 and 1 or `train_idx` names such a row.
+    """
+    size = len(labels)
+    known = ~is_missing(labels).reshape(size, -1).all(1)
+    validation = as_rows(val_idx, size, "val_idx")
+    if train_idx is None:
+        if unlabelled and labels.ndim == 1 and labels.dtype.kind in "if" and (np.abs(labels[known]) != 1).any():
+            known &= labels != -1
+        train = np.setdiff1d(np.arange(size), validation, assume_unique=True)
+    else:
+        train = as_rows(train_idx, size, "train_idx")
+        if (both := np.intersect1d(train, validation, assume_unique=True)).size:
+            raise InputError(f"Row {both[0]} is in both train_idx and val_idx. A row cannot validate its own training.")
+    train, validation = train[known[train]], validation[known[validation]]
+    if not train.size:
+        raise InputError("No training row has a label.")
+    return np.concatenate([train, validation]), len(train)
+
+
+def encode(labels: np.ndarray, train: int) -> tuple[np.ndarray, Targets]:
+    """The classes of the first `train` labels, and every label as a position among them."""
+    if labels.dtype.kind == "O":
+        labels = np.array(labels.tolist())
+    if labels.dtype.kind == "S":
+        labels = labels.astype(str)
+    if labels.dtype.kind not in "biufU":
+        raise InputError(f"Labels must be whole numbers or text; got {labels.dtype}.")
+    classes = np.unique(labels[:train])
+    if labels.dtype.kind == "f" and (odd := classes[classes != np.round(classes)]).size:
+        raise InputError(f"The label {odd[0]} is not a class. Labels are whole numbers or text.")
+    if not 2 <= len(classes) <= MAX_CLASSES:
+        raise InputError(
+            f"Training needs 2 to {MAX_CLASSES} classes, and its rows have {len(classes)}: {listing(classes, 4)}."
+        )
+    codes = np.minimum(np.searchsorted(classes, labels), len(classes) - 1)
+    return classes, Targets(np.where(classes[codes] == labels, codes, UNKNOWN), train, len(classes))

@@ -1,0 +1,94 @@
+"""Graphs in memory, and in NumPy archives."""
+
+import io
+import zipfile
+import zlib
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from logicnet.errors import InputError, listing
+from logicnet.io.files import PathLike, open_bytes
+
+Matrix = np.ndarray | sparse.csr_array
+PARTS = {"train": ("train", "training"), "val": ("val", "valid", "validation", "dev"), "test": ("test", "testing")}
+
+
+@dataclass(frozen=True)
+class GraphBatch:
+    """Graphs side by side. Graph g has the nodes starts[g] to starts[g + 1] - 1, and no edge leaves its graph."""
+
+    x: Matrix
+    edge_index: np.ndarray
+    starts: np.ndarray
+    edge_attr: np.ndarray | None = None
+    y: Any = None
+
+    def __len__(self) -> int:
+        return len(self.starts) - 1
+
+    def take(self, graphs: np.ndarray) -> "GraphBatch":
+        """Some of the graphs, each at most once, in the order given and without `y`."""
+        sizes = np.diff(self.starts)[graphs]
+        starts = np.concatenate([[0], np.cumsum(sizes)])
+        nodes = np.repeat(self.starts[graphs] - starts[:-1], sizes) + np.arange(starts[-1])
+        renumbered = np.full(self.x.shape[0], -1)
+        renumbered[nodes] = np.arange(len(nodes))
+        kept = renumbered[self.edge_index[0]] >= 0
+        edge_attr = None if self.edge_attr is None else self.edge_attr[kept]
+        return GraphBatch(self.x[nodes], renumbered[self.edge_index[:, kept]], starts, edge_attr)
+
+
+@dataclass(frozen=True)
+class GraphData:
+    """What a user's files hold: one graph whose nodes are classified, or with `starts` graphs to classify.
+
+    `ids`, `y`, `given` and the positions in `parts` ("train", "val", "test") refer to those nodes or graphs.
+    `schema` records how the files' columns became `x`, so that later files can be read the same way.
+    """
+
+    x: Matrix
+    edge_index: np.ndarray
+    ids: np.ndarray
+    y: np.ndarray | None = None
+    parts: dict[str, np.ndarray] = field(default_factory=dict)
+    starts: np.ndarray | None = None
+    edge_attr: np.ndarray | None = None
+    edge_weight: np.ndarray | None = None
+    given: dict[str, np.ndarray] = field(default_factory=dict)
+    schema: dict[str, Any] = field(default_factory=dict)
+
+
+def read_npz(path: PathLike, givens: tuple[str, ...] = ()) -> GraphData:
+    """One graph: `x`, `edge_index`, and where present `y`, `edge_weight`, and `train_idx` or `train_mask` and so on."""
+    with open_bytes(path) as stream:
+        content = stream if stream.seekable() else io.BytesIO(stream.read())
+        try:
+            with np.lib.npyio.NpzFile(content, allow_pickle=False) as archive:
+                arrays = {name: np.asarray(array) for name, array in archive.items()}
+        except (ValueError, zipfile.BadZipFile, zlib.error) as error:
+            raise InputError(
+                f"{path}: is not a readable .npz archive ({error}). Save arrays of numbers or text with numpy.savez."
+            ) from error
+    for name in ("x", "edge_index", *givens):
+        if name not in arrays or not arrays[name].ndim:
+            raise InputError(f'{path}: has no array "{name}". It holds {listing(arrays) or "nothing"}.')
+    parts = {
+        part: arrays[key] != 0 if kind == "mask" else arrays[key]
+        for part, spellings in PARTS.items()
+        for spelling in spellings
+        for kind in ("idx", "index", "mask")
+        for key in (f"{spelling}_{kind}", f"{kind}_{spelling}")
+        if key in arrays
+    }
+    return GraphData(
+        arrays["x"],
+        arrays["edge_index"],
+        np.arange(len(arrays["x"])),
+        arrays.get("y"),
+        parts,
+        edge_weight=arrays.get("edge_weight"),
+        given={name: arrays[name] for name in givens},
+    )
