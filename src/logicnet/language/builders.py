@@ -1,6 +1,7 @@
 """Rules that are written for the user: hierarchies, tag schemes and DIMACS files."""
 
 import graphlib
+import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -80,6 +81,10 @@ def tagging(tags: Sequence[str] | Mapping[int, str], scheme: str) -> str:
         if needs:
             lines.append(f"{tag}: forall t: tag[t] = {tag} -> {' and '.join(needs)}")
     return "\n".join(lines) + "\n"
+
+
+def is_dimacs(text: str, extension: str) -> bool:
+    return extension in (".cnf", ".dimacs") or bool(re.search(r"(?im)^[ \t]*p\s+cnf\s+\d", text))
 
 
 def dimacs(text: str) -> Document:

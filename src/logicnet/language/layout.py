@@ -1,5 +1,6 @@
 """Where each declared name lies among the logit columns, the assignment columns and the givens."""
 
+from array import array
 from collections import Counter
 from dataclasses import dataclass
 from itertools import product
@@ -49,6 +50,7 @@ class Layout:
             if other.sequence != self.sequence and (other.sequence or other.kind not in ("given", "link")):
                 message = f'of "{outputs[0].name}" and "{other.name}", only one is a sequence. Outputs are all [*] or none is.'
                 raise error_at(other.line, other.column, message)
+        self.sizes = array("q", [output.size for output in self.outputs])
         # With a single class output, assignments drop their last axis, as cross_entropy expects.
         self.single_class = len(self.outputs) == 1 and self.outputs[0].kind == "class"
 

@@ -1,0 +1,106 @@
+"""Checking the givens of a call against the way the rules use them."""
+
+from collections.abc import Mapping, Sequence
+from math import prod
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from logicnet.errors import RuleError, did_you_mean
+from logicnet.inference.inputs import Frame, as_tensor
+from logicnet.inference.truth import Facts
+from logicnet.language.ground import GIVEN, Grounding, walk
+from logicnet.language.layout import Layout
+from logicnet.language.tree import Declaration, Rule
+
+Given = Mapping[str, Any] | None
+
+
+class Givens:
+    """Which givens the rules read, and which of those must be truths."""
+
+    def __init__(self, layout: Layout, rules: Sequence[Rule], groundings: Sequence[Grounding]) -> None:
+        self.layout, self.declarations = layout, layout.of_kind("given")
+        self.names = {declaration.name for declaration in layout.of_kind("given", "link")}
+        self.used: set[int] = set()
+        self.truths: dict[int, Rule] = {}  # a slot that is read as a truth, and its strictest rule
+        for grounding in sorted(groundings, key=lambda grounding: rules[grounding.rule].weight is None):
+            for node in walk([grounding.node]) if grounding.node.uses & GIVEN else ():
+                if node.op == "given":
+                    self.used.add(node.data[0])
+                elif node.op == "truth":
+                    self.truths[node.args[0].data[0]] = rules[grounding.rule]
+
+    def check_names(self, given: Given) -> Mapping[str, Any]:
+        if given is not None and not isinstance(given, Mapping):
+            raise RuleError(f"given should be a dict by name; got {type(given).__name__}.")
+        for name in (given or {}).keys() - self.names:
+            raise RuleError(f'"{name}" is not a declared given.{did_you_mean(str(name), self.names)}')
+        return given or {}
+
+    def facts(self, frame: Frame, given: Given, outputs: Tensor | None = None, packed: bool = True) -> Facts:
+        """The facts of a batch; `outputs` is [rows, time, outputs].
+
+        A `packed` sequence has its masked positions moved to the end, and one more position after that.
+        """
+        given = self.check_names(given)
+        columns = [torch.zeros(frame.rows, frame.length, 0, dtype=frame.wide, device=frame.device)]
+        single: set[int] = set()
+        for declaration in self.declarations:
+            first, size = self.layout.first[declaration.name], prod(declaration.shape)
+            if declaration.name not in given and self.used.intersection(range(first, first + size)):
+                raise RuleError(
+                    f'The rules need the given "{declaration.name}". Pass given={{"{declaration.name}": ...}}.'
+                )
+            column = _shaped(frame, declaration, given.get(declaration.name, 0))
+            single.update(range(first, first + size) if column.is_floating_point() and column.itemsize < 8 else ())
+            if frame.mask is not None and declaration.sequence:
+                column = column.masked_fill(~frame.mask[..., None], 0)
+            columns.append(column.to(frame.wide))
+        values, alive = torch.cat(columns, -1), frame.kept()
+        self._check_values(frame, values)
+        if packed and self.layout.sequence:
+            order, alive = frame.packing()
+            order = torch.cat([order, order.new_zeros(frame.rows, 1)], 1)[..., None]
+            alive = torch.cat([alive, alive.new_zeros(frame.rows, 1)], 1)
+            values, outputs = _packed(values, order), outputs if outputs is None else _packed(outputs, order)
+        moved = None if outputs is None else outputs.permute(2, 0, 1).contiguous()
+        return Facts(values.permute(2, 0, 1).contiguous(), alive, frozenset(single), moved)
+
+    def _check_values(self, frame: Frame, values: Tensor) -> None:
+        def refuse(bad: Tensor, slots: Sequence[int], reason: str) -> None:
+            if bad.any():
+                row, step, column = bad.nonzero()[0].tolist()
+                slot = slots[column]
+                rule = self.truths[slot].title if slot in self.truths else ""
+                found = f'The given "{self.layout.givens[slot]}" is {values[row, step, slot].item():g}'
+                raise RuleError(f"{found} in {frame.item(row)}. {reason.format(rule)}")
+
+        if not ((values >= 0) & (values <= 1)).all():
+            used, truths = sorted(self.used), sorted(self.truths)
+            refuse(values[..., used].isnan(), used, "A given must be known for every row.")
+            outside = (values[..., truths] < 0) | (values[..., truths] > 1)
+            refuse(outside, truths, 'Rule "{}" reads it as a truth, which lies in [0, 1].')
+        if hard := [slot for slot, rule in self.truths.items() if rule.weight is None]:
+            refuse(values[..., hard].frac() != 0, hard, 'The hard rule "{}" needs exactly 0 or 1.')
+
+
+def _packed(values: Tensor, order: Tensor) -> Tensor:
+    if not values.shape[1]:
+        return values.new_zeros(len(values), 1, values.shape[2])
+    return values.take_along_dim(order, 1)
+
+
+def _shaped(frame: Frame, declaration: Declaration, value: Any) -> Tensor:
+    """[rows, time, size]. One number, or one value without the batch axes, serves every row."""
+    tensor = as_tensor(value, f'given "{declaration.name}"', frame.device)
+    full = (*(frame.grid if declaration.sequence else frame.shape), *declaration.shape)
+    size = prod(declaration.shape)
+    if tensor.shape == (*full[: len(full) - len(declaration.shape)], size):
+        tensor = tensor.reshape(full)
+    stretches = tensor.ndim == len(full) and all(a in (1, b) for a, b in zip(tensor.shape, full, strict=True))
+    if not (stretches or tensor.shape in ((), declaration.shape)):
+        raise RuleError(f'The given "{declaration.name}" should have shape {full}; got {tuple(tensor.shape)}.')
+    length = frame.length if declaration.sequence else 1
+    return tensor.expand(full).reshape(frame.rows, length, size).expand(-1, frame.length, -1)

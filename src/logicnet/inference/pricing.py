@@ -1,0 +1,79 @@
+"""From the givens, the rule weights and the strength of a call to the log weights of a circuit's extra leaves."""
+
+from collections.abc import Callable, Mapping, Sequence
+from math import inf
+from numbers import Real
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from logicnet.errors import RuleError, did_you_mean
+from logicnet.inference.inputs import Frame, as_tensor
+from logicnet.inference.leaves import HARD, Price
+from logicnet.inference.plan import Plan
+from logicnet.inference.truth import NEARLY_ONE, Facts
+from logicnet.language.tree import Rule
+
+Weights = Mapping[str, Any] | None
+
+
+def rule_weights(rules: Sequence[Rule], frame: Frame, strength: Any, weights: Weights) -> Tensor:
+    """strength x λ for each rule, [rows or 1, rules]. A hard rule weighs the strength."""
+    table = torch.tensor([[1.0 if rule.weight is None else rule.weight for rule in rules]], dtype=frame.wide)
+    table = table.to(frame.device)
+    if weights:
+        soft = {rule.title: i for i, rule in enumerate(rules) if rule.weight is not None}
+        for name in weights.keys() - soft.keys():
+            if any(rule.title == name for rule in rules):
+                raise RuleError(f'Rule "{name}" is hard, so it has no weight to set. Give it one with "@ 1:".')
+            raise RuleError(f'weights names "{name}", which is not a soft rule.{did_you_mean(str(name), soft)}')
+        columns = torch.broadcast_tensors(*(_per_row(frame, v, f'weights["{name}"]') for name, v in weights.items()))
+        index = torch.tensor([soft[name] for name in weights], device=frame.device)
+        table = table.expand(len(columns[0]), -1).index_copy(1, index, torch.cat(columns, 1))
+    return table * _per_row(frame, strength, "strength")
+
+
+def _per_row(frame: Frame, value: Any, what: str) -> Tensor:
+    tensor = as_tensor(value, what, frame.device).to(frame.wide)
+    if tensor.numel() != 1 and tensor.shape not in (frame.shape, (*frame.shape, 1)):
+        raise RuleError(f"{what} should be a number, or have shape {frame.shape}; got {tuple(tensor.shape)}.")
+    if not ((tensor >= 0) & (tensor < inf)).all():
+        raise RuleError(
+            f"{what} should be finite and not negative. For a rule that always holds, leave out its weight."
+        )
+    return tensor.reshape(-1, 1)
+
+
+class Pricing:
+    """Prices a list of leaves."""
+
+    def __init__(self, rules: Sequence[Rule], prices: Sequence[Price]) -> None:
+        self.rules, self.prices = rules, prices
+        self.plan = Plan([price.truth for price in prices])
+        self.fixed = all(price.truth.op == "const" for price in prices)
+        self._rules, self._shares = [price.rule for price in prices], [price.share for price in prices]
+        self._last: tuple[Any, Any] = None, None
+
+    def log_weights(
+        self, frame: Frame, facts: Callable[[], Facts], strength: Any, weights: Weights, dtype: torch.dtype
+    ) -> Tensor:
+        """[rows or 1, positions or 1, leaves], differentiable in the givens, the weights and the strength."""
+        if not (self.fixed and not weights and isinstance(strength, Real)):
+            return self._compute(frame, facts, strength, weights).to(dtype)
+        key, value = self._last
+        if key != (wanted := (strength, dtype, frame.device)):
+            with torch.inference_mode(False):
+                value = self._compute(frame, facts, strength, None).to(dtype)
+            self._last = wanted, value
+        return value
+
+    def _compute(self, frame: Frame, facts: Callable[[], Facts], strength: Any, weights: Weights) -> Tensor:
+        table = rule_weights(self.rules, frame, strength, weights)
+        if self.fixed:
+            truth = table.new_tensor([price.truth.data for price in self.prices])
+        else:
+            truth = self.plan.run(facts().read)[:, 0].permute(1, 2, 0)
+        rules = torch.tensor(self._rules, dtype=torch.long, device=frame.device)
+        soft = (table[:, rules] * table.new_tensor(self._shares))[:, None] * (truth - 1)
+        return torch.where(rules == HARD, torch.where(truth < NEARLY_ONE, -inf, 0.0), soft)

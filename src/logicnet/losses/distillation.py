@@ -1,0 +1,93 @@
+"""Teaching a network to imitate its own rule-corrected predictions (Hu et al., 2016)."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor, nn
+
+from logicnet.errors import RuleError
+from logicnet.inference.givens import Given
+from logicnet.inference.inputs import UNKNOWN, Logits, read_assignment, target_mask
+from logicnet.inference.pricing import Weights
+from logicnet.inference.teacher import check_reduction, eager, reduce
+from logicnet.losses.supervised import columns_of
+
+if TYPE_CHECKING:
+    from logicnet.rules import Rules
+
+
+def hu_schedule(epoch: float) -> float:
+    """π = 1 - 0.95 ** epoch: trust the labels first, and the teacher more as the network improves."""
+    return 1 - 0.95**epoch
+
+
+class DistillationLoss(nn.Module):
+    """(1 - π) CE(targets, p) + π CE(q, p), with the teacher q held constant, summed over a row's outputs.
+
+    `imitation` is π: a number, or a function of the epoch. Pass `epoch=` to each call, or call `step()` after each
+    epoch; the epoch is part of the state dict. Outputs whose target is -100 keep only the second term, and
+    `targets=None` is a wholly unlabelled batch.
+    """
+
+    def __init__(
+        self,
+        rules: "Rules",
+        strength: float = 1.0,
+        imitation: float | Callable[[float], float] = hu_schedule,
+        reduction: str = "mean",
+    ) -> None:
+        super().__init__()
+        self.rules, self.strength, self.imitation = rules, strength, imitation
+        self.reduction, self.epoch = check_reduction(reduction), 0.0
+        self.imitation_weight()
+
+    def step(self) -> None:
+        """Move the schedule on by one epoch."""
+        self.epoch += 1
+
+    def get_extra_state(self) -> Tensor:
+        return torch.tensor(self.epoch, dtype=torch.float64)
+
+    def set_extra_state(self, state: Tensor) -> None:
+        self.epoch = float(state)
+
+    def imitation_weight(self, epoch: float | None = None) -> float:
+        """π at an epoch, or at the current one."""
+        schedule = self.imitation
+        weight = schedule(self.epoch if epoch is None else epoch) if callable(schedule) else schedule
+        if not 0 <= weight <= 1:
+            raise RuleError(f"The imitation weight should lie in [0, 1]; got {weight}.")
+        return weight
+
+    @eager
+    def forward(
+        self,
+        logits: Logits,
+        targets: Any = None,
+        given: Given = None,
+        mask: Any = None,
+        known: Any = None,
+        strength: Any = None,
+        weights: Weights = None,
+        reduction: str | None = None,
+        epoch: float | None = None,
+    ) -> Tensor:
+        layout, imitation = self.rules.layout, self.imitation_weight(epoch)
+        mask = mask if targets is None else target_mask(layout, targets, mask)
+        teacher = self.rules.teacher(
+            logits, given, mask, known, self.strength if strength is None else strength, weights
+        )
+        frame, columns = teacher._frame, columns_of(layout)
+        scores = teacher._problem.logits.reshape(frame.rows, frame.length, layout.width)
+        with torch.no_grad():
+            mass = imitation * teacher._marginals(refined=False).reshape(scores.shape)
+            weight = scores.new_full((), imitation)
+            if targets is not None:
+                labels = read_assignment(frame, targets, "targets")
+                mass = mass.add(columns.one_hot(labels), alpha=1 - imitation)
+                weight = weight + columns.spread(labels != UNKNOWN).to(scores.dtype) * (1 - imitation)
+        if frame.mask is not None:
+            scores, weight = scores.masked_fill(~frame.mask[..., None], 0), weight * frame.mask[..., None]
+        losses = columns.cross_entropy(scores, mass, weight).sum(1).reshape(frame.shape)
+        return reduce(losses, reduction or self.reduction).to(teacher._dtype)

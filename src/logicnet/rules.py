@@ -1,0 +1,217 @@
+"""`Rules`: the one object that users hold."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+from torch import Tensor
+
+from logicnet.errors import RuleError, Unsatisfiable
+from logicnet.inference.checking import Checker
+from logicnet.inference.compiler import BUDGET
+from logicnet.inference.engine import Engine
+from logicnet.inference.givens import Given, Givens
+from logicnet.inference.inputs import Frame, Logits, read_assignment, target_mask, with_output_axis
+from logicnet.inference.pricing import Weights
+from logicnet.inference.teacher import Teacher, eager
+from logicnet.inference.truth import NEARLY_ONE
+from logicnet.io.files import PathLike, file_format, open_text
+from logicnet.language import builders
+from logicnet.language.grounder import ground
+from logicnet.language.layout import Layout
+from logicnet.language.parser import MAX_CHARACTERS, parse
+from logicnet.language.tree import Document
+
+BACKENDS = ("auto", "torch")
+
+
+class Rules:
+    """Outputs, givens and the rules between them, compiled once. An immutable value: it prints, compares, pickles.
+
+    `budget` bounds the compiler's work on each independent part, in steps of about a microsecond; a part past it is
+    approximated. `backend="torch"` keeps the CPU off the Numba kernel. Contradictory hard rules raise
+    `Unsatisfiable` here.
+
+    >>> import torch
+    >>> rules = Rules("label bird, animal\\nbird -> animal")
+    >>> rules.predict(torch.tensor([[2.0, -1.0]]))
+    tensor([[1, 1]])
+    """
+
+    def __init__(self, text: str | Document, *, budget: int = BUDGET, backend: str = "auto") -> None:
+        if backend not in BACKENDS:
+            raise RuleError(f'backend should be "auto" or "torch"; got {backend!r}.')
+        self.document = text if isinstance(text, Document) else parse(text)
+        self.layout = Layout(self.document.declarations)
+        self.groundings = ground(self.document.rules, self.layout)
+        self.givens = Givens(self.layout, self.document.rules, self.groundings)
+        self._options: dict[str, Any] = {"budget": budget, "backend": backend}
+        self._engine: Engine | None = None
+        self._teacher: type[Teacher] = Teacher
+        try:
+            self._engine = Engine(self.layout, self.document.rules, self.groundings, self.givens, budget)
+        except RuleError as error:
+            self._refusal = str(error)  # the other routes may still serve these rules
+            return
+        compiled = self._engine.compiled
+        if compiled.oversized or compiled.impossible:
+            from logicnet.inference.conflicts import require_satisfiable
+
+            require_satisfiable(self._engine)
+        if compiled.oversized or self._engine.links:
+            from logicnet.inference.approximate.teacher import ApproximateTeacher
+
+            self._teacher = ApproximateTeacher
+
+    @classmethod
+    def load(cls, path: PathLike, **options: Any) -> "Rules":
+        """Read a rules file, or a DIMACS file, whose variable i becomes the label `x<i>`."""
+        with open_text(path) as stream:
+            text = stream.read(MAX_CHARACTERS + 1)
+        try:
+            dimacs = len(text) <= MAX_CHARACTERS and builders.is_dimacs(text, file_format(path))
+            return cls(builders.dimacs(text) if dimacs else text, **options)
+        except Unsatisfiable as error:
+            raise Unsatisfiable(f"{path}: {error}", error.rules) from None
+        except RuleError as error:
+            raise RuleError(f"{path}{', ' if str(error).startswith('line') else ': '}{error}") from None
+
+    @classmethod
+    def hierarchy(
+        cls, edges: Iterable[tuple[str, str]] | Mapping[str, str], labels: Sequence[str] | None = None, **options: Any
+    ) -> "Rules":
+        """A hard `child -> parent` for each (child, parent) of a tree or DAG. `labels` fixes the column order."""
+        return cls(builders.hierarchy(edges, labels), **options)
+
+    @classmethod
+    def tagging(cls, tags: Sequence[str] | Mapping[int, str], scheme: str = "bio", **options: Any) -> "Rules":
+        """`class tag[*]` with the hard rules of "bio", "bioes", "bilou" or "iob1". `tags` may be an `id2label`."""
+        return cls(builders.tagging(tags, scheme), **options)
+
+    @property
+    def width(self) -> int:
+        """The number of logit columns."""
+        return self.layout.width
+
+    @property
+    def columns(self) -> list[str]:
+        """The names of the logit columns, such as "bird", "edge[3]" and "size=small"."""
+        return self.layout.columns
+
+    @property
+    def outputs(self) -> list[str]:
+        """The names of an assignment's columns."""
+        return [output.name for output in self.layout.outputs]
+
+    @property
+    def names(self) -> list[str]:
+        """Each rule's name, or else its text, in the order of `check`'s columns."""
+        return [rule.title for rule in self.document.rules]
+
+    @property
+    def hard(self) -> list[bool]:
+        """Which rules are hard, in the same order."""
+        return [rule.weight is None for rule in self.document.rules]
+
+    @property
+    def engine(self) -> Engine:
+        """The compiled form. Raises `RuleError`, naming the rule, if the teacher cannot serve these rules."""
+        if self._engine is None:
+            raise RuleError(self._refusal)
+        return self._engine
+
+    @eager
+    def teacher(
+        self,
+        logits: Logits,
+        given: Given = None,
+        mask: Any = None,
+        known: Any = None,
+        strength: Any = 1.0,
+        weights: Weights = None,
+    ) -> Teacher:
+        """The network's distribution, reweighted by the rules.
+
+        `logits` is [..., width], [..., time, width] with a Boolean `mask`, or a dict by output. `known` is an
+        assignment, with -100 for what is open. `strength` scales every soft rule, and `weights` replaces the weights
+        of some by name; both take a number or a value for each row.
+        """
+        use_kernel = self._options["backend"] == "auto"
+        return self._teacher(self.engine, logits, given, mask, known, strength, weights, use_kernel)
+
+    def predict(
+        self,
+        logits: Logits,
+        given: Given = None,
+        mask: Any = None,
+        known: Any = None,
+        strength: Any = 1.0,
+        weights: Weights = None,
+    ) -> Tensor:
+        """The teacher's most probable assignment, which never breaks a hard rule."""
+        return self.teacher(logits, given, mask, known, strength, weights).mode
+
+    @eager
+    def semantic_loss(
+        self,
+        logits: Logits,
+        given: Given = None,
+        mask: Any = None,
+        known: Any = None,
+        strength: Any = 1.0,
+        weights: Weights = None,
+        reduction: str = "mean",
+    ) -> Tensor:
+        """-log Z: with hard rules, -log of the probability that they hold (Xu et al., 2018)."""
+        return self.teacher(logits, given, mask, known, strength, weights)._semantic_loss(reduction)
+
+    @eager
+    def check(self, y: Any, given: Given = None, mask: Any = None) -> Tensor:
+        """Whether each assignment obeys each rule, [..., rules], read off the rules with no circuit.
+
+        A fractional given counts as true from 0.5 up. With unknown outputs (-100), a rule fails only where its
+        known parts already break it. A sequence with no mask loses the positions that are wholly unknown.
+        """
+        return self._violations(y, given, mask, rounded=True) < (1 - NEARLY_ONE) / 2
+
+    @eager
+    def violations(self, y: Any, given: Given = None, mask: Any = None) -> Tensor:
+        """1 - truth summed over each rule's groundings, [..., rules]. The teacher's energy is this times C λ."""
+        return self._violations(y, given, mask, rounded=False)
+
+    def _violations(self, y: Any, given: Given, mask: Any, rounded: bool) -> Tensor:
+        if not self._engine and self._continuous:
+            raise RuleError(self._refusal)
+        tensor = with_output_axis(self.layout, y, "y", y.device if isinstance(y, Tensor) else None)
+        frame = Frame(self.layout, tuple(tensor.shape[:-1]), tensor.device, target_mask(self.layout, y, mask))
+        found = self._checker.violations(frame, read_assignment(frame, y, "y"), given, rounded)
+        return found.reshape(*frame.shape, len(self.document.rules))
+
+    @cached_property
+    def _continuous(self) -> bool:
+        return bool(self.layout.of_kind("number")) or any(g.node.uses & 2 for g in self.groundings)
+
+    @cached_property
+    def _checker(self) -> Checker:
+        return Checker(len(self.document.rules), self.groundings, self.givens)
+
+    def __str__(self) -> str:
+        return str(self.document)
+
+    def __repr__(self) -> str:
+        return f"<Rules: {len(self.document.rules)} rules over {self.width} columns>"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Rules) and self.document == other.document
+
+    def __hash__(self) -> int:
+        return hash(self.document)
+
+    def __getstate__(self) -> tuple[str, dict[str, Any]]:
+        return str(self), self._options
+
+    def __setstate__(self, state: tuple[str, dict[str, Any]]) -> None:
+        Rules.__init__(self, state[0], **state[1])
+
+    def __deepcopy__(self, memo: Any) -> "Rules":
+        return self
