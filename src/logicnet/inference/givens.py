@@ -1,6 +1,6 @@
 """Checking the givens of a call against the way the rules use them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from math import prod
 from typing import Any
 
@@ -31,6 +31,7 @@ class Givens:
                     self.used.add(node.data[0])
                 elif node.op == "truth":
                     self.truths[node.args[0].data[0]] = rules[grounding.rule]
+        self.hard = {slot: rule for slot, rule in self.truths.items() if rule.weight is None}
 
     def check_names(self, given: Given) -> Mapping[str, Any]:
         if given is not None and not isinstance(given, Mapping):
@@ -69,21 +70,29 @@ class Givens:
         return Facts(values.permute(2, 0, 1).contiguous(), alive, frozenset(single), moved)
 
     def _check_values(self, frame: Frame, values: Tensor) -> None:
-        def refuse(bad: Tensor, slots: Sequence[int], reason: str) -> None:
-            if bad.any():
-                row, step, column = bad.nonzero()[0].tolist()
-                slot = slots[column]
-                rule = self.truths[slot].title if slot in self.truths else ""
-                found = f'The given "{self.layout.givens[slot]}" is {values[row, step, slot].item():g}'
-                raise RuleError(f"{found} in {frame.item(row)}. {reason.format(rule)}")
-
         if not ((values >= 0) & (values <= 1)).all():
-            used, truths = sorted(self.used), sorted(self.truths)
-            refuse(values[..., used].isnan(), used, "A given must be known for every row.")
-            outside = (values[..., truths] < 0) | (values[..., truths] > 1)
-            refuse(outside, truths, 'Rule "{}" reads it as a truth, which lies in [0, 1].')
-        if hard := [slot for slot, rule in self.truths.items() if rule.weight is None]:
-            refuse(values[..., hard].frac() != 0, hard, 'The hard rule "{}" needs exactly 0 or 1.')
+            self._refuse(frame, values, torch.isnan, dict.fromkeys(self.used), "A given must be known for every row.")
+            reason = 'Rule "{}" reads it as a truth, which lies in [0, 1].'
+            self._refuse(frame, values, lambda x: (x < 0) | (x > 1), self.truths, reason)
+        self._refuse(frame, values, _is_fraction, self.hard, 'The hard rule "{}" needs exactly 0 or 1.')
+
+    def require_yes_or_no(self, frame: Frame, facts: Facts, slots: Mapping[int, Rule]) -> None:
+        reason = 'Rule "{}" adds up too many givens for the teacher to read them as fractions. Pass 0 or 1.'
+        self._refuse(frame, facts.givens.permute(1, 2, 0), _is_fraction, slots, reason)
+
+    def _refuse(
+        self, frame: Frame, values: Tensor, test: Callable[[Tensor], Tensor], rules: Mapping[int, Any], reason: str
+    ) -> None:
+        """Raise for the first of the slots in `rules` whose value passes `test`."""
+        if rules and (bad := test(values[..., list(rules)])).any():
+            row, step, column = bad.nonzero()[0].tolist()
+            slot = list(rules)[column]
+            found = f'The given "{self.layout.givens[slot]}" is {values[row, step, slot].item():g}'
+            raise RuleError(f"{found} in {frame.item(row)}. {reason.format(rules[slot] and rules[slot].title)}")
+
+
+def _is_fraction(values: Tensor) -> Tensor:
+    return values.frac() != 0
 
 
 def _packed(values: Tensor, order: Tensor) -> Tensor:

@@ -7,11 +7,11 @@ from zlib import crc32
 
 from logicnet.errors import RuleError
 from logicnet.inference.formulas import ATOM, CLAMP, EVERY, FALSE, SIGNAL, STRIDE, TAIL, TRUE, Formulas
-from logicnet.language import ground
-from logicnet.language.ground import DISCRETE, FRACTION, OVER_TIME, STEP, WHOLE, Grounding, Node, walk
+from logicnet.language.ground import DISCRETE, FRACTION, GIVEN, OVER_TIME, STEP, WHOLE, Grounding, Node, Nodes, walk
 from logicnet.language.layout import Layout
 from logicnet.language.tree import Rule
 
+MAX_FRACTIONS = 10  # fractional givens that one soft grounding may mix with outputs
 MAX_SUM = 1_000_000  # of the whole-number weights in one linear comparison
 
 
@@ -29,7 +29,8 @@ class Lowering:
         self.rules = rules
         self.store = Formulas((output.size for output in layout.outputs), sequence)
         self.conditions: dict[int, Node] = {}
-        self.nodes = ground.Nodes()
+        self.yes_or_no: dict[int, Rule] = {}
+        self.nodes = Nodes()
         self._shifted: dict[tuple[int, int], int] = {}
         self._done: dict[tuple[Node, int | None], int] = {}
         self._promises: list[int] = []
@@ -52,10 +53,8 @@ class Lowering:
 
     def _grounding(self, grounding: Grounding) -> list[int]:
         store, hard = self.store, self.rules[grounding.rule].weight is None
-        self._done, self._promises, self._fractional = {}, [], set()
-        for node in walk([grounding.node]) if grounding.node.uses & ground.GIVEN and not hard else ():
-            if node.op == "truth" or (node.op != "compare" and self._fractional.intersection(node.args)):
-                self._fractional.add(node)
+        self._done, self._promises = {}, []
+        self._fractional = set() if hard or not grounding.node.uses & GIVEN else self._fractional_nodes(grounding)
         if grounding.every_step:
             lag, exists, body = self._template(grounding.node)
             formula = store.clamp([(store.negate(exists), 1), (body, 1)], 0)
@@ -66,6 +65,25 @@ class Lowering:
             early = [self.shift(formula, by) for by in range(1, lag + 1)]
             return [*early, store.make(EVERY, (formula,)), *self._promises]
         return [formula, *self._promises]
+
+    def _fractional_nodes(self, grounding: Grounding) -> set[Node]:
+        """The nodes of a soft grounding that a given may make fractional.
+
+        Each subset of its fractional givens may need a price of its own. Where there are too many subsets, the
+        givens are read as yes/no conditions, and `yes_or_no` records that they must be.
+        """
+        root, found = grounding.node, set[Node]()
+        for node in walk([root]):
+            if node.op == "truth" or (node.op != "compare" and found.intersection(node.args)):
+                found.add(node)
+        for piece in root.args if root.op == "mean" else [root]:
+            mixed = [node for node in walk([piece]) if node in found and node.uses & DISCRETE]
+            signals = {arg for node in mixed for arg in node.args if arg in found and not arg.uses & DISCRETE}
+            if len(signals) > MAX_FRACTIONS or any(node.op in OVER_TIME for node in mixed):
+                slots = [node.args[0].data[0] for node in found if node.op == "truth"]
+                self.yes_or_no.update(dict.fromkeys(slots, self.rules[grounding.rule]))
+                return set()
+        return found
 
     def _template(self, node: Node) -> tuple[int, int, int]:
         """A formula about position t, seen from the earliest position that it mentions.
@@ -112,7 +130,6 @@ class Lowering:
             return store.atom(output + STRIDE * offset, sum(1 << value for value in values))
         if op in OVER_TIME:
             body = self.nodes.negate(node.args[0]) if op == "all" else node.args[0]
-            self._fractional |= {body} if node.args[0] in self._fractional else set()
             return store.count([(term, 1) for term in self._each(body, op)], 1 if op == "all" else -2)
         if op == "count":
             return self._count(node, lag)
@@ -139,7 +156,7 @@ class Lowering:
         lag, exists, formula = self._template(body)
         if op == "average" or not store.crisp[formula]:
             raise RuleError(
-                "it adds up fractional truths over the whole sequence. "
+                "it takes a mean inside a sum over the whole sequence, or of one. "
                 'Start it with "forall t:" so that each position pays separately, or use fuzzy_loss.'
             )
         formula = store.count([(exists, 1), (formula, 1)], 0b100)
@@ -164,7 +181,7 @@ class Lowering:
         if all(store.crisp[term] for term, _ in terms):
             return store.count(terms, -1 << int(max(least, 0)) & (-1 if most == inf else (2 << int(most)) - 1))
         if endless:
-            raise RuleError("it adds fractional truths to a sum over the sequence.")
+            raise RuleError("it adds a mean to a sum over the sequence.")
         enough = TRUE if least == -inf else store.clamp(terms, 1 - least)
         few = TRUE if most == inf else store.negate(store.clamp(terms, -most))
         return store.clamp([(enough, 1), (few, 1)], -1)

@@ -82,7 +82,7 @@ class Teacher:
         self._frame = frame = Frame(engine.layout, tuple(tensor.shape)[:-1], tensor.device, mask)
         self._found_facts: dict[bool, Facts] = {}
         if given is not None or engine.givens.used:
-            self._facts(True)
+            engine.givens.require_yes_or_no(frame, self._facts(True), engine.compiled.lowering.yes_or_no)
         extras = engine.pricing.log_weights(frame, lambda: self._facts(True), strength, weights, tensor.dtype)
         known = None if known is None else read_assignment(frame, known, "known")
         self._problem = Problem(engine.circuit, tensor, extras, frame.mask, known, frame.rows, frame.length)

@@ -162,7 +162,8 @@ def _read_parquet(path: PathLike) -> Table:
             raise InputError(f"{path}: is not a readable Parquet file ({error}).") from error
 
 
-def _read_json(path: PathLike) -> Table:
+def read_records(path: PathLike) -> tuple[dict[int, dict[str, Any]], str]:
+    """The objects of a JSON Lines file by "line", or those of a JSON array by "row", and that word."""
     with open_text(path) as stream:
         text = stream.read()
     whole = text.lstrip().startswith("[")
@@ -178,6 +179,11 @@ def _read_json(path: PathLike) -> Table:
     for line, record in records.items():
         if not isinstance(record, dict):
             raise InputError(f"{path}, {unit} {line}: should be a JSON object, with a key for each column.")
+    return records, unit
+
+
+def _read_json(path: PathLike) -> Table:
+    records, unit = read_records(path)
     frame = pd.DataFrame(list(records.values()), dtype=object).convert_dtypes()
     return Table(from_frame(frame, str(path)).frame.set_axis(list(records)), str(path), unit)
 

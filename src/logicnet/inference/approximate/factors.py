@@ -1,15 +1,16 @@
 """Cutting rules into factors that are each small enough to be an automaton."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
 from logicnet.errors import RuleError
 from logicnet.inference.automata import Automaton, Costs, unfold
 from logicnet.inference.compiler import Part
-from logicnet.inference.formulas import COUNT, EVERY, STRIDE, Formulas, TooLarge
+from logicnet.inference.formulas import COUNT, EVERY, STRIDE, Formulas, TooLarge, connected
 from logicnet.inference.leaves import Price, condition_price, price_of
 from logicnet.inference.lowering import Lowering
 
@@ -71,32 +72,42 @@ class Factory:
             return [factor]
         return [factor for group in self._groups(part.constraints) for factor in self.fitted(group, order)]
 
-    def _groups(self, constraints: Constraints) -> Iterator[Constraints]:
+    def _groups(self, constraints: Constraints) -> Iterable[Constraints]:
         """In a sequence, the rules about every position. Otherwise, constraints whose scopes lie one inside another."""
         store = self.lowering.store
         groups: dict[object, list[tuple[int, int]]] = defaultdict(list)
+        if store.sequence:
+            for unit in self._units(constraints):
+                counts = any(store.open[c] and store.kind[c] != EVERY for _, c in unit)
+                groups[unit[0] if counts else None] += unit
+            return groups.values()
         hosts: dict[int, list[frozenset[int]]] = defaultdict(list)
-        scopes = {c: store.scope[c] - self.lowering.conditions.keys() for _, c in constraints}
+        scopes = {c: frozenset(v for v in store.scope[c] if v not in self.lowering.conditions) for _, c in constraints}
         for rule, constraint in sorted(constraints, key=lambda pair: -len(scopes[pair[1]])):
             scope = scopes[constraint]
-            if store.sequence:
-                key: object = None if store.kind[constraint] == EVERY or not store.open[constraint] else constraint
-            else:
-                candidates = min((hosts[variable] for variable in scope), key=len, default=[])
-                key = next((host for host in candidates if scope == host or (scope < host and len(host) <= 4)), scope)
-                for variable in scope if key not in groups else ():
-                    hosts[variable].append(scope)
+            candidates = min((hosts[variable] for variable in scope), key=len, default=[])
+            key = next((host for host in candidates if scope == host or (scope < host and len(host) <= 4)), scope)
+            for variable in scope if key not in groups else ():
+                hosts[variable].append(scope)
             groups[key].append((rule, constraint))
-        yield from groups.values()
+        return groups.values()
+
+    def _units(self, constraints: Constraints) -> list[Constraints]:
+        """A guess about the whole sequence is private to its factor, so the constraints that share one stay together."""
+        store = self.lowering.store
+        tied = connected(range(len(constraints)), lambda i: store.scope[constraints[i][1]] & store.timeless)
+        return [[constraints[i] for i in members] for members, _ in tied]
 
     def fitted(self, constraints: Constraints, order: Callable[[int], int]) -> list[Factor]:
         """One factor for the constraints, or else those of each half."""
-        if factor := self._factor(constraints, order, GROUP_BUDGET if len(constraints) > 1 else SINGLE_BUDGET):
+        units, (rule, constraint) = self._units(constraints), constraints[0]
+        if factor := self._factor(constraints, order, GROUP_BUDGET if len(units) > 1 else SINGLE_BUDGET):
             return [factor]
-        rule, constraint = constraints[0]
-        if len(constraints) > 1:
-            groups = [constraints[: len(constraints) // 2], constraints[len(constraints) // 2 :]]
-        elif not (groups := [[(rule, clause)] for clause in _distributed(self.lowering.store, constraint)]):
+        if len(units) > 1:
+            groups = [list(chain(*units[: len(units) // 2])), list(chain(*units[len(units) // 2 :]))]
+        else:
+            groups = [[(rule, clause)] for clause in _distributed(self.lowering.store, constraint)]
+        if not groups or (len(units) == 1 and len(constraints) > 1):
             raise RuleError(
                 f'One grounding of rule "{self.lowering.rules[rule].title[:80]}" is too large for the teacher, even '
                 "approximately. Split it into smaller rules, or use fuzzy_loss."
