@@ -1,0 +1,146 @@
+"""semantic_loss, forward and backward, against KLay and against PyTorch written for each job. One thread each.
+
+python benchmarks/exact.py --road requirements_dimacs.txt
+"""
+
+import argparse
+import statistics
+import subprocess
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import klay
+import torch
+from exact_jobs import Job, jobs, tree
+from pysdd.sdd import SddManager, Vtree
+from timing import milliseconds
+from torch import Tensor
+from torch.nn.functional import logsigmoid
+
+import logicnet as ln
+
+Loss = Callable[[Tensor], Tensor]
+
+
+def from_sdd(job: Job, size: int) -> klay.Circuit:
+    manager = SddManager.from_vtree(Vtree(size, vtree_type="balanced"))
+    formula = manager.true()
+    for literals, least, most in job.counts:
+        counts = [manager.true()]
+        for literal in map(manager.literal, literals):
+            pairs = zip([*counts, manager.false()], [manager.false(), *counts], strict=True)
+            counts = [(same & ~literal) | (fewer & literal) for same, fewer in pairs][: most + 1]
+        allowed = manager.false()
+        for count in counts[least:]:
+            allowed |= count
+        formula &= allowed
+    circuit = klay.Circuit()
+    circuit.add_sdd(formula)
+    return circuit
+
+
+def from_top_down(rules: ln.Rules) -> klay.Circuit:
+    """logicnet's own circuit in KLay's best form: not smoothed, and with chains of products made one node."""
+    ours, circuit = rules.engine.circuit, klay.Circuit()
+    uses = Counter(ours.step.operands.ravel().tolist())
+    literals = [[circuit.literal_node(sign * (v + 1))] for v in range(rules.width) for sign in (-1, 1)]
+    factors = [[], [], *literals, []]  # of each slot; no factor at all stands for one
+    operands = iter(ours.step.operands.tolist())
+
+    def product(nodes: list) -> list:
+        return [circuit.and_node(nodes)] if len(nodes) > 1 else nodes
+
+    for arity, count in ours.step.runs.tolist():
+        for _ in range(count):
+            pairs = [next(operands) for _ in range(max(arity, 1))]
+            terms = [factors[left] + factors[right] for left, right in pairs]
+            if len(terms) == 1:
+                factors.append(product(terms[0]) if uses[len(factors)] > 1 else terms[0])
+            elif (
+                len(pairs) == 2
+                and pairs[0][0] == pairs[1][0] == 0
+                and pairs[0][1] ^ 1 == pairs[1][1] < 2 + len(literals)
+            ):
+                factors.append([])
+            else:
+                factors.append([circuit.or_node([(product(term) or [circuit.true_node()])[0] for term in terms])])
+    circuit.set_root(product(factors[ours.step.outputs[0]])[0])
+    circuit.remove_unused_nodes()
+    return circuit
+
+
+def klay_loss(circuit: klay.Circuit) -> Loss:
+    module = circuit.to_torch_module("log", compile=False)
+    return lambda x: -module(logsigmoid(x), logsigmoid(-x)).mean()
+
+
+def step(loss: Loss, logits: Tensor) -> None:
+    logits.grad = None
+    loss(logits).backward()
+
+
+def workspace_megabytes(batch: int) -> float:
+    """Peak memory of a loss and its backward pass on the tree, less the gradient, measured in a fresh process."""
+    code = f"""
+import resource, torch, logicnet as ln, exact_jobs
+torch.set_num_threads(1)
+rules, x = ln.Rules(exact_jobs.tree(500).text), torch.randn({batch}, 500, requires_grad=True)
+rules.semantic_loss(torch.randn(1, 500, requires_grad=True)).backward()
+before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+rules.semantic_loss(x).backward()
+print(max((resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) * 1024 - x.grad.nbytes, 0) / 1e6)"""
+    return float(subprocess.check_output([sys.executable, "-c", code], cwd=Path(__file__).parent))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--road", type=Path, help="ROAD-R's DIMACS file; without it that job is left out")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--seconds", type=float, default=0.25, help="to spend on each figure")
+    options = parser.parse_args()
+    torch.set_num_threads(1)
+    torch.manual_seed(options.seed)
+    ln.Rules("label warm")
+    ratios: dict[int, list[float]] = {1: [], 128: [], 1024: []}
+    print("| Job | Compile s | Batch | logicnet ms | KLay ms | Ratio | By hand ms | predict ms | marginals ms |")
+    print("| --- |" + " ---: |" * 8)
+    for job in jobs(options.road, options.seed):
+        start = time.perf_counter()
+        rules = ln.Rules(job.text)
+        compiled = time.perf_counter() - start
+        losses = {"ours": rules.semantic_loss, "top-down": klay_loss(from_top_down(rules))}
+        if not job.name.startswith("4-ary"):  # a balanced vtree does not finish on the tree
+            losses["sdd"] = klay_loss(from_sdd(job, rules.width))
+        losses |= {"hand": job.by_hand} if job.by_hand else {}
+        for batch, found in ratios.items():
+            x = torch.randn(batch, rules.width, requires_grad=True)
+            for loss in losses.values():
+                torch.testing.assert_close(loss(x), rules.semantic_loss(x), rtol=1e-4, atol=1e-4)
+            calls = {name: partial(step, loss, x) for name, loss in losses.items()}
+            calls["predict"] = partial(rules.predict, x.detach())
+            calls["marginals"] = lambda rules=rules, x=x: rules.teacher(x).marginals
+            ms = milliseconds(calls, options.seconds)
+            peer = min(ms["top-down"], ms.get("sdd", ms["top-down"]))
+            found.append(peer / ms["ours"])
+            hand = f"{ms['hand']:.3f}" if job.by_hand else ""
+            print(
+                f"| {job.name} | {compiled:.2f} | {batch} | {ms['ours']:.3f} | {peer:.2f} | {found[-1]:.1f} | {hand} "
+                f"| {ms['predict']:.3f} | {ms['marginals']:.3f} |",
+                flush=True,
+            )
+    for batch, found in ratios.items():
+        print(f"batch {batch}: {statistics.geometric_mean(found):.1f}x KLay (geometric mean), least {min(found):.1f}x")
+    text, start = tree(5000).text, time.perf_counter()
+    ln.Rules(text)
+    print(f"a tree of 5,000 labels compiles in {time.perf_counter() - start:.2f} s")
+    print(
+        "MB beyond logits and gradient:", {batch: round(workspace_megabytes(batch), 1) for batch in (10_000, 100_000)}
+    )
+
+
+if __name__ == "__main__":
+    main()
