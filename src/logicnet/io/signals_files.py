@@ -128,7 +128,7 @@ def _variables(path: PathLike) -> dict[str, np.ndarray]:
     from scipy.io.matlab import MatReadError, loadmat
 
     try:
-        return dict(_fields(loadmat(content, simplify_cells=True)))
+        return dict(_fields(loadmat(content, struct_as_record=False)))
     except NotImplementedError as error:
         raise InputError(f"{path}: is a MATLAB 7.3 file, which is not read. Save it with the option -v7.") from error
     except (MatReadError, ValueError, TypeError, OSError, IndexError, zlib.error) as error:
@@ -138,10 +138,14 @@ def _variables(path: PathLike) -> dict[str, np.ndarray]:
 def _fields(record: dict, prefix: str = "") -> Iterator[tuple[str, np.ndarray]]:
     """Variables by name; the field of a struct is `struct.field`."""
     for name, value in record.items():
-        if isinstance(value, dict):
-            yield from _fields(value, f"{prefix}{name}.")
-        elif not name.startswith("__") and isinstance(value, np.ndarray | int | float | str):
-            yield prefix + name, np.asarray(value)
+        if name.startswith("_") or not isinstance(value, np.ndarray):
+            continue
+        if value.dtype.kind != "O":
+            yield prefix + name, value
+        elif value.size == 1 and hasattr(value.item(), "_fieldnames"):
+            yield from _fields(vars(value.item()), f"{prefix}{name}.")
+        elif all(isinstance(cell, np.ndarray) and cell.size == 1 for cell in value.flat):  # a cell array of labels
+            yield prefix + name, np.array([str(cell.item()) for cell in value.flat])
 
 
 def read_arrays(path: PathLike, reading: Reading) -> list[Recording]:
@@ -149,7 +153,7 @@ def read_arrays(path: PathLike, reading: Reading) -> list[Recording]:
     variables = _variables(path)
     plain = {name: name.rpartition(".")[2].lower() for name in variables}
     numeric = {name: value for name, value in variables.items() if value.dtype.kind in "biuf"}
-    counts = {size for value in numeric.values() if value.ndim > 1 for size in value.shape[: 4 - value.ndim]}
+    counts = {size for value in numeric.values() if value.squeeze().ndim > 1 for size in value.shape[: 4 - value.ndim]}
     if reading.label and reading.label not in variables:
         raise InputError(f'{path}: has no variable "{reading.label}".{did_you_mean(reading.label, variables)}')
     label_name = reading.label or next(

@@ -128,9 +128,8 @@ def _read_rows(table: Table, columns: _Columns) -> list[Recording]:
     found = []
     for row, about in enumerate(columns.about(range(len(table)))):
         name = f"{table.source}, {columns.id} {ids[row]}" if columns.id else table.where(row)
-        found.append(
-            Recording(name, values[None, row, : lengths[row]], ("x0",), rate=rates[row], **{"group": name} | about)
-        )
+        about = {"group": name} | about
+        found.append(Recording(name, values[None, row, : lengths[row]], ("x0",), rate=rates[row], **about))
     return found
 
 

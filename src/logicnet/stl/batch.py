@@ -15,7 +15,7 @@ def as_batch(X: Any) -> tuple[np.ndarray, np.ndarray]:
     A shorter signal is padded with its last sample.
     """
     try:
-        ragged = isinstance(X, list | tuple) or getattr(X, "dtype", None) == object
+        ragged = isinstance(X, list | tuple) or (isinstance(X, np.ndarray) and X.dtype.kind == "O")
         items = [np.atleast_2d(np.asarray(item, np.float64)) for item in X] if ragged else []
         values = np.empty(0) if ragged else np.asarray(X.detach().cpu() if hasattr(X, "detach") else X)
         values = values if values.dtype == np.float32 else values.astype(np.float64, copy=False)
@@ -27,8 +27,8 @@ def as_batch(X: Any) -> tuple[np.ndarray, np.ndarray]:
                 raise InputError(f"Signal {index} should be [{len(items[0])} channels, time]; got shape {item.shape}.")
         lengths = np.array([item.shape[1] for item in items])
         values = np.empty((len(items), len(items[0]), lengths.max()))
-        for row, item in zip(values, items, strict=True):
-            row[:, : item.shape[1]], row[:, item.shape[1] :] = item, item[:, -1:]
+        for row, item in enumerate(items):
+            values[row, :, : item.shape[1]], values[row, :, item.shape[1] :] = item, item[:, -1:]
     elif values.ndim in (2, 3) and values.size:
         values = values.reshape(len(values), -1, values.shape[-1])
         lengths = np.full(len(values), values.shape[-1])

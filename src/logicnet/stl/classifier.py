@@ -27,7 +27,7 @@ class FormulaClassifier(ClassifierMixin, BaseEstimator):
         method: "search" (greedy), "tlnn" (the network from a random start), or "both" (the network from the search).
         channels: Names for the channels; by default x0, x1, ...
         epochs: The length of the network's training, in epochs of 256 signals.
-        jitter: With 256 signals or fewer, training adds copies whose two ends are shifted in time by this share of
+        jitter: With fewer than 100 signals, training adds copies whose two ends are shifted in time by this share of
             the length (a standard deviation). Use 0 when timing is exact.
         class_weight: "balanced", so that a rare fault counts as much as a common one; None; or a dict.
         random_state: The seed, as in scikit-learn.

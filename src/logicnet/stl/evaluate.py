@@ -58,7 +58,7 @@ def evaluate(
     valid = order = None
     if mask is not None:
         # Holes close up: the samples that exist move to the front, and their results move back afterwards.
-        order = xp.argsort(~present, -1, stable=True)
+        order = xp.argsort(~present, stable=True)
         values = {name: take(value, order) for name, value in values.items()}
     if present is not None:
         valid = xp.arange(time, device=first.device) < present.sum(-1)[..., None]

@@ -1,7 +1,8 @@
 """Exact robustness, for arrays and tensors alike.
 
 A minimum selects one of its inputs. So the kernels only find positions, and `gather` fetches the values and brings
-the gradient with it. Tensors that Numba cannot read take the PyTorch path, which gives the same values.
+the gradient with it. Tensors that Numba cannot read, and arrays too small to repay loading it, take a path of
+plain array operations, which gives the same values.
 """
 
 import math
@@ -12,9 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from logicnet.stl import kernels
-
 Array = Any  # a NumPy array or a tensor, with time as its last axis
+SMALL = 2**18
 
 
 def library(values: Array) -> ModuleType:
@@ -27,15 +27,18 @@ def library(values: Array) -> ModuleType:
 
 
 def on_kernel(values: Array) -> bool:
-    """Whether Numba can read the values in place."""
-    return library(values) is np or (values.is_cpu and not library(values).compiler.is_compiling())
+    """Whether Numba should do the work."""
+    xp = library(values)
+    return values.size > SMALL if xp is np else values.is_cpu and not xp.compiler.is_compiling()
 
 
-def run_kernel(kernel: Callable[..., np.ndarray], values: Array, *arguments: int) -> Array:
+def run_kernel(kernel: str, values: Array, *arguments: int) -> Array:
     """Call a `[rows, time]` kernel on values with any leading axes. No gradient passes through."""
+    from logicnet.stl import kernels
+
     xp = library(values)
     rows = np.ascontiguousarray(values if xp is np else values.numpy(force=True)).reshape(-1, values.shape[-1])
-    result = kernel(rows, *arguments)
+    result = getattr(kernels, kernel)(rows, *arguments)
     return xp.asarray(result.reshape(*values.shape[:-1], result.shape[-1]))
 
 
@@ -54,13 +57,13 @@ def window_shape(time: int, start: int, end: float, steps: int) -> tuple[int, in
 
 
 def by_blocks(values: Array, width: int, steps: int, fill: float, scan: Callable, join: Callable) -> Array:
-    """The PyTorch form of the sliding kernels: `scan` accumulates along the last axis and `join` merges two parts."""
-    count = -(-steps // width) + 1
+    """The sliding kernels in array operations: `scan` accumulates along the last axis, and `join` merges parts."""
+    xp, batch, count = library(values), values.shape[:-1], -(-steps // width) + 1
     values = values[..., : count * width]
-    blocks = padded(values, 0, count * width - values.shape[-1], fill).unflatten(-1, (count, width))
-    tails = scan(blocks[..., :-1, :].flip(-1)).flip(-1)
+    blocks = padded(values, 0, count * width - values.shape[-1], fill).reshape(*batch, count, width)
+    tails = xp.flip(scan(xp.flip(blocks[..., :-1, :], (-1,))), (-1,))
     heads = padded(scan(blocks[..., 1:, :])[..., :-1], 1, 0, fill)
-    return join(tails, heads).flatten(-2)[..., :steps]
+    return join(tails, heads).reshape(*batch, (count - 1) * width)[..., :steps]
 
 
 def unfolded(values: Array, start: int, width: int, steps: int, fill: float) -> Array:
@@ -68,6 +71,10 @@ def unfolded(values: Array, start: int, width: int, steps: int, fill: float) -> 
     part = values[..., start : start + steps + width - 1]
     part = padded(part, 0, steps + width - 1 - part.shape[-1], fill)
     return part.unfold(-1, width, 1)
+
+
+def running_minimum(values: Array) -> Array:
+    return np.minimum.accumulate(values, -1) if library(values) is np else values.cummin(-1).values
 
 
 def take(values: Array, sources: Array) -> Array:
@@ -100,9 +107,8 @@ class Exact:
 
     def _sliding(self, values: Array, start: int, width: int, steps: int) -> Array:
         if on_kernel(values):
-            return take(values, run_kernel(kernels.window_argmin, values, start, width, steps))
-        minimum = library(values).minimum
-        return by_blocks(values[..., start:], width, steps, math.inf, lambda x: x.cummin(-1).values, minimum)
+            return take(values, run_kernel("window_argmin", values, start, width, steps))
+        return by_blocks(values[..., start:], width, steps, math.inf, running_minimum, library(values).minimum)
 
     def until(self, p: Array, q: Array, start: int, end: float, steps: int) -> Array:
         """`p until[start, end] q` for each t < steps.
@@ -123,7 +129,7 @@ def _unbounded_until(p: Array, q: Array) -> Array:
     xp = library(p)
     if on_kernel(p):
         both = xp.concatenate([p, q], -1)
-        return take(both, run_kernel(kernels.until_sources, both))
+        return take(both, run_kernel("until_sources", both))
     # The step y -> max(q, min(p, y)) composes into a step of the same form, so doubling takes log(time) passes.
     for shift in (2**i for i in range((p.shape[-1] - 1).bit_length())):
         q = xp.maximum(q, xp.minimum(p, padded(q[..., shift:], 0, shift, -math.inf)))

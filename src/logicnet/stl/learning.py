@@ -9,11 +9,11 @@ import numpy as np
 from logicnet.errors import InputError, listing
 from logicnet.stl.formula import Formula
 from logicnet.stl.search import GRID_SIGNALS, Grid, Search
-from logicnet.stl.terms import Candidate, Signals, Task, Term
+from logicnet.stl.terms import FEW, Candidate, Signals, Task, Term
 
 METHODS = ("both", "search", "tlnn")
 MAX_TERMS = 32
-ENOUGH = 512  # a smaller training set is filled up to this size with jittered copies
+ENOUGH = 512  # a set of few signals is filled up to this size with jittered copies
 JITTER_CELLS = 2**23  # as far as they fit in this many samples
 ALIKE = 10.0  # channels whose spreads lie within this factor are compared in their own units
 
@@ -42,7 +42,7 @@ def learn_formulas(
         )
     count, classes = len(values), int(labels.max()) + 1
     scaled, centres, scales = _standardised(values, labels)
-    copies = min(ENOUGH // count, JITTER_CELLS // values.size) if jitter else 1
+    copies = min(ENOUGH // count, JITTER_CELLS // values.size) if jitter and count < FEW else 1
     sources = np.arange(count * max(copies, 1)) % count
     scaled = np.concatenate([scaled, _jittered(scaled[sources[count:]], jitter, rng)])
     labels, weights = labels[sources], weights[sources]
@@ -54,11 +54,12 @@ def learn_formulas(
         positive = labels == label
         sides = np.where(positive, weights[positive].sum(), weights[~positive].sum()) if classes > 2 else 1.0
         shares = weights / sides
-        # The blur fades as signals become plentiful, and a term has to be worth half a signal.
-        task = Task(signals, positive, shares / shares.sum(), noise=1 / math.sqrt(len(labels)), term_price=0.5 / count)
-        found.append(_in_user_units(_learn_one(task, grid, method, max_terms, epochs, rng), task, centres, scales))
+        # The blur fades as signals become plentiful.
+        task = Task(signals, positive, shares / shares.sum(), noise=max(count, ENOUGH) ** -0.5, originals=count)
+        best = _learn_one(task, grid, method, max_terms, epochs, rng)
+        found.append(_in_user_units(task.flawless(best) or best, task, centres, scales))
     if classes == 2:
-        return [candidate.formula(names, np.ones(len(names))) for candidate in (found[0].opposite(), found[0])]
+        return [candidate.formula(names, [1.0] * len(names)) for candidate in (found[0].opposite(), found[0])]
     return [candidate.formula(names, _units(found, scales)) for candidate in found]
 
 
@@ -69,6 +70,8 @@ def _learn_one(
     starts = [search.run(max_terms)] if search else [Candidate(), Candidate(negated=True)]
     if method == "search":
         return starts[0]
+    if search and task.flawless(starts[0]):
+        max_terms = len(starts[0].terms)
     import torch
 
     from logicnet.stl.tlnn import learn
@@ -126,9 +129,9 @@ def _in_user_units(candidate: Candidate, task: Task, centres: np.ndarray, scales
     return Candidate(tuple(map(rounded, candidate.required)), tuple(map(rounded, candidate.options)), candidate.negated)
 
 
-def _units(candidates: list[Candidate], scales: np.ndarray) -> np.ndarray:
+def _units(candidates: list[Candidate], scales: np.ndarray) -> list[float]:
     """What to divide each channel's robustness by, so that pascals do not outvote volts when classes are compared."""
     used = scales[[term.feature.channel for candidate in candidates for term in candidate.terms]]
     if used.max() <= ALIKE * used.min():
-        return np.ones(len(scales))
-    return np.array([float(f"{scale:.0e}") for scale in scales])
+        return [1.0] * len(scales)
+    return [float(f"{scale:.0e}") for scale in scales]

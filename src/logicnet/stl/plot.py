@@ -30,9 +30,9 @@ def draw(model: Model, examples: Examples) -> bytes:
     # Labels are the user's text: a dollar sign must not start mathematics, nor a missing glyph a warning.
     with rc_context({"text.parse_math": False, "font.size": 9}), warnings.catch_warnings(action="ignore"):
         figure = Figure(figsize=(4 * columns, 2.9 * sum(heights) + 0.4), layout="constrained")
-        *rows, foot = figure.subfigures(len(shown) + 1, height_ratios=[*heights, 0.12])
+        *rows, foot = figure.subfigures(len(shown) + 1, height_ratios=[*heights, 0.12], squeeze=False).flat
         for row, height, (label, formula, terms) in zip(rows, heights, shown, strict=True):
-            row.suptitle(textwrap.fill(f"{label}:  {formula}", 48 * columns), x=0.01, ha="left", weight="bold")
+            row.suptitle(textwrap.fill(f"{label}:  {formula}", 42 * columns), x=0.01, ha="left", weight="bold")
             for index, axes in enumerate(row.subplots(height, columns, squeeze=False).flat):
                 if index < len(terms):
                     _panel(axes, terms[index], model, examples, examples.labels == label)

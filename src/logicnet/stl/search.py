@@ -1,5 +1,6 @@
 """Greedy search for a formula: screen a grid of terms, then move the best one's bounds sample by sample."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
 from itertools import product
@@ -72,18 +73,19 @@ class Grid:
         self.rows, self.signals = rows, Signals(np.ascontiguousarray(signals.values[..., rows]), signals.shortest)
         kinds = list(product(range(signals.channels), (True, False), inner_widths(signals.time)))
         room = np.sqrt(2 * GRID_CELLS / (len(kinds) * max(len(rows), 4 * COARSE)))
-        points = np.unique(np.linspace(0, signals.time - 1, int(np.clip(room, 2, GRID_POINTS))).round().astype(int))
-        starts = points[points < signals.shortest]
-        self.step = max(signals.time // len(points), 1)
+        count = int(np.clip(room, 2, GRID_POINTS))
+        self.step = max(signals.time // count, 1)
         self.features: list[Feature] = []
         blocks = []
         for channel, least, inner in kinds:
+            points = np.unique(np.linspace(0, signals.time - 1 - inner, count).round().astype(int))
             trace, extreme = self.signals.trace(channel, least, inner), np.minimum if least else np.maximum
             gaps = extreme(extreme.reduceat(trace, points)[:-1], trace[points[1:]])
-            for i, start in enumerate(starts.tolist()):
+            for i, start in enumerate(points[points < signals.shortest].tolist()):
                 blocks += [trace[start : start + 1], extreme.accumulate(gaps[i:])]
                 self.features += [Feature(channel, least, inner, start, end) for end in points[i:].tolist()]
         self.values = np.concatenate(blocks)
+        self.nested = np.array([feature.inner > 0 for feature in self.features])
 
 
 class Search:
@@ -95,7 +97,7 @@ class Search:
         sampled, weights = task.positive[grid.rows], task.weights[grid.rows]
         sides = [task.weights[task.positive == side].sum() / weights[sampled == side].sum() for side in (False, True)]
         self.boost = np.where(sampled, sides[1], sides[0])
-        sample = Task(grid.signals, sampled, weights * self.boost, max(task.noise, SPAN / COARSE), task.term_price)
+        sample = Task(grid.signals, sampled, weights * self.boost, max(task.noise, SPAN / COARSE), len(sampled))
         self.binned = _Binned(grid.values, sample, COARSE)
 
     def run(self, max_terms: int) -> Candidate:
@@ -104,19 +106,31 @@ class Search:
             # A conjunction may describe the class or the rest. Later terms can only narrow it, so a first term
             # that keeps nearly all of its side may be a better start than the one that is best alone.
             stakes = -self.task.rewards if negated else self.task.rewards
-            starts.append(Candidate((self._best_term(np.where(stakes > 0, caution, 1) * stakes),), negated=negated))
-        return min((self._grow(start, max_terms) for start in dict.fromkeys(starts)), key=self.task.cost)
+            bias = np.where(stakes > 0, caution, 1)
+            biased = replace(self.task, weights=self.task.weights * bias / (self.task.weights @ bias))
+            firsts = self._best_terms(bias * stakes)
+            starts.append(min((Candidate((term,), negated=negated) for term in firsts), key=biased.cost))
+        stages = []
+        for start in dict.fromkeys(starts):
+            for stage in self._stages(start, max_terms):
+                stages.append(stage := self.task.pruned(stage, max_terms))
+                if self.task.flawless(stage):
+                    max_terms = len(stage.terms)
+                    break
+        return min((stage for stage in stages if len(stage.terms) <= max_terms), key=self.task.cost)
 
-    def _grow(self, best: Candidate, max_terms: int) -> Candidate:
-        cost, current = self.task.cost, best
-        while len(current.terms) < max_terms and self.task.loss(current) > self.task.term_price:
+    def _stages(self, current: Candidate, max_terms: int) -> Iterator[Candidate]:
+        """Ever longer candidates, until two terms in a row have not paid for themselves."""
+        cost, best = self.task.cost, current
+        yield current
+        while (
+            len(current.terms) < min(max_terms, len(best.terms) + 2) and self.task.loss(current) > self.task.term_price
+        ):
             current = min((self._choose(*opening) for opening in _openings(current)), key=cost)
             for index in range(len(current.terms)):
                 current = min(current, self._choose(current, index), key=cost)
             best = min(best, current := self.polish(current), key=cost)
-            if len(current.terms) > len(best.terms) + 1:
-                break
-        return self.task.pruned(best, max_terms)
+            yield current
 
     def polish(self, candidate: Candidate) -> Candidate:
         """Move each term's bounds and threshold to the nearest optimum."""
@@ -127,12 +141,15 @@ class Search:
 
     def _choose(self, candidate: Candidate, index: int) -> Candidate:
         """The candidate with the best term in the place of `terms[index]`."""
-        return candidate.put(index, self._best_term(self.task.stakes(candidate, index)))
+        terms = self._best_terms(self.task.stakes(candidate, index))
+        return min((candidate.put(index, term) for term in terms), key=self.task.cost)
 
-    def _best_term(self, stakes: np.ndarray) -> Term:
-        gains = self.binned.best(stakes[self.grid.rows] * self.boost)[0]
-        shortlist = [self.grid.features[i] for i in np.argsort(-gains, kind="stable")[:SHORTLIST]]
-        return self._climb(shortlist, stakes, self.grid.step)
+    def _best_terms(self, stakes: np.ndarray) -> Iterator[Term]:
+        """The best term of a plain template, and the best of a nested one."""
+        order = np.argsort(-self.binned.best(stakes[self.grid.rows] * self.boost)[0], kind="stable")
+        for nested in np.unique(self.grid.nested):
+            shortlist = order[self.grid.nested[order] == nested][:SHORTLIST]
+            yield self._climb([self.grid.features[i] for i in shortlist], stakes, self.grid.step)
 
     def _climb(self, features: list[Feature], stakes: np.ndarray, step: int) -> Term:
         """The best of the features, moved by ever smaller steps while that gains anything."""
@@ -162,14 +179,14 @@ def _openings(candidate: Candidate) -> list[tuple[Candidate, int]]:
 
 
 def _neighbours(feature: Feature, step: int, signals: Signals) -> list[Feature]:
-    """The feature, then those whose bounds lie one step away."""
+    """The feature, then those whose bounds lie one step away. A plain template stays plain."""
     moves = [(0, 0, 0), (0, 1, 0), (0, 0, 1), (0, 1, 1), (1, 0, 0), (1, 0, -1), (1, -1, -1), (1, -1, 0)]
-    found = {}
-    for move, sign in product(moves, (step, -step)):
+    found: dict[Feature, None] = {}
+    for move, sign in product(moves if feature.inner else moves[:4], (step, -step)):
         inner, start, end = (
             at + sign * by for at, by in zip((feature.inner, feature.start, feature.end), move, strict=True)
         )
-        inner, start, end = max(inner, 0), max(start, 0), min(end, signals.time - 1)
-        if start <= end and start < signals.shortest and inner < signals.time:
+        inner, start, end = max(inner, 0), max(start, 0), min(end, signals.time - 1 - max(inner, 0))
+        if start <= end and start < signals.shortest:
             found[Feature(feature.channel, feature.least, inner, start, end)] = None
     return list(found)

@@ -12,8 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from logicnet.stl import kernels
-from logicnet.stl.exact import Exact, by_blocks, on_kernel, padded, run_kernel, unfolded, window_shape
+from logicnet.stl.exact import Exact, by_blocks, on_kernel, padded, run_kernel, running_minimum, unfolded, window_shape
 
 Map = Callable[[Tensor], Tensor]
 CHUNK = 2**22  # window entries held at a time
@@ -56,10 +55,10 @@ class _WindowSum(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, values: Tensor, start: int, width: int, steps: int) -> Tensor:
         ctx.mirrored = (1 - start - width, width, values.shape[-1])
-        return run_kernel(kernels.window_sum, values, start, width, steps)
+        return run_kernel("window_sum", values, start, width, steps)
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]:  # type: ignore[override]
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]:
         return _WindowSum.apply(gradient, *ctx.mirrored), None, None, None
 
 
@@ -93,7 +92,7 @@ def _prefixes(p: Tensor, q: Tensor, width: int, steps: int) -> Group:
     # Past the end q never comes, whatever p did.
     past_end = unfolded(torch.zeros(p.shape[-1], dtype=torch.bool, device=p.device), 0, width, steps, True)
     return Group(
-        fold(Tensor.detach, math.inf, lambda x: x.cummin(-1).values, torch.minimum).masked_fill(past_end, -math.inf),
+        fold(Tensor.detach, math.inf, running_minimum, torch.minimum).masked_fill(past_end, -math.inf),
         lambda f: fold(f, 0.0, lambda x: x.cumsum(-1), torch.add),
         lambda f: fold(f, _floor(p), lambda x: x.logcumsumexp(-1), torch.logaddexp),
     )

@@ -15,12 +15,17 @@ from logicnet.stl.exact import Exact
 from logicnet.stl.formula import Arithmetic, Formula
 
 TERM_FACTOR = 1.15
+NESTED_SIZE = 1.5  # a nested term has one more number to choose, and to read
+FEW = 100  # among fewer signals, a formula with no errors is easily found by chance
 CACHE_CELLS = 2**23
 
 
 @dataclass(frozen=True)
 class Feature:
-    """The least (or greatest) value over `[start, end]` of the greatest (or least) of `inner` + 1 samples in a row."""
+    """The least (or greatest) value over `[start, end]` of the greatest (or least) of `inner` + 1 samples in a row.
+
+    `end + inner` stays inside the signals: a window cut short by their end would not mean what the formula says.
+    """
 
     channel: int
     least: bool
@@ -51,6 +56,8 @@ class Term:
             shifted = Arithmetic("-" if self.threshold >= 0 else "+", (name, abs(self.threshold)))
             body = Formula(op, (Arithmetic("/", (shifted, unit)), 0.0))
         outer, inner = ("always", "eventually") if self.always else ("eventually", "always")
+        if feature.inner and feature.start == feature.end:
+            return Formula(inner, (body,), (feature.start, feature.start + feature.inner))
         if feature.inner:
             body = Formula(inner, (body,), (0, feature.inner))
         return Formula(outer, (body,), (feature.start, feature.end))
@@ -117,7 +124,7 @@ class Signals:
 
 @dataclass(frozen=True)
 class Task:
-    """Telling one class from the rest. `weights` add up to 1.
+    """Telling one class from the rest. `weights` add up to 1. `originals` counts the signals that are not copies.
 
     The loss of a candidate is its expected error when each feature is blurred by logistic noise of `noise` times
     the feature's spread. Among formulas with no errors, it prefers the one with the widest margins.
@@ -127,7 +134,12 @@ class Task:
     positive: np.ndarray
     weights: np.ndarray
     noise: float
-    term_price: float
+    originals: int
+
+    @property
+    def term_price(self) -> float:
+        """A term has to be worth half a signal."""
+        return 0.5 / self.originals
 
     @cached_property
     def rewards(self) -> np.ndarray:
@@ -161,7 +173,7 @@ class Task:
 
     def cost(self, candidate: Candidate) -> float:
         """The loss, with a price on length: a term has to remove a share of the loss, and a part of one error."""
-        size = len(candidate.terms)
+        size = sum(NESTED_SIZE if term.feature.inner else 1 for term in candidate.terms)
         return self.loss(candidate) * TERM_FACTOR**size + self.term_price * size
 
     def stakes(self, candidate: Candidate, index: int) -> np.ndarray:
@@ -169,6 +181,33 @@ class Task:
         chances: list[np.ndarray | float] = [self.chance(term) for term in candidate.terms]
         on, off = (self._chances(candidate, [*chances[:index], x, *chances[index + 1 :]]) for x in (1.0, 0.0))
         return self.rewards * (on - off)
+
+    def flawless(self, candidate: Candidate) -> Candidate | None:
+        """The candidate with thresholds moved, by no more than the blur, so that it is right on every signal.
+
+        None if there is no such move, or the signals are too few to tell. Terms added to a flawless formula would only fit the blur.
+        """
+        if self.originals < FEW:
+            return None
+
+        def right(truths: list[np.ndarray | float]) -> np.ndarray:
+            return (self._chances(candidate, truths) > 0.5) == self.positive
+
+        def truth(term: Term) -> np.ndarray:
+            return 1.0 * ((self.signals.feature(term.feature) >= term.threshold) == term.above)
+
+        for index, term in enumerate(candidate.terms):
+            truths: list[np.ndarray | float] = [truth(other) for other in candidate.terms]
+            if right(truths).all():
+                return candidate
+            on, off = (right([*truths[:index], x, *truths[index + 1 :]]) for x in (1.0, 0.0))
+            values = self.signals.feature(term.feature)
+            reach = 3 * self.noise * self.moments(values)[1]
+            low = values[(on != off) & (on != term.above)].max(initial=term.threshold - reach)
+            high = values[(on != off) & (on == term.above)].min(initial=term.threshold + reach)
+            if low < high and not low < term.threshold <= high:
+                candidate = candidate.put(index, replace(term, threshold=float(low + high) / 2))
+        return candidate if right([truth(term) for term in candidate.terms]).all() else None
 
     def pruned(self, candidate: Candidate, max_terms: int) -> Candidate:
         """Drop the least useful terms, until at most `max_terms` are left and each of them pays its price."""

@@ -64,12 +64,12 @@ class TLNN(nn.Module):
         self.inputs = torch.zeros(task.signals.count, slots, self.points)
         self.summaries = torch.zeros(slots, 2 * SUMMARY)
         self.signs, self.routes = torch.ones(slots), torch.zeros(2, slots)
-        self.spreads = [1.0] * slots
+        self.spreads, self.latest = [1.0] * slots, torch.zeros(slots, 2)
         self.shifts = nn.Parameter(torch.zeros(slots))
         self.intervals = nn.Parameter(torch.zeros(slots, 2))
         self.encoder, self.decoder = _Perceptrons(slots, 2 * SUMMARY, 2), _Perceptrons(slots, 2, self.points)
         self.log_weights, self.log_output = nn.Parameter(torch.zeros(slots)), nn.Parameter(torch.zeros(2))
-        self.log_gain = nn.Parameter(torch.tensor(2.0))
+        self.log_boosts, self.log_gain = nn.Parameter(torch.zeros(slots)), nn.Parameter(torch.tensor(2.0))
 
     @torch.no_grad()
     def add(self, term: Term, required: bool) -> None:
@@ -84,6 +84,9 @@ class TLNN(nn.Module):
         self.inputs[:, slot], self.summaries[slot] = pooled, nn.functional.adaptive_avg_pool1d(means, SUMMARY).flatten()
         self.neurons[slot], self.signs[slot], self.routes[int(not required), slot] = term, 1 if term.always else -1, 1
         self.intervals[slot] = torch.tensor([feature.start, feature.end]) // self.stride / self.points
+        last = task.signals.time - 1 - feature.inner
+        self.latest[slot] = torch.tensor([min(last, task.signals.shortest - 1), last]) // self.stride
+        self.log_boosts[slot] = math.log((feature.end - feature.start) // self.stride + 1)
         for parameter in (self.shifts, self.log_weights, self.encoder.second, self.decoder.second):
             parameter[slot] = 0
 
@@ -93,8 +96,9 @@ class TLNN(nn.Module):
     def bounds(self) -> Tensor:
         """The encoder and the quantiser: `[neurons, 2]`, in pooled time."""
         latent = self.intervals + self.encoder(torch.tanh(self.summaries - self.shifts[:, None]))
-        start, end = quantise(latent * self.points, 0, self.points - 1, 1, self.sharpness).sort(-1).values.unbind(-1)
-        return torch.stack([start.clamp(max=(self.task.signals.shortest - 1) // self.stride), end], -1)
+        return (
+            quantise(latent * self.points, 0, self.points - 1, 1, self.sharpness).sort(-1).values.minimum(self.latest)
+        )
 
     def time_weights(self) -> Tensor:
         """The decoder: `[neurons, points]`, positive inside the interval and zero from `edge` points outside it."""
@@ -110,7 +114,9 @@ class TLNN(nn.Module):
         """The weighted AGM robustness of the signals at `rows`."""
         conjoin, weights = AGM().weighted, self.weights()
         predicates = self.inputs[rows] - self.shifts[:, None]
-        templates = conjoin(predicates, self.time_weights()) * self.signs
+        means = conjoin(predicates, self.time_weights())
+        # A mean over the window dilutes a brief violation, which would pull thresholds aside; this weight undoes it.
+        templates = torch.where(means < 0, means * self.log_boosts.exp(), means) * self.signs
         both = torch.stack([conjoin(templates, weights[0]), -conjoin(-templates, weights[1])], -1)
         output = conjoin(both, self.log_output.exp() * self.routes.any(1))
         return -output if self.negated else output
@@ -123,7 +129,7 @@ class TLNN(nn.Module):
             zip(self.neurons, self.bounds().round().int().tolist(), strict=True)
         ):
             if term:
-                last = min((end + 1) * self.stride, self.task.signals.time) - 1
+                last = min((end + 1) * self.stride, self.task.signals.time - term.feature.inner) - 1
                 moved = float(self.shifts[slot]) * self.spreads[slot] * (1 if term.feature.least else -1)
                 feature = replace(term.feature, start=start * self.stride, end=last)
                 groups[int(self.routes[1, slot])].append(Term(feature, term.above, term.threshold + moved))
@@ -132,8 +138,8 @@ class TLNN(nn.Module):
     def grow(self, rng: np.random.Generator) -> None:
         """Add a neuron of a random template, channel and interval, with a threshold that changes few answers."""
         signals, inside = self.task.signals, self.task.positive != self.negated
-        start, end = sorted(rng.integers(signals.time, size=2).tolist())
         inner = int(rng.choice(inner_widths(signals.time))) * int(rng.integers(2))
+        start, end = sorted(rng.integers(signals.time - inner, size=2).tolist())
         feature = Feature(
             int(rng.integers(signals.channels)), bool(rng.integers(2)), inner, min(start, signals.shortest - 1), end
         )
@@ -182,7 +188,7 @@ def learn(
     errors: list[float] = []
     span = REVIEW * BATCHES
     rate, widest = (0.01, 1.0) if start.terms else (0.03, network.points / 16)
-    fast = [network.log_weights, network.log_output, network.log_gain, network.shifts]
+    fast = [network.log_weights, network.log_output, network.log_gain, network.log_boosts, network.shifts]
     slow = [network.intervals, *network.encoder.parameters(), *network.decoder.parameters()]
     optimizer = torch.optim.Adam([{"params": fast, "lr": 2 * rate}, {"params": slow, "lr": rate / 3}], fused=True)
 

@@ -1,0 +1,118 @@
+import numpy as np
+import pytest
+from scipy.io import savemat, wavfile
+
+from logicnet import InputError
+from logicnet.io.signals import Reading, read_recordings
+
+
+def read(folder, name, text, **options):
+    (folder / name).write_text(text)
+    return read_recordings(folder / name, Reading(**options))
+
+
+def summary(recordings):
+    return [(recording.label, recording.values.tolist()) for recording in recordings]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("long.csv", "id,time,x,label\na,0,1.5,1\nb,0,4,2\na,1,2,1\nb,1,5,2\na,2,3,1\n"),
+        ("typed.csv", "Rig 4\n\nRun;Time (s);x;Class;Note\na;0;1,5;1;\na;1;2;1;hm\na;2;3;1;\n\nb;0;4;2;\nb;1;5;2;\n"),
+        ("runs.tsv", "x\tlabel\n1.5\t1\n2\t1\n3\t1\n4\t2.0\n5\t2.0\n"),
+        ("wide.csv", "label," + ",".join(f"t{i}" for i in range(8)) + "\n1,1.5,2,3,,,,,\n2,4,5,,,,,,\n"),
+        ("ucr.tsv", "1.0000000e+00\t1.5\t2\t3\r\n2\t4\t5\tNaN\r\n"),
+        ("uea.ts", "# about\n@problemName p\n@classLabel true 1 2\n@DATA\n1.5,2,3:1\n\n4,5:2\n"),
+    ],
+    ids=lambda value: value[:9],
+)
+def test_text_layouts_agree(tmp_path, name, text):
+    assert summary(read(tmp_path, name, text)) == [("1", [[1.5, 2, 3]]), ("2", [[4, 5]])]
+
+
+@pytest.mark.parametrize(
+    ("header", "stamps", "rate"),
+    [
+        ("time_ms", ["0", "10", "20"], 100),
+        ("t", [f"{i / 128:.3f}" for i in range(400)], 128),
+        ("Timestamp", ["2024-03-31T01:59:00+01:00", "2024-03-31T03:00:00+02:00"], 1 / 60),
+        ("date", ["11/01/2024", "12/01/2024", "13/01/2024"], 1 / 86400),
+        ("time", ["0:00:59.5", "0:01:00.0"], 2),
+        ("date,time", ["2024-01-01,23:59:59", "2024-01-02,00:00:00"], 1),
+    ],
+)
+def test_time_stamps_give_the_rate(tmp_path, header, stamps, rate):
+    (recording,) = read(tmp_path, "a.csv", f"{header},T\n" + "".join(f"{stamp},1\n" for stamp in stamps))
+    assert recording.rate == pytest.approx(rate, rel=1e-3) and recording.channels == ("T",)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("a.csv", "time,x\n0,1\n1,1\n2,1\n4,1\n", "line 5: the time stamps are uneven"),
+        ("a.csv", "time,x\n0,1\n0,1\n", "uneven"),
+        ("a.csv", "time,x\n0,1\n1,NaN\n", 'line 3: column "x".*missing sample'),
+        ("a.csv", "time,x\n0,1\n1,\n", 'line 3: column "x".*missing sample'),
+        ("a.csv", "x\n1\n2\noops\n", 'line 4: column "x" holds "oops"'),
+        ("a.csv", "0.5,1\n0.6,2\n", "where its header should be"),
+        ("a.csv", "date,x\n01/02/2024,1\n02/02/2024,1\n", "day or the month first"),
+        ("a.csv", "file,label\nlost.wav,a\n", "line 2.*is not a file"),
+        ("a.csv", "file,label\na.csv,a\n", "cannot be listed in another"),
+        ("a.tsv", "1\t1\tNaN\t3\n", 'line 1: signal "x0" is NaN at sample 1'),
+        ("a.ts", "@classLabel true a\n@data\n1,2:3,4:a\n1,2:3\n", "line 4: has lost a channel"),
+        ("a.ts", "@data\n1,?,3\n", "NaN at sample 1"),
+        ("a.ts", "@data\n", "holds no signals"),
+        ("a.wav", "not sound", "not a readable WAV"),
+        ("a.mat", "not MATLAB", "not a readable .mat"),
+        ("a.npz", "not NumPy", "is damaged"),
+    ],
+)
+def test_bad_files_are_named(tmp_path, name, text, message):
+    with pytest.raises(InputError, match=message):
+        read(tmp_path, name, text)
+
+
+@pytest.mark.parametrize(("name", "save"), [("a.mat", savemat), ("a.npz", lambda path, v: np.savez(path, **v))])
+def test_arrays(tmp_path, name, save):
+    def load(content, **options):
+        save(tmp_path / name, content)
+        return read_recordings(tmp_path / name, Reading(**options))
+
+    X = np.arange(24.0).reshape(3, 2, 4)
+    found = load({"data": X, "y": [[1, -1, 1]], "t": [0, 5, 10, 15]})
+    assert summary(found) == list(zip(["1", "-1", "1"], X.tolist(), strict=True)) and found[0].rate == 0.2
+    assert summary(load({"X": X[:, 0], "labels": ["a", "bb", "a"]}))[1] == ("bb", [X[1, 0].tolist()])
+    assert summary(load({"X": X[:1], "label": "a"})) == [("a", X[0].tolist())]
+    assert summary(load({"X": X[:, :1]})) == [(None, signal.tolist()) for signal in X[:, :1]]
+    assert summary(load({"signal": X[0].T})) == [(None, X[0].tolist())]
+    assert summary(load({"x": [1, 2], "y": [3, 4]}, channels=["y", "x"])) == [(None, [[3, 4], [1, 2]])]
+    rig = {"X9_DE_time": X[0, :1].T, "X9_FE_time": X[0, 1:].T, "RPM": 1797, "fs": 100}
+    with pytest.raises(InputError, match='ambiguous.*"X9_DE_time" and "X9_FE_time"'):
+        load(rig)
+    (recording,) = load(rig, variables=["*_FE_time"])
+    assert (recording.values.tolist(), recording.channels, recording.rate) == ([[4, 5, 6, 7]], ("x0",), 100)
+    with pytest.raises(InputError, match='"t" at sample 3: the time stamps are uneven'):
+        load({"x": [1, 2, 3, 4], "t": [0, 1, 2, 9]})
+    with pytest.raises(InputError, match="2 labels, for 3 signals"):
+        load({"X": X, "labels": [1, 2]})
+
+
+def test_matlab_structs_and_cells(tmp_path):
+    savemat(
+        tmp_path / "a.mat", {"rig": {"gs": np.eye(2, 3), "sample_rate": 50, "label": np.array(["a", "bb"], object)}}
+    )
+    found = read_recordings(tmp_path / "a.mat")
+    assert summary(found) == [("a", [[1, 0, 0]]), ("bb", [[0, 1, 0]])] and found[0].rate == 50
+
+
+@pytest.mark.parametrize(("dtype", "samples"), [("int16", [0, -16384]), ("uint8", [128, 64]), ("float32", [0, -0.5])])
+def test_wav_does_not_depend_on_bit_depth(tmp_path, dtype, samples):
+    wavfile.write(tmp_path / "a.wav", 8000, np.array([samples] * 30, dtype))
+    (recording,) = read_recordings(tmp_path / "a.wav")
+    assert recording.values.tolist() == [[0] * 30, [-0.5] * 30] and recording.rate == 8000
+    with pytest.raises(InputError, match="8000 Hz, and the rate given is 100"):
+        read_recordings(tmp_path / "a.wav", Reading(rate=100))
+    (tmp_path / "a.wav").write_bytes((tmp_path / "a.wav").read_bytes()[:-8])
+    with pytest.raises(InputError, match="not a readable WAV"):
+        read_recordings(tmp_path / "a.wav")
