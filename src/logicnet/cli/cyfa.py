@@ -102,9 +102,7 @@ def predict(model: ModelIn, data: Data, out: FileOut, edges: Edges = None, as_js
     refuse_overwrite(out, data, edges or data, *sources)
     classifier = load(model)
     if not classifier.schema and not isinstance(classifier, NodeClassifier):
-        raise InputError(
-            f"{model}: was fitted in Python, so nothing says how to read files for it. Use logicnet.cyfa.load to predict."
-        )
+        raise InputError(f"{model}: was fitted in Python, so it cannot read files. Predict with logicnet.cyfa.load.")
     graph = commands.read(data, edges, classifier.rules, classifier.schema)
     write_table(pd.DataFrame(commands.predict(classifier, graph, data)), out)
     if as_json:

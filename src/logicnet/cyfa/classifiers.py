@@ -8,7 +8,7 @@ from scipy import sparse
 from logicnet.cyfa.base import Classifier, Given
 from logicnet.cyfa.graph import Graph
 from logicnet.cyfa.graph_backbones import graph_features
-from logicnet.cyfa.inputs import as_array, as_batch, as_edges, as_matrix, as_weights, is_tensor
+from logicnet.cyfa.inputs import as_array, as_batch, as_edges, as_matrix, as_weights, is_data, is_tensor
 from logicnet.cyfa.node_backbones import NODE_BACKBONES, node_features
 from logicnet.cyfa.scaling import Scaler, compact
 from logicnet.errors import InputError
@@ -17,10 +17,15 @@ MIN_WIDTH, MAX_WIDTH = 256, 1024  # of node features after narrowing
 NODE_CELLS = 2**27  # nodes times width: past this, wide features are narrowed further, to half of MIN_WIDTH at most
 
 
+def _narrow_width(rows: int, labels: int) -> int:
+    """How many principal components to keep: more labels support more of them."""
+    return min(max(labels // 4, MIN_WIDTH), MAX_WIDTH, max(NODE_CELLS // rows, MIN_WIDTH // 2))
+
+
 class FrozenClassifier(Classifier):
     """A head on any frozen feature extractor. `backbone(x)` runs once a row, in batches, without gradients.
 
-    Without a backbone, x already holds the features. See `Classifier` for the other arguments.
+    Without a backbone, x already holds the features, and is standardised. See `Classifier` for the other arguments.
     """
 
     AUTO = BUILT_IN = ("features",)
@@ -34,7 +39,11 @@ class FrozenClassifier(Classifier):
     def fit(self, x: Any, y: Any, train_idx: Any = None, val_idx: Any = None, *, given: Given = None) -> Self:
         """Fit on the rows `train_idx` (by default all outside `val_idx`), each given as positions or as a mask."""
         data = self._data(x)
-        return self._fit(data, *self._targets(y, data.shape[0], train_idx, val_idx, given))
+        rows, targets = self._targets(y, data.shape[0], train_idx, val_idx, given)
+        if self._candidates() != ("module",):
+            width = _narrow_width(data.shape[0], targets.train) if sparse.issparse(data) else data.shape[1]
+            self.scaler_ = Scaler.fit(data, width, np.random.default_rng(self.seed))
+        return self._fit(data, rows, targets)
 
     def predict(self, x: Any, *, given: Given = None) -> Any:
         """The label of each row."""
@@ -46,15 +55,16 @@ class FrozenClassifier(Classifier):
 
     def _data(self, x: Any) -> Any:
         if self._candidates() != ("module",):
-            return as_matrix(x)
+            return compact(as_matrix(x))
         data = x if is_tensor(x) else sparse.csr_array(x) if sparse.issparse(x) else as_array(x)
         if not data.ndim or not data.shape[0]:
             raise InputError(f"x must have a row for each example; got shape {tuple(data.shape)}.")
         return data
 
     def _built_in(self, name: str, data: Any, rows: np.ndarray | None, state: dict, fitting: bool) -> np.ndarray:
-        chosen = data if rows is None else data[rows]
-        return np.array(chosen.toarray() if sparse.issparse(chosen) else chosen, np.float32)
+        assert self.scaler_ is not None
+        self.scaler_.check(data)
+        return self.scaler_(data if rows is None else data[rows])
 
 
 class NodeClassifier(Classifier):
@@ -84,16 +94,15 @@ class NodeClassifier(Classifier):
         The head is fitted to the labels at `train_idx`, and those at `val_idx` help to choose among backbones and
         penalties. No other label is read.
         """
-        if _is_data(x):
+        if is_data(x):
             y = getattr(x, "y", None) if y is None else y
             if train_idx is None and val_idx is None:
                 train_idx, val_idx = getattr(x, "train_mask", None), getattr(x, "val_mask", None)
         x, edges, weights = self._parts(x, edge_index, edge_weight)
         rows, targets = self._targets(y, x.shape[0], train_idx, val_idx, given, unlabelled=True)
-        # More labels support more components.
-        width = min(max(targets.train // 4, MIN_WIDTH), MAX_WIDTH, max(NODE_CELLS // x.shape[0], MIN_WIDTH // 2))
-        narrows = not set(self._candidates()) <= {"gcn", "module"}
-        self.scaler_ = Scaler.fit(x, width if narrows else x.shape[1], np.random.default_rng(self.seed))
+        raw = set(self._candidates()) <= {"gcn", "module"}
+        width = x.shape[1] if raw else _narrow_width(x.shape[0], targets.train)
+        self.scaler_ = Scaler.fit(x, width, np.random.default_rng(self.seed))
         return self._fit(Graph(x, edges, self.scaler_, weights), rows, targets)
 
     def predict(self, x: Any, edge_index: Any = None, *, edge_weight: Any = None, given: Given = None) -> Any:
@@ -110,7 +119,7 @@ class NodeClassifier(Classifier):
         return self._answers(self._graph(x, edges, weights=weights), given)
 
     def _parts(self, x: Any, edge_index: Any, edge_weight: Any) -> tuple[Any, np.ndarray, np.ndarray | None]:
-        if _is_data(x):
+        if is_data(x):
             if edge_index is None:
                 edge_index = x.edge_index
                 edge_weight = getattr(x, "edge_weight", None) if edge_weight is None else edge_weight
@@ -127,10 +136,6 @@ class NodeClassifier(Classifier):
     def _norm(self, name: str) -> str:
         # The length of a vector of word counts says little about its topic, but that of measurements may say a lot.
         return "unit" if self.scaler_ and self.scaler_.bag else "none"
-
-
-def _is_data(x: Any) -> bool:
-    return hasattr(x, "num_nodes") and hasattr(x, "edge_index")
 
 
 class GraphClassifier(Classifier):

@@ -1,7 +1,6 @@
 """Calibration without gradients: ridge regression and shrinkage LDA, for every penalty from one decomposition."""
 
 import numpy as np
-from scipy.linalg import eigh
 
 from logicnet.cyfa.head import Fit, Head, blocks, clearly_better, normalise
 from logicnet.cyfa.targets import UNKNOWN, Targets
@@ -41,7 +40,7 @@ class RidgePath:
             moments += block.T @ indicators
             self.counts += indicators.sum(0)
         scatter = np.trace(gram) or 1.0
-        values, vectors = eigh(gram, driver="evd", check_finite=False)
+        values, vectors = np.linalg.eigh(gram)
         kept = values > 1e-11 * scatter
         self.values, self.vectors, self.penalties = values[kept], vectors[:, kept], PENALTIES * scatter
         # Column c: the sum of the rows of class c, along the principal axes.

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
 from logicnet.cyfa.graph import Graph, undirected
 from logicnet.errors import InputError
@@ -61,7 +60,7 @@ def _cycles(graph: Graph) -> np.ndarray:
     upward.data = (np.repeat(rank, degree) < rank[adjacency.indices]).astype(np.float32)
     upward.eliminate_zeros()
     triangles = ((upward @ upward) * upward).sum(1)
-    part = connected_components(upward, directed=False)[1]
+    part = sparse.csgraph.connected_components(upward, directed=False)[1]
     return graph.pool @ np.stack([degree / 2, triangles, 1 / np.bincount(part)[part]], axis=1)
 
 

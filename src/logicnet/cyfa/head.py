@@ -56,7 +56,7 @@ class Alignment:
 
 
 def normalise(features: np.ndarray, norm: str, centre: np.ndarray) -> None:
-    """In place: subtract `centre`, then scale each row as `norm` says: "none", "unit" length, or "layer" (LayerNorm)."""
+    """In place: subtract `centre`, then scale each row by `norm`: "none", "unit" length, or "layer" (LayerNorm)."""
     for rows in blocks(*features.shape):
         block = features[rows]
         block -= centre

@@ -17,6 +17,11 @@ def is_tensor(value: Any) -> bool:
     return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
 
 
+def is_data(value: Any) -> bool:
+    """Whether `value` is a torch-geometric `Data`. The type is asked, since a data set lends its graphs' attributes."""
+    return hasattr(type(value), "num_nodes") and hasattr(value, "edge_index")
+
+
 def as_array(value: Any) -> np.ndarray:
     """A NumPy view or copy. It may share the caller's memory, so it is never written to."""
     if is_tensor(value):
@@ -103,11 +108,11 @@ def as_batch(graphs: GraphBatch | Iterable[Any]) -> GraphBatch:
         return graphs
     if hasattr(graphs, "to_data_list"):
         graphs = graphs.to_data_list()
-    elif hasattr(graphs, "num_nodes"):
+    elif is_data(graphs):
         graphs = [graphs]
     features, edges, attributes, labels, sizes = [], [], [], [], []
     for at, graph in enumerate(graphs):
-        if not hasattr(graph, "num_nodes"):
+        if not is_data(graph):
             raise InputError(f"Graph {at} is a {type(graph).__name__}. Pass torch_geometric.data.Data objects.")
         x, attribute = graph.x, getattr(graph, "edge_attr", None)
         x = np.ones((graph.num_nodes or 0, 1), np.float32) if x is None else as_array(x)

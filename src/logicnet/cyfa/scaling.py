@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import sparse
 
 from logicnet.cyfa.head import blocks
 from logicnet.errors import InputError
@@ -80,7 +80,7 @@ class Scaler:
 
     def check(self, x: Matrix) -> None:
         if x.shape[1] != len(self.scale):
-            raise InputError(f"The model was fitted on {len(self.scale)} node features, and got {x.shape[1]}.")
+            raise InputError(f"The model was fitted on {len(self.scale)} features, and got {x.shape[1]}.")
 
     def __call__(self, x: Matrix) -> np.ndarray:
         """Dense float32 [rows, width]."""
@@ -116,7 +116,7 @@ def _principal_axes(x: Matrix, mean: np.ndarray, count: int, rng: np.random.Gene
         basis = x.T @ scores  # the columns of `scores` sum to zero, so the mean drops out
         gram = (basis.T @ basis).astype(np.float64)
         gram[np.diag_indices(count)] += 1e-6 * np.trace(gram) + 1e-30
-        basis = basis @ linalg.lapack.dtrtri(linalg.cholesky(gram))[0].astype(np.float32)
+        basis = basis @ np.linalg.inv(np.linalg.cholesky(gram)).T.astype(np.float32)
         scores = project(basis)
-    values, vectors = linalg.eigh(scores.T @ scores, driver="evd")
+    values, vectors = np.linalg.eigh(scores.T @ scores)
     return basis @ np.ascontiguousarray(vectors[:, ::-1]), np.sqrt(np.maximum(values[::-1], 0))

@@ -1,0 +1,75 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+import logicnet as ln
+from logicnet.cyfa import Alignment, GraphClassifier, NodeClassifier, load
+
+TAXONOMY = "label bird, animal\nclass size: small, large\nbird -> animal\nbird -> size = small\n"
+ANSWERS = np.array([[1, 1, 0], [0, 1, 1], [0, 0, 0]])
+
+
+@pytest.mark.parametrize("options", [{}, {"method": "cyfa", "alignment": Alignment(epochs=40)}])
+def test_partly_known_outputs_train_a_readout_that_never_breaks_a_rule(network, tmp_path, options):
+    g, rules = network(), ln.Rules(TAXONOMY)
+    y = np.where(np.random.default_rng(0).random((300, 3)) < 0.3, -100, ANSWERS[g.y])
+    model = NodeClassifier(rules=rules, **options).fit(g.x, g.edges, y, g.train, g.val)
+    assert (model.predict(g.x, g.edges) == ANSWERS[g.y])[g.test].mean() > 0.9
+    noise = 30 * np.random.default_rng(1).normal(size=g.x.shape)
+    bird, animal, size = model.predict(noise, []).T
+    assert bird.any() and (animal >= bird).all() and not (bird & size).any()
+    model.save(tmp_path / "model")
+    assert np.array_equal(load(tmp_path / "model").predict_proba(noise, []), model.predict_proba(noise, []))
+
+
+def test_a_given_overrules_the_features_even_for_a_class_with_no_training_node(network):
+    g = network()
+    rules = ln.Rules("class kind: ant, bee, cat, dog\ngiven barks\nbarks <-> kind = dog")
+    y, barks = np.array(["ant", "bee", "cat"])[g.y], np.arange(300) >= 290
+    y[barks] = "dog"
+    model = NodeClassifier(rules=rules).fit(g.x, g.edges, y, g.train, given={"barks": barks})
+    predicted = model.predict(g.x, g.edges, given={"barks": barks})
+    assert np.array_equal(predicted == "dog", barks) and (predicted == y).mean() > 0.9
+
+
+def test_givens_follow_the_graphs_of_a_split(trees):
+    flag, y = torch.arange(60) % 6 == 0, torch.arange(60) % 2
+    model = GraphClassifier(rules=ln.Rules("class kind: deep, bushy\ngiven flag\nflag -> kind = deep"))
+    model.fit(trees, y, range(21, 60), range(3, 21), given={"flag": flag})
+    assert (model.predict(trees, given={"flag": flag}) == y).float().mean() > 0.95
+    assert not model.predict(trees, given={"flag": torch.ones(60)}).any()
+
+
+def test_labels_that_do_not_fit_the_rules(network):
+    g, model = network(), NodeClassifier(rules=ln.Rules(TAXONOMY))
+    y = ANSWERS[g.y]
+    y[57] = [1, 0, 0]
+    with pytest.raises(ln.Unsatisfiable, match='row 57 break.*"bird -> animal"'):
+        model.fit(g.x, g.edges, y, range(50, 100))
+    with pytest.raises(ln.InputError, match="declare 3 outputs"):
+        model.fit(g.x, g.edges, g.y)
+    with pytest.raises(ln.InputError, match='The label 2 is no position among the 2 values of "bird"'):
+        model.fit(g.x, g.edges, 2 * y)
+
+
+def test_commands(run, network, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    g = network()
+    bird, animal, size = ANSWERS[g.y].T
+    nodes = pd.DataFrame(g.x).add_prefix("f").assign(id=range(300), split=np.repeat(["train", "test"], 150))
+    nodes = nodes.assign(bird=np.where(bird, "Yes", "no"), animal=animal, size=np.where(size, "large", "small"))
+    nodes.assign(stone=(g.y == 2) & (nodes.id % 2 == 0)).to_csv("nodes.csv", index=False)
+    pd.DataFrame(g.edges.T, columns=["source", "target"]).to_csv("edges.csv", index=False)
+    (tmp_path / "rules.txt").write_text(TAXONOMY + "given stone\nstone -> not animal\n")
+    files = "nodes.csv", "--edges", "edges.csv"
+    status, out, error = run("cyfa", "fit", *files, "--rules", "rules.txt", "--out", "model", "--json")
+    assert status == 0, error
+    assert json.loads(out)["test_accuracy"] > 0.9
+    assert run("cyfa", "predict", "model", *files, "--out", "out.csv")[0] == 0
+    written = pd.read_csv("out.csv")
+    assert list(written) == ["id", "bird", "p_bird", "animal", "p_animal", "size", "p_size"]
+    assert (written["size"] == nodes["size"]).mean() > 0.9
+    assert (written.p_animal[2::6] == 0).all()
