@@ -17,7 +17,7 @@ _HOMES = {
     "DistillationLoss": "losses.distillation",
     "RuleClassifier": "training.estimator",
 }
-_SUBPACKAGES = ("stl", "cyfa")
+_SUBPACKAGES = ("stl", "kbqa", "cyfa")
 __all__ = list(_HOMES)
 
 

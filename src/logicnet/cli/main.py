@@ -4,8 +4,7 @@ import sys
 
 import typer
 
-from logicnet.cli import stl
-from logicnet.cli import cyfa
+from logicnet.cli import apply, cyfa, fit, kbqa, stl
 from logicnet.errors import InputError
 
 app = typer.Typer(
@@ -15,7 +14,10 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
+for command in (fit.demo, fit.fit, apply.predict, apply.check, apply.repair):
+    app.command()(command)
 app.add_typer(cyfa.app, name="cyfa")
+app.add_typer(kbqa.app, name="kbqa")
 app.add_typer(stl.app, name="stl")
 
 

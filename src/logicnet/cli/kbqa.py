@@ -1,0 +1,161 @@
+"""`logicnet kbqa`: train on a graph and questions, answer new ones, and score the answers."""
+
+import json
+import sys
+import warnings
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from logicnet.cli.output import Json, ModelIn, ModelOut, Seed, note, print_json, print_table
+from logicnet.errors import InputError
+
+if TYPE_CHECKING:
+    from logicnet.kbqa import Answer, QuestionAnswerer
+
+app = typer.Typer(help="Answer multi-hop questions over a knowledge graph.", no_args_is_help=True)
+
+OtherGraph = Annotated[Path | None, typer.Option("--graph", metavar="KB", help="Use this graph, not the saved one.")]
+MoreFacts = Annotated[list[Path] | None, typer.Option("--facts", metavar="KB", help="Add these triples. Repeatable.")]
+FIGURES = {
+    "hits_at_1": "Hits@1",
+    "f1": "F1",
+    "paths": "right path",
+    "middle_hops": "right middle hops",
+    "middle_probability": "middle probability",
+}
+
+
+class TeacherKind(StrEnum):
+    hybrid = "hybrid"
+    parallel = "parallel"
+    none = "none"
+
+
+@app.command()
+def example(folder: Annotated[Path, typer.Argument(metavar="DIR", help="Folder to write the files in.")]) -> None:
+    """Write a small invented graph, with questions to train and test on."""
+    from logicnet.kbqa import write_example
+
+    print(*write_example(folder), sep="\n")
+
+
+@app.command()
+def fit(
+    graph: Annotated[Path, typer.Option(metavar="KB", help="Triples: tab, |, CSV or N-Triples.")],
+    train: Annotated[Path, typer.Option(metavar="QA", help="Questions with answers: text, CSV or JSON Lines.")],
+    out: ModelOut,
+    valid: Annotated[Path | None, typer.Option(metavar="QA", help="[default: a tenth of --train]")] = None,
+    teacher: Annotated[TeacherKind, typer.Option(help="What teaches the middle hops.")] = TeacherKind.hybrid,
+    hops: Annotated[int | None, typer.Option(help="[default: worked out from --train]")] = None,
+    steps: Annotated[int | None, typer.Option(help="Batches for each network. [default: 600 or more]")] = None,
+    width: Annotated[int, typer.Option(help="Size of the hidden states.")] = 64,
+    vectors: Annotated[Path | None, typer.Option(metavar="FILE", help="Word vectors in GloVe's text form.")] = None,
+    encoder: Annotated[str | None, typer.Option(metavar="NAME", help="A Hugging Face model, or its folder.")] = None,
+    seed: Seed = 0,
+    as_json: Json = False,
+) -> None:
+    """Train a teacher and its student, and save the student with the graph."""
+    from logicnet.io.model_folder import check_destination
+
+    check_destination(out)
+    from logicnet.kbqa import QuestionAnswerer
+
+    options = {"teacher": teacher.value, "hops": hops, "steps": steps, "width": width, "seed": seed, "progress": True}
+    model = QuestionAnswerer(vectors=vectors, encoder=encoder, **options).fit(graph, train, valid)
+    model.save(out)
+    summary = model.summary_
+    if as_json:
+        print_json(summary)
+        return
+    print(
+        f"Trained on {summary['trained_on']:,} questions ({summary['unreachable']['count']:,} unreachable) in "
+        f"{summary['seconds']:.0f} s, and saved in {out}.\nHops: {summary['hops']}. Teacher: {summary['teacher']}. "
+        f"An answer {'can' if summary['topic_answers'] else 'cannot'} be the question's own entity."
+    )
+    if summary["valid"]:
+        _print_figures(summary["valid"], "validation questions")
+
+
+@app.command()
+def ask(
+    folder: ModelIn,
+    question: Annotated[str | None, typer.Argument(help="With the entity in [brackets], or just named.")] = None,
+    questions: Annotated[Path | None, typer.Option(metavar="FILE", help="Answer a file of questions.")] = None,
+    out: Annotated[Path | None, typer.Option(metavar="FILE.jsonl", help="[default: standard output]")] = None,
+    top: Annotated[int | None, typer.Option(min=1, help="Rank this many entities, however unlikely.")] = None,
+    graph: OtherGraph = None,
+    facts: MoreFacts = None,
+    as_json: Annotated[bool, typer.Option("--json/--text", help="One JSON object a question, or plain text.")] = True,
+) -> None:
+    """Give ranked answers, their scores, and a path of triples that supports the first."""
+    from xopen import xopen
+
+    from logicnet.io.files import refuse_overwrite, replacing
+
+    if (question is None) == (questions is None):
+        raise InputError('Give one question in quotes, or a file of them with --questions: ask DIR "who ...?"')
+    if out:
+        refuse_overwrite(out, *filter(None, [questions, graph, *(facts or ())]), *folder.glob("*.safetensors"))
+        refuse_overwrite(out, folder / "model.json", folder / "names.json")
+    model = _load(folder, graph, facts)
+    answers = model.ask_many(questions, top) if questions else [model.ask(question or "", top)]
+    lines = (f"{json.dumps(a.to_dict(), ensure_ascii=False) if as_json else _readable(a)}\n" for a in answers)
+    if out:
+        with replacing(out) as draft, xopen(draft, "wt", threads=0, encoding="utf-8") as stream:
+            stream.writelines(lines)
+    else:
+        sys.stdout.writelines(lines)
+    if failed := [(number, answer) for number, answer in enumerate(answers, 1) if answer.error]:
+        number, first = failed[0]
+        note(
+            f"No answer for {len(failed):,} of {len(answers):,} questions. The first is number {number}: {first.error}"
+        )
+
+
+@app.command("eval")
+def evaluate(
+    folder: ModelIn,
+    test: Annotated[Path | None, typer.Argument(metavar="[QA]", help="Questions with answers.")] = None,
+    questions: Annotated[Path | None, typer.Option("--questions", "--test", metavar="QA", help="The same.")] = None,
+    graph: OtherGraph = None,
+    facts: MoreFacts = None,
+    as_json: Json = False,
+) -> None:
+    """Give Hits@1, F1 and, where the questions have gold paths, how often the middle hops are right."""
+    source = test or questions
+    if source is None or (test and questions):
+        raise InputError("Give one file of questions with their answers: eval DIR test.txt")
+    figures = _load(folder, graph, facts).evaluate(source)
+    if as_json:
+        print_json(figures)
+    else:
+        _print_figures(figures, "questions")
+
+
+def _load(folder: Path, graph: Path | None, facts: list[Path] | None) -> "QuestionAnswerer":
+    from logicnet.kbqa import QuestionAnswerer
+
+    model = QuestionAnswerer.load(folder)
+    for path in filter(None, [graph, *(facts or ())]):
+        with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
+            model.add_facts(path, replace=path is graph)
+        for warning in caught:
+            note(f"{path}: {warning.message}")
+    return model
+
+
+def _print_figures(figures: dict[str, Any], heading: str) -> None:
+    print_table([{heading: figures["questions"], **{FIGURES[n]: figures[n] for n in FIGURES if n in figures}}])
+    if figures["unknown_entities"]:
+        note(f"Counted as wrong, since their entity is not in the graph: {figures['unknown_entities']:,}")
+
+
+def _readable(answer: "Answer") -> str:
+    lines = [answer.question, *(f"  {s:.3f}  {name}" for name, s in zip(answer.answers, answer.scores, strict=True))]
+    lines += [f"  since  {subject} | {relation} | {target}" for subject, relation, target in answer.path]
+    if not answer.answers:
+        lines.append(f"  {answer.error or 'No fact leads from this entity to an answer.'}")
+    return "\n".join("".join(c if c.isprintable() else " " for c in line) for line in lines)

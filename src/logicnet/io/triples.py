@@ -1,0 +1,188 @@
+"""Knowledge graphs in files: separated text, N-Triples, or any table with a header."""
+
+import csv
+import re
+import unicodedata
+from array import array
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import chain, count, islice
+
+import numpy as np
+
+from logicnet.errors import InputError
+from logicnet.io.files import PathLike, file_format, open_text
+
+HEAD_LINES = 200  # the separator and the header are looked for this far into a file
+SEPARATORS = {"\t": "tabs", "|": '"|"', ";": "semicolons", ",": "commas"}
+JSON_FORMATS = (".jsonl", ".ndjson", ".json")
+TABLE_FORMATS = (".parquet", ".pq", ".xlsx", ".xlsm", ".xls", ".ods", *JSON_FORMATS)
+HEADINGS = (
+    ("subject", "head", "source", "from", "subj", "entity1", "s", "h"),
+    ("relation", "predicate", "property", "relationship", "rel", "pred", "edge", "type", "p", "r"),
+    ("object", "tail", "target", "to", "obj", "entity2", "o", "t"),
+)
+LABELS = re.compile(
+    r"https?://(www\.w3\.org/(2000/01/rdf-schema#label|2004/02/skos/core#(pref|alt)Label)"
+    r"|schema\.org/name|xmlns\.com/foaf/0\.1/name)"
+)
+_NODE = r"(?:<([^<>\s]+)>|(_:[^\s<]*[^\s<.]))"
+_LITERAL = r'"((?:[^"\\]|\\.)*+)"(?:@[\w-]+|\^\^<[^<>\s]+>)?'
+_STATEMENT = re.compile(rf"\s*{_NODE}\s*<([^<>\s]+)>\s*(?:{_NODE}|{_LITERAL})\s*\.\s*(?:#.*)?\s*")
+_ESCAPE = re.compile(r"\\(?:u([0-9a-fA-F]{4})|U(00(?:0[0-9a-fA-F]|10)[0-9a-fA-F]{4})|(.))")
+_CONTROLS = dict(zip("tbnrf", "\t\b\n\r\f", strict=True))
+
+Line = tuple[int, str]
+Row = tuple[int, Sequence[str]]
+
+
+@dataclass(frozen=True)
+class Triples:
+    """`ids` is int32 [facts, 3]: positions in `entities`, `relations` and `entities`.
+
+    `labels` pairs an entity's name with another name that it goes by.
+    """
+
+    entities: list[str]
+    relations: list[str]
+    ids: np.ndarray
+    labels: list[tuple[str, str]] = field(default_factory=list)
+
+
+def tidy(name: str) -> str:
+    """A name as it is stored: trimmed, and in one Unicode form."""
+    return unicodedata.normalize("NFC", name).strip()
+
+
+def as_text(value: object) -> str:
+    """A Python value as a name; "" for None, and for NumPy's and pandas' missing values."""
+    return "" if not isinstance(value, str) and str(value) in ("None", "nan", "<NA>", "NaT") else str(value)
+
+
+def split_cells(line: str, separator: str) -> list[str]:
+    """Cut a line. Quotation marks that do not enclose a whole cell, as in `"Weird Al" Yankovic`, are plain text."""
+    line = line.rstrip("\n")
+    if '"' in line:
+        try:
+            return next(csv.reader([line.strip(" ")], delimiter=separator, skipinitialspace=True, strict=True))
+        except csv.Error:
+            pass
+    return line.split(separator)
+
+
+def read_triples(path: PathLike) -> Triples:
+    """Read `subject, relation, object` rows, with or without a header, in time and memory linear in the file."""
+    if file_format(path) in TABLE_FORMATS:
+        return _read_table(path)
+    labels: list[tuple[str, str]] = []
+    with open_text(path) as stream:
+        lines = enumerate(stream, 1)
+        head = list(islice(((number, line) for number, line in lines if line.strip()), HEAD_LINES))
+        if file_format(path) in (".nt", ".ntriples", ".ttl") or any(_STATEMENT.fullmatch(line) for _, line in head):
+            rows = _statements(chain(head, lines), path, labels)
+        else:
+            rows = _separated(head, lines, path)
+        triples = _numbered(rows, str(path), "line")
+    triples.labels.extend(labels)
+    return triples
+
+
+def from_tuples(facts: Iterable[Sequence[object]]) -> Triples:
+    """Number `(subject, relation, object)` tuples, or the rows of a DataFrame of three such columns."""
+    if hasattr(facts, "itertuples"):
+        facts = facts.itertuples(index=False)
+
+    def rows() -> Iterator[Row]:
+        for number, fact in enumerate(facts, 1):
+            if isinstance(fact, str) or not hasattr(fact, "__len__") or len(fact) != 3:
+                raise InputError(f"The graph, fact {number}: should be (subject, relation, object); got {fact!r}.")
+            yield number, [as_text(part) for part in fact]
+
+    return _numbered(rows(), "The graph", "fact")
+
+
+def _numbered(rows: Iterable[Row], source: str, unit: str) -> Triples:
+    entities: dict[str, int] = defaultdict(count().__next__)
+    relations: dict[str, int] = defaultdict(count().__next__)
+    ids = array("i")
+    for number, cells in rows:
+        subject, relation, target = parts = tidy(cells[0]), tidy(cells[1]), tidy(cells[2])
+        if subject and relation and target:
+            ids.extend((entities[subject], relations[relation], entities[target]))
+        elif any(parts):
+            missing = HEADINGS[parts.index("")][0]
+            raise InputError(f"{source}, {unit} {number}: the {missing} is empty. Fill it in, or remove the {unit}.")
+    if not ids:
+        raise InputError(f"{source}: holds no triples.")
+    return Triples(list(entities), list(relations), np.frombuffer(ids, np.int32).reshape(-1, 3))
+
+
+def _columns(cells: Sequence[str]) -> list[int] | None:
+    """Where a header puts the subject, the relation and the object; None if the row is no header."""
+    folded = [re.sub(r"[\W_]", "", cell).casefold() for cell in cells]
+    found = [next((folded.index(name) for name in names if name in folded), -1) for names in HEADINGS]
+    return None if -1 in found else found
+
+
+def _separated(head: list[Line], rest: Iterable[Line], path: PathLike) -> Iterator[Row]:
+    separator = max(SEPARATORS, key=lambda mark: sum(len(split_cells(line, mark)) >= 3 for _, line in head))
+    columns, width = [0, 1, 2], 3
+    for position, (_, line) in enumerate(head[:20]):
+        cells = split_cells(line, separator)
+        if found := _columns(cells):
+            columns, width, head = found, len(cells), head[position + 1 :]
+            break
+        if sum(bool(cell.strip()) for cell in cells) >= 3:
+            break
+    first, second, third = columns
+    for number, line in chain(head, rest):
+        cells = split_cells(line, separator)
+        if len(cells) != width:
+            if not "".join(cells).strip() or (len(cells) == 1 and line.startswith(("#", "sep="))):
+                continue
+            if len(cells) <= max(columns) or "".join(cells[width:]).strip():
+                raise InputError(
+                    f"{path}, line {number}: should have {width} parts (subject, relation, object) with "
+                    f"{SEPARATORS[separator]} between, and has {len(cells)}: {line.strip()[:80]!r}. "
+                    "Quote a name that holds the separator."
+                )
+        yield number, (cells[first], cells[second], cells[third])
+
+
+def _unescape(text: str) -> str:
+    def character(match: re.Match[str]) -> str:
+        return _CONTROLS.get(match[3], match[3]) if match[3] else chr(int(match[1] or match[2], 16))
+
+    if "\\" not in text:
+        return text
+    # Some writers spell one character as the two escapes of a surrogate pair.
+    return _ESCAPE.sub(character, text).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def _statements(lines: Iterable[Line], path: PathLike, labels: list[tuple[str, str]]) -> Iterator[Row]:
+    """N-Triples. A resource is named by its IRI and a literal by its text; labels go to `labels`."""
+    for number, line in lines:
+        if match := _STATEMENT.fullmatch(line):
+            subject, relation = _unescape(match[1] or match[2]), _unescape(match[3])
+            target = _unescape(match[4] or match[5] or match[6])
+            if match[6] and LABELS.fullmatch(relation):
+                labels.append((tidy(subject), tidy(target)))
+            elif target.strip():
+                yield number, (subject, relation, target)
+        elif line.strip() and not line.lstrip().startswith("#"):
+            raise InputError(
+                f"{path}, line {number}: is not an N-Triples statement: {line.strip()[:80]!r}. "
+                'Write <subject> <relation> <object> . or <subject> <relation> "text" . on one line.'
+            )
+
+
+def _read_table(path: PathLike) -> Triples:
+    from logicnet.io.table_files import read_table
+
+    table = read_table(path, expect=[name for names in HEADINGS for name in names if len(name) > 1])
+    columns = _columns(table.columns)
+    if columns is None:
+        raise InputError(f'{path}: needs columns named "subject", "relation" and "object".')
+    cells = table.frame.iloc[:, columns].astype("str").fillna("").itertuples(index=False)
+    return _numbered(zip(table.frame.index, cells, strict=True), str(path), table.unit)

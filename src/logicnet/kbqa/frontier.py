@@ -1,0 +1,148 @@
+"""The entities that a batch of questions has met, distributions over them, and the edges to follow next."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from logicnet.kbqa import kernels
+from logicnet.kbqa.graph import Graph
+
+LEAST_LOG = -25.0  # a smaller probability counts as zero
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """How much of the graph one hop may touch, for one question.
+
+    The likeliest `least` entities are live, and so are others, up to `beam` in all, that have `share` of the best
+    one's probability. A live entity of probability p follows at most `max(fanout, budget * p)` edges of each relation,
+    so a hub is opened as far as the reasoner believes in it.
+    """
+
+    beam: int = 128
+    least: int = 16
+    share: float = 0.003
+    fanout: int = 12
+    budget: int = 256
+
+
+TRAINING = Bounds()
+ANSWERING = Bounds(beam=2048, budget=16_384)
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A set of entities for each question: question q has `entities[offsets[q]:offsets[q + 1]]`."""
+
+    graph: Graph
+    offsets: np.ndarray
+    entities: np.ndarray
+
+    @classmethod
+    def of(cls, graph: Graph, sets: Sequence[np.ndarray]) -> "Rows":
+        """Rows from the distinct entities of each question."""
+        return cls(graph, np.cumsum([0, *map(len, sets)]), np.concatenate(sets).astype(np.int64))
+
+    def __len__(self) -> int:
+        return len(self.entities)
+
+    @property
+    def batch(self) -> int:
+        return len(self.offsets) - 1
+
+    @cached_property
+    def questions(self) -> Tensor:
+        """The question of each row."""
+        return torch.from_numpy(np.repeat(np.arange(self.batch), np.diff(self.offsets)))
+
+    def part(self, question: int) -> slice:
+        """The rows of one question."""
+        return slice(self.offsets[question], self.offsets[question + 1])
+
+    def find(self, other: "Rows") -> Tensor:
+        """For each of `other`'s rows, the same row here, or -1."""
+        found = kernels.find_rows(self.offsets, self.entities, other.offsets, other.entities, _scratch(self.graph))
+        return torch.from_numpy(found)
+
+    def take(self, values: Tensor, other: "Rows", missing: float = 0.0) -> Tensor:
+        """Move a number for each row here to the rows of `other`."""
+        return torch.cat([values, values.new_full((1,), missing)])[self.find(other)]
+
+    def among(self, other: "Rows") -> Tensor:
+        """Which rows `other` has too."""
+        return other.find(self) >= 0
+
+    def total(self, values: Tensor) -> Tensor:
+        """Each question's sum."""
+        return values.new_zeros(self.batch).index_add(0, self.questions, values)
+
+    def normalise(self, weights: Tensor) -> Tensor:
+        """Scale each question's weights to sum to one; all zeros stay so."""
+        return weights / self.total(weights).clamp(min=1e-30)[self.questions]
+
+    def log_softmax(self, scores: Tensor, allowed: Tensor) -> Tensor:
+        """Log-probabilities within each question; -inf where not `allowed`."""
+        scores = scores.masked_fill(~allowed, -torch.inf)
+        tops = scores.new_full((self.batch,), -1e30).scatter_reduce(0, self.questions, scores.detach(), "amax")
+        scores = scores - tops.index_select(0, self.questions)
+        totals = self.total(probabilities(scores)).clamp(min=1e-30)
+        return scores - totals.log().index_select(0, self.questions)
+
+
+def probabilities(log_p: Tensor) -> Tensor:
+    """`exp`, without the slow path that it takes for -inf and for results near zero."""
+    return log_p.clamp(min=LEAST_LOG).exp() * (log_p > LEAST_LOG)
+
+
+def _scratch(graph: Graph) -> np.ndarray:
+    # Zero pages cost nothing until they are touched, and a fresh array keeps threads apart.
+    return np.zeros(len(graph.entities), np.int32)
+
+
+@dataclass(frozen=True)
+class Step:
+    """The edges of one hop. See `kernels` for slots.
+
+    For each new row: its `earlier` row or -1, and the head of its slots. For each slot: its row, the next slot, and
+    which of the `pairs` (question * moves + move) is its message. For each edge: its source among the earlier rows, in
+    rising order, and its slot.
+    """
+
+    rows: Rows
+    earlier: np.ndarray
+    heads: np.ndarray
+    owners: np.ndarray
+    links: np.ndarray
+    messages: np.ndarray
+    pairs: np.ndarray
+    sources: np.ndarray
+    slots: np.ndarray
+
+
+def step_from(rows: Rows, log_p: Tensor, bounds: Bounds | None, shift: int = 0) -> Step:
+    """Follow edges from the live rows. Without `bounds`, follow all that stay within each question's rows.
+
+    `shift` picks which of a hub's edges are followed.
+    """
+    graph, values, questions = rows.graph, log_p.detach().numpy(), rows.questions.numpy()
+    if bounds is None:
+        caps = np.diff(rows.offsets)[questions] * (values > LEAST_LOG)
+    else:
+        live = np.flatnonzero(values > -np.inf)
+        # The bits of a positive float sort as the float does.
+        surprise = np.abs(values[live], dtype=np.float32).view(np.int32)
+        live = live[np.argsort(questions[live] << 32 | surprise, kind="stable")]
+        firsts = np.searchsorted(questions[live], np.arange(rows.batch))[questions[live]]
+        ranks, p = np.arange(len(live)) - firsts, np.exp(values[live].clip(LEAST_LOG))
+        kept = (ranks < bounds.least) | (ranks < bounds.beam) & (p >= bounds.share * p[firsts])
+        caps = np.zeros(len(rows), np.int64)
+        caps[live[kept]] = np.maximum(bounds.fanout, bounds.budget * p[kept])
+    most = kernels.count_edges(graph.adjacency, rows.entities, caps)
+    offsets, entities, *edges = kernels.expand(
+        graph.adjacency, graph.moves, rows.offsets, rows.entities, caps, bounds is None, shift, _scratch(graph), most
+    )
+    return Step(Rows(graph, offsets, entities), *edges)
