@@ -34,6 +34,7 @@ def test_text_layouts_agree(tmp_path, name, text):
 @pytest.mark.parametrize(
     ("header", "stamps", "rate"),
     [
+        ("timestamp", ["45364.25", "45364.5"], None),
         ("time_ms", ["0", "10", "20"], 100),
         ("t", [f"{i / 128:.3f}" for i in range(400)], 128),
         ("Timestamp", ["2024-03-31T01:59:00+01:00", "2024-03-31T03:00:00+02:00"], 1 / 60),
@@ -62,6 +63,7 @@ def test_time_stamps_give_the_rate(tmp_path, header, stamps, rate):
         ("a.tsv", "1\t1\tNaN\t3\n", 'line 1: signal "x0" is NaN at sample 1'),
         ("a.ts", "@classLabel true a\n@data\n1,2:3,4:a\n1,2:3\n", "line 4: has lost a channel"),
         ("a.ts", "@data\n1,?,3\n", "NaN at sample 1"),
+        ("a.tsv", "1\t1\tn/a\t3\n2\t1\t2\t3\n", "line 1: has a sample that is not a number"),
         ("a.ts", "@data\n", "holds no signals"),
         ("a.wav", "not sound", "not a readable WAV"),
         ("a.mat", "not MATLAB", "not a readable .mat"),

@@ -118,6 +118,18 @@ def test_keeps_type_shape_and_input(dtype, semantics):
     assert formula.robustness({"x": x[:0], "y": x[:0]}, semantics).shape == (0, 3, 4)
 
 
+@pytest.mark.parametrize("semantics", [None, "agm"])
+def test_runs_inside_torch_compile_and_torch_func(semantics):
+    formula, x = parse("G[0,3](x > 0) U[0,2] F(x < 0)"), torch.randn(3, 9, requires_grad=True)
+
+    def total(x):
+        return formula.robustness({"x": 2 * x}, semantics).sum()
+
+    (wanted,) = torch.autograd.grad(total(x), x)
+    torch.testing.assert_close(torch.func.grad(total)(x), wanted)
+    torch.testing.assert_close(torch.autograd.grad(torch.compile(total, backend="eager")(x), x)[0], wanted)
+
+
 def test_long_signal_with_a_long_window():
     x = np.random.default_rng(0).normal(size=300_000)
     result = parse("always[5,10000](x > 0)").robustness({"x": x})

@@ -118,10 +118,27 @@ def label_text(label: object) -> str:
     return str(int(float(text.replace(",", ".")))) if whole else text
 
 
-def time_unit(name: str) -> float | None:
-    """The seconds in one unit of a column or variable of time stamps; None when the name is not one's."""
+def mostly_numbers(cells: Sequence[str]) -> bool:
+    """Whether a row is data and not a header."""
+    return 2 * sum(bool(re.fullmatch(r"[-+]?[.,\d]*\d\.?([eE][-+]?\d+)?|(?i:nan)", c.strip())) for c in cells) > len(
+        cells
+    )
+
+
+def is_time(name: str) -> bool:
+    """Whether a column or variable of this name holds time stamps."""
+    return bool(_TIME.fullmatch(name.strip()))
+
+
+def rate_of(period: float | None, name: str) -> float | None:
+    """Hz, from the step between the numbers under a name: seconds, unless the name gives another unit.
+
+    A bare number under "date" or "timestamp" could count days, seconds or milliseconds, so it gives no rate.
+    """
     match = _TIME.fullmatch(name.strip())
-    return _SECONDS.get((match[1] or "s").lower(), 1.0) if match else None
+    if not period or not match or (not match[1] and re.search("date|stamp", name.lower())):
+        return None
+    return 1 / (period * _SECONDS.get((match[1] or "s").lower(), 1.0))
 
 
 def even_period(times: np.ndarray, place: Callable[[int], str]) -> float | None:

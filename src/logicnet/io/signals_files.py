@@ -19,9 +19,11 @@ from logicnet.io.signals import (
     Reading,
     Recording,
     even_period,
+    is_time,
     label_text,
+    mostly_numbers,
     numbered,
-    time_unit,
+    rate_of,
 )
 
 
@@ -52,17 +54,14 @@ def _series(place: str, channels: list[np.ndarray], label: str | None) -> Record
 def is_ucr(path: PathLike) -> bool:
     """Whether a .tsv opens with a label and samples, where a table would have its header."""
     for _, line in islice(_lines(path), 1):
-        label, *cells = line.split("\t")
-        try:
-            return len(np.array(cells, np.float64)) > 1 and label.lower() not in LABEL_NAMES
-        except ValueError:
-            break
+        label, *cells = line.replace('"', "").split("\t")
+        return len(cells) > 1 and mostly_numbers(cells) and label.lower() not in LABEL_NAMES
     return False
 
 
 def read_ucr(path: PathLike) -> list[Recording]:
     """One series a line: its label, then its samples."""
-    rows = ((place, line.split("\t")) for place, line in _lines(path))
+    rows = ((place, line.replace('"', "").split("\t")) for place, line in _lines(path))
     found = [_series(place, [_samples(cells[1:], place)], cells[0]) for place, cells in rows]
     if len(found) > 8 and len({recording.label for recording in found}) == len(found):
         raise InputError(f"{path}: has no header, and its first column holds no class labels. Add a row of names.")
@@ -164,7 +163,7 @@ def read_arrays(path: PathLike, reading: Reading) -> list[Recording]:
         ),
         None,
     )
-    time_name = next((name for name in numeric if time_unit(name) and numeric[name].squeeze().ndim == 1), None)
+    time_name = next((name for name in numeric if is_time(name) and numeric[name].squeeze().ndim == 1), None)
     others = {name: value for name, value in numeric.items() if name not in (label_name, time_name) and value.size > 1}
     chosen = _choose(path, numeric, others, reading)
     labels = None if label_name is None else [label_text(label) for label in variables[label_name].ravel()]
@@ -177,7 +176,7 @@ def read_arrays(path: PathLike, reading: Reading) -> list[Recording]:
     times = numeric[time_name].ravel() if time_name and numeric[time_name].size == values.shape[-1] else None
     if time_name and times is not None:
         period = even_period(times.astype(np.float64), lambda at: f'{path}, "{time_name}" at sample {at}')
-        rate = rate or (period and 1 / (period * (time_unit(time_name) or 1)))
+        rate = rate or rate_of(period, time_name)
     named = len(chosen) == values.shape[1] and all(name == source for name, source in chosen.items())
     # A lone array is x0 whatever its name, unless asked for by it: files in one set seldom share a variable name.
     named = named and (len(chosen) > 1 or set(chosen) <= set(reading.channels))

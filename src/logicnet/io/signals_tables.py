@@ -17,9 +17,11 @@ from logicnet.io.signals import (
     Reading,
     Recording,
     even_period,
+    is_time,
     label_text,
+    mostly_numbers,
+    rate_of,
     read_recordings,
-    time_unit,
 )
 from logicnet.io.table import MISSING, Table, fold
 from logicnet.io.table_files import read_table
@@ -35,9 +37,9 @@ WIDE = 8  # this many numbered columns, and no time column, make each row a sign
 
 def read_signal_table(path: PathLike, reading: Reading, listed: bool) -> list[Recording]:
     table = read_table(path, [*reading.channels, reading.label or "label", "time", "file"])
-    if all(re.fullmatch(r"[-+.,\deE]*\d", name) for name in table.columns):
-        raise InputError(f"{path}: has numbers where its header should be. Add a first row that names each column.")
     columns = _Columns(table, reading)
+    if not columns.label and not columns.id and not columns.time and mostly_numbers(table.columns):
+        raise InputError(f"{path}: has numbers where its header should be. Add a first row that names each column.")
     numbers = [re.fullmatch(r"(\D*)(\d+)\]?", name) for name in columns.signals]
     if columns.file and table.text(columns.file).is_unique:
         if listed:
@@ -64,7 +66,7 @@ class _Columns:
         self.group = table.need(reading.group, ", which --group names") if reading.group else None
         self.file, self.split, self.rate = first(FILE_NAMES), first(["split"]), first(RATE_NAMES[:2])
         self.id, counter = first([*ID_NAMES, *FILE_NAMES]), first(COUNTER_NAMES)
-        clocks = sorted((name for name in table.columns if time_unit(name)), key=lambda name: fold(name) == "date")
+        clocks = sorted((name for name in table.columns if is_time(name)), key=lambda name: fold(name) == "date")
         self.time = clocks[0] if clocks else counter
         self.date = clocks[-1] if len(clocks) > 1 and fold(clocks[-1]) == "date" else None
         roles = (self.label, self.group, self.split, self.rate, self.id, counter, *clocks)
@@ -186,14 +188,14 @@ class _Clock:
 
     def __init__(self, table: Table, columns: _Columns) -> None:
         self.table, self.column = table, columns.time or ""
-        self.unit = time_unit(self.column)
+        self.counted_in = self.column
         if not columns.date and not table.text(self.column).iloc[:1].str.contains(r":|\d[-/]|\..*\.|[A-Za-z]{3}").any():
             self.readings = [table.numbers(self.column, missing=False)]
             self.stamps = self.readings[0]
             return
         text = table.text(self.column)
         text = table.text(columns.date) + " " + text if columns.date else text
-        self.stamps, self.unit = text.to_numpy(), 1.0
+        self.stamps, self.counted_in = text.to_numpy(), "seconds"
         parsed = [pd.to_datetime(text, format="ISO8601", errors="coerce", utc=True)]
         if text.str.fullmatch(r"\d+:\d\d:[\d.,]+").all():
             parsed = [pd.to_timedelta(text.str.replace(",", "."), errors="coerce")]
@@ -222,5 +224,4 @@ class _Clock:
             raise errors[0]
         if len(periods) > 1:
             raise self.table.bad_cell(rows[0], self.column, "could have the day or the month first. Write 2024-01-31.")
-        period = periods.pop()
-        return 1 / (period * self.unit) if period and self.unit else None, self.stamps[rows]
+        return rate_of(periods.pop(), self.counted_in), self.stamps[rows]

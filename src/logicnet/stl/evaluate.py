@@ -40,7 +40,13 @@ class Options:
     truth: bool = False
 
 
-def evaluate(
+def evaluate(*arguments: Any) -> Array:
+    """Run `_evaluate` out of sight of torch.compile, which would try to trace Numba itself."""
+    compiler_loaded = "torch._dynamo" in sys.modules
+    return (sys.modules["torch"].compiler.disable(_evaluate) if compiler_loaded else _evaluate)(*arguments)
+
+
+def _evaluate(
     formula: Formula, signals: Mapping[str, Any], options: Options, lengths: Any, mask: Any, steps: int | None
 ) -> Array:
     """The trace of `formula`, in the library, type and device of the signals."""
@@ -101,7 +107,7 @@ def _array(name: str, value: Any) -> np.ndarray:
         raise InputError(f'Signal "{name}" has rows of unequal length. Pad them, and pass lengths=.') from error
     if array.dtype.kind not in "biuf":
         raise InputError(f'Signal "{name}" should hold real numbers; got {array.dtype}.')
-    return array if array.dtype.kind == "f" else array.astype(np.float64)
+    return array if array.dtype in (np.float16, np.float32) else array.astype(np.float64, copy=False)
 
 
 def _as_arrays(values: dict[str, Any]) -> tuple[dict[str, Array], Callable[[Array], Array]]:

@@ -29,7 +29,9 @@ def library(values: Array) -> ModuleType:
 def on_kernel(values: Array) -> bool:
     """Whether Numba should do the work."""
     xp = library(values)
-    return values.size > SMALL if xp is np else values.is_cpu and not xp.compiler.is_compiling()
+    if xp is np:
+        return values.size > SMALL
+    return values.is_cpu and not xp._C._functorch.is_functorch_wrapped_tensor(values)  # torch.func hides the storage
 
 
 def run_kernel(kernel: str, values: Array, *arguments: int) -> Array:

@@ -185,7 +185,8 @@ class Task:
     def flawless(self, candidate: Candidate) -> Candidate | None:
         """The candidate with thresholds moved, by no more than the blur, so that it is right on every signal.
 
-        None if there is no such move, or the signals are too few to tell. Terms added to a flawless formula would only fit the blur.
+        None if there is no such move, or the signals are too few to tell.
+        Terms added to a flawless formula would only fit the blur.
         """
         if self.originals < FEW:
             return None
