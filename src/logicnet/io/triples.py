@@ -51,8 +51,8 @@ class Triples:
 
 
 def tidy(name: str) -> str:
-    """A name as it is stored: trimmed, and in one Unicode form."""
-    return unicodedata.normalize("NFC", name).strip()
+    """A name as it is stored: trimmed, with plain spaces, and in one Unicode form."""
+    return unicodedata.normalize("NFC", name).replace("\xa0", " ").strip()
 
 
 def as_text(value: object) -> str:
@@ -126,7 +126,9 @@ def _columns(cells: Sequence[str]) -> list[int] | None:
 
 
 def _separated(head: list[Line], rest: Iterable[Line], path: PathLike) -> Iterator[Row]:
-    separator = max(SEPARATORS, key=lambda mark: sum(len(split_cells(line, mark)) >= 3 for _, line in head))
+    head = head[1:] if head and head[0][1].startswith("sep=") else head
+    widths = {mark: [len(split_cells(line, mark)) for _, line in head] for mark in SEPARATORS}
+    separator = max(SEPARATORS, key=lambda mark: [sum(width >= least for width in widths[mark]) for least in (3, 2)])
     columns, width = [0, 1, 2], 3
     for position, (_, line) in enumerate(head[:20]):
         cells = split_cells(line, separator)
@@ -139,7 +141,7 @@ def _separated(head: list[Line], rest: Iterable[Line], path: PathLike) -> Iterat
     for number, line in chain(head, rest):
         cells = split_cells(line, separator)
         if len(cells) != width:
-            if not "".join(cells).strip() or (len(cells) == 1 and line.startswith(("#", "sep="))):
+            if not "".join(cells).strip() or (len(cells) == 1 and line.startswith("#")):
                 continue
             if len(cells) <= max(columns) or "".join(cells[width:]).strip():
                 raise InputError(

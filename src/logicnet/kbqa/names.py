@@ -22,6 +22,7 @@ _BRACKETS = re.compile(r"\[((?:[^\[\]]|\[[^\[\]]*\])+)\]")
 _TOKEN = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W_\u3040-\u30ff\u3400-\u9fff]+|[^\s_]")
 _JOINED = re.compile(r"[^\W_][-_][^\W_]")
 _JOINED_RUN = re.compile(r"\w+(?:-\w+)*")
+_LITTLE = re.compile(r"[ :]*(?:\w{1,3} ){0,2}")
 _IRI = re.compile(r"(?:[a-z]+://|urn:)\S*[/#:]([^\s/#]+)/?")
 
 
@@ -57,7 +58,10 @@ class Linked(NamedTuple):
 
 @dataclass(frozen=True)
 class Wording:
-    """How the training questions were put: their `words` outside names, and the `most` topics that one had."""
+    """How the training questions were put: their `words` outside names, and the `most` topics that one had.
+
+    Words are in lower case; one that was written with a capital inside a question stands in that form too.
+    """
 
     words: frozenset[str] = frozenset()
     most: int = 1
@@ -154,7 +158,7 @@ class Names:
                     stop, weight = tokens[last].end(), sum(unusual[first : last + 1])
                     entities, exact = self._matching(key, text[start:stop])
                     if text[start:stop].islower():
-                        entities = self._case_variants(key) or entities
+                        entities, exact = self._case_variants(key) or entities, False
                     if weight or (exact and _capitalised(text, start)):
                         found.append(((weight, exact, stop - start), Mention(start, stop, entities)))
         kept: list[Mention] = []
@@ -201,23 +205,29 @@ class Names:
         clear = [m for m in mentions if text[m.start : m.stop] != text[m.start : m.stop].lower() or _long(text, m)]
         if clear and len(mentions) > wording.most:
             mentions = clear
-        strange = [
-            token
-            for token in _TOKEN.finditer(text)
-            if token[0].isalnum() and _key(token[0]) not in wording.words and not _covered(token.start(), mentions)
+        rest = [
+            token for token in _TOKEN.finditer(text) if token[0].isalnum() and not _covered(token.start(), mentions)
         ]
-        suspects = [token for token in strange if _looks_named(text, token, mentions)]
-        if not suspects and (clear or (mentions and not strange)):
+        strange = [token for token in rest if _key(token[0]) not in wording.words]
+        # Where capitals mean something, even a familiar word with one may belong to a name: "The Rocky".
+        cased = any(token[0].islower() for token in rest)
+        odd = [
+            t for t in rest if t in strange or (cased and _capitalised(text, t.start()) and t[0] not in wording.words)
+        ]
+        pieces = [token.span() for token in odd if _looks_named(text, token, mentions)]
+        if len(mentions) > wording.most:
+            pieces += [mention[:2] for mention in mentions]
+        if not pieces and (clear or (mentions and not strange)):
             return mentions
-        if not strange:
+        pieces = pieces or [token.span() for token in strange]
+        if not pieces:
             raise Missing(partial(UnknownEntity, "The question names no entity. Put the entity's name in [brackets]."))
-        pieces = [token.span() for token in suspects or strange]
-        pieces += [mention[:2] for mention in mentions if any(_touches(text, span, mention) for span in pieces)]
+        pieces += [m[:2] for m in mentions if any(_runs_into(text, span, m) for span in pieces)]
         pieces += [
             run.span() for run in _JOINED_RUN.finditer(text) if any(run.start() <= a < run.end() for a, _ in pieces)
         ]
         written = text[min(start for start, _ in pieces) : max(stop for _, stop in pieces)]
-        raise self.missing(written, " If another part of the question is the entity, put that in [brackets].")
+        raise self.missing(written, " If the entity is another part of the question, put it in [brackets].")
 
     def missing(self, name: str, advice: str = "") -> Missing:
         """The failure to find `name`."""
@@ -239,18 +249,24 @@ def _covered(position: int, mentions: Sequence[Mention]) -> bool:
     return any(mention.start <= position < mention.stop for mention in mentions)
 
 
-def _touches(text: str, span: tuple[int, int], mention: Mention) -> bool:
-    return not text[min(span[1], mention.stop) : max(span[0], mention.start)].strip(" :")
+def _runs_into(text: str, span: tuple[int, int], mention: Mention) -> bool:
+    """Whether a span and a mention could be parts of one name.
+
+    With no capitals or underscores to mark its end, a name may run on past little words: "the man in the moon".
+    """
+    gap = text[min(span[1], mention.stop) : max(span[0], mention.start)]
+    loose = text[1:].islower() and "_" not in text[mention.start : mention.stop]
+    return not gap.strip(" :") or (loose and bool(_LITTLE.fullmatch(gap)))
 
 
 def _looks_named(text: str, token: re.Match[str], mentions: Sequence[Mention]) -> bool:
     """Whether an unfamiliar word seems to be part of a name: "Nwe" in "Nwe York", or "9" in "Rocky 9"."""
-    beside = any(_touches(text, token.span(), mention) for mention in mentions)
+    beside = any(_runs_into(text, token.span(), mention) for mention in mentions)
     if _JOINED.match(text, token.end() - 1) and text[token.end()] == "_":
         return True
     if token[0][0].isupper() and token[0] != "I":
         return beside or _capitalised(text, token.start())
-    return beside and token[0][0].isdigit()
+    return beside and (token[0][0].isdigit() or text[1:].islower())
 
 
 def learn_wording(names: Names, questions: Sequence[Question], near: Callable[[Question, int], bool]) -> Wording:
@@ -280,10 +296,14 @@ def learn_wording(names: Names, questions: Sequence[Question], near: Callable[[Q
             for number, mention in plain:
                 found[number].remove(mention)
     counts: Counter[str] = Counter()
+    capitals: set[str] = set()
     for question, mentions in zip(questions, found, strict=True):
         for token in _TOKEN.finditer(question.text) if mentions else ():
             # A capital inside a question may be a misspelt name, so it must recur.
             if not _covered(token.start(), mentions):
-                counts[token[0]] += 1 if _capitalised(question.text, token.start()) else 3
+                capital = _capitalised(question.text, token.start())
+                counts[token[0]] += 1 if capital else 3
+                capitals.update([token[0]] * capital)
     most = int(np.quantile([len(mentions) for mentions in found], 0.99, method="higher"))
-    return Wording(frozenset(_key(word) for word, count in counts.items() if count >= 3), max(most, 1))
+    words = [word for word, count in counts.items() if count >= 3]
+    return Wording(frozenset(map(_key, words)) | capitals.intersection(words), max(most, 1))

@@ -11,10 +11,10 @@ from logicnet.kbqa.examples import Batcher, Example
 from logicnet.kbqa.frontier import ANSWERING, LEAST_LOG
 from logicnet.kbqa.graph import STAY, Graph
 from logicnet.kbqa.names import TOPIC
-from logicnet.kbqa.network import Hop, StateMachine
+from logicnet.kbqa.network import Hop, Reasoner, StateMachine
 
 BATCH = 32
-FAINT = 0.01  # of a hop's best probability: a fainter entity does not tie a second topic to the answer
+FAINT = 0.01  # of a hop's best probability: a fainter entity is not a likely one
 
 
 class Edge(NamedTuple):
@@ -33,7 +33,7 @@ class Reasoning:
     hops: list[Hop]
     question: int
     mentions: int
-    readout: np.ndarray
+    reasoner: Reasoner
 
     def ranked(self, number: int = -1) -> tuple[np.ndarray, np.ndarray]:
         """The entities that a hop reached and their probabilities, best first."""
@@ -77,7 +77,8 @@ class Reasoning:
     def _chain(self, row: int, within: list[np.ndarray] | None) -> list[Edge]:
         """Walk back from a row of the last hop. Of the moves into a row, take the one that scores best on its own."""
         chain: list[Edge] = []
-        for number in range(len(self.hops) - 1, 0, -1):
+        number, readout = len(self.hops) - 1, self.reasoner.readout.detach().numpy()
+        while number:
             hop, before = self.hops[number], self.hops[number - 1]
             assert hop.step is not None and hop.parts is not None
             (sources, slots), (bases, base_of, vectors, mass) = self._edges(number), hop.parts
@@ -89,20 +90,48 @@ class Reasoning:
                 return []
             messages = hop.step.messages[slots]
             moves = hop.step.pairs[messages] % hop.rows.graph.moves
-            alone = bases.numpy()[base_of[row]] + mass.numpy()[slots, None] * vectors.numpy()[messages]
-            merit = alone.clip(0) @ self.readout + before.log_p.numpy()[sources]
+            base, arrivals = bases.numpy()[base_of[row]], mass.numpy()[slots, None] * vectors.numpy()[messages]
+            merit = (base + arrivals).clip(0) @ readout + before.log_p.numpy()[sources]
             choice = int(np.where((moves == STAY) & (number == 1), -np.inf, merit).argmax())
-            target, row = int(hop.rows.entities[row]), sources[choice]
             if moves[choice] != STAY:
-                chain.insert(0, Edge(number, int(before.rows.entities[row]), int(moves[choice]), target))
+                # A short question's answer can win on what its state remembers, wherever the later hops wandered.
+                earlier = self._believed(number, row, within)
+                if (
+                    earlier
+                    and base.clip(0) @ readout > (self._forgotten(number, row) + arrivals[choice]).clip(0) @ readout
+                ):
+                    number, row = earlier
+                    continue
+                ends = int(before.rows.entities[sources[choice]]), int(hop.rows.entities[row])
+                chain.insert(0, Edge(number, ends[0], int(moves[choice]), ends[1]))
+            number, row = number - 1, sources[choice]
         return chain
+
+    def _believed(self, number: int, row: int, within: list[np.ndarray] | None) -> tuple[int, int] | None:
+        """The first hop before `number` at which a row's entity was likely, and its row there."""
+        place = row - self.hops[number].rows.offsets[self.question]  # a question's rows keep their order
+        for earlier, hop in enumerate(self.hops[1:number], 1):
+            part = hop.rows.part(self.question)
+            log_p = hop.log_p.numpy()[part]
+            likely = place < len(log_p) and log_p[place] >= log_p.max() + np.log(FAINT)
+            if likely and (within is None or part.start + place in within[earlier]):
+                return earlier, part.start + place
+        return None
+
+    def _forgotten(self, number: int, row: int) -> np.ndarray:
+        """The base that a row would have had at a hop, had no message reached it before."""
+        with torch.no_grad():
+            state, _ = self.reasoner.resting(self.hops[number].rows, np.array([row]), number - 1)
+            return self.reasoner.keep[number - 1](state)[0].numpy()
 
 
 def reason(network: StateMachine, graph: Graph, examples: Sequence[Example]) -> Iterator[Reasoning]:
     """Run the network over examples, a batch at a time."""
-    batch, readout = Batcher(graph, network.instructions.encoder), network.reasoner.readout.detach().numpy()
+    batch = Batcher(graph, network.instructions.encoder)
     for start in range(0, len(examples), BATCH):
         some = examples[start : start + BATCH]
         with torch.no_grad():
             hops = network(batch(some), ANSWERING)
-        yield from (Reasoning(hops, at, example.words.count(TOPIC), readout) for at, example in enumerate(some))
+        yield from (
+            Reasoning(hops, at, example.words.count(TOPIC), network.reasoner) for at, example in enumerate(some)
+        )
