@@ -15,6 +15,13 @@ _HOMES = {
     "Pairs": "inference.links",
     "ConditionalLoss": "losses.conditional",
     "DistillationLoss": "losses.distillation",
+    "DualAscent": "losses.adaptive",
+    "SoftmaxWeights": "losses.adaptive",
+    "Box": "feasible.regions",
+    "Ball": "feasible.regions",
+    "worst_input": "feasible.attack",
+    "worst_case_loss": "feasible.attack",
+    "find_input": "feasible.query",
     "RuleClassifier": "training.estimator",
 }
 _SUBPACKAGES = ("stl", "kbqa", "cyfa")

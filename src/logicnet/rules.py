@@ -1,26 +1,33 @@
 """`Rules`: the one object that users hold."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
 
 from logicnet.errors import RuleError, Unsatisfiable
-from logicnet.inference.checking import Checker
+from logicnet.inference.checking import Checker, passes
 from logicnet.inference.compiler import BUDGET
 from logicnet.inference.engine import Engine
 from logicnet.inference.givens import Given, Givens
-from logicnet.inference.inputs import Frame, Logits, read_assignment, target_mask, with_output_axis
+from logicnet.inference.inputs import Logits, read_logits, shaped_like
+from logicnet.inference.numeric import LOSS_MARGIN, STRICT_MARGIN, TOLERANCE, rewritten
 from logicnet.inference.pricing import Weights
 from logicnet.inference.teacher import Teacher, eager
-from logicnet.inference.truth import NEARLY_ONE
 from logicnet.io.files import PathLike, file_format, open_text
 from logicnet.language import builders
+from logicnet.language.ground import CONTINUOUS, Grounding
 from logicnet.language.grounder import ground
 from logicnet.language.layout import Layout
 from logicnet.language.parser import MAX_CHARACTERS, parse
 from logicnet.language.tree import Document
+from logicnet.losses import breakdown
+
+if TYPE_CHECKING:
+    from logicnet.feasible.projection import Projector
+    from logicnet.losses.penalties import Penalties
 
 BACKENDS = ("auto", "torch")
 
@@ -52,6 +59,9 @@ class Rules:
             self._engine = Engine(self.layout, self.document.rules, self.groundings, self.givens, budget)
         except RuleError as error:
             self._refusal = str(error)  # the other routes may still serve these rules
+            hard = self.hard
+            if not self.layout.sequence and any(g.node.uses & CONTINUOUS and hard[g.rule] for g in self._rewritten):
+                self._projector.require_satisfiable()
             return
         compiled = self._engine.compiled
         if compiled.oversized or compiled.impossible:
@@ -161,39 +171,156 @@ class Rules:
         strength: Any = 1.0,
         weights: Weights = None,
         reduction: str = "mean",
+        *,
+        by_rule: bool = False,
     ) -> Tensor:
-        """-log Z: with hard rules, -log of the probability that they hold (Xu et al., 2018)."""
+        """-log Z: with hard rules, -log of the probability that they hold (Xu et al., 2018).
+
+        `by_rule` adds a last axis with the loss of each rule on its own. Those add up to the whole only where the
+        rules share no output.
+        """
+        if by_rule:
+            return breakdown.semantic_by_rule(self, logits, given, mask, known, strength, weights, reduction)
         return self.teacher(logits, given, mask, known, strength, weights)._semantic_loss(reduction)
 
     @eager
-    def check(self, y: Any, given: Given = None, mask: Any = None) -> Tensor:
+    def expected_violations(
+        self,
+        logits: Logits,
+        given: Given = None,
+        mask: Any = None,
+        known: Any = None,
+        strength: Any = 1.0,
+        weights: Weights = None,
+    ) -> Tensor:
+        """The mean of `violations` under the teacher, [..., rules], with no gradient. A hard rule has none."""
+        return breakdown.expected_violations(self, logits, given, mask, known, strength, weights)
+
+    @eager
+    def fuzzy_loss(
+        self,
+        logits: Logits,
+        logic: str | Mapping[str, str] = "lukasiewicz",
+        given: Given = None,
+        mask: Any = None,
+        strength: Any = 1.0,
+        weights: Weights = None,
+        reduction: str = "mean",
+        *,
+        by_rule: bool = False,
+        from_logits: bool = True,
+    ) -> Tensor:
+        """The sum over groundings of weight x (1 - truth on the probabilities). A hard rule weighs 1.
+
+        `logic` is "lukasiewicz", "godel", "product", "log_product" (-log truth), or a dict that picks each of "and",
+        "or" and "implies". `by_rule` adds a last axis with each rule's share. With `from_logits=False` the columns
+        are probabilities already. The cost is linear in the size of the ground rules.
+
+        >>> import torch
+        >>> Rules("label bird, animal\\nbird -> animal").fuzzy_loss(torch.tensor([0.8, 0.5]).logit(), "product")
+        tensor(0.4000)
+        """
+        return self._penalties.fuzzy(logic)(logits, given, mask, strength, weights, reduction, by_rule, from_logits)
+
+    @eager
+    def dl2_loss(
+        self,
+        logits: Logits,
+        given: Given = None,
+        mask: Any = None,
+        strength: Any = 1.0,
+        weights: Weights = None,
+        reduction: str = "mean",
+        *,
+        by_rule: bool = False,
+        from_logits: bool = True,
+        margin: float = LOSS_MARGIN,
+        tolerance: float = TOLERANCE,
+        disjunction: str = "product",
+        decided: bool = False,
+    ) -> Tensor:
+        """By how much the rules are missed (Fischer et al., 2019): zero exactly where `check` passes.
+
+        A comparison costs its gap, "and" adds, and "or" multiplies, or with `disjunction="min"` takes the least. A
+        strict comparison with equal sides costs `margin`. Between plain labels, `a -> b` reads `p(a) <= p(b)`. With
+        `decided`, a label or class is what the network decides, and costs the gap between its logits.
+        """
+        if decided and not from_logits:
+            raise RuleError("decided=True reads the gaps between logits, so it needs from_logits=True.")
+        penalty = self._penalties.dl2(disjunction, decided)
+        return penalty(logits, given, mask, strength, weights, reduction, by_rule, from_logits, margin, tolerance)
+
+    @eager
+    def probabilities(self, logits: Logits) -> Any:
+        """What `project` takes: a sigmoid for each label, a softmax over each class, and numbers as they are."""
+        columns = read_logits(self.layout, logits).movedim(-1, 0)
+        return shaped_like(logits, self.layout, self._penalties.activation(columns).movedim(0, -1))
+
+    @eager
+    def project(
+        self,
+        values: Logits,
+        given: Given = None,
+        mask: Any = None,
+        *,
+        margin: float = STRICT_MARGIN,
+        numbers_only: bool = False,
+    ) -> Any:
+        """The nearest numbers and probabilities that obey the hard rules, which must be linear. Differentiable once.
+
+        `values` is shaped like the logits, but holds probabilities for labels and classes; with `numbers_only` those
+        stay as they are. A strict comparison is met by about `margin`. The result passes `check` on every hard rule,
+        and a row that no values can satisfy raises `Unsatisfiable`. It is solved in float64, on the CPU.
+
+        >>> import torch
+        >>> Rules("number low, high\\nlow <= high").project(torch.tensor([3.0, 1.0]))
+        tensor([2., 2.])
+        """
+        return self._projector(values, given, mask, margin, numbers_only)
+
+    @eager
+    def check(
+        self, y: Any, given: Given = None, mask: Any = None, *, tolerance: float = TOLERANCE, skip_nan: bool = False
+    ) -> Tensor:
         """Whether each assignment obeys each rule, [..., rules], read off the rules with no circuit.
 
         A fractional given counts as true from 0.5 up. With unknown outputs (-100), a rule fails only where its
         known parts already break it. A sequence with no mask loses the positions that are wholly unknown.
+
+        `y` may also hold numbers and probabilities, as `project` returns them. `<=`, `>=` and `=` may then miss by
+        `tolerance` plus the rounding error of the outputs; 0 makes them exact. A number that is NaN breaks every rule
+        that reads it, or with `skip_nan` counts as unknown.
         """
-        return self._violations(y, given, mask, rounded=True) < (1 - NEARLY_ONE) / 2
+        return passes(self._checker.violations(y, given, mask, tolerance, True, skip_nan))
 
     @eager
     def violations(self, y: Any, given: Given = None, mask: Any = None) -> Tensor:
         """1 - truth summed over each rule's groundings, [..., rules]. The teacher's energy is this times C λ."""
-        return self._violations(y, given, mask, rounded=False)
-
-    def _violations(self, y: Any, given: Given, mask: Any, rounded: bool) -> Tensor:
-        if not self._engine and self._continuous:
-            raise RuleError(self._refusal)
-        tensor = with_output_axis(self.layout, y, "y", y.device if isinstance(y, Tensor) else None)
-        frame = Frame(self.layout, tuple(tensor.shape[:-1]), tensor.device, target_mask(self.layout, y, mask))
-        found = self._checker.violations(frame, read_assignment(frame, y, "y"), given, rounded)
-        return found.reshape(*frame.shape, len(self.document.rules))
+        return self._checker.violations(y, given, mask, TOLERANCE, False, False)
 
     @cached_property
-    def _continuous(self) -> bool:
-        return bool(self.layout.of_kind("number")) or any(g.node.uses & 2 for g in self.groundings)
+    def _rewritten(self) -> list[Grounding]:
+        return rewritten(self.layout, self.document.rules, self.groundings)
 
     @cached_property
     def _checker(self) -> Checker:
-        return Checker(len(self.document.rules), self.groundings, self.givens)
+        return Checker(len(self.document.rules), self._rewritten, self.givens)
+
+    @cached_property
+    def _penalties(self) -> "Penalties":
+        from logicnet.losses.penalties import Penalties
+
+        return Penalties(self.document.rules, self._rewritten, self.givens)
+
+    @cached_property
+    def _projector(self) -> "Projector":
+        from logicnet.feasible.projection import Projector
+
+        return Projector(self.document.rules, self._rewritten, self.givens)
+
+    @cached_property
+    def _one_by_one(self) -> list["Rules"]:
+        return [Rules(replace(self.document, rules=(rule,)), **self._options) for rule in self.document.rules]
 
     def __str__(self) -> str:
         return str(self.document)

@@ -27,11 +27,13 @@ def _variant(node: Node) -> Hashable:
     """What nodes must share, beside operator and arity, to be evaluated together."""
     if node.op in ("is", "given", "number"):
         return node.data[-1]
-    return node.data if node.op in ("compare", "shifted") else None
+    if node.op == "p":
+        return node.data or node.args[0].data[-1]
+    return node.data if node.op in ("compare", "near", "shifted") else None
 
 
 class Plan:
-    """Evaluates `roots` with any reader: a function from a group and its operands [nodes, arity, ...] to [nodes, ...]."""
+    """Evaluates `roots` with a reader: a function from a group and its operands [nodes, arity, ...] to [nodes, ...]."""
 
     def __init__(self, roots: Sequence[Node]) -> None:
         depth: dict[Node, int] = {}

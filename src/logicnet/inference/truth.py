@@ -9,8 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from logicnet.inference.numeric import OPPOSITE, Tolerance, columns_of_atom
 from logicnet.inference.plan import Group
 from logicnet.language.ground import Node, Place, walk
+from logicnet.language.layout import Layout
 
 # Means of exact truths may fall a rounding error short of one.
 NEARLY_ONE = 1 - 1e-6
@@ -133,6 +135,55 @@ class Facts:
         if op == "average":
             return torch.where(length > 0, total / length.clamp(min=1), 1)
         return total.clamp(max=1) if op == "any" else total
+
+
+@dataclass(frozen=True, kw_only=True)
+class Measured(Facts):
+    """Facts whose `outputs` are numbers and probabilities, [width, rows, time], with NaN for unknown ones.
+
+    Labels and classes are read from the last `width` columns and p(...) from the first, so twice as many columns
+    hold decisions beside probabilities. Each truth has two bounds. They differ where an output is unknown or a
+    comparison is within the tolerance, so a rule gets the benefit of the doubt under any number of negations.
+    A term that is unknown is NaN in its lower bound only, and one that is undefined is NaN in both.
+    """
+
+    layout: Layout
+    tolerance: Tolerance
+
+    @cached_property
+    def bounds(self) -> int:
+        return 2
+
+    def _read(self, group: Group, x: Tensor) -> Tensor:
+        assert self.outputs is not None
+        match group.op:
+            case "is":
+                found = self._summed(group, group.nodes, self.outputs[-self.layout.width :])
+                return self.moved(torch.stack([found.nan_to_num(0.0), found.nan_to_num(1.0)], 1), group.variant, 0.0)
+            case "p" if group.variant == "truth":
+                return torch.stack([torch.where(x[:, 0, 0] == x[:, 0, 1], x[:, 0, 0], torch.nan), x[:, 0, 1]], 1)
+            case "p" | "number":
+                found = self._summed(group, [(*node.args, node)[0] for node in group.nodes], self.outputs)
+                found = torch.stack([found, found.masked_fill(found.isnan(), 1)], 1)
+                return self.moved(found, group.variant, 0.0 if group.op == "p" else torch.nan)
+            case "/":
+                return torch.where(x[:, 1] == 0, torch.nan, x[:, 0] / x[:, 1])
+            case "total":
+                return torch.where(self.alive & ~x[:, 0, 1:].isnan(), x[:, 0], 0).sum(-1, keepdim=True)
+            case "near":
+                (mark, bare), gap, size = group.variant, x[:, 0, 1], x[:, 1, 1]
+                unknown = x[:, 0, 0].isnan()
+                surely = ~(self.tolerance.holds(OPPOSITE[mark], -gap, size, bare) | unknown)
+                possibly = self.tolerance.holds(mark, gap, size, bare) | unknown
+                return (torch.stack([surely, possibly], 1) & ~gap.isnan()[:, None]).to(x.dtype)
+        return super()._read(group, x)
+
+    def _summed(self, group: Group, atoms: list[Node], columns: Tensor) -> Tensor:
+        if "columns" not in group.cache:
+            cells = [(row, column) for row, atom in enumerate(atoms) for column in columns_of_atom(self.layout, atom)]
+            group.cache["columns"] = np.array(cells).T.copy()
+        rows, chosen = torch.from_numpy(group.cache["columns"]).to(columns.device)
+        return columns.new_zeros(len(atoms), *columns.shape[1:]).index_add(0, rows, columns[chosen])
 
 
 def arithmetic(group: Group, x: Tensor, facts: Facts) -> Tensor:

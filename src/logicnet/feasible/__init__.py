@@ -1,0 +1,1 @@
+"""Rules as a feasible set: the nearest outputs that obey them, and searches over inputs."""

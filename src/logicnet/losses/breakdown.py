@@ -1,0 +1,56 @@
+"""The exact losses, rule by rule."""
+
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+
+from logicnet.inference.givens import Given
+from logicnet.inference.inputs import Frame, Logits, read_logits
+from logicnet.inference.pricing import Weights, rule_weights
+from logicnet.inference.teacher import check_reduction
+
+if TYPE_CHECKING:
+    from logicnet.rules import Rules
+
+
+def semantic_by_rule(
+    rules: "Rules", logits: Logits, given: Given, mask: Any, known: Any, strength: Any, weights: Weights, reduction: str
+) -> Tensor:
+    """The semantic loss that each rule would have on its own, [..., rules]. It costs a circuit and a pass for each."""
+    tensor = read_logits(rules.engine.layout, logits)
+    frame = Frame(rules.layout, tuple(tensor.shape[:-1]), tensor.device, mask)
+    rule_weights(rules.document.rules, frame, strength, weights)  # refuses a name that is no soft rule
+    losses = [
+        alone.semantic_loss(tensor, given, mask, known, strength, _own(alone, weights), reduction)
+        for alone in rules._one_by_one
+    ]
+    empty = (*(frame.shape if check_reduction(reduction) == "none" else ()), 0)
+    return torch.stack(losses, -1) if losses else tensor.new_zeros(empty)
+
+
+def _own(alone: "Rules", weights: Weights) -> Weights:
+    return {name: value for name, value in (weights or {}).items() if name in alone.names}
+
+
+def expected_violations(
+    rules: "Rules", logits: Logits, given: Given, mask: Any, known: Any, strength: Any, weights: Weights
+) -> Tensor:
+    """E_q[violation] for each rule, [..., rules]: minus the slope of log Z in the rule's strength x weight."""
+    with torch.inference_mode(False), torch.enable_grad():
+        tensor = read_logits(rules.engine.layout, logits).detach().clone()
+        frame = Frame(rules.layout, tuple(tensor.shape[:-1]), tensor.device, mask)
+        table = rule_weights(rules.document.rules, frame, strength, weights).detach()
+        table = table.expand(frame.rows, -1).reshape(*frame.shape, len(rules.names)).clone().requires_grad_()
+        soft = {name: w for name, w, hard in zip(rules.names, table.unbind(-1), rules.hard, strict=True) if not hard}
+        given, mask, known = _usable(given), _usable(mask), _usable(known)
+        log_z = rules.teacher(tensor, given, mask, known, 1.0, soft).log_partition
+        slopes = torch.autograd.grad(log_z.sum(), table, allow_unused=True)[0] if log_z.requires_grad else None
+    return (torch.zeros_like(table) if slopes is None else 0 - slopes).to(tensor.dtype)
+
+
+def _usable(value: Any) -> Any:
+    """A copy that autograd can save, of a tensor that may have been made in inference mode."""
+    if isinstance(value, dict):
+        return {name: _usable(item) for name, item in value.items()}
+    return value.detach().clone() if isinstance(value, Tensor) else value
