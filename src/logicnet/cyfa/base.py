@@ -145,7 +145,7 @@ class Classifier:
 
     def _closed_form(self, features: np.ndarray, targets: Targets, norm: str) -> Fit:
         if self.rules is not None:
-            return _torch_part("ruled").fit_ruled(features, targets, norm)  # type: ignore[no-any-return]
+            return _torch_part("ruled").fit_ruled(features, targets, norm)
         methods = (self.method,) if self.method in ("ridge", "lda") else ("ridge", "lda")
         return fit_closed_form(features, targets, norm, methods)
 
@@ -252,7 +252,7 @@ def load(path: PathLike, backbone: "nn.Module | None" = None) -> Any:
             seed=config["seed"],
         )
         if config["bag"] is not None:
-            model.scaler_ = Scaler(config["bag"], **{"basis": None, **group("scaler")})
+            model.scaler_ = Scaler(config["bag"], **group("scaler"))
         if name in ("gcn", "module"):
             modules = _torch_part("modules")
             model.module_ = copy.deepcopy(backbone)

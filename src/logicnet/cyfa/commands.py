@@ -113,11 +113,12 @@ def fit(model: Model, data: GraphData, path: Path) -> dict[str, Any]:
             if (both := np.intersect1d(parts.get(part, []), parts.get("test", []))).size:
                 raise InputError(f"row {both[0]} is in both the {part} split and the test split.")
         started = time.perf_counter()
-        model.fit(*arguments, y, parts["train"], parts.get("val"), **options)
+        labelling: dict[str, Any] = {"y": y, "train_idx": parts["train"], "val_idx": parts.get("val")}
+        model.fit(*arguments, **labelling, **options)
         seconds = time.perf_counter() - started
         model.schema = data.schema
         scored = {part: parts[part] for part in ("val", "test") if part in parts}
-        predicted = model.predict(*arguments, **options) if scored else None
+        predicted: Any = model.predict(*arguments, **options) if scored else None
         accuracies = {f"{part}_accuracy": _accuracy(model, predicted[rows], y[rows]) for part, rows in scored.items()}
     return {
         "task": "nodes" if data.starts is None else "graphs",

@@ -26,8 +26,14 @@ def draw_energy(fit: Fit, path: PathLike) -> None:
     if fit.method == "cyfa":
         axes.set(xlabel="training step", title="Projection energy during training")
         if fit.aligned_steps:
-            style = {"color": "tab:orange", "transform": axes.get_xaxis_transform()}
-            axes.vlines(fit.aligned_steps, 0, 0.04, label="alignment step", **style)
+            axes.vlines(
+                fit.aligned_steps,
+                0,
+                0.04,
+                label="alignment step",
+                colors="tab:orange",
+                transform=axes.get_xaxis_transform(),
+            )
     else:
         axes.set(xscale="log", xlabel="penalty, as a share of the total scatter")
         axes.set_title(f"Projection energy as the {fit.method} penalty whitens the features")

@@ -1,7 +1,6 @@
 """Checks and conversions for what callers pass: arrays, tensors, sparse matrices and torch-geometric objects."""
 
 import sys
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -37,7 +36,7 @@ def as_matrix(x: Any, name: str = "x") -> Matrix:
         x = x.to_sparse_coo().coalesce()
         x = sparse.coo_array((as_array(x.values()), tuple(as_array(x.indices()))), shape=tuple(x.shape))
     try:
-        matrix = sparse.csr_array(x, dtype=np.float64, copy=True) if sparse.issparse(x) else as_array(x)
+        matrix: Matrix = sparse.csr_array(x, dtype=np.float64, copy=True) if sparse.issparse(x) else as_array(x)
         if matrix.dtype.kind not in "biuf":
             matrix = matrix.astype(np.float64)
     except (ValueError, TypeError) as error:
@@ -102,7 +101,7 @@ def as_rows(selection: Any, size: int, name: str) -> np.ndarray:
     return unique
 
 
-def as_batch(graphs: GraphBatch | Iterable[Any]) -> GraphBatch:
+def as_batch(graphs: Any) -> GraphBatch:
     """One batch from torch-geometric `Data` objects: a list, a `Dataset` or a `Batch`."""
     if isinstance(graphs, GraphBatch):
         return graphs

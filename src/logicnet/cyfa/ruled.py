@@ -133,7 +133,7 @@ def fit_ruled(features: np.ndarray, targets: RuleTargets, norm: str) -> Fit:
     spread = np.maximum(np.sqrt(np.square(scores).mean((1, 2))), 1e-12)
     at = int(((scores * (targets.indicators(rows) - frequency).T).mean((1, 2)) / spread).argmax())
     inputs = torch.tensor(scores[at].T / spread[at], dtype=torch.float32)
-    is_label = np.repeat(*zip(*((o.kind == "label", o.width) for o in targets.rules.layout.outputs), strict=True))
+    is_label = np.array([o.kind == "label" for o in targets.rules.layout.outputs for _ in range(o.width)])
     start = torch.tensor(np.log(frequency) - is_label * np.log1p(-frequency), dtype=torch.float32)
     readout = nn.ParameterList([torch.zeros(()), torch.zeros(targets.width), torch.zeros(targets.width)])
     shared, own, shift = readout

@@ -36,7 +36,7 @@ class Scaler:
     bag: bool
     mean: np.ndarray
     scale: np.ndarray
-    basis: np.ndarray | None
+    basis: np.ndarray | None = None
 
     @classmethod
     def fit(cls, x: Matrix, width: int, rng: np.random.Generator) -> "Scaler":
@@ -57,7 +57,7 @@ class Scaler:
             mean = np.bincount(scaled.indices, scaled.data, d) / n
         else:
             scale = 1 / np.sqrt(np.where(binary | (variance <= 1e-24 * mean**2), 1, variance))
-        plain = cls(bag, mean, scale, None)
+        plain = cls(bag, mean, scale)
         if d <= width:
             return plain
         basis, singular = _principal_axes(*plain._centred(x), min(width, n), rng)

@@ -76,7 +76,7 @@ def split_rows(labels: np.ndarray, train_idx: Any, val_idx: Any, unlabelled: boo
     the labels are just -1 and 1 or `train_idx` names such a row.
     """
     size = len(labels)
-    known = ~is_missing(labels).reshape(size, -1).all(1)
+    known: np.ndarray = ~is_missing(labels).reshape(size, -1).min(1)
     validation = as_rows(val_idx, size, "val_idx")
     if train_idx is None:
         if unlabelled and labels.ndim == 1 and labels.dtype.kind in "if" and (np.abs(labels[known]) != 1).any():

@@ -4,15 +4,14 @@ import io
 import zipfile
 import zlib
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
-from scipy import sparse
 
 from logicnet.errors import InputError, listing
 from logicnet.io.files import PathLike, open_bytes
 
-Matrix = np.ndarray | sparse.csr_array
+Matrix: TypeAlias = Any  # a NumPy array or a SciPy CSR array
 PARTS = {"train": ("train", "training"), "val": ("val", "valid", "validation", "dev"), "test": ("test", "testing")}
 
 

@@ -73,7 +73,7 @@ def _files(folder: Path) -> dict[str, _File]:
     """The folder's files by role: "a", "graph_indicator" and so on. A torch-geometric cache keeps them under raw/."""
     pattern = rf"(.+?)_(a|folds|(?:graph|node|edge)_[a-z]+)\.txt(?:{'|'.join(map(re.escape, COMPRESSED))})?"
     paths = sorted([*folder.glob("[!.]*"), *folder.glob("raw/[!.]*")])
-    found = [(*match.groups(), path) for path in paths if (match := re.fullmatch(pattern, path.name.lower()))]
+    found = [(match[1], match[2], path) for path in paths if (match := re.fullmatch(pattern, path.name.lower()))]
     names = sorted({name for name, role, _ in found if role == "a"})
     if len(names) > 1:
         raise InputError(f"{folder}: holds several data sets, {listing(names)}. Give each its own folder.")
