@@ -88,7 +88,9 @@ def formula(rng, atom, depth, means=True):
         return atom()
     kind = rng.choice(["not", "and", "or", "or", "->", "->", "<->", "count", *["mean"] * means])
     size = {"not": 1, "->": 2, "<->": 2, "count": rng.randrange(2, 6)}.get(kind, rng.randrange(2, 4))
-    texts, parts = zip(*(formula(rng, atom, depth - 1 - (kind == "count" and depth > 1), means) for _ in range(size)), strict=True)
+    texts, parts = zip(
+        *(formula(rng, atom, depth - 1 - (kind == "count" and depth > 1), means) for _ in range(size)), strict=True
+    )
     count, k = rng.choice(["at_least", "at_most", "exactly"]), rng.randrange(size)
     text, meaning = {
         "not": (f"not {texts[0]}", lambda x: 1 - x[0]),
@@ -106,7 +108,11 @@ def whole_sequence_atom(rng, soft):
     if rng.random() < 0.3:
         return sequence_atom(rng, False, moving=False)
     text, body = formula(rng, lambda: sequence_atom(rng, False, True), 1, means=False)
-    text, kind, k = text.replace("[t", "[s").replace("t > 1", "s > 1"), rng.choice(["at_least", "at_most", "exactly"]), rng.randrange(3)
+    text, kind, k = (
+        text.replace("[t", "[s").replace("t > 1", "s > 1"),
+        rng.choice(["at_least", "at_most", "exactly"]),
+        rng.randrange(3),
+    )
 
     def truths(w):
         return [float(body(w.at(t))) for t in range(len(w.y))]
@@ -162,7 +168,9 @@ class Case:
         return ys, scores
 
     def marginals(self, ys, scores):
-        columns = [ys[..., [o]] if not size else ys[..., [o]] == torch.arange(size) for o, size in enumerate(self.sizes)]
+        columns = [
+            ys[..., [o]] if not size else ys[..., [o]] == torch.arange(size) for o, size in enumerate(self.sizes)
+        ]
         return torch.einsum("a,atw->tw", scores.softmax(0), torch.cat(columns, -1).to(scores))
 
 
@@ -173,18 +181,21 @@ def random_case(seed, sequence):
         weight = rng.choice([None, round(rng.uniform(0.2, 3), 2)])
         soft, header = weight is not None, f"r{number}" + (f" @ {weight}: " if weight else ": ")
         if sequence and rng.random() < 0.65:
-
             whole = rng.random() < 0.2
 
             def atom(soft=soft and not whole, whole=whole):
-                return whole_sequence_atom(rng, False) if whole and rng.random() < 0.3 else sequence_atom(rng, soft, True)
+                return (
+                    whole_sequence_atom(rng, False) if whole and rng.random() < 0.3 else sequence_atom(rng, soft, True)
+                )
 
             text, truth = formula(rng, atom, rng.choice([1, 1, 2]))
             lines.append(f"{header}forall t: {text}")
             rules.append((weight, lambda w, f=truth: sum(1 - f(w.at(t)) for t in range(len(w.y)))))
         else:
             make = whole_sequence_atom if sequence else flat_atom
-            text, truth = formula(rng, lambda make=make, soft=soft: make(rng, soft), 1 if sequence else rng.randrange(1, 4))
+            text, truth = formula(
+                rng, lambda make=make, soft=soft: make(rng, soft), 1 if sequence else rng.randrange(1, 4)
+            )
             lines.append(header + text)
             rules.append((weight, lambda w, f=truth: 1 - f(w)))
     return Case((SEQUENCE if sequence else FLAT) + "\n".join(lines), rules, [3, 0] if sequence else [0, 0, 0, 0, 3, 3])

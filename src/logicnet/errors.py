@@ -34,9 +34,9 @@ def did_you_mean(name: str, choices: Iterable[str]) -> str:
     return f' Did you mean "{folded[near[0]]}"?' if near else ""
 
 
-def listing(names: Iterable[object], most: int = 8) -> str:
+def listing(names: Iterable[object], most: int = 8, quote: str = '"') -> str:
     """`"a", "b" and "c"`, cut short after `most` names."""
-    quoted = [f'"{name}"' for name in names]
+    quoted = [f"{quote}{name}{quote}" for name in names]
     if len(quoted) > most:
         quoted[most:] = [f"{len(quoted) - most} more"]
     return " and ".join(filter(None, [", ".join(quoted[:-1]), *quoted[-1:]]))

@@ -33,7 +33,7 @@ class Batch:
         index = [row["index"] for row in rows]
         given = {"g": stack("given")[..., 0], "h": stack("given")[..., 1], "age": stack("age")}
         logits = self.logits[index] if self.sequence else self.logits[index, 0]
-        weights = {name: self.weight[index] for name in rows[0]["weights"]}
+        weights = dict.fromkeys(rows[0]["weights"], self.weight[index])
         mask = stack("mask") if self.sequence else None
         options = {"given": given, "mask": mask, "known": stack("known"), "strength": 1.5, "weights": weights}
         return logits.to(dtype), options
@@ -89,7 +89,9 @@ def score_of(row, assignment):
 
 
 def gradients(value, data):
-    return torch.autograd.grad(value + 0 * data.weight.sum(), (data.logits, data.weight), retain_graph=True, materialize_grads=True)
+    return torch.autograd.grad(
+        value + 0 * data.weight.sum(), (data.logits, data.weight), retain_graph=True, materialize_grads=True
+    )
 
 
 def close(actual, expected, tolerance):
@@ -139,7 +141,11 @@ def test_huge_logits(backend, sequence, scale):
             log_z = torch.stack([row["scores"].logsumexp(0) for row in rows])
             close(q.log_partition, log_z, 1e-4)
             close(gradients(q.log_partition.sum(), data), gradients(log_z.sum(), data), 1e-4)
-            close(torch.stack([score_of(*pair) for pair in zip(rows, q.mode, strict=True)]), torch.stack([row["scores"].max() for row in rows]), 1e-4)
+            close(
+                torch.stack([score_of(*pair) for pair in zip(rows, q.mode, strict=True)]),
+                torch.stack([row["scores"].max() for row in rows]),
+                1e-4,
+            )
 
 
 @pytest.mark.parametrize("sequence", [False, True], ids=["rows", "sequences"])
@@ -153,7 +159,9 @@ def test_samples_follow_the_marginals(backend, sequence):
             samples = rules.teacher(logits, **arguments).sample((3000,))
             for i, row in enumerate(rows):
                 drawn = samples[:, i].reshape(3000, len(row["mask"]), -1)[:, row["mask"]]
-                close(data.case.marginals(drawn, torch.zeros(3000)), data.case.marginals(row["ys"], row["scores"]), 0.04)
+                close(
+                    data.case.marginals(drawn, torch.zeros(3000)), data.case.marginals(row["ys"], row["scores"]), 0.04
+                )
 
 
 @pytest.mark.parametrize("sequence", [False, True], ids=["rows", "sequences"])

@@ -24,13 +24,28 @@ class Program:
     runs: np.ndarray
     operands: np.ndarray
     outputs: np.ndarray
+    leaves: int  # the slots before the first node
 
     @cached_property
     def code(self) -> np.ndarray:
-        """The program as one array: its four lengths, the runs, the outputs, the operands."""
-        sums = self.runs[:, 0] * self.runs[:, 1]
-        lengths = [len(self.runs), len(self.outputs), self.runs[:, 1].sum(), sums.sum()]
-        return np.concatenate([lengths, self.runs.ravel(), self.outputs, self.operands.ravel()]).astype(np.int32)
+        """The program for the kernel, as one array: five lengths, the runs, the outputs, then each node's operands
+        and its own slot.
+
+        A node takes over the slot of one that is no longer needed, which keeps the workspace in the nearest cache.
+        Flows going down live just as long as values going up, so they fit the same slots.
+        """
+        arities, operands = self.runs[:, 0].repeat(self.runs[:, 1]), self.operands.ravel().tolist()
+        last_use = {operand: i for i, operand in enumerate(operands)} | dict.fromkeys(self.outputs.tolist(), -1)
+        slot, free, words, used, size = list(range(self.leaves)), [], [], 0, self.leaves
+        for arity in arities.clip(1).tolist():
+            for i in range(used, used := used + 2 * arity):
+                words.append(slot[operands[i]])
+                free += words[-1:] if last_use[operands[i]] == i and operands[i] >= self.leaves else []
+            slot.append(free.pop() if free else size)
+            size = max(size, slot[-1] + 1)
+            words.append(slot[-1])
+        lengths = [len(self.runs), len(self.outputs), size, arities.sum(), len(words)]
+        return np.array([*lengths, *self.runs.ravel(), *(slot[i] for i in self.outputs), *words], np.int32)
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,5 +150,5 @@ class Builder:
         slot.update(zip(nodes, range(len(slot), len(slot) + len(nodes)), strict=True))
         runs = [(key[1], len(list(run))) for key, run in groupby(nodes, shape.__getitem__)]
         operands = [slot[operand] for node in nodes for term in self.terms[node] for operand in term]
-        pairs = (np.array(items, np.int64).reshape(-1, 2) for items in (runs, operands))
-        return Program(*pairs, np.array([slot[node] for node in outputs], np.int64))
+        shapes, pairs = (np.array(items, np.int64).reshape(-1, 2) for items in (runs, operands))
+        return Program(shapes, pairs, np.array([slot[node] for node in outputs], np.int64), len(slot) - len(nodes))

@@ -72,5 +72,6 @@ def _refuse_numbers(layout: Layout, rules: Sequence[Rule], groundings: Sequence[
             )
     for declaration in layout.of_kind("number"):
         raise RuleError(
-            f'"{declaration.name}" is a number, and the teacher serves only labels and classes. Use dl2_loss or project.'
+            f'"{declaration.name}" is a number, and the teacher serves only labels and classes. '
+            "Use dl2_loss or project."
         )

@@ -113,9 +113,8 @@ class Formulas:
                 bias += weight * self.parts[operand][2]
             elif operand != FALSE:
                 weights[operand] = weights.get(operand, 0) + weight
-        if all(self.crisp[operand] and weight.denominator == 1 for operand, weight in weights.items()):
-            if bias.denominator == 1:
-                return self.count([(f, int(w)) for f, w in weights.items()], -1 << max(1 - int(bias), 0))
+        if bias.denominator == 1 and all(self.crisp[f] and weight.denominator == 1 for f, weight in weights.items()):
+            return self.count([(f, int(w)) for f, w in weights.items()], -1 << max(1 - int(bias), 0))
         self.spend(10 + 5 * len(weights))
         if bias >= 1 or bias + sum(weights.values()) <= 0:
             return TRUE if bias >= 1 else FALSE
@@ -222,7 +221,7 @@ class Formulas:
                         if kind[piece] == ATOM:
                             forced.append(parts[piece])
         self.spend(5 + len(current))
-        remaining, costs = [], []
+        remaining, costs = list[int](), list[int]()
         seen: set[int] = set()
         for constraint in current:
             for piece in pieces(constraint):
@@ -250,9 +249,9 @@ class Formulas:
 def connected(items: Iterable[int], scope_of: Callable[[int], Iterable[int]]) -> list[tuple[list[int], list[int]]]:
     """Split items into groups that share no variable: (items, variables) for each."""
     group_of: dict[int, tuple[list[int], list[int]]] = {}
-    groups = []
+    groups: list[tuple[list[int], list[int]]] = []
     for item in items:
-        mine = None
+        mine: Any = None
         for variable in scope_of(item):
             theirs = group_of.get(variable)
             if theirs is None:

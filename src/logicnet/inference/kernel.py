@@ -39,10 +39,11 @@ from logicnet.inference.lanes import (
 )
 
 VALUE, GRADIENT, MARGINALS, MODE, SAMPLE = range(5)
+HEADER = 5  # a program starts with its counts of runs, outputs, slots, shares and words
 MAX_LOGIT = 1e30  # infinite logits are read as this, so that exponents can still be added
 LOWEST, TINY = -3e38, 1e-37
 Pointer = Any
-_inner = njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
+_inner = njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)  # type: ignore[call-overload]
 
 
 @_inner
@@ -144,18 +145,20 @@ def _draw(seeds: Pointer, uniform: Pointer) -> None:
 
 
 @_inner
-def _up(v: Pointer, code: Pointer, slot: int, shares: Pointer, query: int, seeds: Pointer, uniform: Pointer) -> None:
-    operands, node, share = ahead(code, 4 + 2 * code[0] + code[1]), 2 * slot, 0
+def _up(v: Pointer, code: Pointer, shares: Pointer, query: int, seeds: Pointer, uniform: Pointer) -> None:
+    words, share = ahead(code, HEADER + 2 * code[0] + code[1]), 0
     zero, lowest = load(v, 1), larger(load(v, 3), LOWEST)
     for run in range(code[0]):
-        arity, end = code[4 + 2 * run], node + 2 * code[5 + 2 * run]
-        while node < end and arity == 0:
-            a, b = 2 * operands[0], 2 * operands[1]
-            store(v, node, load(v, a) * load(v, b))
-            store(v, node + 1, load(v, a + 1) + load(v, b + 1))
-            operands, node = ahead(operands, 2), node + 2
-        while node < end and arity == 2 and query != SAMPLE:
-            a, b, c, d = 2 * operands[0], 2 * operands[1], 2 * operands[2], 2 * operands[3]
+        arity, count = code[HEADER + 2 * run], code[HEADER + 2 * run + 1]
+        paired = arity == 2 and query != SAMPLE
+        for _ in range(count if arity == 0 else 0):
+            a, b, node = 2 * words[0], 2 * words[1], 2 * words[2]
+            m, n = load(v, a) * load(v, b), load(v, a + 1) + load(v, b + 1)
+            store(v, node, m)
+            store(v, node + 1, n)
+            words = ahead(words, 3)
+        for _ in range(count if paired else 0):
+            a, b, c, d, node = 2 * words[0], 2 * words[1], 2 * words[2], 2 * words[3], 2 * words[4]
             left, right = load(v, a + 1) + load(v, b + 1), load(v, c + 1) + load(v, d + 1)
             top = larger(left, right)
             base = larger(top, lowest)
@@ -173,14 +176,14 @@ def _up(v: Pointer, code: Pointer, slot: int, shares: Pointer, query: int, seeds
             store(v, node + 1, top + exponent(total))
             store(shares, share, left)
             store(shares, share + 1, right)
-            operands, node, share = ahead(operands, 4), node + 2, share + 2
-        while node < end:
+            words, share = ahead(words, 5), share + 2
+        for _ in range(0 if arity == 0 or paired else count):
             top, total, chosen = load(v, 3), zero, zero
             for i in range(arity):
-                top = larger(top, load(v, 2 * operands[2 * i] + 1) + load(v, 2 * operands[2 * i + 1] + 1))
+                top = larger(top, load(v, 2 * words[2 * i] + 1) + load(v, 2 * words[2 * i + 1] + 1))
             base = larger(top, lowest)
             for i in range(arity):
-                a, b = 2 * operands[2 * i], 2 * operands[2 * i + 1]
+                a, b = 2 * words[2 * i], 2 * words[2 * i + 1]
                 term = load(v, a) * load(v, b) * power_of_two(load(v, a + 1) + load(v, b + 1) - base)
                 if query == MODE:
                     chosen, total = if_less(total, term, i, chosen), larger(total, term)
@@ -201,32 +204,36 @@ def _up(v: Pointer, code: Pointer, slot: int, shares: Pointer, query: int, seeds
                 inverse = 1.0 / larger(total, TINY)
                 for i in range(arity):
                     store(shares, share + i, load(shares, share + i) * inverse)
-            store(v, node, mantissa(total))
-            store(v, node + 1, top + exponent(total))
-            operands, node, share = ahead(operands, 2 * arity), node + 2, share + arity
+            store(v, 2 * words[2 * arity], mantissa(total))
+            store(v, 2 * words[2 * arity] + 1, top + exponent(total))
+            words, share = ahead(words, 2 * arity + 1), share + arity
 
 
 @_inner
-def _down(v: Pointer, code: Pointer, slot: int, shares: Pointer, end: Pointer) -> None:
-    """Pass each node's flow to its operands, and clear it. `end` points past the program's last operand."""
-    operands, node, share = end, 2 * (slot + code[2]), code[3]
+def _pass_on(v: Pointer, words: Pointer, flow: Any) -> None:
+    a, b = 2 * words[0], 2 * words[1]
+    if a:  # slot 0 is the constant one
+        store(v, a, load(v, a) + flow)
+    store(v, b, load(v, b) + flow)
+
+
+@_inner
+def _down(v: Pointer, code: Pointer, shares: Pointer) -> None:
+    """Pass each node's flow to its operands, and clear it."""
+    words, share = ahead(code, HEADER + 2 * code[0] + code[1] + code[4]), code[3]
     for run in range(code[0] - 1, -1, -1):
-        arity = code[4 + 2 * run]
-        for _ in range(code[5 + 2 * run]):
-            node -= 2
-            flow = load(v, node)
-            store(v, node, 0.0)
-            if arity == 0:
-                operands = ahead(operands, -2)
-                a, b = 2 * operands[0], 2 * operands[1]
-                store(v, a, load(v, a) + flow)
-                store(v, b, load(v, b) + flow)
-            for _ in range(arity):
-                operands, share = ahead(operands, -2), share - 1
-                a, b, part = 2 * operands[0], 2 * operands[1], flow * load(shares, share)
-                if a:
-                    store(v, a, load(v, a) + part)
-                store(v, b, load(v, b) + part)
+        arity, count = code[HEADER + 2 * run], code[HEADER + 2 * run + 1]
+        for _ in range(count if arity == 0 else 0):
+            words = ahead(words, -3)
+            flow = load(v, 2 * words[2])
+            store(v, 2 * words[2], 0.0)
+            _pass_on(v, words, flow)
+        for _ in range(count if arity else 0):
+            words, share = ahead(words, -2 * arity - 1), share - arity
+            flow = load(v, 2 * words[2 * arity])
+            store(v, 2 * words[2 * arity], 0.0)
+            for i in range(arity):
+                _pass_on(v, ahead(words, 2 * i), flow * load(shares, share + i))
 
 
 @_inner
@@ -249,14 +256,16 @@ def _read_literals(
                 store(columns, output if query >= MODE else column, if_less(no, yes, 1.0 - no, yes) + nan)
             slot, column = slot + 4, column + 1
             continue
-        chosen = nan
+        chosen = total = nan
+        for i in range(size if query == MARGINALS else 0):
+            total += load(v, slot + 2 * i)
         for i in range(size):
             flow = load(v, slot + 2 * i)
             store(v, slot + 2 * i, 0.0)
             if query == GRADIENT:
                 store(columns, column + i, (flow - load(columns, column + i)) * scale + nan)
             elif query == MARGINALS:
-                store(columns, column + i, smaller(flow, 1.0) + nan)
+                store(columns, column + i, flow / larger(TINY, total))
             else:
                 chosen += flow * i
         if query >= MODE:
@@ -314,8 +323,7 @@ def walk(
     length, width, outputs, count, states = logits.shape[1], logits.shape[2], len(sizes), extras.shape[2], len(initial)
     first_extra = 2 + width + np.count_nonzero(sizes == 0)
     first_state = first_extra + count
-    first_node = first_state + states
-    slots = first_node + max(step_code[2], final_code[2])
+    slots = max(step_code[2], final_code[2])
     stride = width + step_code[3]  # what one position leaves for the walk down: its columns, then its shares
     widest = max(width, count, states)
     floats = np.empty(
@@ -333,7 +341,7 @@ def walk(
     rows, seeds = pointer(integers), pointer(streams)
     ends, counted, positions = ahead(rows, LANES), ahead(rows, 2 * LANES), ahead(rows, 3 * LANES)
     step, final, kinds = pointer(step_code), pointer(final_code), pointer(sizes)
-    carried, root = ahead(step, 4 + 2 * step[0]), 2 * final[4 + 2 * final[0]]
+    carried, root = ahead(step, HEADER + 2 * step[0]), 2 * final[HEADER + 2 * final[0]]
     for i in range(widest):
         blank[i] = 0
     total = 0.0
@@ -370,7 +378,7 @@ def walk(
             if count:
                 _aim(rows, pointer(extras), extras.shape, first, counted, blank)
                 _set_extras(v, first_extra, rows, scratch, count)
-            _up(v, step, first_node, ahead(columns, width * LANES), query, seeds, uniform)
+            _up(v, step, ahead(columns, width * LANES), query, seeds, uniform)
             for i in range(2 * states):  # a row that has ended keeps its states
                 new, old = load(v, 2 * carried[i >> 1] + (i & 1)), load(v, 2 * first_state + i)
                 store(scratch, i, if_less(t, load(lengths, 0), new, old))
@@ -381,7 +389,7 @@ def walk(
         if count:
             _aim(rows, pointer(extras), extras.shape, first, ends, blank)
             _set_extras(v, first_extra, rows, scratch, count)
-        _up(v, final, first_node, final_shares, query, seeds, uniform)
+        _up(v, final, final_shares, query, seeds, uniform)
         for lane in range(min(LANES, stop - first)):
             value = math.log(np.float64(v[root * LANES + lane])) + math.log(2.0) * v[(root + 1) * LANES + lane]
             value = (0.0 if value > 0 else value) + poison[lane]
@@ -394,7 +402,7 @@ def walk(
         for i in range(slots):
             store(v, 2 * i, 0.0)
         store(v, root, 1.0)
-        _down(v, final, first_node, final_shares, ahead(final, len(final_code)))
+        _down(v, final, final_shares)
         if flows.size:
             _aim(rows, pointer(flows), flows.shape, first, ends, dump)
             _take_extras(v, first_extra, rows, scratch, count, nan + scale)
@@ -406,7 +414,7 @@ def walk(
                 store(v, 2 * (first_state + s), if_less(t, load(lengths, 0), 0.0, flow))
             for s in range(states):
                 store(v, 2 * carried[s], load(v, 2 * carried[s]) + load(scratch, s))
-            _down(v, step, first_node, ahead(columns, width * LANES), ahead(step, len(step_code)))
+            _down(v, step, ahead(columns, width * LANES))
             _read_literals(v, kinds, outputs, columns, query, scale, nan)
             _aim(rows, pointer(result), result.shape, first, at, dump)
             _write_rows(rows, columns, result.shape[2])

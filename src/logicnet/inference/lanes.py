@@ -9,11 +9,12 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, models, register_model, type_callable
 
 LANES = 16
+intrinsic: Any = extending.intrinsic  # callers leave out the first parameter, which its type hints do not allow for
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
 
 

@@ -183,7 +183,7 @@ class Lowering:
         if endless:
             raise RuleError("it adds a mean to a sum over the sequence.")
         enough = TRUE if least == -inf else store.clamp(terms, 1 - least)
-        few = TRUE if most == inf else store.negate(store.clamp(terms, -most))
+        few = TRUE if most == inf else store.negate(store.clamp(terms, -int(most)))
         return store.clamp([(enough, 1), (few, 1)], -1)
 
     def shift(self, formula: int, by: int) -> int:

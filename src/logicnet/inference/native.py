@@ -79,7 +79,7 @@ def _by_walker(ctx: Any, compute: Callable[[Problem], Any], grads: Any) -> tuple
         # Fresh views, so that a given computed from these very logits is not counted twice.
         logits, extras = (tensor.view_as(tensor).requires_grad_() for tensor in ctx.saved_tensors)
         results = compute(ctx.problem._replace(logits=logits, extras=extras))
-        total = sum((result * grad).sum() for result, grad in zip(results, grads, strict=True))
+        total = torch.stack([(result * grad).sum() for result, grad in zip(results, grads, strict=True)]).sum()
         return torch.autograd.grad(total, (logits, extras), create_graph=again, materialize_grads=True)
 
 
@@ -150,7 +150,8 @@ def log_partition(problem: Problem, scale: float | None = None) -> tuple[Tensor,
 def marginals(problem: Problem, flows: bool = False) -> tuple[Tensor, Tensor, Tensor | None]:
     """The outputs' marginals, shaped like the logits, and with `flows` how often each extra leaf is used."""
     seen: list[Tensor | None] = []
-    return *_Marginals.apply(problem.logits, problem.extras, problem, flows, seen), seen[0]
+    columns, extra_flows = _Marginals.apply(problem.logits, problem.extras, problem, flows, seen)
+    return columns, extra_flows, seen[0]
 
 
 def assignment(problem: Problem, sample: bool) -> tuple[Tensor, Tensor | None]:

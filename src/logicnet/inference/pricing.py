@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from math import inf
-from numbers import Real
 from typing import Any
 
 import torch
@@ -59,21 +58,21 @@ class Pricing:
         self, frame: Frame, facts: Callable[[], Facts], strength: Any, weights: Weights, dtype: torch.dtype
     ) -> Tensor:
         """[rows or 1, positions or 1, leaves], differentiable in the givens, the weights and the strength."""
-        if not (self.fixed and not weights and isinstance(strength, Real)):
-            return self._compute(frame, facts, strength, weights).to(dtype)
+        if not (self.fixed and not weights and isinstance(strength, (float, int))):
+            return self.under(rule_weights(self.rules, frame, strength, weights), facts).to(dtype)
         key, value = self._last
         if key != (wanted := (strength, dtype, frame.device)):
             with torch.inference_mode(False):
-                value = self._compute(frame, facts, strength, None).to(dtype)
+                value = self.under(rule_weights(self.rules, frame, strength, None), facts).to(dtype)
             self._last = wanted, value
         return value
 
-    def _compute(self, frame: Frame, facts: Callable[[], Facts], strength: Any, weights: Weights) -> Tensor:
-        table = rule_weights(self.rules, frame, strength, weights)
+    def under(self, table: Tensor, facts: Callable[[], Facts]) -> Tensor:
+        """The same, from a table of `rule_weights`."""
         if self.fixed:
             truth = table.new_tensor([price.truth.data for price in self.prices])
         else:
             truth = self.plan.run(facts().read)[:, 0].permute(1, 2, 0)
-        rules = torch.tensor(self._rules, dtype=torch.long, device=frame.device)
+        rules = torch.tensor(self._rules, dtype=torch.long, device=table.device)
         soft = (table[:, rules] * table.new_tensor(self._shares))[:, None] * (truth - 1)
         return torch.where(rules == HARD, torch.where(truth < NEARLY_ONE, -inf, 0.0), soft)

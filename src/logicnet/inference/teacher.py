@@ -120,8 +120,7 @@ class Teacher:
         if not isinstance(k, int) or not 1 <= k <= MAX_K:
             raise RuleError(f"k should be a whole number from 1 to {MAX_K:,}; got {k!r}.")
         with torch.no_grad():
-            wide = self._problem._replace(logits=self._problem.logits.to(self._frame.wide))
-            log_z = self._checked(*self._log_z(wide._replace(extras=wide.extras.to(wide.logits))), answer=True)
+            log_z = self._answered(*self._log_z(self._wide_problem()))
             found, scores = self._top(k)
         found = found.masked_fill((scores == -inf)[..., None, None], UNKNOWN)
         log_probs = (scores - log_z).clamp(max=0).reshape(k, *self._frame.shape)
@@ -138,9 +137,7 @@ class Teacher:
     @eager
     def entropy(self) -> Tensor:
         """The entropy of q for each row, in nats."""
-        # log Z and the expected log weight nearly cancel when logits are large, so both take the widest float.
-        wide = self._problem._replace(logits=self._problem.logits.to(self._frame.wide))
-        entropy = self._entropy(wide._replace(extras=wide.extras.to(wide.logits)))
+        entropy = self._entropy(self._wide_problem())
         return entropy.clamp(min=0).reshape(self._frame.shape).to(self._dtype)
 
     # What the losses use.
@@ -179,7 +176,7 @@ class Teacher:
 
     def _assignments(self, samples: int | None) -> Tensor:
         problem = self._problem if samples is None else self._problem._replace(rows=samples * self._frame.rows)
-        return self._checked(*self._backend.assignment(problem, samples is not None), answer=True)
+        return self._answered(*self._backend.assignment(problem, samples is not None))
 
     def _top(self, k: int) -> tuple[Tensor, Tensor]:
         return walker.top(self._problem, k)
@@ -204,21 +201,25 @@ class Teacher:
         layout = self._engine.layout
         return assignments.reshape((*lead, *self._frame.grid, *[len(layout.outputs)] * (not layout.single_class)))
 
+    def _wide_problem(self) -> Problem:
+        """For results that are the small difference of two log weights, which are large when the logits are."""
+        problem, wide = self._problem, self._frame.wide
+        return problem._replace(logits=problem.logits.to(wide), extras=problem.extras.to(wide))
+
+    def _answered(self, result: Tensor, suspect: Tensor | None) -> Tensor:
+        """As `_checked`, but NaN logits are an error too."""
+        if suspect is not None and suspect.isnan().any():
+            row = int(suspect.isnan().nonzero()[0]) % self._frame.rows
+            raise RuleError(f"The logits of {self._frame.item(row)} hold NaN, so it has no answer.")
+        return self._checked(result, suspect)
+
     def _checked(
-        self,
-        result: Tensor,
-        suspect: Tensor | None,
-        answer: bool = False,
-        problem: Problem | None = None,
-        known: str = "known outputs",
+        self, result: Tensor, suspect: Tensor | None, problem: Problem | None = None, known: str = "known outputs"
     ) -> Tensor:
-        """`result`, unless a row has no valid output, or has NaN logits and the result is an `answer`."""
+        """`result`, unless `suspect`, each row's log Z, shows that one has no valid output."""
         if suspect is None:
             return result
         frame, problem = self._frame, problem or self._problem
-        if answer and suspect.isnan().any():
-            row = int(suspect.isnan().nonzero()[0]) % frame.rows
-            raise RuleError(f"The logits of {frame.item(row)} hold NaN, so it has no answer.")
         if (suspect == -inf).any():
             from logicnet.inference.conflicts import explain_row
 

@@ -193,7 +193,7 @@ def marginals(problem: Problem, flows: bool = True) -> tuple[Tensor, Tensor, Ten
     again = leaves.literals.requires_grad or leaves.extras.requires_grad and torch.is_grad_enabled()
     with torch.inference_mode(False), torch.enable_grad():
         inputs = [(x if again else x.detach()).clone().requires_grad_() for x in (leaves.literals, leaves.extras)]
-        log_z = _Leaves(*inputs, leaves.alive.clone(), leaves.order).up(problem.circuit, _total)[:, 0]
+        log_z = _Leaves(inputs[0], inputs[1], leaves.alive.clone(), leaves.order).up(problem.circuit, _total)[:, 0]
         literals, extras = torch.autograd.grad(log_z.sum(), inputs, create_graph=again, materialize_grads=True)
     result = leaves.unpacked(column_literals(problem.circuit, literals), 0)
     result = result - (result.detach() - 1).clamp(min=0)

@@ -13,7 +13,7 @@ class Wiring:
     Only the blocks that hold an operand are joined, so neither pass costs more for a longer computation.
     """
 
-    def __init__(self, starts: Sequence[int], operands: np.ndarray) -> None:
+    def __init__(self, starts: Sequence[int] | np.ndarray, operands: np.ndarray) -> None:
         edges = np.asarray(starts)
         block = np.searchsorted(edges, operands, side="right") - 1
         sources, rank = np.unique(block, return_inverse=True)

@@ -17,8 +17,8 @@ _COMMA_GROUPS, _POINT_GROUPS = _GROUPED.format(",", r"\."), _GROUPED.format(r"\.
 
 
 def fold(name: str) -> str:
-    """A name without the differences that people do not mean: letter case, spacing, Unicode form."""
-    return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", name)).casefold()
+    """A name without the differences that people do not mean: case, spacing, Unicode form, a text marker."""
+    return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", name)).casefold().removeprefix("'")
 
 
 @dataclass(frozen=True)

@@ -275,9 +275,11 @@ class _Grounder:
     def compare(self, mark: str, left: Any, right: Any, expr: Expr, bindings: Bindings) -> Node:
         if mark == "!=":
             return self.nodes.negate(self.compare("=", left, right, expr, bindings))
-        if isinstance(left, Word) and isinstance(right, Word) and mark == "=":
-            if not self.layout.declared.keys() & {left.expr.data, right.expr.data} and expr.args[0].data in bindings:
-                return self.nodes.const(int(left == right))
+        # A variable that runs over class values may be compared with one of them.
+        words = {side.expr.data for side in (left, right) if isinstance(side, Word)} - self.layout.declared.keys()
+        free = all(isinstance(side, Word) and side.expr.data in words for side in (left, right))
+        if free and mark == "=" and expr.args[0].data in bindings:
+            return self.nodes.const(int(len(words) == 1))
         if self.class_of(left) is None and self.class_of(right) is not None:
             left, right, mark = right, left, mark.translate(str.maketrans("<>", "><"))
         choice = self.class_of(left)

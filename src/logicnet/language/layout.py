@@ -48,7 +48,8 @@ class Layout:
         self.sequence = outputs[0].sequence
         for other in declarations:
             if other.sequence != self.sequence and (other.sequence or other.kind not in ("given", "link")):
-                message = f'of "{outputs[0].name}" and "{other.name}", only one is a sequence. Outputs are all [*] or none is.'
+                message = f'of "{outputs[0].name}" and "{other.name}", only one is a sequence. '
+                message += "Outputs are all [*] or none is."
                 raise error_at(other.line, other.column, message)
         self.sizes = array("q", [output.size for output in self.outputs])
         # With a single class output, assignments drop their last axis, as cross_entropy expects.

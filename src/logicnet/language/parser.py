@@ -6,7 +6,7 @@ import unicodedata
 from pathlib import Path
 from typing import Any
 
-from lark import Token, Tree
+from lark import Token
 
 from logicnet.errors import RuleError
 from logicnet.language.syntax import COMPARISONS, MAX_DEPTH, OPERATORS, error_at, parse_tree, unquote
@@ -77,7 +77,7 @@ def _integer(tree: Any) -> int:
     return int(_number(token)) * (-1 if minus else 1)
 
 
-def _values(tree: Tree) -> tuple[Value, ...]:
+def _values(tree: Any) -> tuple[Value, ...]:
     values: list[Value] = []
     for item in tree.children:
         if isinstance(item, Token):

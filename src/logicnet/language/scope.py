@@ -148,7 +148,7 @@ def indexed_axis(variable: str, expr: Expr, layout: Layout) -> int | None:
         for index, size in zip(expr.args, (0,) * declaration.sequence + declaration.shape, strict=False):
             if _mentions(variable, index):
                 return size
-    return next((size for arg in expr.args if (size := indexed_axis(variable, arg, layout)) is not None), None)
+    return next((axis for arg in expr.args if (axis := indexed_axis(variable, arg, layout)) is not None), None)
 
 
 def _mentions(variable: str, expr: Expr) -> bool:

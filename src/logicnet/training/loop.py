@@ -10,13 +10,18 @@ import torch
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from torch import Tensor, nn
+from torch.optim.lr_scheduler import LambdaLR
 
 from logicnet.errors import InputError
 
 
 @dataclass(frozen=True)
 class Settings:
-    """How long and how fast to train. `patience` counts epochs without a better validation score."""
+    """How long and how fast to train. `patience` counts epochs without a better validation score.
+
+    With `average`, what is scored and kept is a moving average of the weights, which keeps that share of itself at
+    each step. With `decay`, the learning rate rises over the first 6% of the steps and then falls to zero.
+    """
 
     epochs: int = 200
     batch_size: int = 64
@@ -25,6 +30,8 @@ class Settings:
     patience: int = 20
     clip: float | None = None
     progress: bool = False
+    average: float = 0.0
+    decay: bool = False
 
 
 @dataclass(frozen=True)
@@ -79,6 +86,13 @@ def train(
     )
     history, started, number = History(), time.perf_counter(), 0
     best: dict[str, Tensor] = {}
+    averages = [parameter.detach().clone() for parameter in trainable] if settings.average else []
+    steps = settings.epochs * math.ceil(size / settings.batch_size)
+    schedule = (
+        LambdaLR(optimizer, lambda n: max(min((n + 1) / (0.06 * steps), (1 - n / steps) / 0.94, 1), 0))
+        if settings.decay
+        else None
+    )
     with _progress(title, settings) as report:
         for epoch in range(settings.epochs):
             model.train()
@@ -91,6 +105,10 @@ def train(
                 if settings.clip is not None:
                     nn.utils.clip_grad_norm_(trainable, settings.clip)
                 optimizer.step()
+                if schedule:
+                    schedule.step()
+                if averages:
+                    _blend(averages, trainable, max(1 - settings.average, 4 / (number + 4)))
                 if after_step:
                     after_step(step)
                 total, number = total + value.detach(), number + 1
@@ -98,12 +116,13 @@ def train(
             if not math.isfinite(history.losses[-1]):
                 raise InputError(f"{title}: the loss is not finite in epoch {epoch + 1}. Lower the learning rate.")
             model.eval()
-            if score:
-                with torch.no_grad():
+            with torch.no_grad(), _using(trainable, averages):
+                if score:
                     history.scores.append(float(score()))
-            if not score or not best or history.scores[-1] > history.scores[history.best_epoch]:
-                history.best_epoch = epoch
-                best = {name: tensor.clone() for name, tensor in model.state_dict().items()} if score else {}
+                if not score or not best or history.scores[-1] > history.scores[history.best_epoch]:
+                    history.best_epoch = epoch
+                    if score or averages:
+                        best = {name: tensor.clone() for name, tensor in model.state_dict().items()}
             report(history)
             if epoch - history.best_epoch >= settings.patience:
                 break
@@ -114,6 +133,25 @@ def train(
     model.eval()
     history.seconds = time.perf_counter() - started
     return history
+
+
+@torch.no_grad()
+def _blend(averages: list[Tensor], parameters: list[nn.Parameter], share: float) -> None:
+    for average, parameter in zip(averages, parameters, strict=True):
+        average.lerp_(parameter, share)
+
+
+@contextmanager
+def _using(parameters: list[nn.Parameter], values: list[Tensor]) -> Iterator[None]:
+    """Let the parameters hold `values`, if there are any, inside the block."""
+    own = [parameter.data for parameter in parameters]
+    for parameter, value in zip(parameters, values, strict=False):
+        parameter.data = value
+    try:
+        yield
+    finally:
+        for parameter, value in zip(parameters, own, strict=True):
+            parameter.data = value
 
 
 @contextmanager
@@ -136,7 +174,8 @@ def _progress(title: str, settings: Settings) -> Iterator[Callable[[History], No
             bar.update(task, advance=1, description=line)
             if not console.is_terminal and time.monotonic() - printed > 10:
                 console.print(line)
-                printed = time.monotonic()
+                line, printed = "", time.monotonic()
 
         yield report
-    console.print(line)
+    if line:
+        console.print(line)

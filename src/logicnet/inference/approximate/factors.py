@@ -93,7 +93,7 @@ class Factory:
         return groups.values()
 
     def _units(self, constraints: Constraints) -> list[Constraints]:
-        """A guess about the whole sequence is private to its factor, so the constraints that share one stay together."""
+        """A guess about the whole sequence is private to its factor, so constraints that share one stay together."""
         store = self.lowering.store
         tied = connected(range(len(constraints)), lambda i: store.scope[constraints[i][1]] & store.timeless)
         return [[constraints[i] for i in members] for members, _ in tied]

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from logicnet.inference.compiler import Part, independent_parts
 from logicnet.inference.formulas import STRIDE
 from logicnet.inference.inputs import Frame
 from logicnet.inference.lowering import Lowering
-from logicnet.inference.pricing import Pricing, Weights
+from logicnet.inference.pricing import Pricing, Weights, rule_weights
 from logicnet.inference.truth import Facts
 from logicnet.language.ground import Grounding
 from logicnet.language.layout import Layout
@@ -51,8 +51,8 @@ class _Priced:
         self.members = [price for bundle in factory.bundles for price in bundle]
         self.bundles = [number for bundle, number in factory.bundles.items() for _ in bundle]
 
-    def weights(self, frame: Frame, facts: Callable[[], Facts], strength: Any, weights: Weights) -> Tensor:
-        prices = self.pricing.log_weights(frame, facts, strength, weights, frame.wide)
+    def weights(self, table: Tensor, facts: Callable[[], Facts]) -> Tensor:
+        prices = self.pricing.under(table, facts)
         members, bundles = (prices.new_tensor(items, dtype=torch.long) for items in (self.members, self.bundles))
         return prices.new_zeros(*prices.shape[:2], self.size).index_add(2, bundles, prices[..., members])
 
@@ -124,25 +124,14 @@ class Graph:
         literals = literals.unflatten(0, (-1, frame.rows))
         literals = literals.take_along_dim(frame.packing()[0][None, ..., None], 2)
         literals = torch.nn.functional.pad(literals, (0, 0, 0, blocks - frame.length))
-        bundles = self.priced.weights(frame, lambda: facts(True), strength, weights)
+        table = rule_weights(self.priced.pricing.rules, frame, strength, weights)
+        bundles = self.priced.weights(table, partial(facts, True))
         pieces = [torch.cat([literals, bundles.expand(*literals.shape[:3], -1)], 3).flatten(1)]
         for name, ends in pairs.items():
             # A weight that differs from row to row is taken from the row of a pair's first end.
-            def of_pairs(value: Any, ends: Tensor = ends) -> Any:
-                per_row = (
-                    np.ndim(value) and np.size(value if not isinstance(value, Tensor) else value.detach().cpu()) > 1
-                )
-                return (
-                    torch.as_tensor(value, device=ends.device).flatten()[ends[:, 0] // frame.length]
-                    if per_row
-                    else value
-                )
-
-            grid = Frame(self.layout, (len(ends), 1)[: 1 + self.layout.sequence], frame.device)
-            chosen = {rule: of_pairs(value) for rule, value in (weights or {}).items()}
-            linked = replace(facts(False), pairs=ends)
-            found = self.links[name][1].weights(grid, lambda f=linked: f, of_pairs(strength), chosen)  # type: ignore[misc]
-            pieces.append(found.expand(len(ends), 1, -1).flatten().expand(len(literals), -1))
+            by_pair = table.expand(frame.rows, -1)[ends[:, 0] // max(frame.length, 1)]
+            found = self.links[name][1].weights(by_pair, partial(replace, facts(False), pairs=ends))
+            pieces.append(found.flatten().expand(len(literals), -1))
         return torch.cat(pieces, 1)
 
     def jobs(self, frame: Frame, rows: np.ndarray, pairs: Mapping[str, Tensor]) -> list[Job]:

@@ -141,4 +141,5 @@ def _solved(network: Network, weights: np.ndarray, random: np.random.Generator |
     for _, site, _ in wishes:
         offset, size = network.site_offset[site], network.value_start[site + 1] - network.value_start[site]
         fixed[offset : offset + size][np.arange(size) != found[site]] = -np.inf
-    return search(network, fixed, 8, True, np.zeros(len(found)))
+    path, score = search(network, fixed, 8, True, np.zeros(len(found)))
+    return path, score

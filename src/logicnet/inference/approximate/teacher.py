@@ -167,8 +167,8 @@ class ApproximateTeacher(Teacher):
         packed = (
             torch.from_numpy(found).to(frame.device).unflatten(1, (frame.rows, frame.length, self._covered.shape[2]))
         )
-        weighed = torch.from_numpy(scores).to(frame.device, frame.wide)
-        return self._checked(self._unpacked(packed, UNKNOWN), weighed[:1].flatten()), weighed
+        totals = torch.from_numpy(scores).to(frame.device, frame.wide)
+        return self._checked(self._unpacked(packed, UNKNOWN), totals[:1].flatten()), totals
 
     def _assignments(self, samples: int | None) -> Tensor:
         exact = super()._assignments(samples)

@@ -1,0 +1,107 @@
+"""`logicnet fit` and `logicnet demo`."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from logicnet.cli.output import Json, ModelOut, Seed, note, print_json, print_table
+
+RulesFile = Annotated[Path | None, typer.Option("--rules", metavar="FILE", help="The rules, or a DIMACS file.")]
+Strength = Annotated[float, typer.Option(min=0, max=1e6, help="Multiplies the weight of every soft rule.")]
+Scheme = Annotated[str | None, typer.Option(help="Read CoNLL files, with the rules of bio, bioes, bilou or iob1.")]
+Names = list[str] | None
+
+
+def fit(
+    train: Annotated[Path, typer.Argument(help="A table or a CoNLL file. An empty target is unknown.")],
+    out: ModelOut,
+    rules: RulesFile = None,
+    valid: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Rows to stop and choose on; else 15% of TRAIN.")
+    ] = None,
+    test: Annotated[Path | None, typer.Option(metavar="FILE", help="Rows to report on. They decide nothing.")] = None,
+    method: Annotated[Names, typer.Option(help="Train only this: plain, distill or conditional. May repeat.")] = None,
+    seed: Seed = 0,
+    strength: Strength = 1.0,
+    epochs: Annotated[int | None, typer.Option(min=1, help="The most epochs to train.")] = None,
+    batch_size: Annotated[int | None, typer.Option(min=1)] = None,
+    learning_rate: Annotated[float | None, typer.Option(min=0, max=10)] = None,
+    refit: Annotated[bool | None, typer.Option(help="Train the winner again with the validation rows too.")] = None,
+    ignore: Annotated[Names, typer.Option(metavar="COLUMN", help="A column that is not a feature.")] = None,
+    categorical: Annotated[Names, typer.Option(metavar="COLUMN", help="A column of codes, not amounts.")] = None,
+    text: Annotated[Names, typer.Option(metavar="COLUMN", help="A column of text, if it is not found.")] = None,
+    givens_as_features: Annotated[
+        bool, typer.Option("--givens-as-features", help="Show the network the givens too.")
+    ] = False,
+    given: Annotated[
+        Names, typer.Option(help="A given from the text: NAME=has:WORD or NAME=after:WORD:OUTPUT.")
+    ] = None,
+    vectors: Annotated[Path | None, typer.Option(metavar="FILE", help="GloVe word vectors.")] = None,
+    encoder: Annotated[str | None, typer.Option(metavar="NAME", help="A Hugging Face encoder to fine-tune.")] = None,
+    scheme: Scheme = None,
+    link_repeats: Annotated[
+        float | None,
+        typer.Option(min=0, max=1e6, metavar="WEIGHT", help="Repeats of a name in a document share a type."),
+    ] = None,
+    json: Json = False,
+) -> None:
+    """Train a model whose answers never break a hard rule."""
+    from logicnet.io.model_folder import check_destination
+
+    check_destination(out)
+    from logicnet.training import fitting
+    from logicnet.training.networks import Inputs, Network, TableNetwork
+    from logicnet.training.sources import read_sources
+    from logicnet.training.tagger import Tagger
+
+    sources = read_sources([train, valid, test], rules, scheme, link_repeats, note)
+    layout = sources.rules.layout
+    inputs = Inputs(text or (), categorical or (), ignore or (), given or (), givens_as_features, vectors, encoder)
+
+    def build() -> Network:
+        if layout.sequence:
+            return Tagger.of(sources.data[0], layout, inputs, sources.scheme)
+        network = TableNetwork.of(sources.data[0], layout, inputs)
+        note(f"Features: {network.features}.")
+        return network
+
+    options = fitting.Options(method or (), seed, strength, epochs, batch_size, learning_rate, refit, True, note)
+    model = fitting.fit(sources.rules, build, *sources.data, options=options)  # type: ignore[misc]
+    model.save(out)
+    summary = {key: value for key, value in model.summary.items() if key != "curves"}
+    if json:
+        print_json({**summary, "model": str(out)})
+    else:
+        _print_summary(summary, out)
+
+
+def _print_summary(summary: dict[str, Any], out: Path) -> None:
+    saved, part = summary["saved"], "test" if "test" in summary["rows"] else "valid"
+    rows = [{"variant": row["variant"], "validation": row["score"], **row[part]} for row in summary["variants"]]
+    if saved["refitted"] and part == "test":
+        rows.append({"variant": f"{saved['variant']}, refitted", **saved["test"]})
+    count, name = summary["rows"][part], "test" if part == "test" else "validation"
+    print(f"Scores on {count:,} {name} rows. broken: the share that breaks a hard rule.")
+    print_table(rows)
+    print(f"Saved {saved['variant']}{', refitted with the validation rows,' * saved['refitted']} in {out}")
+
+
+def demo(
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Folder for the data, the rules and the model.")] = Path(
+        "logicnet-demo"
+    ),
+    seed: Seed = 0,
+    json: Json = False,
+) -> None:
+    """Learn handwritten digits from 20 labels and three rules. Needs no download."""
+    from logicnet.training.demo import DIGIT_LABELS, write_demo
+
+    for name in write_demo(out, seed):
+        note(f"Keeping your {out / name}.")
+    paths = {"train": out / "train.csv", "rules": out / "digits.rules", "test": out / "test.csv", "out": out / "model"}
+    note(f"{DIGIT_LABELS} training images have their digit. The others only say whether it is even, big and prime.")
+    fit(**paths, seed=seed, json=json)  # type: ignore[arg-type]
+    train, *options = (f"--{name} {shlex.quote(str(path))}" for name, path in paths.items())
+    note(f"Edit the rules or the data, then run:\n  logicnet fit {train.removeprefix('--train ')} {' '.join(options)}")

@@ -1,0 +1,161 @@
+"""`fit`: train a network in several ways, compare them, and keep the best one that obeys the rules."""
+
+from collections.abc import Callable, Sequence
+from copy import deepcopy
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from logicnet.errors import InputError
+from logicnet.rules import Rules
+from logicnet.training.auditing import without_broken_targets
+from logicnet.training.examples import Examples
+from logicnet.training.loop import History, Step, seeded, train
+from logicnet.training.methods import METHODS, method_names, starting_bias
+from logicnet.training.model import EVERYTHING, Model
+from logicnet.training.networks import Network
+from logicnet.training.scores import Scoring
+
+HELD_OUT = 0.15
+REFIT_ROWS = 20_000  # past this, the validation rows add too little to be worth a second run
+
+
+@dataclass(frozen=True)
+class Options:
+    """Each field is an option of `logicnet fit`; None leaves the choice to the network."""
+
+    methods: Sequence[str] = ()
+    seed: int = 0
+    strength: float = 1.0
+    epochs: int | None = None
+    batch_size: int | None = None
+    learning_rate: float | None = None
+    refit: bool | None = None
+    progress: bool = False
+    note: Callable[[str], None] = lambda message: None
+
+
+def fit(
+    rules: Rules,
+    build: Callable[[], Network],
+    data: Any,
+    valid: Any = None,
+    test: Any = None,
+    options: Options | None = None,
+) -> Model:
+    """The best model on `valid`, or on rows held out of `data`. Its `summary` compares every variant.
+
+    `build` makes the untrained network, which every method starts from and which reads the data.
+    """
+    options = options or Options()
+    names = method_names(options.methods)
+    with seeded(options.seed):
+        start = build()
+    training = without_broken_targets(rules, start.examples(data, True), start, options.note)
+    sets = {name: start.examples(rows, False) for name, rows in (("valid", valid), ("test", test)) if rows is not None}
+    for examples in (training, *sets.values()):
+        if not examples.count_targets().any():
+            raise InputError(f"{examples.where(0)}: neither this row nor any after it has a target that can be used.")
+    if valid is None:
+        training, held = training.split(HELD_OUT, options.seed)
+        sets = {"valid": held, **sets}
+    run = _Run(rules, start, options, Scoring(rules, start.config.get("scheme")))
+    rows, histories, best = [], {}, None
+    for name in names:
+        model, histories[name] = run.train(name, training, sets["valid"])
+        method = METHODS[name]
+        rows += [run.row(method.bare, model, False, sets)] if method.bare else []
+        rows.append(run.row(method.projected, model, True, sets))
+        if best is None or rows[-1]["score"] > best[1]["score"]:
+            best = model, rows[-1]
+    assert best is not None
+    model, chosen = best
+    refit = options.refit if options.refit is not None else len(training) < REFIT_ROWS and training.lengths is None
+    if refit:
+        everything = training.join(without_broken_targets(rules, sets["valid"], start, options.note))
+        model = run.train(model.method, everything, None, histories[model.method].best_epoch + 1)[0]
+    tested = {name: examples for name, examples in sets.items() if name == "test"}
+    final = run.row(chosen["variant"], model, True, tested) if refit else chosen
+    exact = all(row["exact_inference"] for row in rows)
+    if not exact:
+        options.note(
+            "Some rules are linked or too large to compile, so their probabilities are approximate. "
+            "Answers still obey every hard rule."
+        )
+    summary = {
+        "variants": rows,
+        "saved": {**final, "refitted": refit},
+        "exact_inference": exact,
+        "rows": {"train": len(training)} | {name: len(examples) for name, examples in sets.items()},
+        "curves": {name: asdict(history) for name, history in histories.items()},
+    }
+    return replace(model, summary=summary)
+
+
+@dataclass(frozen=True)
+class _Run:
+    rules: Rules
+    start: Network
+    options: Options
+    scoring: Scoring
+
+    def train(
+        self, name: str, examples: Examples, valid: Examples | None, epochs: int | None = None
+    ) -> tuple[Model, History]:
+        method, options = METHODS[name], self.options
+        model = Model(
+            self.rules, deepcopy(self.start, {id(self.start.layout): self.start.layout}), name, options.strength
+        )
+        if not method.uses_unlabelled and examples.groups is None:
+            examples = examples.take(examples.count_targets().nonzero()[:, 0])
+        examples = replace(examples, groups=None) if name == "plain" else examples
+        chosen = {
+            "epochs": epochs or options.epochs,
+            "batch_size": options.batch_size,
+            "learning_rate": options.learning_rate,
+        }
+        settings = replace(model.network.settings(len(examples)), progress=options.progress)
+        settings = replace(settings, **{key: value for key, value in chosen.items() if value is not None})  # type: ignore[arg-type]
+        model.network.head.bias.data = starting_bias(self.rules, examples.cells(), through_rules=method.bare is None)
+        groups = model.network.parameter_groups(settings.learning_rate)
+        for group in groups[:]:  # biases hold the frequencies, which weight decay would wear away
+            groups.append({**group, "params": [p for p in group["params"] if p.ndim < 2], "weight_decay": 0.0})
+            group["params"] = [p for p in group["params"] if p.ndim >= 2]
+
+        def loss(step: Step) -> Tensor:
+            batch = examples.take(step.rows)
+            with batch.located():
+                return method.objective(model, batch, step.number * settings.batch_size / len(examples))
+
+        def score() -> float:
+            assert valid is not None
+            # The plain network stops on its own answers, as it would with no rules at all.
+            return self.scoring.main(model.answer(valid, name != "plain", parts=self.scoring.needs), valid)
+
+        with seeded(options.seed):
+            history = train(
+                model.network,
+                loss,
+                len(examples),
+                settings,
+                score if valid else None,
+                optimizer=torch.optim.AdamW(groups, weight_decay=settings.weight_decay, fused=True),
+                batches=lambda: examples.batches(settings.batch_size, shuffle=True),
+                title=name if valid else f"{name}, with the validation rows too",
+            )
+        return model, history
+
+    def row(self, variant: str, model: Model, projected: bool, sets: dict[str, Examples]) -> dict[str, Any]:
+        row: dict[str, Any] = {
+            "variant": variant,
+            "method": model.method,
+            "obeys_rules": projected,
+            "exact_inference": True,
+        }
+        for name, examples in sets.items():
+            answers = model.answer(examples, projected, parts=EVERYTHING)
+            row[name], row["exact_inference"] = self.scoring.all(answers, examples), answers.exact
+            row |= {"score": self.scoring.main(answers, examples)} if name == "valid" else {}
+        return row

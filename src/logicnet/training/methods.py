@@ -1,0 +1,104 @@
+"""The ways in which `fit` can train a network, and the rows that each puts in its table."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from logicnet.errors import InputError, did_you_mean, listing
+from logicnet.losses.conditional import ConditionalLoss
+from logicnet.losses.distillation import DistillationLoss
+from logicnet.losses.supervised import columns_of
+from logicnet.rules import Rules
+from logicnet.training.examples import Examples
+from logicnet.training.model import Model
+
+# The loss of a model on a batch, at an epoch that counts in fractions.
+Objective = Callable[[Model, Examples, float], Tensor]
+
+
+@dataclass(frozen=True)
+class Method:
+    """`bare` is the row for the network's own answers, if they mean anything, and `projected` for the teacher's."""
+
+    objective: Objective
+    bare: str | None
+    projected: str
+    uses_unlabelled: bool = False
+
+
+def supervised(model: Model, batch: Examples, logits: Tensor) -> Tensor:
+    """Cross-entropy on the known targets, summed over a row and averaged over the batch."""
+    layout = model.rules.layout
+    columns, targets = columns_of(layout), batch.padded_targets(layout).reshape(*logits.shape[:-1], -1)
+    mass, weight = columns.one_hot(targets).float(), columns.spread(targets >= 0).float()
+    return columns.cross_entropy(logits, mass, weight).sum() / len(batch)
+
+
+def _arguments(model: Model, batch: Examples) -> tuple[Any, ...]:
+    logits, given = model.score(batch)
+    return logits, batch.padded_targets(model.rules.layout), given, batch.mask()
+
+
+def _plain(model: Model, batch: Examples, epoch: float) -> Tensor:
+    return supervised(model, batch, model.network(batch))
+
+
+def _distilled(model: Model, batch: Examples, epoch: float) -> Tensor:
+    return DistillationLoss(model.rules, model.strength)(*_arguments(model, batch), epoch=epoch)
+
+
+def _conditional(model: Model, batch: Examples, epoch: float) -> Tensor:
+    return ConditionalLoss(model.rules, model.strength)(*_arguments(model, batch))
+
+
+METHODS = {
+    "plain": Method(_plain, "plain", "plain + projection"),
+    "distill": Method(_distilled, "student", "teacher", uses_unlabelled=True),
+    "conditional": Method(_conditional, None, "conditional"),
+}
+DEFAULT_METHODS = ("plain", "distill", "conditional")
+_ALIASES = dict.fromkeys(("student", "teacher", "distillation", "distil"), "distill")
+_ALIASES |= dict.fromkeys(("projection", "projected", "plain+projection"), "plain")
+
+
+def method_names(asked: Sequence[str]) -> list[str]:
+    """The methods meant by some names, or lists of names with commas. A row's name means its method."""
+    names = [name.lower().replace(" ", "") for text in asked for name in text.split(",")]
+    for name in names:
+        if _ALIASES.get(name, name) not in METHODS:
+            raise InputError(
+                f'"{name}" is not a method.{did_you_mean(name, METHODS) or f" Choose from {listing(METHODS)}."}'
+            )
+    return list(dict.fromkeys(_ALIASES.get(name, name) for name in names)) or list(DEFAULT_METHODS)
+
+
+def starting_bias(rules: Rules, targets: Tensor, through_rules: bool) -> Tensor:
+    """Output biases at which the network, or with `through_rules` its teacher, starts at the targets' frequencies.
+
+    Rules move probability about: under a hierarchy, a deep label needs far higher odds than its frequency. Matching
+    the frequencies is a convex problem. It is skipped where givens or gaps could make them impossible to match.
+    """
+    columns, layout = columns_of(rules.layout), rules.layout
+    counts, known = columns.one_hot(targets).sum(0).double(), columns.spread(targets >= 0).sum(0)
+    frequency = (counts + 0.1) / (known + 0.2)
+    bias = torch.where(torch.from_numpy(columns.is_label), frequency.logit(), frequency.log())
+    if not through_rules or layout.sequence or layout.of_kind("given", "link") or (targets < 0).any():
+        return bias.float()
+    scale, change = (frequency * (1 - frequency) + 1 / known).rsqrt(), torch.zeros_like(bias, requires_grad=True)
+    optimizer = torch.optim.LBFGS([change], max_iter=150, history_size=20, line_search_fn="strong_wolfe")
+
+    def loss() -> Tensor:
+        optimizer.zero_grad()
+        logits = bias + scale * change
+        value = columns.cross_entropy(logits, counts / known, torch.ones_like(bias)) - rules.semantic_loss(
+            logits.float()
+        )
+        value = value + 0.02 * ((logits - bias) ** 2 / known).sum()
+        value.backward()
+        return value
+
+    optimizer.step(loss)
+    return (bias + scale * change).detach().float()

@@ -1,0 +1,109 @@
+"""A trained network with its rules: its answers, and its folder."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from logicnet.io.files import PathLike
+from logicnet.io.model_folder import open_model, save_model
+from logicnet.losses.supervised import columns_of
+from logicnet.rules import Rules
+from logicnet.training.examples import Examples, in_order
+from logicnet.training.networks import Network, TableNetwork
+from logicnet.training.tagger import Tagger
+
+KIND, RULES_FILE = "rules", "rules.txt"
+EVERYTHING = ("assignments", "probabilities", "holds")
+BATCH_CELLS = 500_000  # logits answered at a time
+# For a batch, its logits and its givens.
+Scorer = Callable[[Examples], tuple[Tensor, dict[str, Any]]]
+
+
+@dataclass(frozen=True)
+class Answers:
+    """For each row or token, `assignments` [outputs] and `probabilities` [width]; for each row, `holds` [rules].
+
+    What was not asked for is empty.
+    """
+
+    assignments: Tensor
+    probabilities: Tensor
+    holds: Tensor
+    exact: bool
+
+
+@torch.no_grad()
+def answer(
+    rules: Rules,
+    examples: Examples,
+    scorer: Scorer,
+    strength: float = 1.0,
+    projected: bool = True,
+    parts: tuple[str, ...] = ("assignments", "probabilities"),
+) -> Answers:
+    """The teacher's answers, or without `projected` those of the bare logits. `parts` names the fields to fill."""
+    layout, columns, exact = rules.layout, columns_of(rules.layout), True
+    size = 64 if examples.lengths is not None else max(BATCH_CELLS // max(layout.width, 100), 16)
+    batches, found = examples.batches(size), dict[str, list[Tensor]]()
+    for rows in batches:
+        batch = examples.take(rows)
+        (logits, given), mask = scorer(batch), batch.mask()
+        results = {}
+        with batch.located():
+            teacher = rules.teacher(logits, given, mask, strength=strength) if projected else None
+            exact &= teacher is None or teacher.exact
+            if "assignments" in parts:
+                results["assignments"] = (
+                    teacher.mode.reshape(*logits.shape[:-1], -1) if teacher else columns.argmax(logits, 0)
+                )
+            if "probabilities" in parts:
+                results["probabilities"] = teacher.marginals if teacher else columns.log_probs(logits).exp()
+            if "holds" in parts:
+                chosen = results["assignments"]
+                results["holds"] = rules.check(chosen[..., 0] if layout.single_class else chosen, given, mask)
+        for name, result in results.items():
+            found.setdefault(name, []).append(result if mask is None or name == "holds" else result[mask])
+    lengths = examples.lengths if layout.sequence else None
+    joined = {name: in_order(batches, some, None if name == "holds" else lengths) for name, some in found.items()}
+    return Answers(exact=exact, **{name: joined.get(name, torch.empty(0)) for name in EVERYTHING})
+
+
+@dataclass(frozen=True)
+class Model:
+    """`method` says how the network was trained, and `summary` is what `fit` reported."""
+
+    rules: Rules
+    network: Network
+    method: str
+    strength: float
+    summary: dict[str, Any] = field(default_factory=dict)
+
+    def score(self, batch: Examples) -> tuple[Tensor, dict[str, Any]]:
+        logits = self.network(batch)
+        return logits, self.network.given(batch, logits)
+
+    def answer(self, examples: Examples, projected: bool = True, **options: Any) -> Answers:
+        return answer(self.rules, examples, self.score, self.strength, projected, **options)
+
+    def save(self, path: PathLike) -> None:
+        config = {
+            "method": self.method,
+            "strength": self.strength,
+            "summary": self.summary,
+            "network": self.network.config,
+        }
+        arrays = {name: tensor.numpy() for name, tensor in self.network.state_dict().items()}
+        save_model(path, KIND, config, arrays, {RULES_FILE: str(self.rules)})
+
+    @classmethod
+    def load(cls, path: PathLike) -> "Model":
+        with open_model(path, KIND) as saved:
+            rules, config = Rules.load(saved.folder / RULES_FILE), saved.config
+            network = {"table": TableNetwork, "tagger": Tagger}[config["network"]["kind"]](
+                config["network"], rules.layout
+            )
+            network.load_state_dict({name: torch.from_numpy(array) for name, array in saved.arrays.items()})
+            return cls(rules, network.eval(), config["method"], float(config["strength"]), config["summary"])

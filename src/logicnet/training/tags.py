@@ -1,0 +1,104 @@
+"""Tag schemes: the rules for a corpus, and gold tags brought into the scheme."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from logicnet.errors import InputError, RuleError
+from logicnet.io.conll import Corpus
+from logicnet.language.builders import SCHEMES, split_tag, tagging
+from logicnet.language.syntax import quote
+from logicnet.language.tree import RESERVED
+
+REPEATS = "repeats"
+
+
+def _parsed(corpus: Corpus, scheme: str) -> list[list[tuple[str, str] | None]]:
+    found: list[list[tuple[str, str] | None]] = []
+    for sentence in corpus.sentences:
+        found.append([])
+        for tag, line in zip(sentence.tags, sentence.lines, strict=True):
+            try:
+                found[-1].append(None if tag is None else split_tag(tag, scheme))
+            except RuleError as error:
+                raise InputError(
+                    f"{corpus.source}, line {line}: {error} Correct it, or choose another --scheme."
+                ) from None
+    return found
+
+
+def _name(prefix: str, kind: str) -> str:
+    return f"{prefix}-{kind}" if kind else prefix
+
+
+def scheme_rules(corpora: Sequence[Corpus], scheme: str, repeats: float | None) -> str:
+    """The scheme's rules for every type in the files, and with a weight, the rule that repeated names share a type."""
+    tags = {tag for corpus in corpora for sentence in _parsed(corpus, scheme) for tag in sentence}
+    kinds = sorted({tag[1] for tag in tags if tag and tag[0] != "O"})
+    if not kinds:
+        raise InputError(f"{corpora[0].source}: no token has a tag other than O, so there is nothing to learn.")
+    groups = [[_name(prefix, kind) for prefix in SCHEMES[scheme]] for kind in kinds]
+    text = tagging(["O", *(tag for group in groups for tag in group)], scheme)
+    if repeats is None:
+        return text
+    sets = ["{" + ", ".join(quote(tag, RESERVED) for tag in group) + "}" for group in groups]
+    same = " and ".join(f"(tag[i] in {tags} <-> tag[j] in {tags})" for tags in sets)
+    return f"{text}link {REPEATS}\nsame_type @ {repeats}: forall (i, j) in {REPEATS}: {same}\n"
+
+
+def _rewritten(tags: Sequence[tuple[str, str]], scheme: str) -> list[str]:
+    """The same spans in `scheme`. A span starts wherever it cannot be going on, as the CoNLL scorer reads it."""
+    joined = [
+        i > 0 and prefix in "IEL" and tags[i - 1][0] in "BI" and tags[i - 1][1] == kind
+        for i, (prefix, kind) in enumerate(tags)
+    ] + [False]
+    result = []
+    for i, (prefix, kind) in enumerate(tags):
+        if prefix == "O":
+            result.append("O")
+        elif scheme == "iob1":
+            result.append(
+                _name("B" if not joined[i] and i and tags[i - 1][0] != "O" and tags[i - 1][1] == kind else "I", kind)
+            )
+        else:
+            closes = len(SCHEMES[scheme]) == 4 and not joined[i + 1]
+            result.append(_name(SCHEMES[scheme][(3 - joined[i]) if closes else joined[i]], kind))
+    return result
+
+
+def in_scheme(corpus: Corpus, scheme: str, note: Callable[[str], None], convert: bool) -> Corpus:
+    """The corpus with its tags spelled alike. `convert` rewrites spans, lest IOB1 be learned as broken BIO."""
+    sentences, changes = [], []
+    for sentence, tags in zip(corpus.sentences, _parsed(corpus, scheme), strict=True):
+        before = [tag and _name(*tag) for tag in tags]
+        after = before if None in tags or not convert else _rewritten(tags, scheme)  # type: ignore[arg-type]
+        changes += [change for change in zip(sentence.lines, before, after, strict=True) if change[1] != change[2]]
+        sentences.append(replace(sentence, tags=list(after)))
+    if changes:
+        line, old, new = changes[0]
+        note(
+            f"{corpus.source}: its tags are not valid {scheme} (IOB1, perhaps), so {len(changes):,} were converted and "
+            f"the spans kept. The first is on line {line}: {old} became {new}."
+        )
+    return replace(corpus, sentences=sentences)
+
+
+def span_f1(gold: list[list[str]], predicted: list[list[str]], scheme: str) -> dict[str, float]:
+    """Micro F1 over spans, by seqeval. Strict counts no span with an invalid tag; lenient repairs it, as CoNLL does."""
+    from seqeval.metrics import f1_score
+    from seqeval.scheme import IOB2, IOBES
+
+    def spelled(tags: list[str]) -> list[str]:
+        """As IOB2 or IOBES, with a type on every tag, and invalid just where the original is."""
+        parts = [split_tag(tag, scheme) for tag in tags]
+        result = []
+        for (prefix, kind), before in zip(parts, [("O", ""), *parts], strict=False):
+            fresh = scheme == "iob1" and (before[0] == "O" or before[1] != kind)
+            prefix = prefix.translate(str.maketrans("LUBI", "ESIB" if fresh else "ESBI"))
+            result.append("O" if prefix == "O" else f"{prefix}-{kind or 'span'}")
+        return result
+
+    gold, predicted = list(map(spelled, gold)), list(map(spelled, predicted))
+    strict = f1_score(
+        gold, predicted, mode="strict", scheme=IOBES if len(SCHEMES[scheme]) == 4 else IOB2, zero_division=0
+    )
+    return {"strict_f1": float(strict), "lenient_f1": float(f1_score(gold, predicted, zero_division=0))}
