@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from logicnet.cyfa import GraphClassifier
 from logicnet.io.graphs_tables import read_graph_tables
 from logicnet.io.graphs_tu import read_tu
 
@@ -147,6 +148,24 @@ def test_the_tu_reader_agrees_with_torch_geometric(trees, tmp_path):
     assert np.array_equal(ours.y > 0, theirs.y)
 
 
+def test_a_tu_file_as_numpy_saves_it_by_default(trees, tmp_path):
+    folder = write_tu(tmp_path / "tu", trees, [1])
+    before = read_tu(folder)
+    np.savetxt(folder / "T_A.txt", before.edge_index.T + 1, header="edges")
+    np.savetxt(folder / "T_graph_labels.txt", before.y)
+    assert np.array_equal(read_tu(folder).edge_index, before.edge_index) and np.array_equal(read_tu(folder).y, before.y)
+
+
+def test_a_torch_geometric_data_set_is_accepted(trees, tmp_path):
+    from torch_geometric.datasets import TUDataset
+
+    (tmp_path / "T").mkdir()
+    (write_tu(tmp_path / "T" / "raw", trees, [1]) / "T_node_labels.txt").unlink()
+    graphs = TUDataset(tmp_path, "T")
+    assert (GraphClassifier().fit(graphs[:40]).predict(graphs) == graphs.y).float().mean() > 0.9
+    assert len(read_tu(tmp_path / "T").ids) == 60
+
+
 def test_tu_folder(run, trees, tmp_path):
     folder = write_tu(tmp_path / "tu", trees, [1, 2, 3])
     (folder / "T_A.txt.xz").write_bytes(lzma.compress((folder / "T_A.txt").read_bytes()))
@@ -174,6 +193,7 @@ def test_tu_folder(run, trees, tmp_path):
         ("A", "1, 2\n0, 1\n", "T_A.txt, line 2: there is no node 0"),
         ("A", "1, 2\n1, 11\n", "T_A.txt, line 2: the edge joins two graphs, 1 and 2"),
         ("A", "1, 2\n1; two\n", "T_A.txt, line 2: should hold 2 whole numbers"),
+        ("A", "1, 2\n2, 3\n1.5, 2\n2, 1\n3\n", "T_A.txt, line 3: should hold 2 whole numbers"),
         ("graph_labels", "1\n", "has 1 lines, and needs one for each of the 60 graphs"),
     ],
 )

@@ -20,13 +20,24 @@ from logicnet.io.graphs import GraphData
 _SEPARATORS = str.maketrans(",;", "  ")
 
 
+def _parse(text: str, dtype: type, width: int | None) -> np.ndarray | None:
+    """Lines of numbers between spaces, or None if any is amiss. A whole number may be spelled 1.0 or 1e+00."""
+    try:
+        values = np.loadtxt(io.StringIO(text), comments=None, ndmin=2)
+    except ValueError:
+        return None
+    sound = np.isfinite(values) if dtype is np.float64 else (values == values.round()) & (np.abs(values) < 2**53)
+    return values.astype(dtype, copy=False) if sound.all() and width in (None, values.shape[1]) else None
+
+
 @dataclass(frozen=True)
 class _File:
     path: Path
 
     def _text(self) -> str:
+        """The file without quotation marks and comments, and with its lines where they were."""
         with open_text(self.path) as stream:
-            return stream.read()
+            return re.sub(r"(?m)^# .*", "", stream.read().replace('"', ""))
 
     def _lines(self) -> list[tuple[int, str]]:
         lines = enumerate(self._text().split("\n"), 1)
@@ -43,30 +54,25 @@ class _File:
     def labels(self, rows: int) -> np.ndarray:
         """One label a graph: integers if all are, else text."""
         labels = self._counted(np.array([line for _, line in self._lines()], str), rows, "graphs")
-        try:
-            return labels.astype(np.int64)
-        except (ValueError, OverflowError):
-            return labels
+        whole = _parse("\n".join(labels), np.int64, 1)
+        return labels if whole is None else whole[:, 0]
 
     def numbers(self, dtype: type, width: int | None = None, rows: int | None = None, what: str = "") -> np.ndarray:
-        """[lines, width]. The lines are only looked at one by one to find a fault."""
+        """[lines, width]. A fault is found by halving, so that a long file is refused quickly."""
         text = self._text().translate(_SEPARATORS)
         if not text.strip():
             return self._counted(np.zeros((0, width or 1), dtype), rows, what)
-        try:
-            values: np.ndarray = np.loadtxt(io.StringIO(text), dtype, comments=None, ndmin=2)
-            if values.shape[1] == (width or values.shape[1]) and np.isfinite(values).all():
-                return self._counted(values, rows, what)
-        except (ValueError, OverflowError):
-            pass
-        number = r"[+-]?\d{1,18}" if dtype is np.int64 else r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,2})?"
-        for row, (_, line) in enumerate(self._lines()):
-            cells = line.translate(_SEPARATORS).split()
-            width = width or len(cells)
-            if len(cells) != width or not all(re.fullmatch(number, cell, re.ASCII) for cell in cells):
-                kind = "whole number" if dtype is np.int64 else "finite number"
-                raise self.fault(row, f'should hold {width} {kind}{"s" * (width > 1)}, and holds "{line[:60]}".')
-        raise InputError(f"{self.path}: is not a table of numbers.")
+        if (values := _parse(text, dtype, width)) is not None:
+            return self._counted(values, rows, what)
+        lines = [line for _, line in self._lines()]
+        width = width or len(lines[0].translate(_SEPARATORS).split())
+        good, bad = 0, len(lines)
+        while bad - good > 1:
+            middle = (good + bad) // 2
+            sound = _parse("\n".join(lines[good:middle]).translate(_SEPARATORS), dtype, width) is not None
+            good, bad = (middle, bad) if sound else (good, middle)
+        kind = "whole number" if dtype is np.int64 else "finite number"
+        raise self.fault(good, f'should hold {width} {kind}{"s" * (width > 1)}, and holds "{lines[good][:60]}".')
 
 
 def _files(folder: Path) -> dict[str, _File]:
