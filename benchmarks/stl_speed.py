@@ -7,10 +7,11 @@
 
 import argparse
 import math
-import resource
+import re
 import time
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
+from pathlib import Path
 
 import torch
 from torch.nn.functional import pad
@@ -98,12 +99,17 @@ def compare(index, peers):
         print(f"  {name:22}{times[name]:10.2f} ms {times[name] / times['logicnet']:9.1f}x", flush=True)
 
 
+def peak_kilobytes():
+    """On Linux. Unlike getrusage, this peak is not inherited from the parent process."""
+    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+
+
 def at_scale(text, smooth, steps):
     """Milliseconds, and the growth of this process's peak memory in MB."""
     torch.set_num_threads(1)
-    function, before = ours(text, smooth), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    function, before = ours(text, smooth), peak_kilobytes()
     milliseconds = best_time(function, *torch.randn(2, steps), budget=1e-9)
-    return milliseconds, (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1024
+    return milliseconds, (peak_kilobytes() - before) / 1024
 
 
 def main():

@@ -70,7 +70,11 @@ def test_vibration_to_formula_and_back(run):
     assert pd.read_csv("windows.csv")["start"].tolist() == list(range(0, 6145, 512)) * 6
     worn = result["formulas"]["$\\worn$"]
     assert [run("stl", "check", f"{i}.wav", "--model", "model", "-f", worn)[0] for i in (0, 1)] == [1, 0]
-    assert "both the training set" in run("stl", "fit", "index.csv", "--out", "m", "--test", "index.csv")[2]
+    Path("test.csv").write_text("file,label\n./2.wav,fine\n")
+    Path("twice.csv").write_text("\n".join([*rows, rows[1]]))
+    for test in ("index.csv", "test.csv"):
+        assert "both the training set" in run("stl", "fit", "index.csv", "--out", "m", "--test", test)[2]
+    assert "listed already" in run("stl", "predict", "model", "twice.csv")[2]
     assert "is also an input" in run("stl", "predict", "model", "index.csv", "--out", "0.wav")[2]
     wavfile.write("fast.wav", 16000, np.zeros(8192, np.int16))
     assert "16000 Hz, and the formulas at 8000" in run("stl", "predict", "model", "fast.wav")[2]

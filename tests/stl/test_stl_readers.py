@@ -45,7 +45,7 @@ def test_text_layouts_agree(tmp_path, name, text):
 )
 def test_time_stamps_give_the_rate(tmp_path, header, stamps, rate):
     (recording,) = read(tmp_path, "a.csv", f"{header},T\n" + "".join(f"{stamp},1\n" for stamp in stamps))
-    assert recording.rate == pytest.approx(rate, rel=1e-3) and recording.channels == ("T",)
+    assert recording.rate == (rate and pytest.approx(rate, rel=1e-3)) and recording.channels == ("T",)
 
 
 @pytest.mark.parametrize(
@@ -96,6 +96,8 @@ def test_arrays(tmp_path, name, save):
     assert (recording.values.tolist(), recording.channels, recording.rate) == ([[4, 5, 6, 7]], ("x0",), 100)
     with pytest.raises(InputError, match='"t" at sample 3: the time stamps are uneven'):
         load({"x": [1, 2, 3, 4], "t": [0, 1, 2, 9]})
+    with pytest.raises(InputError, match='no signal "sped".*Did you mean "speed"'):
+        load({"speed": [1, 2]}, channels=["sped"])
     with pytest.raises(InputError, match="2 labels, for 3 signals"):
         load({"X": X, "labels": [1, 2]})
 

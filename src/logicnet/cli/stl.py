@@ -205,6 +205,8 @@ def fit(
     train = [recording for recording in recordings if recording.split != "test"]
     tested = [recording for recording in recordings if recording.split == "test"]
     if test:
+        if test.resolve() == data.resolve():
+            raise InputError(f"{test}: is both the training set and the test set.")
         tested = read_recordings(test, replace(reading, channels=recordings[0].channels))
     for recording in (recording for recording in (*train, *tested) if recording.label is None):
         raise InputError(f'{recording.name}: has no label. Add a "label" column, or name yours with --label.')

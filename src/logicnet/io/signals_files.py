@@ -1,6 +1,7 @@
 """Recordings in the formats made for them: UCR .tsv and .ts, NumPy and MATLAB arrays, and WAV."""
 
 import io
+import re
 import struct
 import warnings
 import zipfile
@@ -194,7 +195,7 @@ def _choose(
     """The variables that hold the signals, by the pattern or name that asked for each."""
     if not reading.variables and reading.channels and set(reading.channels) <= set(numeric):
         return {name: name for name in reading.channels}
-    if not reading.variables and len(others) > 1 and set(reading.channels) & set(others):
+    if not reading.variables and not all(re.fullmatch(r"x\d+", name) for name in reading.channels):
         missing = next(name for name in reading.channels if name not in numeric)
         raise InputError(f'{path}: has no signal "{missing}". It has {listing(others)}.{did_you_mean(missing, others)}')
     chosen = {}

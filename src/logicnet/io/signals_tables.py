@@ -1,5 +1,6 @@
 """Recordings in tables: a sample in each row, a signal in each row, or an index with a file in each row."""
 
+import os
 import re
 import warnings
 from collections.abc import Sequence
@@ -41,7 +42,8 @@ def read_signal_table(path: PathLike, reading: Reading, listed: bool) -> list[Re
     if not columns.label and not columns.id and not columns.time and mostly_numbers(table.columns):
         raise InputError(f"{path}: has numbers where its header should be. Add a first row that names each column.")
     numbers = [re.fullmatch(r"(\D*)(\d+)\]?", name) for name in columns.signals]
-    if columns.file and table.text(columns.file).is_unique:
+    files = table.text(columns.file) if columns.file else None
+    if files is not None and (files.is_unique or os.path.isfile(Path(path).parent / files.iloc[0])):
         if listed:
             raise InputError(f"{path}: is an index of files, and so cannot be listed in another.")
         return _read_index(table, columns, reading, Path(path).parent)

@@ -86,11 +86,11 @@ class FormulaLoss(nn.Module):
     """How far trajectories fall short of a formula: `max(margin - robustness at time 0, 0)`.
 
     Call it on a dict of `[..., time]` signals, or on one `[..., channels, time]` tensor whose channels are called
-    x0, x1, ... unless `channels` names them. With the default AGM, every violating sample gets a gradient, and at
-    margin 0 the loss is zero exactly when the exact robustness is not negative.
+    x0, x1, ... unless `channels` names them. The robustness is exact by default, so a loss of zero at a positive
+    margin means that the formula holds. `smooth` spreads the gradient over more samples, and gives that up.
 
     >>> FormulaLoss("always(x0 < 1)")(torch.tensor([[[0.0, 3.0]]]))
-    tensor(1.)
+    tensor(2.)
     """
 
     def __init__(
@@ -98,7 +98,7 @@ class FormulaLoss(nn.Module):
         formula: Formula | str,
         channels: Sequence[str] | None = None,
         margin: float = 0.0,
-        smooth: str | None = "agm",
+        smooth: str | None = None,
         temperature: float = 0.1,
         reduction: str = "mean",
     ) -> None:
