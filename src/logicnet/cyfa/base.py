@@ -13,7 +13,7 @@ from scipy.special import softmax
 from logicnet.cyfa.closed_form import fit_closed_form
 from logicnet.cyfa.curve import draw_energy
 from logicnet.cyfa.graph import Graph
-from logicnet.cyfa.head import Alignment, Fit, Head, check_choice, clearly_better
+from logicnet.cyfa.head import Alignment, Fit, Head, check_choice, clearly_better, one_thread_if
 from logicnet.cyfa.inputs import as_matrix, is_tensor
 from logicnet.cyfa.scaling import Scaler
 from logicnet.cyfa.targets import Targets, as_labels, encode, split_rows
@@ -133,7 +133,10 @@ class Classifier:
         # The closed form picks the backbone for the gradient method too, at a fraction of the cost.
         for name in candidates if self.method != "cyfa" or len(candidates) > 1 else ():
             state: dict[str, np.ndarray] = {}
-            fit = self._closed_form(self._features(name, data, rows, state, fitting=True), targets, self._norm(name))
+            features = self._features(name, data, rows, state, fitting=True)
+            with one_thread_if(features.size < 2**22):
+                fit = self._closed_form(features, targets, self._norm(name))
+            del features  # or two backbones' features would be in memory at once
             loss = float(fit.losses.mean())
             self.selection_.append({"backbone": name, "method": fit.method, "loss": loss, "accuracy": fit.accuracy})
             if best is None or clearly_better(fit.losses, best.losses):

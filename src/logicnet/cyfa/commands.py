@@ -113,8 +113,7 @@ def fit(model: Model, data: GraphData, path: Path) -> dict[str, Any]:
             if (both := np.intersect1d(parts.get(part, []), parts.get("test", []))).size:
                 raise InputError(f"row {both[0]} is in both the {part} split and the test split.")
         started = time.perf_counter()
-        labelling: dict[str, Any] = {"y": y, "train_idx": parts["train"], "val_idx": parts.get("val")}
-        model.fit(*arguments, **labelling, **options)
+        model.fit(*(*arguments, y, parts["train"], parts.get("val")), **options)
         seconds = time.perf_counter() - started
         model.schema = data.schema
         scored = {part: parts[part] for part in ("val", "test") if part in parts}

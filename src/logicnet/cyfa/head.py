@@ -1,9 +1,12 @@
 """The head that every method fits: a normalisation, a calibration matrix and a linear readout."""
 
 from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
+from functools import cache
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from logicnet.errors import InputError, listing
 
@@ -14,6 +17,14 @@ def blocks(rows: int, width: int) -> Iterator[slice]:
     """Runs of rows small enough that a copy of one costs little memory."""
     step = max(BLOCK_CELLS // max(width, 1), 1)
     return (slice(start, min(start + step, rows)) for start in range(0, rows, step))
+
+
+_thread_pools = cache(ThreadpoolController)
+
+
+def one_thread_if(small: bool) -> AbstractContextManager:
+    """Keep BLAS to one thread. Small decompositions gain nothing from more, and on a busy machine slow down 40-fold."""
+    return _thread_pools().limit(limits=1, user_api="blas") if small else nullcontext()
 
 
 def check_choice(name: str, value: object, choices: tuple[str, ...]) -> None:

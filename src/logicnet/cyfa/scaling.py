@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from logicnet.cyfa.head import blocks
+from logicnet.cyfa.head import blocks, one_thread_if
 from logicnet.errors import InputError
 from logicnet.io.graphs import Matrix
 
@@ -60,7 +60,8 @@ class Scaler:
         plain = cls(bag, mean, scale)
         if d <= width:
             return plain
-        basis, singular = _principal_axes(*plain._centred(x), min(width, n), rng)
+        with one_thread_if(max(n, d) * width < 2**22):
+            basis, singular = _principal_axes(*plain._centred(x), min(width, n), rng)
         # Weak components of word counts are mostly noise, so they are damped.
         return cls(bag, mean, scale, basis * np.sqrt(singular / (singular[0] or 1)) if bag else basis)
 
