@@ -123,6 +123,11 @@ class Rules:
         """Which rules are hard, in the same order."""
         return [rule.weight is None for rule in self.document.rules]
 
+    @cached_property
+    def continuous(self) -> bool:
+        """Whether there are number outputs or rules about probabilities, which the teacher cannot serve."""
+        return bool(self.layout.of_kind("number")) or any(g.node.uses & CONTINUOUS for g in self.groundings)
+
     @property
     def engine(self) -> Engine:
         """The compiled form. Raises `RuleError`, naming the rule, if the teacher cannot serve these rules."""
@@ -310,7 +315,7 @@ class Rules:
     def _penalties(self) -> "Penalties":
         from logicnet.losses.penalties import Penalties
 
-        return Penalties(self.document.rules, self._rewritten, self.givens)
+        return Penalties(self.document.rules, self._rewritten, self.givens, self._options["backend"] == "auto")
 
     @cached_property
     def _projector(self) -> "Projector":

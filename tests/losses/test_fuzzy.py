@@ -4,6 +4,7 @@ import itertools
 import math
 import pickle
 import random
+from functools import partial
 
 import pytest
 import torch
@@ -63,7 +64,7 @@ def drawn(rng, depth):
 
 
 def soft_rules(declarations, bodies):
-    # A number keeps the circuit from being compiled, which these tests do not need.
+    """The tests declare a number, which saves compiling a circuit."""
     return ln.Rules("\n".join([declarations, *(f"@ {1 + i / 4}: {body}" for i, body in enumerate(bodies))]))
 
 
@@ -226,3 +227,20 @@ def test_refusals_name_the_cause():
     for query in rules.fuzzy_loss, rules.teacher, rules.semantic_loss, rules.expected_violations:
         with pytest.raises(ln.RuleError, match='"small".*dl2_loss or project'):
             query(torch.zeros(1))
+
+
+@pytest.mark.parametrize("logic", [*LOGICS, {"and": "product", "or": "godel", "implies": "godel"}, "dl2"])
+def test_the_kernel_matches_pytorch(logic):
+    text = "label x[4]\nclass c: u, v, w\n@ 2: x[0] -> x[1]\nany(x) or c = u\nnot (x[1] and x[2] and c != v)\n"
+    text += "" if logic == "dl2" else "(x[0] and x[3]) <-> (x[2] or not x[1])"
+    logits = torch.randn(2, 70, 7, generator=torch.Generator().manual_seed(0))
+    logits[0, 0], logits[0, 1, 2], logits[0, 2, :4] = 0, math.nan, torch.tensor([math.inf, -math.inf, 99, -99])
+    found = []
+    for backend in "auto", "torch":
+        rules, x = ln.Rules(text, backend=backend), logits.clone().requires_grad_()
+        loss = rules.dl2_loss if logic == "dl2" else partial(rules.fuzzy_loss, logic=logic)
+        losses, mean = loss(x, reduction="none", strength=2), loss(x[1])
+        (losses.nan_to_num() * torch.arange(70)).sum().add(mean).backward()
+        found.append((losses, mean, x.grad.flatten(0, 1)[2:]))
+        assert losses.isnan().nonzero().tolist() == [[0, 1]]
+    torch.testing.assert_close(*found, equal_nan=True, atol=1e-4, rtol=1e-5)

@@ -81,29 +81,35 @@ def check(data: Data, rules: RulesFile = None, scheme: Scheme = None, json: Json
 
 
 def repair(
-    scores: Annotated[Path, typer.Argument(help="A table with a probability for each label and class value.")],
+    scores: Annotated[
+        Path, typer.Argument(help="A table with a probability for each label and class value, and each number.")
+    ],
     rules: Annotated[Path, typer.Option(metavar="FILE", help="The rules, or a DIMACS file.")],
     out: FileOut,
     logits: Annotated[bool, typer.Option("--logits", help="The scores are logits, not probabilities.")] = False,
     strength: Strength = 1.0,
     json: Json = False,
 ) -> None:
-    """Turn any model's probabilities into the likeliest answers that obey the rules."""
+    """Turn any model's probabilities into the likeliest answers that obey the rules, and numbers into the nearest."""
     from logicnet.io.files import refuse_overwrite
     from logicnet.io.table_files import write_table
     from logicnet.losses.supervised import columns_of
     from logicnet.rules import Rules
+    from logicnet.training.amounts import amounts_of
     from logicnet.training.columns import answer_frame, read_scores, table_examples, with_answers
     from logicnet.training.model import answer
     from logicnet.training.sources import read_rows
 
     refuse_overwrite(out, scores, rules)
     book = Rules.load(rules)
+    if amounts := amounts_of(book):
+        amounts.require_linear()
     table = read_rows(scores, book)
     examples = table_examples(table, book.layout, None)
     values, used = read_scores(table, book.layout, logits)
     examples.inputs["logits"] = values
     answers = answer(book, examples, lambda batch: (batch.inputs["logits"], batch.padded_given(book.layout)), strength)  # type: ignore[arg-type, return-value]
     write_table(with_answers(table, answer_frame(book.layout, answers.assignments, answers.probabilities), used), out)
-    changed = (answers.assignments != columns_of(book.layout).argmax(values, 0)).any(1)
+    before = amounts.bare(values)[0] if amounts else columns_of(book.layout).argmax(values, 0)
+    changed = (answers.assignments != before).any(1)
     _report(len(table), out, answers.exact, json, changed=int(changed.sum()))

@@ -22,7 +22,9 @@ def fit(
         Path | None, typer.Option(metavar="FILE", help="Rows to stop and choose on; else 15% of TRAIN.")
     ] = None,
     test: Annotated[Path | None, typer.Option(metavar="FILE", help="Rows to report on. They decide nothing.")] = None,
-    method: Annotated[Names, typer.Option(help="Train only this: plain, distill or conditional. May repeat.")] = None,
+    method: Annotated[
+        Names, typer.Option(help="Train only this: plain, distill, conditional, semantic, fuzzy or dl2. May repeat.")
+    ] = None,
     seed: Seed = 0,
     strength: Strength = 1.0,
     epochs: Annotated[int | None, typer.Option(min=1, help="The most epochs to train.")] = None,

@@ -109,6 +109,6 @@ def worst_case_loss(
     **options: Any,
 ) -> Tensor:
     """`dl2_loss` at the `worst_input`, to train on. Further options, such as `by_rule`, go to the loss."""
-    search = {"steps": steps, "step_size": step_size, "restarts": restarts, "decided": decided}
+    search: dict[str, Any] = {"steps": steps, "step_size": step_size, "restarts": restarts, "decided": decided}
     inputs = worst_input(rules, model, region, given, mask, **search)
     return rules.dl2_loss(model(inputs), given(inputs) if callable(given) else given, mask, decided=decided, **options)

@@ -36,7 +36,7 @@ class _Trouble(Exception):
 
 def _in_spans(kernel: Any, system: System, arguments: tuple[Any, ...], rows: int) -> list[Any]:
     def span(start: int, stop: int) -> Any:
-        return kernel(system.shape, solver.Space.of(system.shape, system.width), *arguments, start, stop)
+        return kernel(system.shape, solver.Space.of(system.shape), *arguments, start, stop)
 
     return in_threads(span, (), rows, 20 * rows * len(system.shape.columns), 1)
 
@@ -72,7 +72,8 @@ class _Nearest(torch.autograd.Function):
         _in_spans(solver.pull_back, ctx.system, (ctx.a, ctx.forces, by_x, by_b), len(by_x))
         if needed[1]:
             owner = np.repeat(np.arange(len(shape.strict)), np.diff(shape.starts).astype(np.int64))
-            by_a = -(ctx.forces[:, owner] * by_x[:, shape.columns] + by_b[:, owner] * ctx.y[:, shape.columns])
+            columns = shape.variables[shape.columns]
+            by_a = -(ctx.forces[:, owner] * by_x[:, columns] + by_b[:, owner] * ctx.y[:, columns])
         found = [
             torch.from_numpy(array).sum_to_size(size).to(dtype).to(device) if wanted else None
             for array, wanted, (size, device, dtype) in zip((by_x, by_a, by_b), needed, ctx.like, strict=False)
@@ -89,8 +90,8 @@ class Projector:
         self.chances = [o.kind != "number" for o in self.layout.outputs for _ in range(o.width)]
         self.system = lru_cache(maxsize=256)(self._system)
 
-    def _system(self, length: int, moving: int) -> System:
-        linear = Linear(self.layout, length, moving)
+    def _system(self, length: int, numbers_only: bool) -> System:
+        linear = Linear(self.layout, length, NUMBERS if numbers_only else LABELS | NUMBERS)
         regions: list[tuple[int, Region]] = [(NO_RULE, linear.probabilities())]
         for grounding in self.groundings:
             try:
@@ -122,7 +123,7 @@ class Projector:
                 raise self._explained(system, trouble, options, "", None) from None
 
     def __call__(self, values: Logits, given: Given, mask: Any, margin: float, numbers_only: bool) -> Any:
-        layout, moving = self.layout, NUMBERS if numbers_only else LABELS | NUMBERS
+        layout = self.layout
         if not isinstance(margin, Real) or not 0 <= float(margin) < inf:
             raise RuleError(f"margin should be a number, finite and not negative; got {margin!r}.")
         tensor = read_logits(layout, values, "values")
@@ -137,21 +138,27 @@ class Projector:
         facts = cache(lambda: self.givens.facts(frame, given, kept.to(frame.wide)))
         options = float(margin), TOLERANCE / 2, torch.finfo(tensor.dtype).eps
         if frame.mask is None:
-            result = self._rows(frame, None, columns, facts, moving, options)
+            result = self._rows(frame, None, columns, facts, numbers_only, options)
         else:
             result, lengths = columns.clone(), frame.mask.sum(1)
             for length in lengths.unique().tolist():
                 rows = (lengths == length).nonzero()[:, 0]
                 places = frame.mask & (lengths == length)[:, None]
                 some = columns[places].view(len(rows), length, layout.width)
-                result[places] = self._rows(frame, rows, some, facts, moving, options).flatten(0, 1)
+                result[places] = self._rows(frame, rows, some, facts, numbers_only, options).flatten(0, 1)
         return shaped_like(values, layout, result.reshape(tensor.shape))
 
     def _rows(
-        self, frame: Frame, rows: Tensor | None, x: Tensor, facts: Callable[[], Facts], moving: int, options: Options
+        self,
+        frame: Frame,
+        rows: Tensor | None,
+        x: Tensor,
+        facts: Callable[[], Facts],
+        numbers_only: bool,
+        options: Options,
     ) -> Tensor:
         """Project [rows, length, width], which are the `rows` of the frame, or all of them."""
-        system = self.system(x.shape[1], moving)
+        system = self.system(x.shape[1], bool(numbers_only))
         if not len(x):
             return x.clone()
         a, b = (
@@ -168,7 +175,7 @@ class Projector:
         except _Trouble as trouble:
             row = trouble.args[1] if rows is None else int(rows[trouble.args[1]])
             raise self._explained(system, trouble, options, f" for {frame.item(row)}", row) from None
-        if any(self.chances) and moving & LABELS:  # the solver's last digit must not leave [0, 1]
+        if any(self.chances) and not numbers_only:  # the solver's last digit must not leave [0, 1]
             inside = torch.where(torch.tensor(self.chances, device=y.device), y.detach().clamp(0, 1), y.detach())
             y = inside + (y - y.detach())
         return y

@@ -108,7 +108,8 @@ def find_input(
                     ).x
         except _Stop:
             pass
-    return Found(*(query.answer or (None, None)), query.lowest, query.broken(), tried, time.monotonic() - began)
+    found, outputs = query.answer or (None, None)
+    return Found(found, outputs, query.lowest, query.broken(), tried, time.monotonic() - began)
 
 
 class _Query:
@@ -137,7 +138,8 @@ class _Query:
         ]
         self.like = next((tensor.detach() for tensor in tensors if tensor.is_floating_point()), torch.zeros(()))
         self.frame = Frame(self.rules.layout, (1,), self.like.device)
-        self.lowest, self.best = inf, None
+        self.lowest = inf
+        self.best: Tensor | None = None
         self.answer: tuple[dict[str, Tensor], dict[str, Tensor]] | None = None
 
     def bounds(self) -> tuple[np.ndarray, np.ndarray]:

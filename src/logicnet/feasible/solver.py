@@ -19,7 +19,14 @@ PRECISION = 1e-14  # of a constraint's size
 LEAST_MARGIN = 1e-11
 Array = Any
 # The kernels allocate nothing, so they can do without reference counts, which cost more than a small problem does.
-_inner = njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True, _nrt=False)  # type: ignore[call-overload]
+_inner = njit(
+    error_model="numpy",
+    fastmath={"reassoc", "contract"},
+    no_cpython_wrapper=True,
+    no_cfunc_wrapper=True,
+    forceinline=True,
+    _nrt=False,
+)  # type: ignore[call-overload]
 _entry = njit(error_model="numpy", nogil=True, cache=True, _nrt=False)  # type: ignore[call-overload]
 
 
@@ -28,7 +35,8 @@ class Shape(NamedTuple):
 
     Each constraint is in a `group`, all of whose constraints and choices must hold. A choice holds if one of its
     groups does. A part's first group must hold, and a group comes after the group whose choice it serves.
-    `parts` has the first constraint, group, choice and entry of `variables` for each part, and then the ends.
+    `columns` index `variables`, which lists the entries of y part by part. `parts` has the first constraint, group,
+    choice and variable of each part, and then the ends.
     """
 
     starts: Array
@@ -50,8 +58,11 @@ class Space(NamedTuple):
     force: Array
     shares: Array
     column: Array
+    inverse: Array  # of the factor's diagonal
     rest: Array
     point: Array
+    origin: Array
+    best: Array
     norms: Array
     limits: Array
     flags: Array  # of each constraint: FREE, ACTIVE, OFF, or IMPLIED by the active ones
@@ -61,12 +72,12 @@ class Space(NamedTuple):
     path: Array
 
     @classmethod
-    def of(cls, shape: Shape, width: int) -> "Space":
-        spans = np.diff(shape.parts, axis=0)
+    def of(cls, shape: Shape) -> "Space":
+        spans = shape.parts[1:] - shape.parts[:-1]
         most, rows = int(np.minimum(spans[:, 0], spans[:, 3]).max(initial=0)) + 1, len(shape.strict)
-        floats = (np.zeros(size) for size in (most, most, most, width, width, rows, rows))
+        floats = (np.zeros(size) for size in (*[most] * 4, *[len(shape.variables)] * 4, rows, rows))
         wholes = (np.zeros(len(like) + 1, np.int64) for like in (shape.strict, *[shape.choice] * 2, *[shape.owner] * 2))
-        return cls(np.empty((most, most)), np.zeros(most, np.int64), *floats, *wholes)
+        return cls(np.empty((most, most)), np.zeros(most, np.uint64), *floats, *wholes)
 
 
 @_inner
@@ -93,14 +104,14 @@ def _remove(shape: Shape, w: Space, a: Array, count: int, y: Array, to_limits: b
         column[j] = _dot(shape, a, w.active[j], y)[0] - (w.limits[w.active[j]] if to_limits else 0.0)
     for j in range(count):
         if column[j] != 0:
-            value = column[j] = column[j] / factor[j, j]
+            value = column[j] = column[j] * w.inverse[j]
             for k in range(np.uint64(j + 1), np.uint64(count)):
                 column[k] -= value * factor[j, k]
     for j in range(count):
         factor[j, count] += column[j]
     for j in range(count - 1, -1, -1):
         if column[j] != 0:
-            value = column[j] / factor[j, j]
+            value = column[j] * w.inverse[j]
             w.shares[j] += value
             _add(shape, a, w.active[j], -value, y)
             for k in range(np.uint64(j)):
@@ -113,8 +124,8 @@ def _split(shape: Shape, w: Space, a: Array, part: int, count: int, i: int) -> f
     column of the factor. Gives the squared length of the rest, which is zero if nothing but rounding is left.
     """
     first, last = shape.parts[part, 3], shape.parts[part + 1, 3]
-    for v in range(first, last):
-        w.rest[shape.variables[v]] = 0.0
+    for v in range(np.uint64(first), np.uint64(last)):
+        w.rest[v] = 0.0
     _add(shape, a, i, 1.0, w.rest)
     for j in range(count):
         w.shares[j] = w.factor[j, count] = 0.0
@@ -122,11 +133,12 @@ def _split(shape: Shape, w: Space, a: Array, part: int, count: int, i: int) -> f
     for _ in range(2):  # once more after heavy cancellation
         _remove(shape, w, a, count, w.rest, np.False_)
         length = 0.0
-        for v in range(first, last):
-            length += w.rest[shape.variables[v]] ** 2
+        for v in range(np.uint64(first), np.uint64(last)):
+            length += w.rest[v] ** 2
         if length > 1e-4 * whole:
             break
     w.factor[count, count] = math.sqrt(length)
+    w.inverse[count] = 1 / w.factor[count, count]
     return length if length > 1e-20 * whole and count < last - first else 0.0
 
 
@@ -141,6 +153,7 @@ def _drop(w: Space, count: int, gone: int) -> None:
     for j in range(gone, count - 1):
         w.active[j], w.force[j] = w.active[j + 1], w.force[j + 1]
         length = math.sqrt(factor[j, j] ** 2 + factor[j + 1, j] ** 2)
+        w.inverse[j] = 1 / length
         cos, sin = factor[j, j] / length, factor[j + 1, j] / length
         for k in range(np.uint64(j), np.uint64(count - 1)):
             upper, lower = factor[j, k], factor[j + 1, k]
@@ -174,8 +187,8 @@ def _take_in(shape: Shape, w: Space, a: Array, part: int, count: int, i: int, sl
             # Bounds that meet exactly, as in 0.1 + 0.2 <= y <= 0.3, may cross by a rounding error.
             w.flags[i] = IMPLIED
             return count if implied or (not strict and not length and gap <= slack + eps / 2 * size) else -1
-        for v in range(shape.parts[part, 3], shape.parts[part + 1, 3] if length else 0):
-            w.point[shape.variables[v]] -= step * w.rest[shape.variables[v]]
+        for v in range(np.uint64(shape.parts[part, 3]), np.uint64(shape.parts[part + 1, 3] if length else 0)):
+            w.point[v] -= step * w.rest[v]
         for j in range(count):
             w.force[j] = max(w.force[j] - step * w.shares[j], 0.0)
         force += step
@@ -189,28 +202,29 @@ def _take_in(shape: Shape, w: Space, a: Array, part: int, count: int, i: int, sl
 
 
 @_inner
-def _nearest(shape: Shape, w: Space, a: Array, x: Array, part: int, slack: float, eps: float) -> int:
-    """Move `point` from x onto the enabled groups. Gives the number of active constraints, or minus the trouble."""
+def _nearest(shape: Shape, w: Space, a: Array, part: int, slack: float, eps: float) -> int:
+    """Move `point` from `origin` onto the enabled groups. Gives the number of active constraints, or -status."""
     first, last = shape.parts[part, 0], shape.parts[part + 1, 0]
     for v in range(shape.parts[part, 3], shape.parts[part + 1, 3]):
-        w.point[shape.variables[v]] = x[shape.variables[v]]
+        w.point[v] = w.origin[v]
     for i in range(first, last):
         w.flags[i] = FREE if w.enabled[shape.group[i]] else OFF
-    count, polished = np.int64(0), True
+    count: Any = np.int64(0)  # a literal would compile each callee twice
     for _ in range(100 + 20 * (last - first)):
         worst = 0.0
         for i in range(first, last):
             excess = _excess(shape, w, a, i) if w.flags[i] == FREE else 0.0
             if excess > worst * w.norms[i]:
                 worst = excess / w.norms[i]
-        if not worst and polished:
-            return count
-        polished = not worst
-        if polished:  # the steps lose digits in proportion to x, which may be far larger than the answer
-            _remove(shape, w, a, count, w.point, np.True_)
+        if not worst:
+            polished = True
             for j in range(count):
                 value, size = _dot(shape, a, w.active[j], w.point)
                 polished &= abs(value - w.limits[w.active[j]]) <= PRECISION * size + 1e-13
+            if polished:
+                return count
+            # The steps lose digits in proportion to the origin, which may be far larger than the answer.
+            _remove(shape, w, a, count, w.point, np.True_)
         for i in range(first, last if worst else 0):
             if w.flags[i] == FREE and _excess(shape, w, a, i) / w.norms[i] >= worst / 2:
                 count = _take_in(shape, w, a, part, count, i, slack, eps)
@@ -239,19 +253,17 @@ def _open_choice(shape: Shape, w: Space, part: int) -> int:
 
 
 @_inner
-def _search(
-    shape: Shape, w: Space, a: Array, x: Array, y: Array, forces: Array, part: int, slack: float, eps: float
-) -> int:
-    """Write the nearest point over all the part's choices to `y`, and its multipliers to `forces`."""
+def _search(shape: Shape, w: Space, a: Array, forces: Array, part: int, slack: float, eps: float) -> int:
+    """Write the nearest point over all the part's choices to `best`, and its multipliers to `forces`."""
     begin, end = shape.parts[part], shape.parts[part + 1]
     best, depth = math.inf, 0
     while True:
-        count, choice = _nearest(shape, w, a, x, part, slack, eps), -1
+        count, choice = _nearest(shape, w, a, part, slack, eps), -1
         if count == -STUCK:
             return STUCK
         distance = 0.0
         for v in range(begin[3], end[3]):
-            distance += (w.point[shape.variables[v]] - x[shape.variables[v]]) ** 2
+            distance += (w.point[v] - w.origin[v]) ** 2
         if count >= 0 and (distance < best or best == math.inf):
             if end[2] > begin[2]:
                 for g in range(begin[1], end[1]):
@@ -262,7 +274,7 @@ def _search(
             if choice < 0:
                 best = min(distance, 1e308)
                 for v in range(begin[3], end[3]):
-                    y[shape.variables[v]] = w.point[shape.variables[v]]
+                    w.best[v] = w.point[v]
                 for i in range(begin[0], end[0] if len(forces) else 0):
                     forces[i] = 0.0
                 for j in range(count if len(forces) else 0):
@@ -302,8 +314,10 @@ def _project_part(
     begin, end = shape.parts[part], shape.parts[part + 1]
     for g in range(begin[1], end[1]):
         w.holds[g], w.enabled[g] = 1, g == begin[1]
+    for v in range(begin[3], end[3]):
+        w.origin[v] = x[shape.variables[v]]
     for i in range(begin[0], end[0]):
-        value, size = _dot(shape, a, i, x)
+        value, size = _dot(shape, a, i, w.origin)
         room = b[i] - value
         w.holds[shape.group[i]] &= room > max(eps / 2, 1e-15) * size if shape.strict[i] else room >= -eps / 2 * size
     if _open_choice(shape, w, part) < 0 and w.holds[begin[1]]:
@@ -316,15 +330,17 @@ def _project_part(
             if shape.strict[i] and abs(b[i]) < math.inf:
                 w.limits[i], strict = b[i] - max(margin, LEAST_MARGIN) - 4 * max(eps, PRECISION) * abs(b[i]), True
         for _ in range(8):
-            status, settled = _search(shape, w, a, x, y, forces, part, slack, eps), True
+            status, settled = _search(shape, w, a, forces, part, slack, eps), True
             for i in range(begin[0], end[0] if strict and status == SOLVED else 0):
-                value, size = _dot(shape, a, i, y)
+                value, size = _dot(shape, a, i, w.best)
                 needed = max(eps, PRECISION) * size
                 if shape.strict[i] and value - w.limits[i] <= needed and b[i] - value <= needed:
                     w.limits[i], settled = min(w.limits[i], b[i] - 2 * needed - LEAST_MARGIN), False
             if settled:
                 break
         if status != EMPTY or not strict or margin <= LEAST_MARGIN:
+            for v in range(begin[3], end[3]):
+                y[shape.variables[v]] = w.best[v]
             return status if settled else STUCK
         margin = 0.0  # the set may be thinner than the margin
 
@@ -369,6 +385,10 @@ def pull_back(
                         count += 1
             for j in range(count):
                 w.shares[j] = 0.0
-            _remove(shape, w, entries, count, grad[row], np.False_)
+            for v in range(shape.parts[part, 3], shape.parts[part + 1, 3]):
+                w.point[v] = grad[row, shape.variables[v]]
+            _remove(shape, w, entries, count, w.point, np.False_)
+            for v in range(shape.parts[part, 3], shape.parts[part + 1, 3]):
+                grad[row, shape.variables[v]] = w.point[v]
             for j in range(count if by_bounds.shape[1] else 0):
                 by_bounds[row, w.active[j]] = w.shares[j]

@@ -71,9 +71,10 @@ class System:
             members += variables
             ends.append((len(rows), len(served), len(owners), len(members)))
         self.rules = np.array([rule for _, _, rule in rows], np.int64)
+        place = {variable: index for index, variable in enumerate(members)}
         self.shape = Shape(
             np.cumsum([0, *(len(row.slopes) for row, _, _ in rows)]).astype(np.uint64),
-            np.array([variable for row, _, _ in rows for variable in row.slopes], np.uint64),
+            np.array([place[variable] for row, _, _ in rows for variable in row.slopes], np.uint64),
             np.array([row.strict for row, _, _ in rows], bool),
             np.array([row.equal and served[group] < 0 for row, group, _ in rows], bool),
             np.array([group for _, group, _ in rows], np.uint64),

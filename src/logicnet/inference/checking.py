@@ -91,7 +91,7 @@ class Checker:
         found = self.measure(frame, columns, given, allowed, crisp)
         numbers = torch.tensor([o.kind == "number" for o in layout.outputs for _ in range(o.width)], device=y.device)
         if not skip_nan and (broken := (columns.isnan() & numbers).any(1)).any():
-            rules, read = torch.tensor(self._reads, device=y.device).reshape(-1, 2).T
+            rules, read = torch.tensor(self.reads, device=y.device).reshape(-1, 2).T
             hit = found.new_zeros(frame.rows, self.rules).index_add(1, rules, broken[:, read].to(found))
             found = found.masked_fill(hit.view_as(found) > 0, torch.nan)
         return found
@@ -101,7 +101,7 @@ class Checker:
         return self._run(frame, columns.detach().to(frame.wide), given, tolerance, crisp)
 
     @cached_property
-    def _reads(self) -> list[tuple[int, int]]:
+    def reads(self) -> list[tuple[int, int]]:
         """Each rule with each column of a number that it reads."""
         numbers = ((g.rule, node) for g in self.groundings for node in walk([g.node]) if node.op == "number")
         return sorted({(rule, columns_of_atom(self.layout, node)[0]) for rule, node in numbers})

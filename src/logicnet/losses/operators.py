@@ -49,15 +49,15 @@ def apply(op: str, data: Any, x: Tensor, setting: Setting) -> Tensor:
         case "holds":
             return setting.tolerance.holds(data[0], x[0], x[1], data[1]).to(x.dtype)
         case "miss":
-            return _miss(*data, x[0], x[1], setting)
+            return _miss(x[0], x[1], setting, *data)
         case "ranked" | "cheapest":
-            return _selected(op, *data, x, setting)
+            return _selected(op, x, setting, *data)
         case "tally":
-            return _tally(*data, x, setting)
+            return _tally(x, setting, *data)
     assert setting.facts is not None
     if op == "moved":
         return setting.facts.moved(x, *data)
-    return _over_time(*data, x, setting.facts.alive).expand_as(x)
+    return _over_time(x, setting.facts.alive, *data).expand_as(x)
 
 
 def _combined(op: str, x: Tensor) -> Tensor:
@@ -75,7 +75,7 @@ def _combined(op: str, x: Tensor) -> Tensor:
             return x if floor is None else x + floor
 
 
-def _over_time(op: str, empty: float, x: Tensor, alive: Tensor) -> Tensor:
+def _over_time(x: Tensor, alive: Tensor, op: str, empty: float) -> Tensor:
     length = alive.sum(-1, keepdim=True)
     x = torch.where(alive, x, {"product": 1, "joint": 1, "min": inf}.get(op, 0))
     if op in ("total", "mean"):
@@ -85,7 +85,7 @@ def _over_time(op: str, empty: float, x: Tensor, alive: Tensor) -> Tensor:
     return torch.where(length > 0, found, empty)
 
 
-def _miss(mark: str, bare: bool, gap: Tensor, size: Tensor, setting: Setting) -> Tensor:
+def _miss(gap: Tensor, size: Tensor, setting: Setting, mark: str, bare: bool) -> Tensor:
     """DL2's loss for `gap mark 0`. Where a strict comparison is tied it is the margin, with a slope that parts it."""
     amount = gap.abs() if mark == "=" else gap
     if mark in ("<", "!="):
@@ -93,7 +93,7 @@ def _miss(mark: str, bare: bool, gap: Tensor, size: Tensor, setting: Setting) ->
     return torch.where(setting.tolerance.holds(mark, gap, size, bare), 0, amount)
 
 
-def _spread(x: Tensor, weights: tuple[int, ...], timed: tuple[bool, ...], steps: bool, setting: Setting) -> Any:
+def _spread(x: Tensor, setting: Setting, weights: tuple[int, ...], timed: tuple[bool, ...], steps: bool) -> Any:
     """A count's operands and their weights. A `timed` operand becomes one for each position, weightless when masked."""
     sizes = x.new_tensor(weights).view(-1, 1, 1, 1)
     if not any(timed):
@@ -108,11 +108,12 @@ def _spread(x: Tensor, weights: tuple[int, ...], timed: tuple[bool, ...], steps:
     return torch.cat(items), torch.cat(counts)
 
 
-def _selected(op: str, shape: Any, need: float, spare: bool, x: Tensor, setting: Setting) -> Tensor:
-    """ "ranked": the largest value that operands weighing `need` all reach. "cheapest": the sum of the smallest
-    operands that weigh `need`. With `spare`, they must weigh all but `need`.
+def _selected(op: str, x: Tensor, setting: Setting, shape: Any, need: float, spare: bool) -> Tensor:
+    """Take operands in order until they weigh `need`, or with `spare` all but `need`.
+
+    "ranked" takes the largest first and gives the last one taken. "cheapest" takes the smallest and gives their sum.
     """
-    items, weights = _spread(x, *shape, setting)
+    items, weights = _spread(x, setting, *shape)
     items, order = items.sort(dim=0, descending=op == "ranked")
     weights = weights.gather(0, order)
     reached = weights.cumsum(0)
@@ -125,13 +126,13 @@ def _selected(op: str, shape: Any, need: float, spare: bool, x: Tensor, setting:
     return found.expand(x.shape[1:])
 
 
-def _tally(shape: Any, least: float, most: float, inside: bool, x: Tensor, setting: Setting) -> Tensor:
+def _tally(x: Tensor, setting: Setting, shape: Any, least: float, most: float, inside: bool) -> Tensor:
     """The probability that independent operands weigh from `least` to `most`, or else that they do not.
 
     `x` holds each one's probability, and then each one's complement. Distributions of the sum are multiplied in
     pairs, and cut off above the bounds.
     """
-    (yes, weights), (no, _) = (_spread(half, *shape, setting) for half in x.chunk(2))
+    (yes, weights), (no, _) = (_spread(half, setting, *shape) for half in x.chunk(2))
     top = int(max(least if most == inf else most + 1, 1))
     weights, width = weights.clamp(max=top).long()[None], min(max(shape[0]), top) + 1
     sums = yes.new_zeros(width, *yes.shape).scatter(0, weights, yes[None])

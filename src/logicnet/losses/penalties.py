@@ -24,6 +24,7 @@ from logicnet.language.layout import Layout
 from logicnet.language.tree import Rule
 from logicnet.losses.dl2 import Dl2, Thresholds
 from logicnet.losses.forms import Form, Forms, total
+from logicnet.losses.fused import Fused
 from logicnet.losses.fuzzy import Fuzzy, Logic
 from logicnet.losses.operators import Setting
 from logicnet.losses.program import Program, transformed
@@ -78,6 +79,8 @@ class Penalty:
 
     def __init__(self, owner: "Penalties", programs: dict[str | None, Program]) -> None:
         self.owner, self.programs = owner, programs
+        flat = list(programs) == [None] and not owner.layout.sequence and not owner.givens.used
+        self.code = programs[None].code if flat and owner.use_kernel else None
 
     def __call__(
         self,
@@ -100,21 +103,29 @@ class Penalty:
             raise RuleError(f"margin should be a number above zero; got {margin!r}.")
         setting = Setting(None, Tolerance.of(tolerance, tensor.dtype), margin)
         columns = tensor if from_logits else read_values(frame, tensor, "logits")
-        if not by_rule and not weights and isinstance(strength, float | int) and 0 <= strength < inf:
-            losses, scale = self._losses(frame, columns, given, setting, from_logits, _WEIGHTED), strength
+        plain = not by_rule and not weights and isinstance(strength, float | int) and 0 <= strength < inf
+        scale = (strength if plain else 1) / (max(frame.rows, 1) if reduction == "mean" else 1)
+        if plain and self.code and given is None and from_logits and tensor.is_cpu and not transformed():
+            losses = self._fused(frame, tensor, setting, None if reduction == "none" else scale)
+            scale = scale if reduction == "none" else 1
         else:
-            losses = self._losses(frame, columns, given, setting, from_logits, _BY_RULE)[:, :, 0]
-            losses, scale = losses * rule_weights(owner.rules, frame, strength, weights).T.to(losses.dtype), 1
-            losses = losses.T if by_rule else losses.sum(0)
-        if reduction == "none":
-            losses = losses.reshape(frame.shape + (len(owner.rules),) * by_rule)
-        else:
-            losses = losses.sum(0) if by_rule else losses.sum()
-            scale /= max(frame.rows, 1) if reduction == "mean" else 1
+            losses = self._losses(frame, columns, given, setting, from_logits, _WEIGHTED if plain else _BY_RULE)
+            if not plain:
+                losses = losses[:, :, 0] * rule_weights(owner.rules, frame, strength, weights).T.to(losses.dtype)
+                losses = losses.T if by_rule else losses.sum(0)
+            losses = losses if reduction == "none" else losses.sum(0) if by_rule else losses.sum()
+        losses = losses.reshape(frame.shape + (len(owner.rules),) * by_rule) if reduction == "none" else losses
         losses = losses if scale == 1 else losses * scale
         if tensor.requires_grad and not losses.requires_grad:
             losses = losses + tensor[..., :0].sum()  # no rule reads an output, yet backward() should work
         return losses if losses.dtype == tensor.dtype else losses.to(tensor.dtype)
+
+    def _fused(self, frame: Frame, logits: Tensor, setting: Setting, scale: float | None) -> Tensor:
+        program = self.programs[None]
+        table = logits if logits.ndim == 2 else logits.reshape(frame.rows, frame.layout.width)
+        table = self.owner.activation((table if table.itemsize >= 4 else table.float()).T[..., None], program.against)
+        by_torch = partial(program.run, logits=None, setting=setting)
+        return Fused.apply(table, self.code, setting.tolerance.absolute, scale, by_torch)
 
     def _losses(
         self, frame: Frame, columns: Tensor, given: Given, setting: Setting, from_logits: bool, result: int
@@ -154,9 +165,11 @@ class Penalty:
 class Penalties:
     """The fuzzy and DL2 readings of some rules, each compiled on first use. `groundings` are `numeric.rewritten`."""
 
-    def __init__(self, rules: Sequence[Rule], groundings: Sequence[Grounding], givens: Givens) -> None:
+    def __init__(
+        self, rules: Sequence[Rule], groundings: Sequence[Grounding], givens: Givens, use_kernel: bool
+    ) -> None:
         self.rules, self.groundings, self.givens, self.layout = rules, groundings, givens, givens.layout
-        self.activation = Activation(self.layout)
+        self.activation, self.use_kernel = Activation(self.layout), use_kernel
         self._compiled: dict[Hashable, Penalty] = {}
 
     def fuzzy(self, logic: Any) -> Penalty:

@@ -13,6 +13,7 @@ from torch import Tensor
 from logicnet.inference.plan import Plan
 from logicnet.language.ground import Node
 from logicnet.losses.forms import CHANCES, DEFINED, KNOWN, LOGITS, Form, Term
+from logicnet.losses.fused import Code
 from logicnet.losses.operators import PADDING, UNARY, Setting, apply
 
 
@@ -126,7 +127,14 @@ class Program:
             self.steps.append((op, data, _Gather(operands, shape, places, sizes)))
             places.update((term, (len(sizes), offset)) for offset, term in enumerate(group))
             sizes.append(len(group))
+        self._first = terms, results[0], sizes[CHANCES]
         self.results = [_Gather(forms, (len(forms),), places, sizes) for forms in results]
+
+    @cached_property
+    def code(self) -> Code | None:
+        """The first form of the first list, for the kernel, if that can compute it."""
+        terms, forms, sources = self._first
+        return Code.of(terms, forms[0], sources) if forms[0].terms else None
 
     def run(self, chances: Tensor, logits: Tensor | None, setting: Setting, result: int = 0) -> Tensor:
         """One of the lists of forms, [forms, rows, time], from tables [columns, rows, time]."""

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from logicnet.errors import listing
 from logicnet.rules import Rules
+from logicnet.training.amounts import amounts_of
 from logicnet.training.examples import Examples, in_order
 from logicnet.training.networks import Network
 
@@ -28,8 +29,10 @@ def broken_rules(rules: Rules, examples: Examples, network: Network | None = Non
     batches, found = examples.batches(BATCH if examples.lengths is None else 64), []
     for batch in map(examples.take, batches):
         targets, _, given, mask = _arguments(rules, batch, network)
+        if (amounts := amounts_of(rules)) and amounts.is_number.any():
+            targets = amounts.targets(batch)
         with batch.located():
-            found.append(~rules.check(targets, given, mask))
+            found.append(~rules.check(targets, given, mask, skip_nan=True))
     return in_order(batches, found)
 
 
@@ -41,11 +44,17 @@ def without_broken_targets(rules: Rules, examples: Examples, network: Network, n
     broken = broken_rules(rules, examples, network) & torch.tensor(rules.hard)
     bad = broken.any(1)
     # With gaps, rules can rule a row out together although none does alone.
-    for rows in examples.batches(64) if examples.count_targets(unknown=True).any() else ():
+    amounts = amounts_of(rules)
+    discrete = amounts.discrete if amounts else rules
+    for rows in examples.batches(64) if discrete and examples.count_targets(unknown=True).any() else ():
+        assert discrete
         batch = examples.take(rows)
         targets, logits, given, mask = _arguments(rules, batch, network)
+        if amounts:
+            targets, logits = batch.cells()[:, ~amounts.is_number], logits[:, ~amounts.in_column]
+            targets = targets[:, 0] if discrete.layout.single_class else targets
         with batch.located():
-            bad[rows] |= rules.teacher(logits, given, mask).log_prob(targets) == -math.inf
+            bad[rows] |= discrete.teacher(logits, given, mask).log_prob(targets) == -math.inf
     if not bad.any():
         return examples
     note(f"The targets of {int(bad.sum()):,} of {len(bad):,} rows break a hard rule. Those rows count as unlabelled.")

@@ -16,7 +16,7 @@ from logicnet.errors import InputError, did_you_mean, listing
 from logicnet.inference.inputs import UNKNOWN
 from logicnet.io.table import MISSING, Table, fold
 from logicnet.language.layout import Layout, Output
-from logicnet.training.examples import Column, Examples
+from logicnet.training.examples import AMOUNTS, Column, Examples
 
 SUREST = 1e-12  # a probability of exactly 0 or 1 may still have to give way to a rule
 
@@ -40,12 +40,17 @@ def rule_columns(table: Table, layout: Layout) -> set[str]:
 
 
 def read_targets(table: Table, layout: Layout, required: bool) -> Tensor:
-    """[rows, outputs], with -100 for an empty cell. Unless `required`, an output with no column is unknown."""
+    """[rows, outputs], with -100 for an empty cell, and 0 for a number that is filled in.
+
+    Unless `required`, an output with no column is unknown.
+    """
     targets = np.full((len(layout.outputs), len(table)), UNKNOWN)
     for row, output in zip(targets, layout.outputs, strict=True):
         column = find_column(table, output.name)
         if column is None and required:
             table.need(output.name, ", which the rules declare as an output (it may be left empty)")
+        elif column is not None and output.kind == "number":
+            row[:] = np.where(np.isnan(table.numbers(column)), UNKNOWN, 0)
         elif column is not None:
             row[:] = _labels(table, column) if output.kind == "label" else _classes(table, column, output)
     return torch.from_numpy(targets.T.copy())
@@ -105,7 +110,12 @@ def table_examples(table: Table, layout: Layout, targets: bool | None, skip: Col
     unknown = torch.tensor(UNKNOWN).expand(len(table), len(layout.outputs))
     found = unknown if targets is None else read_targets(table, layout, targets)
     given, groups = read_givens(table, layout, skip)
-    return Examples({}, found, given, f"{table.source}, {table.unit}", torch.tensor(table.frame.index), groups)
+    inputs: dict[str, Column] = {}
+    if targets is not None and layout.of_kind("number"):
+        names = [find_column(table, output.name) for output in layout.outputs if output.kind == "number"]
+        amounts = [table.numbers(name) if name else np.full(len(table), np.nan) for name in names]
+        inputs[AMOUNTS] = torch.from_numpy(np.stack(amounts, 1))
+    return Examples(inputs, found, given, f"{table.source}, {table.unit}", torch.tensor(table.frame.index), groups)
 
 
 def read_scores(table: Table, layout: Layout, logits: bool) -> tuple[Tensor, set[str]]:
@@ -122,8 +132,12 @@ def read_scores(table: Table, layout: Layout, logits: bool) -> tuple[Tensor, set
             raise table.bad_cell(int(bad.argmax()), column, "is not a probability. For logits, add --logits.")
         return values if logits else values.clip(SUREST, 1 - SUREST)
 
-    pieces = []
+    pieces: list[Any] = []
     for output in layout.outputs:
+        if output.kind == "number":
+            used.add(name := find_column(table, output.name) or table.need(output.name, " with that number"))
+            pieces.append(table.numbers(name, missing=False))
+            continue
         if output.kind == "label":
             values = read(output.name)
             if values is None:
@@ -140,14 +154,21 @@ def read_scores(table: Table, layout: Layout, logits: bool) -> tuple[Tensor, set
             if score is None:
                 table.need(f"{output.name}={value}", " with the probability of that value")
             pieces.append(score if logits else np.log(score))  # type: ignore[arg-type]
-    return torch.from_numpy(np.stack(pieces, 1)), used  # type: ignore[arg-type]
+    return torch.from_numpy(np.stack(pieces, 1)), used
 
 
 def answer_frame(layout: Layout, assignments: Tensor, probabilities: Tensor) -> pd.DataFrame:
-    """A column for each output, then `p_<name>`: that a label is true, or that a class has the chosen value."""
+    """A column for each output, then `p_<name>`: that a label is true, or that a class has the chosen value.
+
+    A number has no such column.
+    """
     chosen, shares = assignments.numpy(), probabilities.numpy()
     answers, beliefs = {}, {}
     for output, positions in zip(layout.outputs, chosen.T, strict=True):
+        if output.kind == "number":
+            answers[output.name] = positions
+            continue
+        positions = positions.astype(np.int64)
         mixed = len(set(map(type, output.values))) > 1
         answers[output.name] = (
             np.array(output.values, str if mixed else None)[positions] if output.values else positions

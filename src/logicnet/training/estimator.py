@@ -19,6 +19,7 @@ from logicnet.training.columns import answer_frame
 from logicnet.training.fitting import Options, fit
 from logicnet.training.model import Answers, Model
 from logicnet.training.networks import Inputs, TableNetwork
+from logicnet.training.scores import Scoring
 
 Given = Mapping[str, Any] | None
 
@@ -77,12 +78,14 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
         return np.hstack([1 - shares, shares]) if shares.shape[1] == 1 else shares
 
     def score(self, X: Any, y: Any, given: Given = None) -> float:
-        """The share of rows whose known targets are all right."""
+        """The share of rows whose known targets are all right. With number outputs, the score that `fit` stops on."""
         outputs = self.model_.rules.outputs
         targets = (
             y if isinstance(y, pd.DataFrame) and set(outputs) <= set(y) else pd.DataFrame(y).set_axis(outputs, axis=1)
         )
         examples = self.model_.network.examples(_table(X, given, targets), True)
+        if self.model_.rules.layout.of_kind("number"):
+            return Scoring(self.model_.rules, None).main(self.model_.answer(examples), examples)
         known = examples.cells() >= 0
         right = (self.model_.answer(examples, parts=("assignments",)).assignments == examples.cells()) | ~known
         return float(right.all(1)[known.any(1)].double().mean())

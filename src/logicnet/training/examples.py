@@ -17,6 +17,7 @@ from logicnet.inference.links import Pairs
 from logicnet.language.layout import Layout
 
 Column = Tensor | list[Any]
+AMOUNTS = "amounts"  # the input that holds the targets of number outputs; `targets` has 0 where one is known
 
 
 def _take(column: Column, rows: Tensor) -> Column:

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from logicnet.errors import InputError
 from logicnet.rules import Rules
+from logicnet.training.amounts import amounts_of
 from logicnet.training.auditing import without_broken_targets
 from logicnet.training.examples import Examples
 from logicnet.training.loop import History, Step, seeded, train
@@ -50,7 +51,7 @@ def fit(
     `build` makes the untrained network, which every method starts from and which reads the data.
     """
     options = options or Options()
-    names = method_names(options.methods)
+    names = method_names(options.methods, rules)
     with seeded(options.seed):
         start = build()
     training = without_broken_targets(rules, start.examples(data, True), start, options.note)
@@ -61,6 +62,8 @@ def fit(
     if valid is None:
         training, held = training.split(HELD_OUT, options.seed)
         sets = {"valid": held, **sets}
+    if amounts := amounts_of(rules):
+        start.config["scaling"] = amounts.scaling(training)
     run = _Run(rules, start, options, Scoring(rules, start.config.get("scheme")))
     rows, histories, best = [], {}, None
     for name in names:

@@ -8,10 +8,12 @@ import torch
 from torch import Tensor
 
 from logicnet.errors import InputError, did_you_mean, listing
+from logicnet.language.ground import CONTINUOUS
 from logicnet.losses.conditional import ConditionalLoss
-from logicnet.losses.distillation import DistillationLoss
+from logicnet.losses.distillation import DistillationLoss, hu_schedule
 from logicnet.losses.supervised import columns_of
 from logicnet.rules import Rules
+from logicnet.training.amounts import amounts_of
 from logicnet.training.examples import Examples
 from logicnet.training.model import Model
 
@@ -30,11 +32,19 @@ class Method:
 
 
 def supervised(model: Model, batch: Examples, logits: Tensor) -> Tensor:
-    """Cross-entropy on the known targets, summed over a row and averaged over the batch."""
+    """Cross-entropy on the known targets, summed over a row and averaged over the batch.
+
+    A number adds half its squared error, in units of its spread.
+    """
     layout = model.rules.layout
     columns, targets = columns_of(layout), batch.padded_targets(layout).reshape(*logits.shape[:-1], -1)
     mass, weight = columns.one_hot(targets).float(), columns.spread(targets >= 0).float()
-    return columns.cross_entropy(logits, mass, weight).sum() / len(batch)
+    if not (amounts := amounts_of(model.rules)) or not amounts.is_number.any():
+        return columns.cross_entropy(logits, mass, weight).sum() / len(batch)
+    wanted, spread = amounts.targets(batch)[:, amounts.is_number], model.network.config["scaling"]["spread"]
+    errors = (logits[:, amounts.in_column] - wanted.nan_to_num()) / logits.new_tensor(spread) * ~wanted.isnan()
+    entropy = columns.cross_entropy(logits, mass * ~amounts.in_column, weight * ~amounts.in_column)
+    return (entropy.sum() + errors.square().sum() / 2) / len(batch)
 
 
 def _arguments(model: Model, batch: Examples) -> tuple[Any, ...]:
@@ -43,7 +53,7 @@ def _arguments(model: Model, batch: Examples) -> tuple[Any, ...]:
 
 
 def _plain(model: Model, batch: Examples, epoch: float) -> Tensor:
-    return supervised(model, batch, model.network(batch))
+    return supervised(model, batch, model.logits(batch))
 
 
 def _distilled(model: Model, batch: Examples, epoch: float) -> Tensor:
@@ -54,17 +64,42 @@ def _conditional(model: Model, batch: Examples, epoch: float) -> Tensor:
     return ConditionalLoss(model.rules, model.strength)(*_arguments(model, batch))
 
 
+def _penalised(penalty: Callable[[Model, Tensor, dict[str, Any]], Tensor]) -> Objective:
+    """The supervised loss plus a rule loss, which is phased in while the network learns something from the targets."""
+
+    def objective(model: Model, batch: Examples, epoch: float) -> Tensor:
+        logits, given = model.score(batch)
+        options = {"given": given, "mask": batch.mask(), "strength": model.strength}
+        return supervised(model, batch, logits) + hu_schedule(epoch) * penalty(model, logits, options)
+
+    return objective
+
+
+def _dl2(model: Model, logits: Tensor, options: dict[str, Any]) -> Tensor:
+    if not (amounts := amounts_of(model.rules)):
+        return model.rules.dl2_loss(logits, **options)
+    units = amounts.units(model.network.config["scaling"]["spread"])
+    return (model.rules.dl2_loss(logits, **options, by_rule=True) / units).sum()
+
+
+_semantic = _penalised(lambda model, logits, options: model.rules.semantic_loss(logits, **options))
+_fuzzy = _penalised(lambda model, logits, options: model.rules.fuzzy_loss(logits, "product", **options))
 METHODS = {
     "plain": Method(_plain, "plain", "plain + projection"),
     "distill": Method(_distilled, "student", "teacher", uses_unlabelled=True),
     "conditional": Method(_conditional, None, "conditional"),
+    "semantic": Method(_semantic, "semantic", "semantic + projection", uses_unlabelled=True),
+    "fuzzy": Method(_fuzzy, "fuzzy", "fuzzy + projection", uses_unlabelled=True),
+    "dl2": Method(_penalised(_dl2), "dl2", "dl2 + projection", uses_unlabelled=True),
 }
 DEFAULT_METHODS = ("plain", "distill", "conditional")
+CONTINUOUS_METHODS = ("plain", "dl2")  # the default for rules about numbers or probabilities
 _ALIASES = dict.fromkeys(("student", "teacher", "distillation", "distil"), "distill")
 _ALIASES |= dict.fromkeys(("projection", "projected", "plain+projection"), "plain")
+_ALIASES |= {f"{name}+projection": name for name in ("semantic", "fuzzy", "dl2")}
 
 
-def method_names(asked: Sequence[str]) -> list[str]:
+def method_names(asked: Sequence[str], rules: Rules) -> list[str]:
     """The methods meant by some names, or lists of names with commas. A row's name means its method."""
     names = [name.lower().replace(" ", "") for text in asked for name in text.split(",")]
     for name in names:
@@ -72,7 +107,16 @@ def method_names(asked: Sequence[str]) -> list[str]:
             raise InputError(
                 f'"{name}" is not a method.{did_you_mean(name, METHODS) or f" Choose from {listing(METHODS)}."}'
             )
-    return list(dict.fromkeys(_ALIASES.get(name, name) for name in names)) or list(DEFAULT_METHODS)
+    names = list(dict.fromkeys(_ALIASES.get(name, name) for name in names))
+    if not (amounts := amounts_of(rules)):
+        return names or list(DEFAULT_METHODS)
+    amounts.require_linear()
+    able = [*CONTINUOUS_METHODS, *["fuzzy"] * (not amounts.is_number.any())]
+    for name in [name for name in names if name not in able]:
+        titles = [rules.names[g.rule] for g in rules.groundings if g.node.uses & CONTINUOUS]
+        cause = f'the rule "{titles[0]}"' if titles else "number outputs"
+        raise InputError(f'The method "{name}" cannot serve {cause}. Choose from {listing(able)}.')
+    return names or list(CONTINUOUS_METHODS)
 
 
 def starting_bias(rules: Rules, targets: Tensor, through_rules: bool) -> Tensor:
@@ -85,6 +129,7 @@ def starting_bias(rules: Rules, targets: Tensor, through_rules: bool) -> Tensor:
     counts, known = columns.one_hot(targets).sum(0).double(), columns.spread(targets >= 0).sum(0)
     frequency = (counts + 0.1) / (known + 0.2)
     bias = torch.where(torch.from_numpy(columns.is_label), frequency.logit(), frequency.log())
+    bias = bias.masked_fill(amounts.in_column, 0) if (amounts := amounts_of(rules)) else bias
     if not through_rules or layout.sequence or layout.of_kind("given", "link") or (targets < 0).any():
         return bias.float()
     scale, change = (frequency * (1 - frequency) + 1 / known).rsqrt(), torch.zeros_like(bias, requires_grad=True)

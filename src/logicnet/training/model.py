@@ -11,6 +11,7 @@ from logicnet.io.files import PathLike
 from logicnet.io.model_folder import open_model, save_model
 from logicnet.losses.supervised import columns_of
 from logicnet.rules import Rules
+from logicnet.training.amounts import amounts_of
 from logicnet.training.examples import Examples, in_order
 from logicnet.training.networks import Network, TableNetwork
 from logicnet.training.tagger import Tagger
@@ -26,7 +27,7 @@ Scorer = Callable[[Examples], tuple[Tensor, dict[str, Any]]]
 class Answers:
     """For each row or token, `assignments` [outputs] and `probabilities` [width]; for each row, `holds` [rules].
 
-    What was not asked for is empty.
+    A number output has its value in both of the first two. What was not asked for is empty.
     """
 
     assignments: Tensor
@@ -45,21 +46,24 @@ def answer(
     parts: tuple[str, ...] = ("assignments", "probabilities"),
 ) -> Answers:
     """The teacher's answers, or without `projected` those of the bare logits. `parts` names the fields to fill."""
-    layout, columns, exact = rules.layout, columns_of(rules.layout), True
+    layout, columns, amounts, exact = rules.layout, columns_of(rules.layout), amounts_of(rules), True
     size = 64 if examples.lengths is not None else max(BATCH_CELLS // max(layout.width, 100), 16)
     batches, found = examples.batches(size), dict[str, list[Tensor]]()
     for rows in batches:
         batch = examples.take(rows)
         (logits, given), mask = scorer(batch), batch.mask()
-        results = {}
+        results: dict[str, Tensor] = {}
         with batch.located():
-            teacher = rules.teacher(logits, given, mask, strength=strength) if projected else None
+            teacher = rules.teacher(logits, given, mask, strength=strength) if projected and not amounts else None
             exact &= teacher is None or teacher.exact
-            if "assignments" in parts:
+            if amounts:
+                *both, sure = amounts.answer(logits, given, strength) if projected else (*amounts.bare(logits), True)
+                results, exact = dict(zip(EVERYTHING, both, strict=False)), exact and sure
+            if "assignments" in parts and not amounts:
                 results["assignments"] = (
                     teacher.mode.reshape(*logits.shape[:-1], -1) if teacher else columns.argmax(logits, 0)
                 )
-            if "probabilities" in parts:
+            if "probabilities" in parts and not amounts:
                 results["probabilities"] = teacher.marginals if teacher else columns.log_probs(logits).exp()
             if "holds" in parts:
                 chosen = results["assignments"]
@@ -81,8 +85,19 @@ class Model:
     strength: float
     summary: dict[str, Any] = field(default_factory=dict)
 
+    def logits(self, batch: Examples) -> Tensor:
+        """The network's output, with its numbers in the units of the data."""
+        logits, amounts = self.network(batch), amounts_of(self.rules)
+        if not amounts or not amounts.is_number.any():
+            return logits
+        logits, scaling = logits.double(), self.network.config["scaling"]
+        numbers = logits[:, amounts.in_column] * logits.new_tensor(scaling["spread"])
+        return logits.masked_scatter(
+            amounts.in_column.expand_as(logits), numbers + logits.new_tensor(scaling["centre"])
+        )
+
     def score(self, batch: Examples) -> tuple[Tensor, dict[str, Any]]:
-        logits = self.network(batch)
+        logits = self.logits(batch)
         return logits, self.network.given(batch, logits)
 
     def answer(self, examples: Examples, projected: bool = True, **options: Any) -> Answers:

@@ -6,12 +6,13 @@ import torch
 from sklearn.metrics import average_precision_score
 from torch import Tensor
 
+from logicnet.inference.inputs import UNKNOWN
 from logicnet.losses.supervised import columns_of
 from logicnet.rules import Rules
+from logicnet.training.amounts import amounts_of
 from logicnet.training.examples import Examples
 from logicnet.training.model import Answers
 from logicnet.training.tags import span_f1
-
 
 # The Gene Ontology's three roots say nothing about a gene, and published scores leave them out.
 ONTOLOGY_ROOTS = ("GO0003674", "GO0005575", "GO0008150")
@@ -22,6 +23,7 @@ class Scoring:
         self.rules, self.scheme, outputs = rules, scheme, rules.layout.outputs
         self.labels = torch.tensor([output.kind == "label" and output.name not in ONTOLOGY_ROOTS for output in outputs])
         self.classes = torch.tensor([output.kind == "class" for output in outputs])
+        self.numbers = torch.tensor([output.kind == "number" for output in outputs])
         self.columns = torch.tensor([output.column for output in outputs])[self.labels]
         self.ranked = int(self.labels.sum()) > 1
         self.mixed = bool(self.classes.any() and self.labels.any())
@@ -32,11 +34,33 @@ class Scoring:
         """What `fit` stops and chooses on: strict span F1, accuracy, or AU(PRC) for several labels.
 
         With both classes and labels it is the geometric mean of the probabilities of the known targets. Unlike a
-        blend of the others, that is not swayed by an output with only a handful of targets.
+        blend of the others, that is not swayed by an output with only a handful of targets. For numbers it is R²,
+        averaged with the above if there are other outputs too.
         """
+        if not self.numbers.any():
+            return self._discrete(answers, examples)
+        parts = [self._amounts(answers, examples)["r2"]]
+        if (self._targets(examples) >= 0).any():
+            parts.append(self._discrete(answers, examples))
+        return float(torch.tensor(parts).nanmean())
+
+    def _targets(self, examples: Examples) -> Tensor:
+        return examples.cells().masked_fill(self.numbers, UNKNOWN)
+
+    def _amounts(self, answers: Answers, examples: Examples) -> dict[str, float]:
+        """R² is the mean over the numbers, and RMSE is taken over all their known cells."""
+        amounts = amounts_of(self.rules)
+        assert amounts
+        wanted = amounts.targets(examples)[:, self.numbers]
+        errors = (answers.assignments[:, self.numbers] - wanted).square()
+        variance = (wanted - wanted.nanmean(0)).square().nanmean(0)
+        explained = 1 - errors.nanmean(0) / variance.masked_fill(variance == 0, 1)
+        return {"r2": float(explained.nanmean()), "rmse": float(errors.nanmean().sqrt())}
+
+    def _discrete(self, answers: Answers, examples: Examples) -> float:
         if self.scheme:
             return self._spans(answers, examples)["strict_f1"]
-        targets = examples.cells()
+        targets = self._targets(examples)
         if not self.mixed:
             return next(iter(self._by_kind(answers, targets).values()))
         columns = torch.from_numpy(columns_of(self.rules.layout).first) + targets.clamp(min=0) * self.classes
@@ -51,9 +75,10 @@ class Scoring:
 
     def all(self, answers: Answers, examples: Examples) -> dict[str, float]:
         """`exact` is the share of rows with every known target right, and `broken` of those that break a hard rule."""
-        targets, hard = examples.cells(), torch.tensor(self.rules.hard, dtype=torch.bool)
+        targets, hard = self._targets(examples), torch.tensor(self.rules.hard, dtype=torch.bool)
         scores = self._spans(answers, examples) if self.scheme else self._by_kind(answers, targets)
-        if targets.shape[1] > 1:
+        scores |= self._amounts(answers, examples) if self.numbers.any() else {}
+        if (~self.numbers).sum() > 1:
             right = ((answers.assignments == targets) | (targets < 0)).all(1)
             scores["exact"] = _share(right[(targets >= 0).any(1)])
         for name, marked in examples.given.items():
