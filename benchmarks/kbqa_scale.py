@@ -57,7 +57,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--triples", type=int, default=5_000_000)
     commands = [
-        ("fit", "--graph", "graph.tsv", "--train", "train.txt", "--out", "model"),
+        ("fit", "--graph", "graph.tsv", "--train", "train.txt", "--out", "model", "--steps", "200"),
         ("ask", "model", "in which town does the mentor of [Person 7] work?"),
         ("ask", "model", "in which town does the mentor of person 7 work?"),
         ("eval", "model", "test.txt"),

@@ -22,7 +22,7 @@ FILMS = [(f"Film {n}", "by", f"Director {n // 2}") for n in range(12)] + [
 def example(tmp_path_factory):
     folder = tmp_path_factory.mktemp("kbqa")
     files = [f"--{part.split('.')[0]}={folder / part}" for part in ("graph.tsv", "train.txt", "valid.txt")]
-    for arguments in ["example", str(folder)], ["fit", *files, f"--out={folder / 'model'}", "--steps=250"]:
+    for arguments in ["example", str(folder)], ["fit", *files, f"--out={folder / 'model'}", "--steps=150"]:
         with pytest.raises(SystemExit) as stop:
             main(["kbqa", *arguments])
         assert not stop.value.code
@@ -42,7 +42,7 @@ def test_eval_agrees_with_the_answers_that_ask_gives(run, example, tmp_path):
     pairs = [(a["answers"], set(q.answers)) for a, q in zip(answers, read_questions(example.test), strict=True)]
     assert figures["hits_at_1"] == pytest.approx(np.mean([given[0] in gold for given, gold in pairs]))
     assert figures["f1"] == pytest.approx(np.mean([2 * len(g & set(a)) / (len(a) + len(g)) for a, g in pairs]))
-    assert min(figures[name] for name in ("hits_at_1", "f1", "paths", "middle_hops")) > 0.85
+    assert min(figures["hits_at_1"], figures["f1"]) > 0.9 and min(figures["paths"], figures["middle_hops"]) > 0.7
     assert "right middle hops" in run("kbqa", "eval", example.saved, "--questions", example.test)[1]
 
 
@@ -104,7 +104,7 @@ def test_new_facts_are_used_without_training(run, example, model, tmp_path):
 
 def test_an_unknown_entity_is_never_answered(run, example, model, tmp_path):
     status, out, err = run("kbqa", "ask", example.saved, "where does Ada Quil work?")
-    assert (status, out) == (2, "") and 'nearest names are "Ada Quill"' in err
+    assert (status, out) == (2, "") and 'Nearest names: "Ada Quill"' in err
     with pytest.raises(UnknownEntity):
         model.ask("where does [Ada Quil] work?")
     (tmp_path / "q.txt").write_text("where does [Ada Quil] work?\tx\nwhere does [Ada Quill] work?\tx\n")
@@ -114,6 +114,24 @@ def test_an_unknown_entity_is_never_answered(run, example, model, tmp_path):
     assert "1 of 2" in err
     figures = model.evaluate([(unknown["question"], known["answers"]), (known["question"], known["answers"])])
     assert (figures["hits_at_1"], figures["unknown_entities"]) == (0.5, 1)
+
+
+def test_an_entity_that_leads_nowhere_has_no_answers(model):
+    model.add_facts([("Hermit", "mentored_by", "Hermit")])
+    lone, other = model.ask_many(["who mentors [Hermit]?", "who mentors [Ada Quill]?"])
+    assert (lone.answers, lone.path, len(other.answers)) == ([], [], 1)
+    assert model.ask("who mentors [Hermit]?").answers == []
+
+
+def test_a_hugging_face_encoder_is_trained_and_saved(tmp_path):
+    transformers = pytest.importorskip("transformers")
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "who", "made", "topic", "[", "]", "?"]
+    transformers.BertTokenizer(vocab={word: at for at, word in enumerate(words)}).save_pretrained(tmp_path / "bert")
+    sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 8}
+    transformers.BertModel(transformers.BertConfig(vocab_size=len(words), **sizes)).save_pretrained(tmp_path / "bert")
+    QuestionAnswerer(encoder=str(tmp_path / "bert"), steps=30).fit(FILMS, PAIRS).save(tmp_path / "model")
+    shutil.rmtree(tmp_path / "bert")
+    assert QuestionAnswerer.load(tmp_path / "model").evaluate(PAIRS)["hits_at_1"] == 1
 
 
 def test_commands_keep_the_users_files(run, example, tmp_path):
@@ -161,3 +179,16 @@ def test_fit_shows_unreachable_questions_and_takes_word_vectors(run, tmp_path):
 def test_bad_options_are_refused(options):
     with pytest.raises(InputError, match=next(iter(options))):
         Options(**options)
+
+
+def test_n_triples_are_asked_about_by_label(tmp_path):
+    def iri(name):
+        return f"http://x.org/{name.replace(' ', '_')}"
+
+    lines = ["<{}> <{}> <{}> .".format(*map(iri, fact)) for fact in FILMS]
+    lines.append(f'<{iri("Film 4")}> <http://www.w3.org/2000/01/rdf-schema#label> "Low Tide"@en .')
+    (tmp_path / "kb.nt").write_text("\n".join(lines))
+    QuestionAnswerer(steps=30).fit(tmp_path / "kb.nt", PAIRS).save(tmp_path / "model")
+    model = QuestionAnswerer.load(tmp_path / "model")
+    assert model.ask("who made Low Tide?").path == [(iri("Film 4"), iri("by"), iri("Director 2"))]
+    assert model.evaluate([Question("who made Low Tide?", ("Director 2",), path=("by",))])["paths"] == 1

@@ -182,10 +182,12 @@ def update_gradients(
     heads: Array,
     links: Array,
     messages: Array,
-    out: tuple[Array, Array, Array, Array],
+    base_slopes: Array,
+    vector_slopes: Array,
+    mass_slopes: Array,
+    readout_slopes: Array,
 ) -> None:
-    """Add to `out` the gradients of bases, vectors, mass and readout. `state_slopes` is empty where all are zero."""
-    base_slopes, vector_slopes, mass_slopes, readout_slopes = out
+    """Add the gradients of `update` and of the scores to the last four. `state_slopes` is empty where all are zero."""
     width, zero = states.shape[1], np.float32(0)
     slope = np.empty(width, states.dtype)
     for row in range(len(heads)):

@@ -135,7 +135,9 @@ class Names:
         wanted, (names, _) = _key(short_name(name)), self._spellings
         # The plain ratio is quick enough for millions of names; the weighted one also sees parts and word order.
         keys = [key for key, *_ in process.extract(wanted, self._index.keys(), scorer=fuzz.ratio, limit=200)]
-        keys.sort(key=lambda key: -fuzz.WRatio(wanted, key) - fuzz.ratio(wanted, key))
+        likeness = {key: fuzz.WRatio(wanted, key) + fuzz.ratio(wanted, key) for key in keys}
+        keys.sort(key=lambda key: -likeness[key])
+        keys = [key for key in keys if likeness[key] >= 0.7 * likeness[keys[0]]]
         return list(dict.fromkeys(names[at] for key in keys[:most] for at in self._index[key]))[:most]
 
     def mentions(self, text: str, ordinary: Collection[str] = ()) -> list[Mention]:
@@ -234,9 +236,7 @@ class Names:
 
         def explain() -> UnknownEntity:
             nearest = self.nearest(name)
-            return UnknownEntity(
-                f'"{name}" is not in the graph. The nearest names are {listing(nearest)}.{advice}', nearest
-            )
+            return UnknownEntity(f'"{name}" is not in the graph. Nearest names: {listing(nearest)}.{advice}', nearest)
 
         return Missing(explain)
 

@@ -87,7 +87,7 @@ class _Update(torch.autograd.Function):
     ) -> tuple[Tensor, Tensor]:
         states = bases.new_empty(len(base_of), bases.shape[1])
         ctx.index, ctx.bases = (base_of, step.heads, step.links, step.messages), bases.shape
-        kernels.update(*_arrays(bases, vectors, mass), *ctx.index, out=states.numpy())
+        kernels.update(*_arrays(bases, vectors, mass), *ctx.index, *_arrays(states))
         ctx.save_for_backward(vectors, mass, readout, states)
         ctx.set_materialize_grads(False)
         return states, states @ readout
@@ -98,9 +98,7 @@ class _Update(torch.autograd.Function):
         slopes = states.new_zeros(ctx.bases), *map(torch.zeros_like, inputs)
         state_slopes = states[:0] if state_slopes is None else state_slopes
         score_slopes = states.new_zeros(len(states)) if score_slopes is None else score_slopes
-        kernels.update_gradients(
-            *_arrays(*inputs, states, state_slopes, score_slopes), *ctx.index, out=_arrays(*slopes)
-        )
+        kernels.update_gradients(*_arrays(*inputs, states, state_slopes, score_slopes), *ctx.index, *_arrays(*slopes))
         return *slopes, None, None
 
 

@@ -13,6 +13,7 @@ from logicnet.kbqa.graph import Graph
 DEEPEST = 5  # the most hops that are found without being asked for
 SAMPLE = 400
 WIDEST, LARGEST = 100, 1000  # relation paths kept at each depth, and entities at the end of one
+EFFORT = 300_000  # edges that one question's search may follow; a path counts as 50
 
 Walk = tuple[tuple[int, ...], np.ndarray]
 
@@ -35,16 +36,19 @@ def _walks(graph: Graph, topics: np.ndarray, avoid_topics: bool) -> Iterator[lis
     """For depth 1, 2, ...: the relation paths from the topics, each with the entities where it ends."""
     walks: list[Walk] = [((), topics)]
     known: set[bytes] = set()
-    while True:
+    effort = 0
+    while effort < EFFORT:
         longer = []
         for path, entities in walks:
             moves, targets = graph.neighbours(entities, LARGEST)
+            if (effort := effort + len(moves)) >= EFFORT:
+                break
             keys = np.sort(moves << 32 | targets)
             keys = keys[np.diff(keys, prepend=-1) > 0]
             if avoid_topics:
                 keys = keys[keys & 0xFFFFFFFF != topics[0]]
             for part in np.split(keys, np.flatnonzero(np.diff(keys >> 32)) + 1):
-                ends = part & 0xFFFFFFFF
+                ends, effort = part & 0xFFFFFFFF, effort + 50
                 if 0 < len(ends) <= LARGEST and ends.tobytes() not in known:
                     known.add(ends.tobytes())
                     longer.append(((*path, int(part[0] >> 32)), ends))

@@ -73,9 +73,14 @@ class Course:
 
     def run(self, shape: Shape) -> StateMachine:
         """Train the network that will answer. A single hop has no middle for a teacher to teach."""
-        if self.options.teacher == "none" or shape.hops == 1:
-            return self.student(shape, None)
-        return self.student(shape, self.teacher(shape))
+        # Tensors this small gain nothing from more threads, which stall on a busy machine and change the rounding.
+        threads = torch.get_num_threads()
+        torch.set_num_threads(threads if self.encoder.contextual or shape.width > 128 else 1)
+        try:
+            taught = self.options.teacher != "none" and shape.hops > 1
+            return self.student(shape, self.teacher(shape) if taught else None)
+        finally:
+            torch.set_num_threads(threads)
 
     def teacher(self, shape: Shape) -> Teacher:
         """Minimise forward + weighted backward + weighted consistency loss."""
