@@ -9,10 +9,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from sklearn.base import clone
 from sklearn.model_selection import cross_val_score
 
 import logicnet as ln
+from logicnet.training.relaxing import obeying_mode
 
 RULES = """label bird, animal
 class size: small, large
@@ -170,3 +172,21 @@ assert not {"torch", "numpy", "pandas", "numba"} & set(sys.modules)
 import logicnet; logicnet.Rules("label a")
 assert not {"pandas", "sklearn", "matplotlib", "transformers"} & set(sys.modules)"""
     subprocess.run([sys.executable, "-c", code], check=True, capture_output=True)
+
+
+def test_rules_a_little_past_the_budget_are_relaxed_and_answers_repaired(run):
+    rng = np.random.default_rng(0)
+    edges = [(f"n{i}", f"n{rng.integers(i)}") for i in range(1, 300)]
+    edges += [(f"n{i}", f"n{j}") for i in range(12) for j in range(i)]
+    rules = ln.Rules.hierarchy(edges, budget=0)
+    X = rng.normal(size=(40, 3))
+    y = rules.predict(torch.from_numpy(X @ rng.normal(size=(3, 300)))).numpy()
+    with pytest.warns(UserWarning, match="The teacher leaves out"):
+        model = ln.RuleClassifier(rules, method="conditional", epochs=2, refit=False).fit(X, y)
+    relaxed, logits = model.model_.teaching, torch.randn(200, 300, generator=torch.Generator().manual_seed(0)) * 3
+    assert not model.summary_["exact_inference"] and relaxed.teacher(logits).exact
+    model.save("model")
+    assert (ln.RuleClassifier.load("model").predict_proba(X) == model.predict_proba(X)).all()
+    fewer = ln.Rules.hierarchy(edges[:299], rules.columns)
+    assert not rules.check(fewer.predict(logits)).all()
+    assert rules.check(obeying_mode(rules, fewer.teacher(logits), {})).all()

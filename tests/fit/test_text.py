@@ -2,6 +2,7 @@
 
 import json
 import random
+import runpy
 from pathlib import Path
 
 import pandas as pd
@@ -171,3 +172,19 @@ def test_bad_conll_lines_are_named(run, text, message):
 )
 def test_strict_f1_drops_an_invalid_span_and_lenient_keeps_it(scheme, gold, predicted):
     assert span_f1([gold.split()], [predicted.split()], scheme) == pytest.approx({"strict_f1": 2 / 3, "lenient_f1": 1})
+
+
+def example(name):
+    return runpy.run_path(str(Path(__file__).parents[2] / "examples" / f"{name}.py"))["main"]
+
+
+def test_the_examples():
+    student, teacher = example("but_rule")()
+    assert teacher[0] < student[0] and teacher[1] > student[1]
+    assert example("tagging")() == ["B-PER", "O", "B-PER", "I-PER"]
+    from transformers import AutoModelForTokenClassification
+
+    model = AutoModelForTokenClassification.from_pretrained(tiny_encoder(), id2label={0: "O", 1: "B-X", 2: "I-X"})
+    model.classifier.bias.data = torch.tensor([0.0, 2, 9])
+    model.save_pretrained("bert")
+    assert example("token_classifier")("bert", "new york is") == ["B-X", "I-X", "I-X"]

@@ -76,7 +76,7 @@ def compile_rules(layout: Layout, rules: Sequence[Rule], groundings: Sequence[Gr
     chain = _Chain(leaves)
     for part in compiled.parts:
         # Each failure halves what later parts get, which bounds the time lost to any number of them.
-        allowance = budget // (10 if part.order.width > HOPELESS_WIDTH else 1) >> min(len(compiled.oversized), 6)
+        allowance = budget // (20 if part.order.width > HOPELESS_WIDTH else 1) >> min(len(compiled.oversized), 6)
         store.limit = store.work + allowance + budget * len(part.constraints) // 30_000
         try:
             if layout.sequence:

@@ -23,7 +23,7 @@ _NO_CATEGORY = ("", "?", "n/a", "#n/a", "nan", "null", "<na>")  # "NA" may be Na
 
 @dataclass
 class Features:
-    """The training table's features, as JSON. A number is {"name", "centre", "scale", "gaps"} and maybe "day_first"."""
+    """The training table's features, as JSON. A number has its name and `_scaling`, and a date "day_first" too."""
 
     numbers: list[dict[str, Any]] = field(default_factory=list)
     categories: dict[str, list[str]] = field(default_factory=dict)
@@ -55,6 +55,11 @@ class Features:
         return sum(1 + number["gaps"] for number in self.numbers)
 
     @property
+    def counts_words(self) -> bool:
+        """Whether the numbers are a bag of words, or like one: hundreds of columns that are mostly one value."""
+        return sum(number["sparse"] for number in self.numbers) > max(200, MOSTLY * len(self.numbers))
+
+    @property
     def names(self) -> list[str]:
         return [*(number["name"] for number in self.numbers), *self.categories, *self.texts]
 
@@ -65,7 +70,9 @@ class Features:
             z = ((_values(table, number) - number["centre"]) / number["scale"]).clip(-1e6, 1e6)
             gaps = [np.isnan(z)] if number["gaps"] else []
             columns.append(np.array([np.nan_to_num(z / np.sqrt(1 + (z / 3) ** 2)), *gaps], np.float32))
-        return torch.from_numpy(np.concatenate(columns).T.copy())
+        numbers = torch.from_numpy(np.concatenate(columns).T.copy())
+        # A long document should not shout louder than a short one.
+        return torch.nn.functional.rms_norm(numbers, numbers.shape[1:]) if self.counts_words else numbers
 
     def read_categories(self, table: Table) -> Tensor:
         """Rows of one table of embeddings, in which each column starts with a row for rare and unseen values."""
@@ -138,11 +145,12 @@ def _scaling(values: np.ndarray) -> dict[str, Any]:
     """Centre and scale, from the middle of the values so that a few wild ones do not flatten the rest."""
     known = values[~np.isnan(values)]
     if not len(known):
-        return {"centre": 0.0, "scale": 1e300, "gaps": False}
+        return {"centre": 0.0, "scale": 1e300, "gaps": False, "sparse": False}
     if np.abs(known).max() > 1e150:
         raise InputError("A feature holds a number past 1e150, which is too large to learn from.")
     middle = known.clip(*np.quantile(known, [0.01, 0.99]))
     # A column that is mostly one value is scaled by its range: its deviation would blow its rare values up.
     sparse = np.ptp(np.quantile(known, [0.25, 0.75])) == 0
     scale = (np.ptp(middle) or np.ptp(known)) / 2 if sparse else middle.std()
-    return {"centre": float(middle.mean()), "scale": float(scale or 1e300), "gaps": len(known) < 0.95 * len(values)}
+    gaps = len(known) < 0.95 * len(values)
+    return {"centre": float(middle.mean()), "scale": float(scale or 1e300), "gaps": gaps, "sparse": bool(sparse)}

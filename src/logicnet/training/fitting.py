@@ -17,6 +17,7 @@ from logicnet.training.loop import History, Step, seeded, train
 from logicnet.training.methods import METHODS, method_names, starting_bias
 from logicnet.training.model import EVERYTHING, Model
 from logicnet.training.networks import Network
+from logicnet.training.relaxing import teaching_rules
 from logicnet.training.scores import Scoring
 
 HELD_OUT = 0.15
@@ -64,7 +65,13 @@ def fit(
         sets = {"valid": held, **sets}
     if amounts := amounts_of(rules):
         start.config["scaling"] = amounts.scaling(training)
-    run = _Run(rules, start, options, Scoring(rules, start.config.get("scheme")))
+    teaching = teaching_rules(rules)
+    if teaching is not rules:
+        options.note(
+            f"The rules are too large to compile. The teacher leaves out {len(rules.names) - len(teaching.names):,} "
+            f"of the {len(rules.names):,}, and its answers are then repaired to obey every hard rule."
+        )
+    run = _Run(rules, teaching, start, options, Scoring(rules, start.config.get("scheme")))
     rows, histories, best = [], {}, None
     for name in names:
         model, histories[name] = run.train(name, training, sets["valid"])
@@ -82,7 +89,7 @@ def fit(
     tested = {name: examples for name, examples in sets.items() if name == "test"}
     final = run.row(chosen["variant"], model, True, tested) if refit else chosen
     exact = all(row["exact_inference"] for row in rows)
-    if not exact:
+    if not exact and teaching is rules:
         options.note(
             "Some rules are linked or too large to compile, so their probabilities are approximate. "
             "Answers still obey every hard rule."
@@ -100,6 +107,7 @@ def fit(
 @dataclass(frozen=True)
 class _Run:
     rules: Rules
+    teaching: Rules
     start: Network
     options: Options
     scoring: Scoring
@@ -108,9 +116,8 @@ class _Run:
         self, name: str, examples: Examples, valid: Examples | None, epochs: int | None = None
     ) -> tuple[Model, History]:
         method, options = METHODS[name], self.options
-        model = Model(
-            self.rules, deepcopy(self.start, {id(self.start.layout): self.start.layout}), name, options.strength
-        )
+        network = deepcopy(self.start, {id(self.start.layout): self.start.layout})
+        model = Model(self.rules, self.teaching, network, name, options.strength)
         if not method.uses_unlabelled and examples.groups is None:
             examples = examples.take(examples.count_targets().nonzero()[:, 0])
         examples = replace(examples, groups=None) if name == "plain" else examples
@@ -121,7 +128,7 @@ class _Run:
         }
         settings = replace(model.network.settings(len(examples)), progress=options.progress)
         settings = replace(settings, **{key: value for key, value in chosen.items() if value is not None})  # type: ignore[arg-type]
-        model.network.head.bias.data = starting_bias(self.rules, examples.cells(), through_rules=method.bare is None)
+        model.network.head.bias.data = starting_bias(self.teaching, examples.cells(), through_rules=method.bare is None)
         groups = model.network.parameter_groups(settings.learning_rate)
         for group in groups[:]:  # biases hold the frequencies, which weight decay would wear away
             groups.append({**group, "params": [p for p in group["params"] if p.ndim < 2], "weight_decay": 0.0})

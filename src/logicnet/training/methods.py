@@ -57,11 +57,11 @@ def _plain(model: Model, batch: Examples, epoch: float) -> Tensor:
 
 
 def _distilled(model: Model, batch: Examples, epoch: float) -> Tensor:
-    return DistillationLoss(model.rules, model.strength)(*_arguments(model, batch), epoch=epoch)
+    return DistillationLoss(model.teaching, model.strength)(*_arguments(model, batch), epoch=epoch)
 
 
 def _conditional(model: Model, batch: Examples, epoch: float) -> Tensor:
-    return ConditionalLoss(model.rules, model.strength)(*_arguments(model, batch))
+    return ConditionalLoss(model.teaching, model.strength)(*_arguments(model, batch))
 
 
 def _penalised(penalty: Callable[[Model, Tensor, dict[str, Any]], Tensor]) -> Objective:
@@ -82,7 +82,7 @@ def _dl2(model: Model, logits: Tensor, options: dict[str, Any]) -> Tensor:
     return (model.rules.dl2_loss(logits, **options, by_rule=True) / units).sum()
 
 
-_semantic = _penalised(lambda model, logits, options: model.rules.semantic_loss(logits, **options))
+_semantic = _penalised(lambda model, logits, options: model.teaching.semantic_loss(logits, **options))
 _fuzzy = _penalised(lambda model, logits, options: model.rules.fuzzy_loss(logits, "product", **options))
 METHODS = {
     "plain": Method(_plain, "plain", "plain + projection"),
@@ -131,6 +131,8 @@ def starting_bias(rules: Rules, targets: Tensor, through_rules: bool) -> Tensor:
     bias = torch.where(torch.from_numpy(columns.is_label), frequency.logit(), frequency.log())
     bias = bias.masked_fill(amounts.in_column, 0) if (amounts := amounts_of(rules)) else bias
     if not through_rules or layout.sequence or layout.of_kind("given", "link") or (targets < 0).any():
+        return bias.float()
+    if rules.engine.compiled.oversized:  # an approximate log Z is not convex
         return bias.float()
     scale, change = (frequency * (1 - frequency) + 1 / known).rsqrt(), torch.zeros_like(bias, requires_grad=True)
     optimizer = torch.optim.LBFGS([change], max_iter=150, history_size=20, line_search_fn="strong_wolfe")

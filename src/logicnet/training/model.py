@@ -14,9 +14,10 @@ from logicnet.rules import Rules
 from logicnet.training.amounts import amounts_of
 from logicnet.training.examples import Examples, in_order
 from logicnet.training.networks import Network, TableNetwork
+from logicnet.training.relaxing import obeying_mode
 from logicnet.training.tagger import Tagger
 
-KIND, RULES_FILE = "rules", "rules.txt"
+KIND, RULES_FILE, TEACHING_FILE = "rules", "rules.txt", "teaching.txt"
 EVERYTHING = ("assignments", "probabilities", "holds")
 BATCH_CELLS = 500_000  # logits answered at a time
 # For a batch, its logits and its givens.
@@ -44,8 +45,13 @@ def answer(
     strength: float = 1.0,
     projected: bool = True,
     parts: tuple[str, ...] = ("assignments", "probabilities"),
+    teaching: Rules | None = None,
 ) -> Answers:
-    """The teacher's answers, or without `projected` those of the bare logits. `parts` names the fields to fill."""
+    """The teacher's answers, or without `projected` those of the bare logits. `parts` names the fields to fill.
+
+    The teacher may hold only some of the rules, `teaching`. Its assignments still obey all the hard ones.
+    """
+    teaching = teaching or rules
     layout, columns, amounts, exact = rules.layout, columns_of(rules.layout), amounts_of(rules), True
     size = 64 if examples.lengths is not None else max(BATCH_CELLS // max(layout.width, 100), 16)
     batches, found = examples.batches(size), dict[str, list[Tensor]]()
@@ -54,17 +60,19 @@ def answer(
         (logits, given), mask = scorer(batch), batch.mask()
         results: dict[str, Tensor] = {}
         with batch.located():
-            teacher = rules.teacher(logits, given, mask, strength=strength) if projected and not amounts else None
-            exact &= teacher is None or teacher.exact
             if amounts:
                 *both, sure = amounts.answer(logits, given, strength) if projected else (*amounts.bare(logits), True)
                 results, exact = dict(zip(EVERYTHING, both, strict=False)), exact and sure
-            if "assignments" in parts and not amounts:
-                results["assignments"] = (
-                    teacher.mode.reshape(*logits.shape[:-1], -1) if teacher else columns.argmax(logits, 0)
-                )
-            if "probabilities" in parts and not amounts:
-                results["probabilities"] = teacher.marginals if teacher else columns.log_probs(logits).exp()
+            elif not projected:
+                results = {"assignments": columns.argmax(logits, 0), "probabilities": columns.log_probs(logits).exp()}
+            else:
+                teacher = teaching.teacher(logits, given, mask, strength=strength)
+                exact &= teacher.exact and teaching is rules
+                if "assignments" in parts:
+                    mode = teacher.mode if teaching is rules else obeying_mode(rules, teacher, given)
+                    results["assignments"] = mode.reshape(*logits.shape[:-1], -1)
+                if "probabilities" in parts:
+                    results["probabilities"] = teacher.marginals
             if "holds" in parts:
                 chosen = results["assignments"]
                 results["holds"] = rules.check(chosen[..., 0] if layout.single_class else chosen, given, mask)
@@ -77,9 +85,13 @@ def answer(
 
 @dataclass(frozen=True)
 class Model:
-    """`method` says how the network was trained, and `summary` is what `fit` reported."""
+    """`method` says how the network was trained, and `summary` is what `fit` reported.
+
+    `teaching` is what the teacher holds: `rules` itself, or nearly all of them where that makes it exact.
+    """
 
     rules: Rules
+    teaching: Rules
     network: Network
     method: str
     strength: float
@@ -101,24 +113,28 @@ class Model:
         return logits, self.network.given(batch, logits)
 
     def answer(self, examples: Examples, projected: bool = True, **options: Any) -> Answers:
-        return answer(self.rules, examples, self.score, self.strength, projected, **options)
+        return answer(self.rules, examples, self.score, self.strength, projected, teaching=self.teaching, **options)
 
     def save(self, path: PathLike) -> None:
         config = {
             "method": self.method,
             "strength": self.strength,
+            "relaxed": self.teaching is not self.rules,
             "summary": self.summary,
             "network": self.network.config,
         }
         arrays = {name: tensor.numpy() for name, tensor in self.network.state_dict().items()}
-        save_model(path, KIND, config, arrays, {RULES_FILE: str(self.rules)})
+        files = {RULES_FILE: str(self.rules)} | ({TEACHING_FILE: str(self.teaching)} if config["relaxed"] else {})
+        save_model(path, KIND, config, arrays, files)
 
     @classmethod
     def load(cls, path: PathLike) -> "Model":
         with open_model(path, KIND) as saved:
-            rules, config = Rules.load(saved.folder / RULES_FILE), saved.config
+            config = saved.config
+            rules = Rules.load(saved.folder / RULES_FILE)
+            teaching = Rules.load(saved.folder / TEACHING_FILE) if config["relaxed"] else rules
             network = {"table": TableNetwork, "tagger": Tagger}[config["network"]["kind"]](
                 config["network"], rules.layout
             )
             network.load_state_dict({name: torch.from_numpy(array) for name, array in saved.arrays.items()})
-            return cls(rules, network.eval(), config["method"], float(config["strength"]), config["summary"])
+            return cls(rules, teaching, network.eval(), config["method"], float(config["strength"]), config["summary"])

@@ -75,7 +75,7 @@ class Network(nn.Module, ABC):
 
 
 class TableNetwork(Network):
-    """Two dropout layers over numbers and embedded categories, beside a tower for each text column."""
+    """Two dropout layers over numbers and embedded categories (one over word counts), and a tower for each text."""
 
     def __init__(self, config: dict[str, Any], layout: Layout, towers: Sequence[Bag | Reader] | None = None) -> None:
         super().__init__(config, layout)
@@ -85,7 +85,8 @@ class TableNetwork(Network):
         self.levels.weight.data *= 0.3
         width = features.width + EMBEDDING * len(features.categories)
         hidden, (before, between) = config["hidden"] * bool(width), config["dropout"]
-        layers = [(nn.Linear(size, hidden), nn.GELU(), Dropout(between)) for size in (width, hidden) if width]
+        sizes = (width, hidden)[: 1 if features.counts_words else 2]
+        layers = [(nn.Linear(size, hidden), nn.GELU(), Dropout(between)) for size in sizes if width]
         self.body = nn.Sequential(Dropout(before), *(layer for group in layers for layer in group))
         self.head = nn.Linear(hidden + sum(tower.width for tower in self.towers), layout.width)
 

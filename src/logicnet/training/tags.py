@@ -1,5 +1,6 @@
 """Tag schemes: the rules for a corpus, and gold tags brought into the scheme."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -36,13 +37,19 @@ def scheme_rules(corpora: Sequence[Corpus], scheme: str, repeats: float | None) 
     kinds = sorted({tag[1] for tag in tags if tag and tag[0] != "O"})
     if not kinds:
         raise InputError(f"{corpora[0].source}: no token has a tag other than O, so there is nothing to learn.")
-    groups = [[_name(prefix, kind) for prefix in SCHEMES[scheme]] for kind in kinds]
-    text = tagging(["O", *(tag for group in groups for tag in group)], scheme)
-    if repeats is None:
-        return text
-    sets = ["{" + ", ".join(quote(tag, RESERVED) for tag in group) + "}" for group in groups]
-    same = " and ".join(f"(tag[i] in {tags} <-> tag[j] in {tags})" for tags in sets)
-    return f"{text}link {REPEATS}\nsame_type @ {repeats}: forall (i, j) in {REPEATS}: {same}\n"
+    names = ["O", *(_name(prefix, kind) for kind in kinds for prefix in SCHEMES[scheme])]
+    return tagging(names, scheme) + ("" if repeats is None else same_type_rule(names, scheme, repeats))
+
+
+def same_type_rule(tags: Sequence[str], scheme: str, weight: float) -> str:
+    """Declares the link of repeated names, whose two ends pay `weight` unless both have one type or both none."""
+    groups: dict[str, list[str]] = defaultdict(list)
+    for tag in tags:
+        prefix, kind = split_tag(tag, scheme)
+        groups[kind] += [] if prefix == "O" else [quote(tag, RESERVED)]
+    sets = ["{" + ", ".join(group) + "}" for group in groups.values() if group]
+    same = " and ".join(f"(tag[i] in {members} <-> tag[j] in {members})" for members in sets)
+    return f"link {REPEATS}\nsame_type @ {weight}: forall (i, j) in {REPEATS}: {same}\n"
 
 
 def _rewritten(tags: Sequence[tuple[str, str]], scheme: str) -> list[str]:

@@ -87,7 +87,10 @@ class Graph:
         self.rank = np.full(len(layout.outputs), -1)
         self.rank[self.outputs] = np.arange(len(self.outputs))
         factory = Factory(lowering, self.tables)
-        self.template = _template([f for part in parts for f in cut(factory, part, part.order.place.__getitem__)])
+        factors = [factor for part in parts for factor in cut(factory, part, part.order.place.__getitem__)]
+        # Leaves of the elimination tree first: on a tree, one sweep each way then settles every message.
+        factors.sort(key=lambda factor: -max(self.rank[v] if v >= 0 else -1 for _, v in factor.body))
+        self.template = _template(factors)
         self.priced = _Priced(factory)
         self.links = {name: self._link(lowering, groundings, cut) for name, groundings in links.items()}
         self.sizes = np.asarray(layout.sizes)
