@@ -11,10 +11,12 @@ import pandas as pd
 import pytest
 import torch
 from sklearn.base import clone
+from sklearn.metrics import average_precision_score
 from sklearn.model_selection import cross_val_score
 
 import logicnet as ln
 from logicnet.training.relaxing import obeying_mode
+from logicnet.training.scores import average_precision
 
 RULES = """label bird, animal
 class size: small, large
@@ -190,3 +192,10 @@ def test_rules_a_little_past_the_budget_are_relaxed_and_answers_repaired(run):
     fewer = ln.Rules.hierarchy(edges[:299], rules.columns)
     assert not rules.check(fewer.predict(logits)).all()
     assert rules.check(obeying_mode(rules, fewer.teacher(logits), {})).all()
+
+
+def test_average_precision_is_scikit_learns_with_ties():
+    rng = np.random.default_rng(0)
+    truth = rng.random(500) < 0.2
+    scores = (truth + rng.normal(size=500)).round(1)
+    assert average_precision(truth, scores) == pytest.approx(average_precision_score(truth, scores))

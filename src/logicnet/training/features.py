@@ -38,7 +38,7 @@ class Features:
                 features.texts.append(column)
             elif kind == "category":
                 counts = _levels(table, column).value_counts()
-                if levels := sorted(counts.index[counts > 1][:MAX_LEVELS]):
+                if len(counts) > 1 and (levels := sorted(counts.index[counts > 1][:MAX_LEVELS])):
                     features.categories[column] = levels
             elif kind != "identifier":
                 entry = {"name": column} | ({"day_first": _day_first(table, column, None)} if kind == "date" else {})

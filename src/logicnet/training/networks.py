@@ -159,4 +159,5 @@ class TableNetwork(Network):
         size = 64 if rows < 20_000 else 256
         steps = rows / size
         epochs, patience = max(round(min(20_000 / steps, 400)), 20), max(round(min(400 / steps, 25)), 3)
-        return Settings(epochs, size, 1.5e-3, weight_decay=0.3, patience=patience, average=0.99)
+        rate = 4e-4 if self.features.counts_words else 1.5e-3
+        return Settings(epochs, size, rate, weight_decay=0.3, patience=patience, average=0.99)

@@ -2,8 +2,8 @@
 
 import math
 
+import numpy as np
 import torch
-from sklearn.metrics import average_precision_score
 from torch import Tensor
 
 from logicnet.inference.inputs import UNKNOWN
@@ -95,7 +95,7 @@ class Scoring:
         if self.ranked:
             truth, belief = targets[:, self.labels], answers.probabilities[:, self.columns]
             known = truth >= 0
-            scores["auprc"] = float(average_precision_score(truth[known], belief[known])) if (truth == 1).any() else 0.0
+            scores["auprc"] = average_precision(truth[known].numpy() == 1, belief[known].numpy())
         return scores
 
     def _spans(self, answers: Answers, examples: Examples) -> dict[str, float]:
@@ -104,6 +104,13 @@ class Scoring:
         pairs = zip(examples.targets, answers.assignments.split(examples.lengths.tolist()), strict=True)
         tagged = [[[names[i] for i in tags[:, 0].tolist()] for tags in pair] for pair in pairs if (pair[0] >= 0).all()]
         return span_f1([pair[0] for pair in tagged], [pair[1] for pair in tagged], self.scheme)
+
+
+def average_precision(truth: np.ndarray, scores: np.ndarray) -> float:
+    """As scikit-learn's, whose indirect sort of every cell takes longer than an epoch on a large hierarchy."""
+    positives = np.sort(scores[truth])
+    above = [len(some) - some.searchsorted(positives) for some in (positives, np.sort(scores))]
+    return float(np.mean(above[0] / above[1])) if len(positives) else 0.0
 
 
 def _share(flags: Tensor) -> float:
