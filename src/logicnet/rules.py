@@ -268,20 +268,22 @@ class Rules:
         given: Given = None,
         mask: Any = None,
         *,
+        scale: Any = None,
         margin: float = STRICT_MARGIN,
         numbers_only: bool = False,
     ) -> Any:
         """The nearest numbers and probabilities that obey the hard rules, which must be linear. Differentiable once.
 
         `values` is shaped like the logits, but holds probabilities for labels and classes; with `numbers_only` those
-        stay as they are. A strict comparison is met by about `margin`. The result passes `check` on every hard rule,
-        and a row that no values can satisfy raises `Unsatisfiable`. It is solved in float64, on the CPU.
+        stay as they are. `scale` gives the unit of distance for each column, such as its standard deviation. A strict
+        comparison is met by about `margin`. The result passes `check` on every hard rule, and a row that no values
+        can satisfy raises `Unsatisfiable`. It is solved in float64, on the CPU.
 
         >>> import torch
         >>> Rules("number low, high\\nlow <= high").project(torch.tensor([3.0, 1.0]))
         tensor([2., 2.])
         """
-        return self._projector(values, given, mask, margin, numbers_only)
+        return self._projector(values, given, mask, scale, margin, numbers_only)
 
     @eager
     def check(

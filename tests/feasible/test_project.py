@@ -148,6 +148,16 @@ def test_sequences_with_holes_and_dicts():
     assert rules.project(torch.zeros(0, 4, 1), {"cap": 1, "low": 0}).shape == (0, 4, 1)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_scale_weighs_the_distance(seed):
+    rules, b, inside, points, (a, limits) = polytope(seed, ("<=",))
+    scale = 10 ** np.random.default_rng(seed).uniform(-2, 2, a.shape[1])
+    wanted = [nearest(p / scale, a * scale, row) * scale for p, row in zip(points.numpy(), limits, strict=True)]
+    found = rules.project(points, {"b": b}, scale=scale)
+    np.testing.assert_allclose(found, np.array(wanted), atol=1e-5)
+    assert rules.check(found, {"b": b}).all() and torch.equal(rules.project(inside, {"b": b}, scale=scale), inside)
+
+
 def test_numbers_only_holds_the_labels():
     rules = ln.Rules("label big\nnumber y\nbig -> y >= 10\ny <= 5 + 20 * big")
     assert rules.project(torch.tensor([[1.0, 3], [0, 8]]), numbers_only=True).tolist() == [[1, 10], [0, 5]]

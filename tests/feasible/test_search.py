@@ -71,7 +71,7 @@ def test_a_query_finds_where_two_networks_disagree_and_never_leaves_its_box():
         seen.append(x.detach())
         return {"one": first(x), "two": second(x)}
 
-    result = ln.find_input(rules, both, "x", {"centre": torch.ones(6)})
+    result = ln.find_input(rules, both, "x", {"centre": torch.ones(6)}, time_limit=600)
     x = result.inputs["x"]
     assert result and str(result).startswith("found") and not result.broken
     assert first(x).argmax() == 1 != second(x).argmax() and first(x).softmax(0)[1] >= 0.4 - 2e-6

@@ -240,6 +240,7 @@ def test_the_kernel_matches_pytorch(logic):
         rules, x = ln.Rules(text, backend=backend), logits.clone().requires_grad_()
         loss = rules.dl2_loss if logic == "dl2" else partial(rules.fuzzy_loss, logic=logic)
         losses, mean = loss(x, reduction="none", strength=2), loss(x[1])
+        mean.backward(retain_graph=True)
         (losses.nan_to_num() * torch.arange(70)).sum().add(mean).backward()
         found.append((losses, mean, x.grad.flatten(0, 1)[2:]))
         assert losses.isnan().nonzero().tolist() == [[0, 1]]

@@ -10,6 +10,7 @@ from logicnet.language.layout import Layout
 from logicnet.losses.forms import LABELS, NUMBERS, ONE, ZERO, Form, Forms, Term, total
 from logicnet.losses.fuzzy import Fuzzy, Logic, count_shape
 
+KINKS = ("relu", "abs", "min")
 MAX_PIECES = 20_000  # constraints that the abs, min, max and counts of one grounding may unfold into
 
 
@@ -74,7 +75,7 @@ class Linear:
         self.forms = Forms(layout)
         self.fuzzy = Fuzzy(self.forms, Logic())
         self._unrolled: dict[tuple[Term, int], Form] = {}
-        self._pieces = 0
+        self._pieces = 0.0
 
     def region(self, grounding: Grounding) -> Region:
         if grounding.link:
@@ -175,13 +176,15 @@ class Linear:
         return any_of([enough(whole - least + 1, False), enough(most + 1, True)])
 
     def _spend(self, pieces: float) -> None:
-        self._pieces += int(min(pieces, MAX_PIECES))
+        self._pieces += pieces
         if self._pieces > MAX_PIECES:
             raise NotLinear(f"unfolds into more than {MAX_PIECES:,} linear pieces, which is the limit")
 
-    def _below(self, form: Form, strict: bool, kinks: int = 0) -> Region:
+    def _below(self, form: Form, strict: bool, depth: int = 0) -> Region:
         """form <= 0. A term that is the larger of linear pieces splits it into one inequality for each piece."""
-        self._spend(1 if kinks < 100 else inf)
+        # Each kink at least doubles the pieces, so a hopeless rule is refused before any is made.
+        ahead = sum(term.op in KINKS and bool(term.moves & self.moving) for term in form.terms)
+        self._spend(1 if depth < 100 and 2**ahead <= MAX_PIECES else inf)
         try:
             slopes, rest = self._slopes(form)
         except _Kink as kink:
@@ -191,7 +194,7 @@ class Linear:
             weight, first = form.terms[term], term.args[0]
             pieces = {"relu": (ZERO, first), "abs": (first, -first)}.get(term.op, term.args)
             others = form - Form({term: weight})
-            regions = (self._below(others + piece * weight, strict, kinks + 1) for piece in pieces)
+            regions = (self._below(others + piece * weight, strict, depth + 1) for piece in pieces)
             return all_of(regions) if (weight > 0) == (term.op != "min") else any_of(regions)
         if not slopes and not rest.terms:
             return ANYWHERE if rest.bias < 0 or (rest.bias <= 1e-12 and not strict) else NOWHERE
@@ -214,7 +217,7 @@ class Linear:
                 rest.append(Form({term: weight}))
             elif term.op == "variable":
                 slopes.setdefault(term.data, []).append(Form(bias=weight))
-            elif term.op in ("relu", "abs", "min"):
+            elif term.op in KINKS:
                 raise _Kink(term)
             elif len(moving) == 1 and (term.op == "product" or (term.op == "/" and moving[0] is term.args[0])):
                 others = [arg for arg in term.args if arg is not moving[0]]

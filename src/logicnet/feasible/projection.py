@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from math import inf
 from numbers import Real
 from typing import Any
@@ -18,7 +18,7 @@ from logicnet.feasible import solver
 from logicnet.feasible.linear import Linear, NotLinear, Region
 from logicnet.feasible.system import NO_RULE, System
 from logicnet.inference.givens import Given, Givens
-from logicnet.inference.inputs import Frame, Logits, read_logits, shaped_like
+from logicnet.inference.inputs import Frame, Logits, as_tensor, read_logits, shaped_like
 from logicnet.inference.native import in_threads
 from logicnet.inference.numeric import TOLERANCE, Tolerance
 from logicnet.inference.truth import Facts
@@ -81,6 +81,18 @@ class _Nearest(torch.autograd.Function):
         return *found, None, None
 
 
+def _in_units(x: Tensor, a: Tensor, b: Tensor, system: System, options: Options, units: Tensor | None) -> Tensor:
+    """Project [rows, length, width], with each column's distance measured in its `units`."""
+    if units is None:
+        return _Nearest.apply(x.flatten(1), a, b, system, options).view(x.shape)
+    units, wide = units.repeat(x.shape[1]), x.flatten(1).to(units.dtype)
+    columns = torch.from_numpy(system.shape.variables[system.shape.columns].astype(np.int64))
+    found = _Nearest.apply(wide / units, a * units.to(a.device)[columns], b, system, options)
+    y = found * units
+    # Dividing and multiplying may change the last digit of a value that did not move.
+    return (y + torch.where(found == wide / units, wide - y, 0).detach()).to(x.dtype).view(x.shape)
+
+
 class Projector:
     """Projects onto the hard rules. `groundings` are `numeric.rewritten`."""
 
@@ -108,6 +120,8 @@ class Projector:
         for grounding in self.groundings:
             with suppress(NotLinear):
                 regions += [] if grounding.node.uses & GIVEN else [(grounding.rule, linear.region(grounding))]
+        if len(regions) == 1:
+            return
         try:
             system = System(linear, self.rules, regions)
         except RuleError:
@@ -122,7 +136,7 @@ class Projector:
             if trouble.args[0] == solver.EMPTY:
                 raise self._explained(system, trouble, options, "", None) from None
 
-    def __call__(self, values: Logits, given: Given, mask: Any, margin: float, numbers_only: bool) -> Any:
+    def __call__(self, values: Logits, given: Given, mask: Any, scale: Any, margin: float, numbers_only: bool) -> Any:
         layout = self.layout
         if not isinstance(margin, Real) or not 0 <= float(margin) < inf:
             raise RuleError(f"margin should be a number, finite and not negative; got {margin!r}.")
@@ -137,25 +151,35 @@ class Projector:
         self.givens.check_names(given)
         facts = cache(lambda: self.givens.facts(frame, given, kept.to(frame.wide)))
         options = float(margin), TOLERANCE / 2, torch.finfo(tensor.dtype).eps
+        nearest = partial(self._rows, frame, facts, self._units(scale, frame), numbers_only, options)
         if frame.mask is None:
-            result = self._rows(frame, None, columns, facts, numbers_only, options)
+            result = nearest(columns, None)
         else:
             result, lengths = columns.clone(), frame.mask.sum(1)
             for length in lengths.unique().tolist():
                 rows = (lengths == length).nonzero()[:, 0]
                 places = frame.mask & (lengths == length)[:, None]
                 some = columns[places].view(len(rows), length, layout.width)
-                result[places] = self._rows(frame, rows, some, facts, numbers_only, options).flatten(0, 1)
+                result[places] = nearest(some, rows).flatten(0, 1)
         return shaped_like(values, layout, result.reshape(tensor.shape))
+
+    def _units(self, scale: Any, frame: Frame) -> Tensor | None:
+        if scale is None:
+            return None
+        units = as_tensor(scale, "scale", frame.device).detach().to(frame.wide)
+        if units.shape != (self.layout.width,) or not ((units > 0) & (units < inf)).all():
+            raise RuleError(f"scale should hold {self.layout.width} finite numbers above zero, one for each column.")
+        return units
 
     def _rows(
         self,
         frame: Frame,
-        rows: Tensor | None,
-        x: Tensor,
         facts: Callable[[], Facts],
+        units: Tensor | None,
         numbers_only: bool,
         options: Options,
+        x: Tensor,
+        rows: Tensor | None,
     ) -> Tensor:
         """Project [rows, length, width], which are the `rows` of the frame, or all of them."""
         system = self.system(x.shape[1], bool(numbers_only))
@@ -171,7 +195,7 @@ class Projector:
                 f"The givens of {frame.item(row if rows is None else int(rows[row]))} make a slope infinite."
             )
         try:
-            y = _Nearest.apply(x.flatten(1), a, b, system, options).view(x.shape)
+            y = _in_units(x, a, b, system, options, units)
         except _Trouble as trouble:
             row = trouble.args[1] if rows is None else int(rows[trouble.args[1]])
             raise self._explained(system, trouble, options, f" for {frame.item(row)}", row) from None

@@ -1,8 +1,9 @@
 """Finding inputs that make networks satisfy a condition."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache, partial
 from math import inf, prod
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +17,7 @@ from logicnet.feasible.linear import Linear, NotLinear
 from logicnet.inference.checking import passes
 from logicnet.inference.givens import Given
 from logicnet.inference.inputs import Frame, as_tensor, read_logits, shaped_like
-from logicnet.inference.numeric import STRICT_MARGIN, TOLERANCE, Tolerance
+from logicnet.inference.numeric import LOSS_MARGIN, STRICT_MARGIN, TOLERANCE, Tolerance
 from logicnet.language.layout import Layout
 from logicnet.language.tree import Document
 from logicnet.losses.operators import Setting
@@ -25,6 +26,10 @@ from logicnet.losses.supervised import columns_of
 
 if TYPE_CHECKING:
     from logicnet.rules import Rules
+
+# The power of each rule's loss, and how far inside the inequalities to aim. The loss itself steps over a boundary
+# into the set, but stalls at the kink of an equality. Squares land on an equality, but only creep up to a boundary.
+STAGES = ((1, 0.0), (2, 1e-3), (2, 0.0))
 
 
 @dataclass(frozen=True)
@@ -57,6 +62,18 @@ class _Stop(Exception):
     pass
 
 
+def _until_stalled() -> Callable[[Any], None]:
+    """A callback that ends a run once three iterations gain under 1%. SciPy's own test is absolute below 1."""
+    losses = []
+
+    def callback(intermediate_result: Any) -> None:
+        losses.append(intermediate_result.fun)
+        if len(losses) > 3 and losses[-1] > 0.99 * losses[-4]:
+            raise StopIteration
+
+    return callback
+
+
 def find_input(
     rules: "Rules",
     model: Model,
@@ -86,11 +103,11 @@ def find_input(
         query = _Query(rules, model, [inputs] if isinstance(inputs, str) else list(inputs), given, start)
         low, high = query.bounds()
 
-        def objective(point: np.ndarray, power: int) -> tuple[float, np.ndarray]:
-            loss, gradient = query.evaluate(point)
+        def objective(point: np.ndarray, power: int, inset: float) -> tuple[float, np.ndarray]:
+            found = query.evaluate(point, power, inset)
             if query.answer or time.monotonic() - began > time_limit:
                 raise _Stop
-            return loss**power, power * loss ** (power - 1) * gradient
+            return found
 
         tried = 0
         try:
@@ -100,20 +117,34 @@ def find_input(
                 point[boxed] = random.uniform(low[boxed], high[boxed])
                 point = centre if query.start is not None and not tried else np.clip(point, low, high)
                 tried += 1
-                # The loss itself steps over a boundary into the set; its square lands on an equality.
-                for power in (1, 2):
-                    options = {"ftol": 1e-9 if power == 1 else 1e-20, "gtol": 1e-14, "maxfun": 500}
-                    point = minimize(
-                        objective, point, (power,), "L-BFGS-B", True, bounds=Bounds(low, high), options=options
-                    ).x
+                for power, inset in STAGES:
+                    options = {
+                        "bounds": Bounds(low, high),
+                        "tol": 1e-20,
+                        "options": {"maxls": 8},
+                        "callback": _until_stalled(),
+                    }
+                    point = minimize(objective, point, (power, inset), "L-BFGS-B", jac=True, **options).x
         except _Stop:
             pass
     found, outputs = query.answer or (None, None)
     return Found(found, outputs, query.lowest, query.broken(), tried, time.monotonic() - began)
 
 
+@lru_cache(maxsize=8)
+def _as_numbers(rules: "Rules", names: tuple[str, ...]) -> "Rules":
+    """The rules with the searched givens made into numbers, which follow the network's own columns.
+
+    Every rule gets a weight: a query that contradicts itself is not found, and is no error.
+    """
+    searched = [replace(rules.layout.declared[name], kind="number") for name in names]
+    others = [declaration for declaration in rules.document.declarations if declaration.name not in names]
+    soft = tuple(replace(rule, weight=rule.weight or 1.0) for rule in rules.document.rules)
+    return type(rules)(Document((*others, *searched), soft))
+
+
 class _Query:
-    """The rules with the searched givens made into numbers, which follow the network's own columns."""
+    """One search: its rules, its network, and the best point so far."""
 
     def __init__(self, rules: "Rules", model: Model, names: list[str], given: Given, start: Any) -> None:
         layout, self.model, self.given, self.outputs = rules.layout, model, given, rules.layout
@@ -122,10 +153,8 @@ class _Query:
             raise RuleError("find_input needs rules without a [*] sequence, and each input named once.")
         for name in set(names).difference(declared):
             raise RuleError(f'inputs names "{name}", which is not a declared given.{did_you_mean(name, declared)}')
-        self.searched = [replace(layout.declared[name], kind="number") for name in names]
-        others = [declaration for declaration in rules.document.declarations if declaration.name not in names]
-        soft = tuple(replace(rule, weight=rule.weight or 1.0) for rule in rules.document.rules)
-        self.rules = type(rules)(Document((*others, *self.searched), soft))
+        self.searched = [layout.declared[name] for name in names]
+        self.rules = _as_numbers(rules, tuple(names))
         self.sizes = [prod(declaration.shape) for declaration in self.searched]
         starts = start if isinstance(start, Mapping) or start is None else {names[0]: start}
         pieces = [] if starts is None else [as_tensor(starts.get(name, ()), "start", None) for name in names]
@@ -167,16 +196,17 @@ class _Query:
             np.maximum.at(low, index[slopes < 0], ends[slopes < 0])
         return np.minimum(low, high), high  # where bounds cross, the rules themselves fail the check
 
-    def evaluate(self, point: np.ndarray) -> tuple[float, np.ndarray]:
-        """The loss and its gradient. Sets `answer` at a point that passes the check."""
+    def evaluate(self, point: np.ndarray, power: int, inset: float) -> tuple[float, np.ndarray]:
+        """The sum of each rule's loss to a power, and its gradient. Sets `answer` at a point that passes the check."""
         flat = torch.tensor(point).to(self.like).requires_grad_()
         inputs = [part.view(1, *d.shape) for part, d in zip(flat.split(self.sizes), self.searched, strict=True)]
         logits = read_logits(self.outputs, self.model(*inputs), "the model's output")
         if logits.numel() != self.outputs.width:
             raise RuleError(f"The model should give one row for one input; got shape {tuple(logits.shape)}.")
         columns = torch.cat([logits.reshape(1, -1), flat[None].to(logits.dtype)], 1)
-        loss = self.rules.dl2_loss(columns, self.given, disjunction="min", decided=True)
-        value = loss.item()
+        losses = partial(self.rules._penalties.dl2("min", True), columns, self.given, None, margin=LOSS_MARGIN)
+        loss = losses(by_rule=True, inset=inset).to(self.frame.wide).pow(power).sum()
+        value = (loss if (power, inset) == STAGES[0] else losses()).item()
         if value < self.lowest or value == 0:
             self.lowest, self.best = value, columns.detach()
         if value == 0 and not self.broken():
@@ -186,7 +216,7 @@ class _Query:
             }
             found = {d.name: tensor.detach()[0] for d, tensor in zip(self.searched, inputs, strict=True)}
             self.answer = found, shaped_like(by_name, self.outputs, logits.detach().flatten())
-        return min(value, 1e100) if value == value else 1e100, slope(loss, flat).cpu().double().numpy()
+        return loss.nan_to_num(1e30, 1e30).item(), slope(loss, flat).cpu().double().numpy()
 
     def broken(self) -> list[str]:
         """The rules that fail `check` at the best point so far."""

@@ -55,7 +55,7 @@ class Code(NamedTuple):
 def _walk(
     code: Code, table: Array, tolerance: float, losses: Array, gradient: Array, work: Array, spare: Array
 ) -> None:
-    """`work` is [2, slots, ROWS], for values and flows. `spare` is [2, the largest arity + 1, ROWS]."""
+    """`work` is [2, slots, rows], for values and flows. `spare` is [2, the largest arity + 1, rows]."""
     values, flows, operands, before = work[0], work[1], spare[0], spare[1]
     sources, terms, real = len(table), len(code.ops), table.dtype.type
     zero, one, result = real(0), real(1), len(code.bias) - 1
@@ -75,18 +75,21 @@ def _walk(
             for r in range(rows):
                 target[r] += slope * flow[r]
 
-    for start in range(0, len(losses), ROWS):
-        rows = min(ROWS, len(losses) - start)
+    for start in range(0, len(losses), work.shape[2]):
+        rows = min(work.shape[2], len(losses) - start)
         for slot in range(sources):
             source, target = table[slot, start:], values[slot]
             for r in range(rows):
                 target[r] = source[r]
         for term in range(terms):
             op, out, x = code.ops[term], values[sources + term], operands[0]
-            gather(code.first[term], out, rows)
+            gather(code.first[term], x if op <= STEP else out, rows)
             least = real(tolerance) if op == EXCESS else zero
             for r in range(rows if op <= STEP else 0):
-                out[r] = zero if out[r] <= least else one if op == STEP and out[r] > least else out[r]
+                value = x[r]
+                out[r] = zero if value <= least else value
+            for r in range(rows if op == STEP else 0):
+                out[r] = np.sign(out[r])
             for form in range(code.first[term] + 1, code.first[term + 1]):
                 gather(form, x, rows)
                 for r in range(rows):
@@ -105,7 +108,7 @@ def _walk(
             first, arity = code.first[term], code.first[term + 1] - code.first[term]
             if op <= EXCESS:
                 for r in range(rows):
-                    flow[r] = flow[r] if out[r] > zero else zero
+                    flow[r] *= one if out[r] > zero else zero
                 scatter(first, flow, rows)
             # `before` holds the product of the operands before each, or how many of them tie for the least.
             for i in range(arity if op >= PRODUCT else 0):
@@ -133,8 +136,9 @@ def _walk(
 def _run(code: Code, table: Tensor, tolerance: float, wanted: bool) -> tuple[Array, Array]:
     values = table.detach().contiguous().numpy().reshape(table.shape[:2])
     losses, gradient = np.empty(values.shape[1], values.dtype), np.empty_like(values[: None if wanted else 0])
-    work = np.empty((2, len(values) + len(code.ops), ROWS), values.dtype)
-    spare = np.empty((2, (code.first[1:] - code.first[:-1]).max(initial=0) + 1, ROWS), values.dtype)
+    rows = min(max(len(losses), 1), ROWS)
+    work = np.empty((2, len(values) + len(code.ops), rows), values.dtype)
+    spare = np.empty((2, (code.first[1:] - code.first[:-1]).max(initial=0) + 1, rows), values.dtype)
     _walk(code, values, tolerance, losses, gradient, work, spare)
     return losses, gradient
 
@@ -151,7 +155,7 @@ class Fused(torch.autograd.Function):
     ) -> Tensor:
         losses, ctx.gradient = _run(code, table, tolerance, ctx.needs_input_grad[0])
         ctx.save_for_backward(table)
-        ctx.scale, ctx.by_torch = scale, by_torch
+        ctx.code, ctx.tolerance, ctx.scale, ctx.by_torch = code, tolerance, scale, by_torch
         return torch.from_numpy(losses if scale is None else np.array(losses.sum(dtype=float) * scale, losses.dtype))
 
     @staticmethod
@@ -160,4 +164,8 @@ class Fused(torch.autograd.Function):
         if torch.is_grad_enabled():
             total = (ctx.by_torch(*ctx.saved_tensors).flatten() * grad).sum() * scale
             return *torch.autograd.grad(total, ctx.saved_tensors, create_graph=True), None, None, None, None
-        return torch.from_numpy((ctx.gradient * (grad.numpy() * scale))[..., None]), None, None, None, None
+        # The array is handed over and not copied, so a second backward pass computes it again.
+        gradient, ctx.gradient = ctx.gradient, None
+        gradient = _run(ctx.code, ctx.saved_tensors[0], ctx.tolerance, True)[1] if gradient is None else gradient
+        gradient *= grad.numpy() * scale
+        return torch.from_numpy(gradient[..., None]), None, None, None, None

@@ -23,6 +23,7 @@ class Setting:
     facts: Facts | None
     tolerance: Tolerance
     margin: float = 1.0
+    inset: float = 0.0  # how far inside each inequality a search aims
 
 
 def apply(op: str, data: Any, x: Tensor, setting: Setting) -> Tensor:
@@ -87,6 +88,8 @@ def _over_time(x: Tensor, alive: Tensor, op: str, empty: float) -> Tensor:
 
 def _miss(gap: Tensor, size: Tensor, setting: Setting, mark: str, bare: bool) -> Tensor:
     """DL2's loss for `gap mark 0`. Where a strict comparison is tied it is the margin, with a slope that parts it."""
+    if setting.inset and mark in ("<", "<="):
+        return (gap + setting.inset).relu()
     amount = gap.abs() if mark == "=" else gap
     if mark in ("<", "!="):
         amount = torch.where(setting.tolerance.tied(gap, size, bare), gap - gap.detach() + setting.margin, gap)

@@ -45,7 +45,8 @@ class _BothSigmoids(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Tensor:
-        return torch.sub(*grad.chunk(2)) * torch.mul(*ctx.saved_tensors[0].chunk(2))
+        yes, no = ctx.saved_tensors[0].chunk(2)
+        return torch.sub(*grad.chunk(2)).mul_(yes).mul_(no)
 
 
 class Activation:
@@ -94,6 +95,7 @@ class Penalty:
         from_logits: bool = True,
         margin: float = 1.0,
         tolerance: float = TOLERANCE,
+        inset: float = 0.0,
     ) -> Tensor:
         owner = self.owner
         tensor = read_logits(owner.layout, logits)
@@ -101,7 +103,7 @@ class Penalty:
         check_reduction(reduction)
         if not isinstance(margin, Real) or not 0 < float(margin) < inf:
             raise RuleError(f"margin should be a number above zero; got {margin!r}.")
-        setting = Setting(None, Tolerance.of(tolerance, tensor.dtype), margin)
+        setting = Setting(None, Tolerance.of(tolerance, tensor.dtype), margin, inset)
         columns = tensor if from_logits else read_values(frame, tensor, "logits")
         plain = not by_rule and not weights and isinstance(strength, float | int) and 0 <= strength < inf
         scale = (strength if plain else 1) / (max(frame.rows, 1) if reduction == "mean" else 1)

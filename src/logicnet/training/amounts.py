@@ -3,7 +3,7 @@ then moves the numbers.
 """
 
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import torch
@@ -86,35 +86,45 @@ class Amounts:
         chosen[:, self.is_number] = logits[:, self.in_column].double()
         return chosen, self.rules.probabilities(logits.double())
 
-    def answer(self, logits: Tensor, given: dict[str, Any], strength: float) -> tuple[Tensor, Tensor, bool]:
-        """Assignments that obey the hard rules, their probabilities, and whether those are exact."""
+    def answer(
+        self, logits: Tensor, given: dict[str, Any], strength: float, spread: list[float] | None = None
+    ) -> tuple[Tensor, Tensor, bool]:
+        """Assignments that obey the hard rules, their probabilities, and whether those are exact.
+
+        Each number moves in units of its `spread`, or else in its own.
+        """
+        scale = torch.ones(len(self.in_column), dtype=torch.float64)
+        scale[self.in_column] = scale.new_tensor(spread or 1)
+        project = partial(self._projected, scale)
         (chosen, shares), teacher = self.bare(logits), None
         if self.discrete:
             teacher = self.discrete.teacher(logits[:, ~self.in_column], given, strength=strength)
             chosen[:, ~self.is_number] = teacher.mode.reshape(len(logits), -1).double()
             shares[:, ~self.in_column] = teacher.marginals.double()
         try:
-            chosen = self._projected(chosen, given) if self.is_number.any() else chosen
+            chosen = project(chosen, given) if self.is_number.any() else chosen
         except Unsatisfiable as error:
             if teacher is None or self.rules.layout.of_kind("link"):
                 raise
             options = teacher.topk(CANDIDATES).assignments.reshape(CANDIDATES, len(logits), -1)
             for row in range(len(logits)):
-                chosen[row] = self._first_that_fits(chosen[row], options[:, row], given, row, error)
+                chosen[row] = self._first_that_fits(project, chosen[row], options[:, row], given, row, error)
         shares[:, self.in_column] = chosen[:, self.is_number]
         return chosen, shares, teacher is None or teacher.exact
 
-    def _projected(self, chosen: Tensor, given: dict[str, Any]) -> Tensor:
+    def _projected(self, scale: Tensor, chosen: Tensor, given: dict[str, Any]) -> Tensor:
         columns = columns_of(self.rules.layout)
         values = torch.where(self.in_column, columns.spread(chosen), columns.one_hot(chosen))
-        moved = self.rules.project(values, given, numbers_only=True)
+        moved = self.rules.project(values, given, scale=scale, numbers_only=True)
         return chosen.masked_scatter(self.is_number.expand_as(chosen), moved[:, self.in_column])
 
-    def _first_that_fits(self, chosen: Tensor, options: Tensor, given: Any, row: int, error: Unsatisfiable) -> Tensor:
+    def _first_that_fits(
+        self, project: Any, chosen: Tensor, options: Tensor, given: Any, row: int, error: Unsatisfiable
+    ) -> Tensor:
         for option in options[(options != UNKNOWN).all(1)]:
             try:
                 tried = chosen.masked_scatter(~self.is_number, option.double())
-                return self._projected(tried[None], {name: value[row, None] for name, value in given.items()})[0]
+                return project(tried[None], {name: value[row, None] for name, value in given.items()})[0]
             except Unsatisfiable as latest:
                 error = latest
         raise Unsatisfiable(str(error).replace("batch item 0", f"batch item {row}"), error.rules, row)
