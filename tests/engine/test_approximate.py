@@ -2,12 +2,15 @@
 
 import itertools
 import math
+import random
+from unittest import mock
 
 import pytest
 import torch
 from torch.testing import assert_close
 
 import logicnet as ln
+from logicnet.inference.approximate import solving
 
 SUDOKU = """class cell[9, 9]: 1..9
 label lucky, happy
@@ -32,6 +35,21 @@ def test_sudoku_decodes_to_a_valid_grid_and_the_rest_stays_exact():
     for ask in (rules.predict, rules.semantic_loss):
         with pytest.raises(ln.Unsatisfiable, match="batch item 1"):
             ask(logits, known=known)
+
+
+def test_the_solver_answers_when_every_particle_dies():
+    rng, size = random.Random(0), 80
+    hidden, clauses = [rng.randrange(2) for _ in range(size)], []
+    for chosen in [rng.sample(range(size), 4) for _ in range(70)]:  # parities, which tell propagation nothing
+        odd = sum(hidden[v] for v in chosen) % 2
+        clauses.append("not " * odd + f"({' <-> '.join(f'x[{v}]' for v in chosen)})")
+    rules = ln.Rules("\n".join([f"label x[{size}]", *clauses]), budget=0)
+    with (
+        mock.patch.object(solving, "_solved", wraps=solving._solved) as solver,
+        mock.patch.object(solving, "MODE_EFFORT", 0),
+    ):
+        assert rules.check(rules.predict(torch.randn(2, size, generator=torch.Generator().manual_seed(0)))).all()
+    assert solver.called
 
 
 def test_without_loops_the_approximation_is_exact():

@@ -68,6 +68,13 @@ def test_no_positions_or_no_rows(shape, backend):
     ln.ConditionalLoss(rules)(logits, q.mode).backward()
 
 
+def test_samples_are_checked_with_the_mask_and_givens_of_their_batch():
+    rules, given = ln.Rules("label a[*]\ngiven g[*]\nforall t: g[t] -> a[t]"), {"g": [[1, 0, 1], [0, 1, 1]]}
+    mask = torch.tensor([[1, 0, 1], [0, 1, 1]])
+    samples = rules.teacher(torch.zeros(2, 3, 1), given, mask).sample((5,))
+    assert rules.check(samples, given, mask).all() and not rules.check(samples * 0, given, mask).any()
+
+
 def test_a_long_sequence_keeps_its_precision():
     rules, logits = ln.Rules.tagging(["O", "B", "I"]), torch.randn(2, 20_000, 3) * 3
     narrow, wide = rules.teacher(logits), rules.teacher(logits.double())

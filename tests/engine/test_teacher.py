@@ -144,6 +144,17 @@ def test_model_counts(text, models):
     near(q.entropy(), math.log(models), 1e-8)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_dense_clauses_match_enumeration(seed):
+    torch.manual_seed(seed)
+    variables, signs = torch.rand(35, 14).argsort(1)[:, :3], torch.randint(2, (35, 3))
+    clauses = [zip(*pair, strict=True) for pair in zip(variables.tolist(), signs.tolist(), strict=True)]
+    rules = ln.Rules("label x[14]\n" + "\n".join(" or ".join(f"x[{v}] = {s}" for v, s in c) for c in clauses))
+    ys, x = torch.cartesian_prod(*[torch.arange(2)] * 14), torch.randn(14, dtype=torch.float64)
+    ys = ys[(ys[:, variables] == signs).any(2).all(1)].double()
+    assert_close(rules.teacher(x).marginals, (ys @ x).softmax(0) @ ys, atol=1e-9, rtol=0)
+
+
 def test_the_order_of_the_rules_does_not_change_the_circuit():
     lines = ["a or b or c", "c -> d", "exactly(1, a, d, e)", "@ 1: g and e -> b", "not b or not f"]
     programs = {

@@ -11,16 +11,14 @@ from logicnet.inference.circuit import ONE, ZERO, Builder, Circuit
 from logicnet.inference.formulas import TooLarge, connected
 from logicnet.inference.leaves import Leaves, Price
 from logicnet.inference.lowering import Lowering
-from logicnet.inference.ordering import Order, elimination_order
-from logicnet.inference.search import Search
+from logicnet.inference.ordering import HOPELESS_WIDTH, Order, elimination_order
+from logicnet.inference.search import smallest_node
 from logicnet.language.ground import Grounding
 from logicnet.language.layout import Layout
 from logicnet.language.tree import Rule
 
 # Work is counted in steps of about a microsecond and not by the clock, so every machine compiles the same circuit.
 BUDGET = 3_000_000
-# A part this wide compiles only if its hard rules leave very few states, and that shows early.
-HOPELESS_WIDTH = 100
 
 
 @dataclass(frozen=True)
@@ -76,13 +74,13 @@ def compile_rules(layout: Layout, rules: Sequence[Rule], groundings: Sequence[Gr
     chain = _Chain(leaves)
     for part in compiled.parts:
         # Each failure halves what later parts get, which bounds the time lost to any number of them.
-        allowance = budget // (20 if part.order.width > HOPELESS_WIDTH else 1) >> min(len(compiled.oversized), 6)
-        store.limit = store.work + allowance + budget * len(part.constraints) // 30_000
+        allowance = (budget >> min(len(compiled.oversized), 6)) + budget * len(part.constraints) // 30_000
+        store.limit = store.work + allowance // (10 if part.order.width > HOPELESS_WIDTH else 1)
         try:
             if layout.sequence:
                 possible = chain.add(unfold(lowering, part.formulas, part.order.place.__getitem__))
             else:
-                factors.append(Search(leaves, part.order).compile(part.formulas))
+                factors.append(smallest_node(leaves, part.order, part.formulas))
                 possible = factors[-1] != ZERO
         except TooLarge:
             compiled.oversized.append(part)

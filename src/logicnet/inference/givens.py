@@ -102,13 +102,14 @@ def _packed(values: Tensor, order: Tensor) -> Tensor:
 
 
 def _shaped(frame: Frame, declaration: Declaration, value: Any) -> Tensor:
-    """[rows, time, size]. One number, or one value without the batch axes, serves every row."""
+    """[rows, time, size]. Leading batch axes may be left out, as for samples, and one value serves every row."""
     tensor = as_tensor(value, f'given "{declaration.name}"', frame.device)
     full = (*(frame.grid if declaration.sequence else frame.shape), *declaration.shape)
     size = prod(declaration.shape)
     if tensor.shape == (*full[: len(full) - len(declaration.shape)], size):
         tensor = tensor.reshape(full)
-    stretches = tensor.ndim == len(full) and all(a in (1, b) for a, b in zip(tensor.shape, full, strict=True))
+    batched = min(1 + declaration.sequence + len(declaration.shape), len(full)) <= tensor.ndim <= len(full)
+    stretches = batched and all(a in (1, b) for a, b in zip(tensor.shape[::-1], full[::-1], strict=False))
     if not (stretches or tensor.shape in ((), declaration.shape)):
         raise RuleError(f'The given "{declaration.name}" should have shape {full}; got {tuple(tensor.shape)}.')
     length = frame.length if declaration.sequence else 1

@@ -30,11 +30,12 @@ class Frame:
     def _checked(self, mask: Tensor) -> Tensor:
         if not self.layout.sequence:
             raise RuleError("A mask is for sequences, and these rules declare no [*] output.")
-        if mask.shape != self.grid:
+        # Samples add leading axes that the mask does not have.
+        if mask.shape != self.grid[-max(mask.ndim, 2) :]:
             raise RuleError(f"mask should have shape {self.grid}, one entry a position; got {tuple(mask.shape)}.")
         if mask.dtype != torch.bool and ((mask != 0) & (mask != 1)).any():
             raise RuleError("mask should hold only True (keep) and False (take out), or 1 and 0.")
-        return mask.bool().reshape(self.rows, self.length)
+        return mask.bool().expand(self.grid).reshape(self.rows, self.length)
 
     @property
     def wide(self) -> torch.dtype:

@@ -9,13 +9,15 @@ from logicnet.inference.formulas import Formulas
 
 WIDE = 24  # a count over more variables passes on one number, so it is no clique
 DENSE = 48  # past this many neighbours, elimination only spends time on an order that cannot help
+# A part this wide compiles only if its hard rules leave very few states, and that shows early.
+HOPELESS_WIDTH = 64
 
 
 @dataclass(frozen=True)
 class Order:
     """`place` sorts variables, and two places share more leading bits the closer they are in the tree.
 
-    `width` is the log2 of the most states that a cut through the tree could have to tell apart.
+    `width` is about the log2 of the most states that a cut through the tree could have to tell apart.
     """
 
     place: dict[int, int]
@@ -38,19 +40,19 @@ def elimination_order(store: Formulas, constraints: Sequence[int]) -> Order:
             neighbours[variable] |= clique
     for variable, around in neighbours.items():
         around.discard(variable)
-    height = dict.fromkeys(neighbours, 0)
+    height, width = dict.fromkeys(neighbours, 0), 0.0
 
     def cost(variable: int) -> tuple[int, int, int, int]:
         around = neighbours[variable]
         degree = len(around)
         # Two neighbours are always cheap. Taking the lowest such variable first halves a chain in every round.
         fill = 0 if degree <= 2 else degree**2
-        if 2 < degree <= DENSE:
+        if 2 < degree <= DENSE and width <= HOPELESS_WIDTH:
             fill -= degree + sum([len(around & neighbours[other]) for other in around])
         return fill, height[variable], degree, -variable
 
     costs = {variable: cost(variable) for variable in neighbours}
-    heap, width = sorted(costs.values()), 0.0
+    heap = sorted(costs.values())
     eliminated: dict[int, int] = {}
     while heap:
         entry = heapq.heappop(heap)
@@ -64,7 +66,7 @@ def elimination_order(store: Formulas, constraints: Sequence[int]) -> Order:
         for other in around:
             neighbours[other].discard(variable)
             height[other] = max(height[other], height[variable] + 1)
-            if len(around) <= DENSE:
+            if len(around) <= DENSE and width <= HOPELESS_WIDTH:
                 for new in around - neighbours[other] - {other} if len(around) > 2 else ():
                     touched |= neighbours[new] & neighbours[other] if len(neighbours) <= 500 else set()
                 neighbours[other] |= around - {other}

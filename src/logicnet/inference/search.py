@@ -2,23 +2,41 @@
 
 from collections import defaultdict
 from collections.abc import Generator
+from contextlib import suppress
 
 from logicnet.inference.circuit import ONE, ZERO
-from logicnet.inference.formulas import COUNT, SOFT, connected
+from logicnet.inference.formulas import COUNT, SOFT, TooLarge, connected
 from logicnet.inference.leaves import Leaves
 from logicnet.inference.ordering import Order
 
+CHEAP = 100_000
 Part = tuple[int, ...]
 # A computation that asks for the nodes of smaller parts by yielding them, so that depth costs no Python stack.
 Steps = Generator[Part, int, int]
 
 
-class Search:
-    """Compiles connected constraints to a node that is smooth over all of their variables."""
+def smallest_node(leaves: Leaves, order: Order, constraints: Part) -> int:
+    """Follow the elimination tree if it cuts the part up well. Otherwise be greedy, and try both if it is cheap."""
+    store, builder = leaves.lowering.store, leaves.builder
+    dense, start = order.width > max(8, len(order.place) / 3), store.work
+    nodes = [Search(leaves, order, greedy=dense).compile(constraints)]
+    if dense and (spent := store.work - start) < CHEAP:
+        store.limit = store.work + 2 * spent
+        with suppress(TooLarge):
+            nodes.append(Search(leaves, order, greedy=False).compile(constraints))
+        nodes.sort(key=lambda root: sum(len(builder.terms[node]) for node in builder.reachable([root])))
+    return nodes[0]
 
-    def __init__(self, leaves: Leaves, order: Order) -> None:
+
+class Search:
+    """Compiles connected constraints to a node that is smooth over all of their variables.
+
+    A `greedy` search decides the variable that most constraints mention, and only breaks ties by the order.
+    """
+
+    def __init__(self, leaves: Leaves, order: Order, greedy: bool) -> None:
         self.leaves, self.builder, self.store = leaves, leaves.builder, leaves.lowering.store
-        self.place = order.place
+        self.place, self.greedy = order.place, greedy
         self._compiled: dict[Part, int] = {}
 
     def compile(self, constraints: Part) -> int:
@@ -44,7 +62,8 @@ class Search:
             return node
         mentions = store.index(part)
         store.spend(len(part) + len(mentions))
-        variable = min(mentions, key=self.place.__getitem__)
+        place = self.place
+        variable = min(mentions, key=(lambda v: (-len(mentions[v]), place[v])) if self.greedy else place.__getitem__)
         masks: dict[int, int] = {}
         for value in range(store.domain(variable).bit_length()):
             node = yield from self._under(part, mentions, [(variable, 1 << value)], variable)

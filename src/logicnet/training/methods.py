@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from logicnet.errors import InputError, did_you_mean, listing
+from logicnet.inference.inputs import UNKNOWN
 from logicnet.language.ground import CONTINUOUS
 from logicnet.losses.conditional import ConditionalLoss
 from logicnet.losses.distillation import DistillationLoss, hu_schedule
@@ -57,7 +58,11 @@ def _plain(model: Model, batch: Examples, epoch: float) -> Tensor:
 
 
 def _distilled(model: Model, batch: Examples, epoch: float) -> Tensor:
-    return DistillationLoss(model.teaching, model.strength)(*_arguments(model, batch), epoch=epoch)
+    """A row with gaps tells its teacher the targets that it has, so that the rules can fill in the others."""
+    logits, targets, given, mask = _arguments(model, batch)
+    whole = (batch.count_targets(unknown=True) == 0).view(-1, *[1] * (targets.ndim - 1))
+    known = None if whole.all() else targets.masked_fill(whole, UNKNOWN)
+    return DistillationLoss(model.teaching, model.strength)(logits, targets, given, mask, known, epoch=epoch)
 
 
 def _conditional(model: Model, batch: Examples, epoch: float) -> Tensor:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 
 import numpy as np
 from pysat.examples.hitman import Hitman
@@ -9,8 +10,8 @@ from pysat.solvers import Solver
 
 from logicnet.inference.approximate.network import Network
 
-CONFLICTS = 200_000  # that the solver may meet on one question before it gives up
-HITTING_ROUNDS = 300
+CONFLICTS = 200_000  # that one solver may meet, over all its questions, before it gives up
+HITTING_ROUNDS, WISH_ROUNDS = 300, 2_000
 
 
 class GaveUp(Exception):
@@ -73,7 +74,7 @@ class Clauses:
 
     def core(self, assumptions: Sequence[int]) -> list[int] | None:
         """Some of the assumptions that cannot hold together, or None if all can."""
-        self.solver.conf_budget(CONFLICTS)
+        self.solver.conf_budget(max(CONFLICTS - self.solver.accum_stats()["conflicts"], 1))
         verdict = self.solver.solve_limited(assumptions)
         if verdict is None:
             raise GaveUp
@@ -81,14 +82,18 @@ class Clauses:
 
     def assignment(self, wishes: Sequence[tuple[int, int]]) -> np.ndarray | None:
         """A valid assignment with many of the (site, value) wishes, which come dearest first. None if none exists."""
-        wanted = [1 + int(self.net.value_start[site]) + value for site, value in wishes]
-        self.solver.set_phases(wanted)
-        while core := self.core(wanted):
-            wanted.remove(max(core, key=wanted.index))
-        if core is not None:
+        wanted = {1 + int(self.net.value_start[site]) + value: rank for rank, (site, value) in enumerate(wishes)}
+        self.solver.set_phases(list(wanted))
+        if self.core([]) is not None:
             return None
-        chosen = np.flatnonzero(np.array(self.solver.get_model()[: self.first_state - 1]) > 0)
-        return chosen - self.net.value_start[:-1]
+        model = self.solver.get_model()
+        with suppress(GaveUp):
+            for _ in range(WISH_ROUNDS):
+                if not (core := self.core(list(wanted))):
+                    model = self.solver.get_model()
+                    break
+                del wanted[max(core, key=wanted.__getitem__)]
+        return np.flatnonzero(np.array(model[: self.first_state - 1]) > 0) - self.net.value_start[:-1]
 
     def conflict(self, switches: Collection[int]) -> list[int] | None:
         """As `core`, in switch numbers."""
