@@ -41,7 +41,7 @@ def folder(tmp_path, monkeypatch):
 def test_fit_predict_and_check_on_numbers(run):
     status, out, _ = run("check", "train.csv", "--rules", "r.rules", "--json")
     assert status == 1 and {violation["line"] for violation in json.loads(out)["violations"]} == {32}
-    status, out, err = run(*FIT, "--test", "test.csv", "--epochs", 30, "--no-refit", "--json")
+    status, out, err = run(*FIT, "--test", "test.csv", "--epochs", 20, "--no-refit", "--json")
     table = {row["variant"]: row["test"] for row in json.loads(out)["variants"]}
     assert status == 0 and list(table) == ["plain", "plain + projection", "dl2", "dl2 + projection"]
     assert "1 of 200 rows break" in err

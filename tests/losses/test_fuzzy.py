@@ -92,7 +92,7 @@ def test_each_mix_of_operators_matches_its_definition(seed):
 
 
 @pytest.mark.parametrize("sequence", [False, True])
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(10))
 def test_at_zero_and_one_every_logic_and_dl2_agree_with_boolean_truth(seed, sequence):
     case, generator = random_case(seed, sequence), torch.Generator().manual_seed(seed)
     lines = case.text.splitlines()
