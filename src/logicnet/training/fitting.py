@@ -16,11 +16,12 @@ from logicnet.training.examples import Examples
 from logicnet.training.loop import History, Step, seeded, train
 from logicnet.training.methods import METHODS, method_names, starting_bias
 from logicnet.training.model import EVERYTHING, Model
-from logicnet.training.networks import Network
+from logicnet.training.networks import MANY_OUTPUTS, Network, TableNetwork
 from logicnet.training.relaxing import teaching_rules
 from logicnet.training.scores import Scoring
 
 HELD_OUT = 0.15
+MAX_COMMITTEE, COMMITTEE_ROWS = 5, 750_000  # networks in a refitted model, and the rows that they may see in all
 REFIT_ROWS = 20_000  # past this, the validation rows add too little to be worth a second run
 
 
@@ -85,7 +86,7 @@ def fit(
     refit = options.refit if options.refit is not None else len(training) < REFIT_ROWS and training.lengths is None
     if refit:
         everything = training.join(without_broken_targets(rules, sets["valid"], start, options.note))
-        model = run.train(model.method, everything, None, histories[model.method].best_epoch + 1)[0]
+        model = run.refit(model.method, everything, histories[model.method].best_epoch + 1)
     tested = {name: examples for name, examples in sets.items() if name == "test"}
     final = run.row(chosen["variant"], model, True, tested) if refit else chosen
     exact = all(row["exact_inference"] for row in rows)
@@ -156,6 +157,17 @@ class _Run:
                 title=name if valid else f"{name}, with the validation rows too",
             )
         return model, history
+
+    def refit(self, name: str, examples: Examples, epochs: int) -> Model:
+        """Train for a fixed time. Many labels are ranked better by the mean of several networks, if it is cheap."""
+        model = self.train(name, examples, None, epochs)[0]
+        if isinstance(model.network, TableNetwork) and not model.network.towers and self.rules.width > MANY_OUTPUTS:
+            for member in range(1, min(COMMITTEE_ROWS // (epochs * len(examples)), MAX_COMMITTEE)):
+                options = replace(self.options, seed=self.options.seed + (member << 32))
+                with seeded(options.seed):
+                    run = replace(self, start=TableNetwork(self.start.config, self.start.layout), options=options)
+                model.network.join(run.train(name, examples, None, epochs)[0].network)
+        return model
 
     def row(self, variant: str, model: Model, projected: bool, sets: dict[str, Examples]) -> dict[str, Any]:
         row: dict[str, Any] = {

@@ -46,10 +46,12 @@ def answer(
     projected: bool = True,
     parts: tuple[str, ...] = ("assignments", "probabilities"),
     teaching: Rules | None = None,
+    spread: list[float] | None = None,
 ) -> Answers:
     """The teacher's answers, or without `projected` those of the bare logits. `parts` names the fields to fill.
 
-    The teacher may hold only some of the rules, `teaching`. Its assignments still obey all the hard ones.
+    The teacher may hold only some of the rules, `teaching`. Its assignments still obey all the hard ones. Numbers
+    are projected in units of their `spread`.
     """
     teaching = teaching or rules
     layout, columns, amounts, exact = rules.layout, columns_of(rules.layout), amounts_of(rules), True
@@ -61,7 +63,9 @@ def answer(
         results: dict[str, Tensor] = {}
         with batch.located():
             if amounts:
-                *both, sure = amounts.answer(logits, given, strength) if projected else (*amounts.bare(logits), True)
+                *both, sure = (
+                    amounts.answer(logits, given, strength, spread) if projected else (*amounts.bare(logits), True)
+                )
                 results, exact = dict(zip(EVERYTHING, both, strict=False)), exact and sure
             elif not projected:
                 results = {"assignments": columns.argmax(logits, 0), "probabilities": columns.log_probs(logits).exp()}
@@ -113,7 +117,8 @@ class Model:
         return logits, self.network.given(batch, logits)
 
     def answer(self, examples: Examples, projected: bool = True, **options: Any) -> Answers:
-        return answer(self.rules, examples, self.score, self.strength, projected, teaching=self.teaching, **options)
+        options |= {"teaching": self.teaching, "spread": self.network.config.get("scaling", {}).get("spread")}
+        return answer(self.rules, examples, self.score, self.strength, projected, **options)
 
     def save(self, path: PathLike) -> None:
         config = {

@@ -23,6 +23,7 @@ from logicnet.training.towers import Bag, Reader, restore_tower
 from logicnet.training.words import WordEncoder, build_encoder, split_words
 
 EMBEDDING = 16
+MANY_OUTPUTS = 32  # past this many logits a network is wider, and drops more
 PRETRAINED_RATE = 38.4  # over an encoder's width, its share of the learning rate: 5e-5 for BERT
 
 
@@ -89,6 +90,7 @@ class TableNetwork(Network):
         layers = [(nn.Linear(size, hidden), nn.GELU(), Dropout(between)) for size in sizes if width]
         self.body = nn.Sequential(Dropout(before), *(layer for group in layers for layer in group))
         self.head = nn.Linear(hidden + sum(tower.width for tower in self.towers), layout.width)
+        self.peers = nn.ModuleList(TableNetwork({**config, "peers": 0}, layout) for _ in range(config["peers"]))
 
     @classmethod
     def of(cls, table: Table, layout: Layout, inputs: Inputs) -> "TableNetwork":
@@ -113,8 +115,11 @@ class TableNetwork(Network):
                 Reader(build_encoder(texts, inputs.vectors, inputs.encoder)) if read else Bag.of(texts, layout.width)
             )
         config = {"kind": "table", "features": asdict(features), "towers": [tower.config for tower in towers]}
-        shape = {"hidden": 512 if layout.width > 32 else 256, "dropout": [0.25, 0.7 if layout.width > 32 else 0.4]}
-        return cls({**config, **shape, "given": list(inputs.given)}, layout, towers)
+        shape = {
+            "hidden": 512 if layout.width > MANY_OUTPUTS else 256,
+            "dropout": [0.25, 0.7 if layout.width > MANY_OUTPUTS else 0.4],
+        }
+        return cls({**config, **shape, "peers": 0, "given": list(inputs.given)}, layout, towers)
 
     def examples(self, data: Table, targets: bool | None) -> Examples:
         found = table_examples(data, self.layout, targets, [derived.name for derived in self.derived])
@@ -137,7 +142,13 @@ class TableNetwork(Network):
         if len(self.body) > 1:
             levels = self.levels(batch.inputs["categories"]).flatten(1)
             pieces.append(self.body(torch.cat([batch.inputs["numbers"], levels], 1)))  # type: ignore[list-item]
-        return self.head(torch.cat(pieces, 1))
+        logits = self.head(torch.cat(pieces, 1))
+        return sum((peer(batch) for peer in self.peers), logits) / (1 + len(self.peers)) if self.peers else logits
+
+    def join(self, peer: Network) -> None:
+        """From now on, average the logits with those of another trained network."""
+        self.peers.append(peer)
+        self.config = {**self.config, "peers": len(self.peers)}
 
     @torch.no_grad()
     def given(self, batch: Examples, logits: Tensor) -> dict[str, Any]:
