@@ -30,7 +30,7 @@ def run(rules: ln.Rules, sets: list[torch.Tensor], weight: float, seed: int, ste
     for step in range(1, steps + 1):
         optimizer.zero_grad()
         logits = network(train[:, :40])
-        loss = binary_cross_entropy_with_logits(logits, train[:, 40:], reduction="sum") / len(train)
+        loss = binary_cross_entropy_with_logits(logits, train[:, 40:])
         if weight:
             loss = loss + weight * rules.semantic_loss(logits, {"end": train[:, 24:40]})
         loss.backward()
@@ -44,7 +44,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--steps", type=int, default=4000)
+    parser.add_argument("--steps", type=int, default=8000)
     options = parser.parse_args()
     rules = ln.Rules(grid_rules(use_removed=False))
     sets = [torch.tensor(table.to_numpy()).float() for table in grid_tables(options.folder)]
