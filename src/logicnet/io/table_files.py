@@ -222,7 +222,11 @@ def write_table(frame: pd.DataFrame, path: PathLike) -> None:
             stream.write(_workbook_bytes(frame, path))
         elif extension in JSON_FORMATS:
             lines = extension != ".json"
-            stream.write(frame.to_json(orient="records", lines=lines, force_ascii=False, date_format="iso", double_precision=15).encode())
+            stream.write(
+                frame.to_json(
+                    orient="records", lines=lines, force_ascii=False, date_format="iso", double_precision=15
+                ).encode()
+            )
         else:
             safe = frame.assign(**{name: _defused(frame[name]) for name in frame if frame[name].dtype.kind == "O"})
             header = list(_defused(frame.columns.to_series()))
