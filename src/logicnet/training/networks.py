@@ -20,7 +20,7 @@ from logicnet.training.examples import Examples
 from logicnet.training.features import Features, feature_column
 from logicnet.training.loop import Settings
 from logicnet.training.towers import Bag, Reader, restore_tower
-from logicnet.training.words import WordEncoder, build_encoder, split_words
+from logicnet.training.words import Pretrained, build_encoder, split_words
 
 EMBEDDING = 16
 MANY_OUTPUTS = 32  # past this many logits a network is wider, and drops more
@@ -63,12 +63,12 @@ class Network(nn.Module, ABC):
 
     @property
     def pretrained(self) -> bool:
-        return any(module.contextual for module in self.modules() if isinstance(module, WordEncoder))
+        return any(isinstance(module, Pretrained) for module in self.modules())
 
     def parameter_groups(self, rate: float) -> list[dict[str, Any]]:
         rates = dict.fromkeys(self.parameters(), rate)
         for module in self.modules():
-            if isinstance(module, WordEncoder) and module.contextual:
+            if isinstance(module, Pretrained):
                 rates.update(dict.fromkeys(module.parameters(), rate * PRETRAINED_RATE / module.width))
             elif isinstance(module, Bag):
                 rates.update(dict.fromkeys(module.parameters(), rate * Bag.rate))
