@@ -98,12 +98,12 @@ def demo(
     json: Json = False,
 ) -> None:
     """Learn handwritten digits from 20 labels and three rules. Needs no download."""
-    from logicnet.training.demo import DIGIT_LABELS, write_demo
+    from logicnet.training.demo import DIGIT_LABELS, EPOCHS, write_demo
 
     for name in write_demo(out, seed):
         note(f"Keeping your {out / name}.")
     paths = {"train": out / "train.csv", "rules": out / "digits.rules", "test": out / "test.csv", "out": out / "model"}
     note(f"{DIGIT_LABELS} training images have their digit. The others only say whether it is even, big and prime.")
-    fit(**paths, seed=seed, json=json)  # type: ignore[arg-type]
+    fit(**paths, seed=seed, epochs=EPOCHS, json=json)  # type: ignore[arg-type]
     train, *options = (f"--{name} {shlex.quote(str(path))}" for name, path in paths.items())
-    note(f"Edit the rules or the data, then run:\n  logicnet fit {train.removeprefix('--train ')} {' '.join(options)}")
+    note(f"Edit the rules or the data, then run:\n  logicnet fit {train.removeprefix('--train ')} {' '.join(options)} --epochs {EPOCHS}")

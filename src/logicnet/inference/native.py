@@ -43,7 +43,7 @@ def in_threads(kernel: Callable[..., Any], arguments: tuple[Any, ...], rows: int
 def _run(problem: Problem, query: int, scale: float = 1.0, flows: bool = False) -> tuple[float, Any, Any, Any]:
     """The sum of log Z, each row's log Z, the query's result, and the extra leaves' flows if they are asked for."""
     circuit, tensor, extras, mask, known, rows, length = problem
-    logits = tensor.detach().contiguous().numpy()
+    logits = np.ascontiguousarray(tensor.numpy(force=True))
     width, dtype = logits.shape[-1], logits.dtype
     logits = logits.reshape(-1, length, width) if logits.size else np.zeros((1, length, width), dtype)
     log_z, result = np.empty(rows, dtype), _NOTHING[dtype]
@@ -98,10 +98,12 @@ class _LogPartition(torch.autograd.Function):
         problem, scale = ctx.problem, ctx.scale
         if torch.is_grad_enabled():
             return *_by_walker(ctx, lambda again: walker.log_partition(again, scale)[:1], [grad]), None, None, None
-        logits, extras = ctx.saved_tensors
+        logits, extras = problem.logits, problem.extras
         # The arrays are handed over and not copied, so a second backward pass computes them again.
-        gradient, flows = ctx.gradients or _run(problem, GRADIENT, scale or 1.0, ctx.needs_input_grad[1])[2:]
-        ctx.gradients = None
+        if ctx.gradients is None:
+            logits, extras = ctx.saved_tensors  # refuses if they have been changed in place
+            ctx.gradients = _run(problem, GRADIENT, scale or 1.0, ctx.needs_input_grad[1])[2:]
+        (gradient, flows), ctx.gradients = ctx.gradients, None
         if scale is None or grad.item() != 1:
             factor = grad.numpy().reshape(-1, 1, 1)
             gradient *= factor
@@ -113,6 +115,10 @@ class _LogPartition(torch.autograd.Function):
             by_extras = torch.from_numpy(flows)
             by_extras = by_extras.unflatten(0, (-1, len(extras))).sum(0).sum_to_size(extras.shape)
         return torch.from_numpy(gradient.reshape(logits.shape)), by_extras, None, None, None
+
+
+# Function.apply first prepares for torch.func, which never gets here, at a tenth of a small call's cost.
+_apply_log_partition = super(torch.autograd.Function, _LogPartition).apply  # type: ignore[misc]
 
 
 class _Marginals(torch.autograd.Function):
@@ -143,7 +149,7 @@ def log_partition(problem: Problem, scale: float | None = None) -> tuple[Tensor,
     """log Z for each row, or `scale` times their sum. Every query also gives log Z when some row's is not finite."""
     seen: list[Tensor | None] = []
     if (problem.logits.requires_grad or problem.extras.requires_grad) and torch.is_grad_enabled():
-        return _LogPartition.apply(problem.logits, problem.extras, problem, scale, seen), seen[0]
+        return _apply_log_partition(problem.logits, problem.extras, problem, scale, seen), seen[0]
     return _reduced(*_run(problem, VALUE)[:2], scale, seen), seen[0]
 
 

@@ -19,7 +19,7 @@ evenness: even <-> digit in {0, 2, 4, 6, 8}
 size: big <-> digit >= 5
 primality: prime <-> digit in {2, 3, 5, 7}
 """
-DIGIT_LABELS = 20
+DIGIT_LABELS, EPOCHS = 20, 50
 
 
 def write_demo(folder: Path, seed: int) -> list[str]:
