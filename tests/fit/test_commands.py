@@ -186,7 +186,8 @@ def test_rules_a_little_past_the_budget_are_relaxed_and_answers_repaired(run):
     with pytest.warns(UserWarning, match="The teacher leaves out"):
         model = ln.RuleClassifier(rules, method="conditional", epochs=2).fit(X, y)
     relaxed, logits = model.model_.teaching, torch.randn(200, 300, generator=torch.Generator().manual_seed(0)) * 3
-    assert len(model.model_.network.peers) == 4
+    network = model.model_.network
+    assert len({float(member.head.weight.detach().sum()) for member in (network, *network.peers)}) == 5
     assert not model.summary_["exact_inference"] and relaxed.teacher(logits).exact
     model.save("model")
     assert (ln.RuleClassifier.load("model").predict_proba(X) == model.predict_proba(X)).all()

@@ -163,7 +163,7 @@ class _Run:
         model = self.train(name, examples, None, epochs)[0]
         if isinstance(model.network, TableNetwork) and not model.network.towers and self.rules.width > MANY_OUTPUTS:
             for member in range(1, min(COMMITTEE_ROWS // (epochs * len(examples)), MAX_COMMITTEE)):
-                options = replace(self.options, seed=self.options.seed + (member << 32))
+                options = replace(self.options, seed=self.options.seed + member * 1_000_003)
                 with seeded(options.seed):
                     run = replace(self, start=TableNetwork(self.start.config, self.start.layout), options=options)
                 model.network.join(run.train(name, examples, None, epochs)[0].network)
