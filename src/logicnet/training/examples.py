@@ -16,6 +16,7 @@ from logicnet.inference.inputs import UNKNOWN
 from logicnet.inference.links import Pairs
 from logicnet.language.layout import Layout
 
+SCARCE = 100  # an output with fewer targets, in under a tenth of the rows
 Column = Tensor | list[Any]
 AMOUNTS = "amounts"  # the input that holds the targets of number outputs; `targets` has 0 where one is known
 
@@ -122,11 +123,19 @@ class Examples:
         return [batches[i] for i in torch.randperm(len(batches))] if shuffle else batches
 
     def split(self, share: float, seed: int) -> tuple["Examples", "Examples"]:
-        """Hold out a share of the rows that have targets, in whole groups."""
+        """Hold out a share of the rows that have targets, in whole groups.
+
+        Rows with a scarce target stay: a few of them would add more noise to a score than they tell.
+        """
         groups = np.arange(len(self)) if self.groups is None else self.groups.numpy()
         labelled = np.unique(groups[self.count_targets().numpy() > 0])
         if len(labelled) < 2:
             raise InputError(f"{self.where(0)}: too few rows have a target to hold any out. Give more, or --valid.")
+        if isinstance(self.targets, Tensor):
+            known = self.targets != UNKNOWN
+            scarce = known[:, known.sum(0) < min(SCARCE, len(labelled) / 10)].any(1).numpy()
+            others = np.setdiff1d(labelled, groups[scarce])
+            labelled = others if len(others) > len(labelled) / 2 else labelled
         held = np.random.default_rng(seed).permutation(labelled)[: max(round(share * len(labelled)), 1)]
         chosen = torch.from_numpy(np.isin(groups, held))
         return self.take((~chosen).nonzero()[:, 0]), self.take(chosen.nonzero()[:, 0])
