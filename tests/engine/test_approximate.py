@@ -52,6 +52,22 @@ def test_the_solver_answers_when_every_particle_dies():
     assert solver.called
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "label x[40]\n" + "\n".join(f"x[{i}] -> x[{(i - 1) // 4}]" for i in range(1, 40)),
+        """label x[4, 4, 4]
+        forall a in 0..3, b in 0..3: exactly(1, x[a, b]) and exactly(1, x[a, c, b] for c in 0..3)
+        forall a in 0..3, b in 0..3: exactly(1, x[c, a, b] for c in 0..3)""",
+    ],
+    ids=["more states than particles", "beliefs sure of one Latin square"],
+)
+def test_particles_stay_close_where_they_are_resampled(text):
+    exact = ln.Rules(text)
+    x = torch.randn(4, exact.width, generator=torch.Generator().manual_seed(0))
+    assert_close(ln.Rules(text, budget=0).teacher(x).marginals, exact.teacher(x).marginals, atol=0.02, rtol=0)
+
+
 def test_without_loops_the_approximation_is_exact():
     text = "label x[7]\nclass c: a, b, c\ngiven g\nforall i in 1..3: x[i] -> x[0]\n"
     text += "@ 2: x[3] and g -> c = a\nat_most(1, x[1], x[4], x[5])"

@@ -106,4 +106,6 @@ def demo(
     note(f"{DIGIT_LABELS} training images have their digit. The others only say whether it is even, big and prime.")
     fit(**paths, seed=seed, epochs=EPOCHS, json=json)  # type: ignore[arg-type]
     train, *options = (f"--{name} {shlex.quote(str(path))}" for name, path in paths.items())
-    note(f"Edit the rules or the data, then run:\n  logicnet fit {train.removeprefix('--train ')} {' '.join(options)} --epochs {EPOCHS}")
+    note(
+        f"Edit the rules or the data, then run:\n  logicnet fit {train.removeprefix('--train ')} {' '.join(options)} --epochs {EPOCHS}"
+    )

@@ -23,6 +23,11 @@ class Order:
     place: dict[int, int]
     width: float
 
+    @property
+    def dense(self) -> bool:
+        """Whether the tree does little to cut the variables up."""
+        return self.width > max(8, len(self.place) / 3)
+
 
 def _cliques(store: Formulas, formula: int) -> Iterator[frozenset[int]]:
     if len(store.scope[formula]) <= WIDE:
@@ -74,6 +79,19 @@ def elimination_order(store: Formulas, constraints: Sequence[int]) -> Order:
             costs[other] = cost(other)
             heapq.heappush(heap, costs[other])
     return Order(_places(store, constraints, neighbours, eliminated), width)
+
+
+def closing_order(store: Formulas, constraints: Sequence[int], order: Order) -> dict[int, int]:
+    """Places that always finish the constraint nearest to done, so that a search meets its dead ends early."""
+    left, mentions = [set(store.scope[c]) for c in constraints], store.index(constraints)
+    heap, place = sorted((len(scope), 0, i) for i, scope in enumerate(left)), dict[int, int]()
+    while heap:
+        for variable in sorted(left[heapq.heappop(heap)[2]], key=order.place.__getitem__):
+            place[variable] = len(place)
+            for i in mentions[variable]:
+                left[i].remove(variable)
+                heapq.heappush(heap, (len(left[i]), len(place), i))
+    return place
 
 
 def _places(

@@ -18,7 +18,7 @@ Steps = Generator[Part, int, int]
 def smallest_node(leaves: Leaves, order: Order, constraints: Part) -> int:
     """Follow the elimination tree if it cuts the part up well. Otherwise be greedy, and try both if it is cheap."""
     store, builder = leaves.lowering.store, leaves.builder
-    dense, start = order.width > max(8, len(order.place) / 3), store.work
+    dense, start = order.dense, store.work
     nodes = [Search(leaves, order, greedy=dense).compile(constraints)]
     if dense and (spent := store.work - start) < CHEAP:
         store.limit = store.work + 2 * spent

@@ -14,7 +14,8 @@ from logicnet.inference.formulas import COUNT, EVERY, STRIDE, Formulas, TooLarge
 from logicnet.inference.leaves import Price, condition_price, price_of
 from logicnet.inference.lowering import Lowering
 
-GROUP_BUDGET = 300_000  # for trying several constraints as one factor
+GROUP_BUDGET = 300_000  # for trying a whole part, or several rules about a sequence, as one factor
+SCOPE_BUDGET = 4_000  # for trying constraints on the same outputs as one factor
 SINGLE_BUDGET = 5_000_000
 Constraints = Sequence[tuple[int, int]]
 
@@ -99,11 +100,15 @@ class Factory:
         return [[constraints[i] for i in members] for members, _ in tied]
 
     def fitted(self, constraints: Constraints, order: Callable[[int], int]) -> list[Factor]:
-        """One factor for the constraints, or else those of each half."""
+        """One factor for the constraints, or else those of smaller groups."""
         units, (rule, constraint) = self._units(constraints), constraints[0]
-        if factor := self._factor(constraints, order, GROUP_BUDGET if len(units) > 1 else SINGLE_BUDGET):
+        sequence = self.lowering.store.sequence
+        budget = SINGLE_BUDGET if len(units) == 1 else GROUP_BUDGET if sequence else SCOPE_BUDGET
+        if factor := self._factor(constraints, order, budget):
             return [factor]
-        if len(units) > 1:
+        if len(units) > 1 and not sequence:
+            groups = list(map(list, units))
+        elif len(units) > 1:
             groups = [list(chain(*units[: len(units) // 2])), list(chain(*units[len(units) // 2 :]))]
         else:
             groups = [[(rule, clause)] for clause in _distributed(self.lowering.store, constraint)]

@@ -18,6 +18,7 @@ from logicnet.inference.compiler import Part, independent_parts
 from logicnet.inference.formulas import STRIDE
 from logicnet.inference.inputs import Frame
 from logicnet.inference.lowering import Lowering
+from logicnet.inference.ordering import closing_order
 from logicnet.inference.pricing import Pricing, Weights, rule_weights
 from logicnet.inference.truth import Facts
 from logicnet.language.ground import Grounding
@@ -81,13 +82,14 @@ class Graph:
         cut: Cutter,
     ) -> None:
         self.layout, self.tables = layout, Tables()
-        ordered = [v for part in parts for v in sorted(part.variables, key=part.order.place.__getitem__)]
+        places = [closing_order(lowering.store, p.formulas, p.order) if p.order.dense else p.order.place for p in parts]
+        ordered = [variable for place in places for variable in sorted(place, key=place.__getitem__)]
         ordered = sorted(outputs) if layout.sequence else list(dict.fromkeys([*ordered, *outputs]))
         self.outputs = np.array([variable for variable in ordered if variable < len(layout.outputs)], np.int64)
         self.rank = np.full(len(layout.outputs), -1)
         self.rank[self.outputs] = np.arange(len(self.outputs))
         factory = Factory(lowering, self.tables)
-        factors = [factor for part in parts for factor in cut(factory, part, part.order.place.__getitem__)]
+        factors = [f for part, place in zip(parts, places, strict=True) for f in cut(factory, part, place.__getitem__)]
         # Leaves of the elimination tree first: on a tree, one sweep each way then settles every message.
         factors.sort(key=lambda factor: -max(self.rank[v] if v >= 0 else -1 for _, v in factor.body))
         self.template = _template(factors)

@@ -63,6 +63,7 @@ def _sweep(
     flows: np.ndarray,
     number: int,
     best: bool,
+    floor: float,
 ) -> float:
     """Run forward-backward on each factor, and give the largest change in a belief.
 
@@ -129,7 +130,7 @@ def _sweep(
                 continue
             _rescale(fresh, m, m + size, 0.0)
             for value in range(m, m + size):
-                new = max(fresh[value], MESSAGE_FLOOR)
+                new = max(fresh[value], floor)
                 new = math.sqrt(new * messages[value]) if number >= DAMPED_FROM and fresh[value] > 0 else new
                 fresh[value], messages[value] = beliefs[b + value - m] / messages[value] * new, new
             _rescale(fresh, m, m + size, FLOOR * FLOOR)
@@ -140,7 +141,7 @@ def _sweep(
 
 
 @_kernel
-def _converge(net: Network, weights: np.ndarray, best: bool, tolerance: float) -> tuple[np.ndarray, ...]:
+def _converge(net: Network, weights: np.ndarray, best: bool, tolerance: float, floor: float) -> tuple[np.ndarray, ...]:
     """The squashed weights as plain numbers, and the messages, beliefs and futures that they lead to."""
     gains = np.empty_like(weights)
     for i, weight in enumerate(weights):
@@ -149,7 +150,7 @@ def _converge(net: Network, weights: np.ndarray, best: bool, tolerance: float) -
     futures = np.empty(net.state_start[-1])
     _gather_beliefs(net, gains, messages, beliefs, False)
     for number in range(SWEEPS):
-        if _sweep(net, gains, messages, beliefs, futures, weights, number, best) < tolerance and number:
+        if _sweep(net, gains, messages, beliefs, futures, weights, number, best, floor) < tolerance and number:
             break
     return gains, messages, beliefs, futures
 
@@ -160,10 +161,10 @@ def propagate(
 ) -> None:
     """For rows `start` to `stop` of `weights`, the Bethe log Z, and in `flows` its gradient: the marginals."""
     for row in range(start, stop):
-        gains, messages, beliefs, futures = _converge(net, weights[row], False, tolerance)
+        gains, messages, beliefs, futures = _converge(net, weights[row], False, tolerance, MESSAGE_FLOOR)
         flow = flows[row]
         total = _gather_beliefs(net, gains, messages, beliefs, True)
-        total += _sweep(net, gains, messages, beliefs, futures, flow, -1, False)
+        total += _sweep(net, gains, messages, beliefs, futures, flow, -1, False, MESSAGE_FLOOR)
         for site, offset in enumerate(net.site_offset):
             first, size = net.value_start[site], net.value_start[site + 1] - net.value_start[site]
             mass = 1e-300
@@ -178,10 +179,12 @@ def propagate(
 
 
 @_kernel
-def _moves(net: Network, weights: np.ndarray, best: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
+def _moves(
+    net: Network, weights: np.ndarray, best: bool, floor: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
     """Each layer as a dense table by state and value: the next state, and the change in log weight plus outlook."""
-    gains, messages, beliefs, futures = _converge(net, weights, best, TOLERANCE)
-    _sweep(net, gains, messages, beliefs, futures, np.zeros_like(weights), -1, best)
+    gains, messages, beliefs, futures = _converge(net, weights, best, TOLERANCE, floor)
+    _sweep(net, gains, messages, beliefs, futures, np.zeros_like(weights), -1, best, floor)
     layers = len(net.layer_site)
     starts = np.zeros(layers + 1, np.int64)
     for layer in range(layers):
@@ -224,24 +227,31 @@ def _select(scores: np.ndarray, count: int, best: bool, offset: float) -> np.nda
             light, heavy = (light, heavy + 1) if mass >= cut else (light + mass, heavy)
         before = -1 if cut == np.inf else before
         cut = min(cut, max(light / max(count - heavy, 1), 1e-300))
-    kept, passed, raised = 0, offset * cut, top + math.log(cut)
+    # One draw in each stratum of the light mass. With a single offset, equal parents would all choose alike.
+    np.random.seed(int(offset * 2**32))
+    kept, strata, passed, target = 0, 0, 0.0, np.random.random()
     for i, mass in enumerate(masses):
-        passed += mass if mass < cut else 0.0
-        if kept < count and (mass >= cut or passed >= cut):
-            if mass < cut:
-                scores[alive[i]], passed = raised, passed - cut
+        hits = 0
+        passed += mass / cut if mass < cut else 0.0
+        while passed > target:
+            hits, strata = hits + 1, strata + 1
+            target = strata + np.random.random()
+        if kept < count and (hits or mass >= cut):
+            scores[alive[i]] = top + math.log(hits * cut) if hits else scores[alive[i]]
             alive[kept], kept = alive[i], kept + 1
     return alive[:kept]
 
 
 @_kernel
-def search(net: Network, weights: np.ndarray, count: int, best: bool, offsets: np.ndarray) -> tuple[np.ndarray, ...]:
+def search(
+    net: Network, weights: np.ndarray, count: int, best: bool, offsets: np.ndarray, floor: float
+) -> tuple[np.ndarray, ...]:
     """Up to `count` assignments [sites, particles] with their log weights; none if every particle hit a dead end.
 
     With `best` these are true weights, and otherwise they sum to an estimate of Z. `offsets` has a uniform random
-    number for each site.
+    number for each site. No message that guides the search is surer than `floor` to one.
     """
-    starts, targets, changes, opening = _moves(net, weights, best)
+    starts, targets, changes, opening = _moves(net, weights, best, floor)
     sites = len(net.site_offset)
     parents, values = np.empty((sites, count), np.int32), np.empty((sites, count), np.int32)
     states, following = np.zeros((count, net.frontier), np.int32), np.zeros((count, net.frontier), np.int32)

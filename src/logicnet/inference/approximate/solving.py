@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from logicnet.inference.approximate.kernels import TOLERANCE, propagate, search
+from logicnet.inference.approximate.kernels import MESSAGE_FLOOR, TOLERANCE, propagate, search
 from logicnet.inference.approximate.network import Network
 from logicnet.inference.approximate.sat import Clauses, GaveUp
 from logicnet.inference.native import in_threads
@@ -15,6 +15,7 @@ from logicnet.inference.native import in_threads
 MARGINAL_EFFORT, MODE_EFFORT = 20_000_000, 1_000_000
 # With fewer particles than this, their noise is worse than the bias of belief propagation.
 FEWEST_TO_REFINE, MOST_PARTICLES = 1_000, 20_000
+DOUBTFUL_FLOOR = 0.7
 STRAINED = -150.0  # a log Z this far under every free choice suggests that the hard rules leave nothing
 
 
@@ -69,6 +70,12 @@ def estimate(network: Network, weights: Tensor) -> tuple[Tensor, Tensor]:
     return _Estimate.apply(weights, network)
 
 
+def _particles(network: Network, weights: np.ndarray, count: int, best: bool, offsets: np.ndarray) -> Any:
+    """The heavier of two searches. Around loops, beliefs can grow sure of the wrong answer, so one doubts them."""
+    runs = [search(network, weights, count, best, offsets, floor) for floor in (MESSAGE_FLOOR, DOUBTFUL_FLOOR)]
+    return max(runs, key=lambda run: run[1].max(initial=-np.inf) if best else np.logaddexp.reduce(run[1]))
+
+
 def refine(network: Network, weights: Tensor, flows: Tensor) -> Tensor:
     """`flows` with the sites' marginals taken from particles, where enough of them are affordable."""
     count = min(MARGINAL_EFFORT // network.particle_cost, MOST_PARTICLES)
@@ -85,7 +92,7 @@ def refine(network: Network, weights: Tensor, flows: Tensor) -> Tensor:
 
     def run(start: int, stop: int) -> None:
         for row in range(start, stop):
-            found, scores = search(network, values[row], count, False, offsets)
+            found, scores = _particles(network, values[row], count, False, offsets)
             if len(scores):
                 masses = np.exp(scores - scores.max())
                 places = (network.site_offset[real, None] + found[real]).ravel()
@@ -110,7 +117,7 @@ def decode(network: Network, weights: Tensor, count: int, best: bool) -> tuple[n
     def run(start: int, stop: int) -> None:
         for row in range(start, stop):
             random = np.random.default_rng(seeds[row])
-            found, scores = search(network, values[row], particles, best, random.random(sites))
+            found, scores = _particles(network, values[row], particles, best, random.random(sites))
             if not len(scores):
                 found, scores = _solved(network, values[row], None if best else random)
             if len(scores):
@@ -141,5 +148,5 @@ def _solved(network: Network, weights: np.ndarray, random: np.random.Generator |
     for _, site, _ in wishes:
         offset, size = network.site_offset[site], network.value_start[site + 1] - network.value_start[site]
         fixed[offset : offset + size][np.arange(size) != found[site]] = -np.inf
-    path, score = search(network, fixed, 8, True, np.zeros(len(found)))
+    path, score = search(network, fixed, 8, True, np.zeros(len(found)), MESSAGE_FLOOR)
     return path, score
