@@ -105,7 +105,5 @@ def demo(
     paths = {"train": out / "train.csv", "rules": out / "digits.rules", "test": out / "test.csv", "out": out / "model"}
     note(f"{DIGIT_LABELS} training images have their digit. The others only say whether it is even, big and prime.")
     fit(**paths, seed=seed, epochs=EPOCHS, json=json)  # type: ignore[arg-type]
-    train, *options = (f"--{name} {shlex.quote(str(path))}" for name, path in paths.items())
-    note(
-        f"Edit the rules or the data, then run:\n  logicnet fit {train.removeprefix('--train ')} {' '.join(options)} --epochs {EPOCHS}"
-    )
+    options = [word for name, path in paths.items() for word in (f"--{name}", str(path))][1:]
+    note(f"Edit the rules or the data, then run:\n  logicnet fit {shlex.join(options)} --epochs {EPOCHS}")
