@@ -118,7 +118,7 @@ class _LogPartition(torch.autograd.Function):
 
 
 # Function.apply first prepares for torch.func, which never gets here, at a tenth of a small call's cost.
-_apply_log_partition = super(torch.autograd.Function, _LogPartition).apply  # type: ignore[misc]
+_apply_log_partition = super(torch.autograd.Function, _LogPartition).apply
 
 
 class _Marginals(torch.autograd.Function):

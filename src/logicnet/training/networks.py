@@ -81,7 +81,8 @@ class TableNetwork(Network):
     def __init__(self, config: dict[str, Any], layout: Layout, towers: Sequence[Bag | Reader] | None = None) -> None:
         super().__init__(config, layout)
         self.features = features = Features(**config["features"])
-        self.towers: Any = nn.ModuleList(map(restore_tower, config["towers"]) if towers is None else towers)
+        towers = list(map(restore_tower, config["towers"])) if towers is None else towers
+        self.towers: Any = nn.ModuleList(towers)
         self.levels = nn.Embedding(sum(1 + len(levels) for levels in features.categories.values()), EMBEDDING)
         self.levels.weight.data *= 0.3
         width = features.width + EMBEDDING * len(features.categories)
@@ -89,7 +90,7 @@ class TableNetwork(Network):
         sizes = (width, hidden)[: 1 if features.counts_words else 2]
         layers = [(nn.Linear(size, hidden), nn.GELU(), Dropout(between)) for size in sizes if width]
         self.body = nn.Sequential(Dropout(before), *(layer for group in layers for layer in group))
-        self.head = nn.Linear(hidden + sum(tower.width for tower in self.towers), layout.width)
+        self.head = nn.Linear(hidden + sum(tower.width for tower in towers), layout.width)
         self.peers = nn.ModuleList(TableNetwork({**config, "peers": 0}, layout) for _ in range(config["peers"]))
 
     @classmethod
