@@ -52,9 +52,13 @@ class Frame:
         return self.mask if self.mask is not None else torch.ones(self.rows, self.length, device=self.device).bool()
 
     def packing(self) -> tuple[Tensor, Tensor]:
-        """For each row, the positions with the unmasked ones first, and which of those places are unmasked."""
-        alive, order = self.kept().to(torch.uint8).sort(dim=1, descending=True, stable=True)
-        return order, alive.bool()
+        return packing(self.kept())
+
+
+def packing(mask: Tensor) -> tuple[Tensor, Tensor]:
+    """For each row, the positions with the unmasked ones first, and which of those places are unmasked."""
+    alive, order = mask.to(torch.uint8).sort(dim=1, descending=True, stable=True)
+    return order, alive.bool()
 
 
 def as_tensor(value: Any, what: str, device: torch.device | None) -> Tensor:

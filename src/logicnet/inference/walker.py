@@ -15,11 +15,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from logicnet.inference.circuit import Circuit, Program
-from logicnet.inference.inputs import UNKNOWN
+from logicnet.inference.inputs import UNKNOWN, packing
+from logicnet.inference.kernel import MAX_LOGIT
 from logicnet.inference.problem import Problem
 from logicnet.inference.wiring import Wiring
 
-MAX_LOGIT = 1e30
 CHUNK_CELLS = 20_000_000  # back-pointers held at a time
 # From the operands of a run, [nodes, terms, 2, rows, k], to its values [nodes, rows, k].
 Combine = Callable[[Tensor], Tensor]
@@ -139,9 +139,9 @@ class _Leaves:
     def of(cls, problem: Problem) -> "_Leaves":
         literals = literal_weights(problem)
         mask = torch.ones_like(literals[..., 0]) if problem.mask is None else _repeated(problem.mask, problem.rows)
-        alive, order = mask.to(torch.uint8).sort(dim=1, descending=True, stable=True)
+        order, alive = packing(mask)
         extras = _repeated(problem.extras.to(literals), problem.rows).expand(-1, problem.length + 1, -1)
-        return cls(literals.take_along_dim(order[..., None], 1), extras, alive.bool(), order)
+        return cls(literals.take_along_dim(order[..., None], 1), extras, alive, order)
 
     def unpacked(self, values: Tensor, fill: float) -> Tensor:
         """[..., rows, length, columns] back at the caller's positions."""

@@ -84,11 +84,6 @@ def save_model(
         shutil.rmtree(earlier, ignore_errors=True)
 
 
-def model_kind(path: PathLike) -> str:
-    """Which method saved the folder."""
-    return str(_checked_manifest(path).get("kind"))
-
-
 def _checked_manifest(path: PathLike) -> dict[str, Any]:
     manifest = _manifest(Path(path))
     if manifest is None:

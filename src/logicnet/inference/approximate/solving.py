@@ -15,7 +15,7 @@ from logicnet.inference.native import in_threads
 MARGINAL_EFFORT, MODE_EFFORT = 20_000_000, 1_000_000
 # With fewer particles than this, their noise is worse than the bias of belief propagation.
 FEWEST_TO_REFINE, MOST_PARTICLES = 1_000, 20_000
-DOUBTFUL_FLOOR = 0.7
+DOUBTFUL_FLOOR = 0.7  # messages this weak only nudge the search
 STRAINED = -150.0  # a log Z this far under every free choice suggests that the hard rules leave nothing
 
 
