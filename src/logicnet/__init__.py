@@ -12,6 +12,7 @@ _HOMES = {
     "Unsatisfiable": "errors",
     "Rules": "rules",
     "Teacher": "inference.teacher",
+    "Interval": "inference.givens",
     "Pairs": "inference.links",
     "ConditionalLoss": "losses.conditional",
     "DistillationLoss": "losses.distillation",

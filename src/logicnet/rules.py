@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+import torch
 from torch import Tensor
 
 from logicnet.errors import RuleError, Unsatisfiable
@@ -12,13 +13,13 @@ from logicnet.inference.checking import Checker, passes
 from logicnet.inference.compiler import BUDGET
 from logicnet.inference.engine import Engine
 from logicnet.inference.givens import Given, Givens
-from logicnet.inference.inputs import Logits, read_logits, shaped_like
+from logicnet.inference.inputs import Frame, Logits, read_logits, shaped_like
 from logicnet.inference.numeric import LOSS_MARGIN, STRICT_MARGIN, TOLERANCE, rewritten
-from logicnet.inference.pricing import Weights
+from logicnet.inference.pricing import Weights, rule_weights
 from logicnet.inference.teacher import Teacher, eager
 from logicnet.io.files import PathLike, file_format, open_text
 from logicnet.language import builders
-from logicnet.language.ground import CONTINUOUS, Grounding
+from logicnet.language.ground import CONTINUOUS, FALSE, TRUE, Grounding, Nodes
 from logicnet.language.grounder import ground
 from logicnet.language.layout import Layout
 from logicnet.language.parser import MAX_CHARACTERS, parse
@@ -301,9 +302,33 @@ class Rules:
         return passes(self._checker.violations(y, given, mask, tolerance, True, skip_nan))
 
     @eager
-    def violations(self, y: Any, given: Given = None, mask: Any = None) -> Tensor:
-        """1 - truth summed over each rule's groundings, [..., rules]. The teacher's energy is this times C λ."""
-        return self._checker.violations(y, given, mask, TOLERANCE, False, False)
+    def violations(self, y: Any, given: Given = None, mask: Any = None, *, worst: bool = False) -> Tensor:
+        """1 - truth summed over each rule's groundings, [..., rules]. The teacher's energy is this times C λ.
+
+        Unknown outputs and `Interval` givens do their best, or with `worst` their worst.
+        """
+        return (self._worst_checker if worst else self._checker).violations(y, given, mask, TOLERANCE, False, False)
+
+    @eager
+    def activations(self, y: Any, given: Given = None, mask: Any = None) -> Tensor:
+        """How many of each rule's groundings fire, [..., rules].
+
+        An implication fires as far as its premise is surely true, and any other rule always does.
+        """
+        return self._premise_checker.violations(y, given, mask, TOLERANCE, False, True)
+
+    def reweighted(self, weights: Mapping[str, float]) -> "Rules":
+        """These rules with other weights for some soft ones, by name. A rule whose weight is 0 is left out."""
+        rule_weights(self.document.rules, Frame(self.layout, (1, 1), torch.device("cpu")), 1.0, weights)
+        changed = [
+            replace(rule, weight=float(weights[rule.title]))
+            if rule.weight is not None and rule.title in weights
+            else rule
+            for rule in self.document.rules
+            if rule.weight is None or weights.get(rule.title) != 0
+        ]
+        document = replace(self.document, rules=tuple(changed))
+        return self if document == self.document else Rules(document, **self._options)
 
     @cached_property
     def _rewritten(self) -> list[Grounding]:
@@ -312,6 +337,21 @@ class Rules:
     @cached_property
     def _checker(self) -> Checker:
         return Checker(len(self.document.rules), self._rewritten, self.givens)
+
+    @cached_property
+    def _worst_checker(self) -> Checker:
+        return Checker(len(self.document.rules), self._rewritten, self.givens, worst=True)
+
+    @cached_property
+    def _premise_checker(self) -> Checker:
+        nodes = Nodes()
+        idle = [nodes.negate(g.node.args[0]) if g.node.op == "implies" else FALSE for g in self._rewritten]
+        groundings = [
+            replace(g, node=node) for g, node in zip(self._rewritten, idle, strict=True) if g.node is not TRUE
+        ]
+        checker = Checker(len(self.document.rules), groundings, self.givens)
+        checker.continuous = self._checker.continuous
+        return checker
 
     @cached_property
     def _penalties(self) -> "Penalties":

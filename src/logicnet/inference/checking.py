@@ -51,9 +51,9 @@ class _Scope:
         fixed, each = np.array([sizes[root] for root in self.roots]).T.tolist()
         return fixed, each
 
-    def shortfall(self, facts: Facts, rules: int, forgiven: Tensor | None) -> Tensor:
-        """1 - truth, summed over each rule's groundings: [rows or pairs, rules]. Unknown outputs do their best."""
-        missing = 1 - self.plan.run(facts.read)[:, -1]
+    def shortfall(self, facts: Facts, rules: int, forgiven: Tensor | None, worst: bool) -> Tensor:
+        """1 - truth, summed over each rule's groundings: [rows or pairs, rules]."""
+        missing = 1 - self.plan.run(facts.read)[:, 0 if worst else -1]
         device = missing.device
         if forgiven is not None:
             missing = (missing > forgiven[:, None, None]).to(missing)
@@ -65,9 +65,10 @@ class _Scope:
 
 
 class Checker:
-    """`groundings` come from `numeric.rewritten`."""
+    """`groundings` come from `numeric.rewritten`. Unknown outputs and intervals do their best, or else `worst`."""
 
-    def __init__(self, rules: int, groundings: Sequence[Grounding], givens: Givens) -> None:
+    def __init__(self, rules: int, groundings: Sequence[Grounding], givens: Givens, worst: bool = False) -> None:
+        self.worst = worst
         self.rules, self.groundings, self.givens, self.layout = rules, groundings, givens, givens.layout
         self.continuous = bool(self.layout.of_kind("number")) or any(g.node.uses & CONTINUOUS for g in groundings)
         links = dict.fromkeys(grounding.link for grounding in groundings)
@@ -112,7 +113,7 @@ class Checker:
         total = torch.zeros(frame.rows, self.rules, dtype=frame.wide, device=frame.device)
         for link, scope in self.scopes.items():
             facts, forgiven = (
-                replace(self.givens.facts(frame, given, outputs, packed=link is None), rounded=crisp),
+                replace(self.givens.facts(frame, given, outputs, packed=link is None, intervals=True), rounded=crisp),
                 None,
             )
             if tolerance:
@@ -124,14 +125,11 @@ class Checker:
             assert facts.outputs is not None
             size = max(CHUNK_CELLS // (scope.plan.size * (1 if link else frame.length + 1)), 1)
             for pairs in link_pairs(frame, link, given).split(size) if link else ():
-                half = scope.shortfall(replace(facts, pairs=pairs), self.rules, forgiven) / 2
+                half = scope.shortfall(replace(facts, pairs=pairs), self.rules, forgiven, self.worst) / 2
                 total.index_add_(0, pairs.T.flatten() // max(frame.length, 1), half.repeat(2, 1))
             for start in () if link else range(0, frame.rows, size):
                 rows = slice(start, start + size)
-                some = replace(
-                    facts, givens=facts.givens[:, rows], alive=facts.alive[rows], outputs=facts.outputs[:, rows]
-                )
-                total[rows] += scope.shortfall(some, self.rules, forgiven)
+                total[rows] += scope.shortfall(facts.some(rows), self.rules, forgiven, self.worst)
         return total.reshape(*frame.shape, self.rules)
 
 

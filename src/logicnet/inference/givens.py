@@ -1,6 +1,7 @@
 """Checking the givens of a call against the way the rules use them."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from math import prod
 from typing import Any
 
@@ -17,6 +18,17 @@ from logicnet.language.tree import Declaration, Rule
 Given = Mapping[str, Any] | None
 
 
+@dataclass(frozen=True)
+class Interval:
+    """A given whose truth is known only to lie from `low` to `high`. Only soft rules may read it, as a truth.
+
+    Each rule then has a lower and an upper truth. The teacher charges for the upper: only what is surely violated.
+    """
+
+    low: Any
+    high: Any
+
+
 class Givens:
     """Which givens the rules read, and which of those must be truths."""
 
@@ -25,12 +37,16 @@ class Givens:
         self.names = {declaration.name for declaration in layout.of_kind("given", "link")}
         self.used: set[int] = set()
         self.truths: dict[int, Rule] = {}  # a slot that is read as a truth, and its strictest rule
+        self.amounts: dict[int, Rule] = {}  # a slot that is read as a number, and a rule that does
         for grounding in sorted(groundings, key=lambda grounding: rules[grounding.rule].weight is None):
             for node in walk([grounding.node]) if grounding.node.uses & GIVEN else ():
                 if node.op == "given":
                     self.used.add(node.data[0])
                 elif node.op == "truth":
                     self.truths[node.args[0].data[0]] = rules[grounding.rule]
+                if node.op == "compare":
+                    slots = [leaf.data[0] for leaf in walk([node]) if leaf.op == "given"]
+                    self.amounts.update(dict.fromkeys(slots, rules[grounding.rule]))
         self.hard = {slot: rule for slot, rule in self.truths.items() if rule.weight is None}
 
     def check_names(self, given: Given) -> Mapping[str, Any]:
@@ -40,12 +56,24 @@ class Givens:
             raise RuleError(f'"{name}" is not a declared given.{did_you_mean(str(name), self.names)}')
         return given or {}
 
-    def facts(self, frame: Frame, given: Given, outputs: Tensor | None = None, packed: bool = True) -> Facts:
-        """The facts of a batch; `outputs` is [rows, time, outputs].
+    def facts(
+        self, frame: Frame, given: Given, outputs: Tensor | None = None, packed: bool = True, intervals: bool = False
+    ) -> Facts:
+        """The facts of a batch; `outputs` is [rows, time, outputs]. `intervals` says that the caller can read them.
 
         A `packed` sequence has its masked positions moved to the end, and one more position after that.
         """
         given = self.check_names(given)
+        if vague := {name: value for name, value in given.items() if isinstance(value, Interval)}:
+            if not intervals:
+                raise RuleError(f'The given "{min(vague)}" is an interval, which only the teacher and check can read.')
+            low = self.facts(frame, {**given, **{name: value.low for name, value in vague.items()}}, outputs, packed)
+            high = self.facts(frame, {**given, **{name: value.high for name, value in vague.items()}}, None, packed)
+            widths = (high.givens - low.givens).permute(1, 2, 0)
+            reason = "It should not end below its start."
+            self._refuse(frame, widths, lambda x: x < 0, dict.fromkeys(self.used), reason, "is an interval of width")
+            self._require_points(frame, widths, self.amounts | self.hard)
+            return replace(low, upper=high.givens)
         columns = [torch.zeros(frame.rows, frame.length, 0, dtype=frame.wide, device=frame.device)]
         single: set[int] = set()
         for declaration in self.declarations:
@@ -79,15 +107,27 @@ class Givens:
     def require_yes_or_no(self, frame: Frame, facts: Facts, slots: Mapping[int, Rule]) -> None:
         reason = 'Rule "{}" adds up too many givens for the teacher to read them as fractions. Pass 0 or 1.'
         self._refuse(frame, facts.givens.permute(1, 2, 0), _is_fraction, slots, reason)
+        if facts.upper is not None:
+            self._require_points(frame, (facts.upper - facts.givens).permute(1, 2, 0), slots)
+
+    def _require_points(self, frame: Frame, widths: Tensor, slots: Mapping[int, Rule]) -> None:
+        reason = 'Rule "{}" needs one value: only a soft rule that reads it as a truth can take an interval.'
+        self._refuse(frame, widths, lambda x: x > 0, slots, reason, "is an interval of width")
 
     def _refuse(
-        self, frame: Frame, values: Tensor, test: Callable[[Tensor], Tensor], rules: Mapping[int, Any], reason: str
+        self,
+        frame: Frame,
+        values: Tensor,
+        test: Callable[[Tensor], Tensor],
+        rules: Mapping[int, Any],
+        reason: str,
+        verb: str = "is",
     ) -> None:
         """Raise for the first of the slots in `rules` whose value passes `test`."""
         if rules and (bad := test(values[..., list(rules)])).any():
             row, step, column = bad.nonzero()[0].tolist()
             slot = list(rules)[column]
-            found = f'The given "{self.layout.givens[slot]}" is {values[row, step, slot].item():g}'
+            found = f'The given "{self.layout.givens[slot]}" {verb} {values[row, step, slot].item():g}'
             raise RuleError(f"{found} in {frame.item(row)}. {reason.format(rules[slot] and rules[slot].title)}")
 
 

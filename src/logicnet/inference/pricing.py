@@ -22,13 +22,15 @@ def rule_weights(rules: Sequence[Rule], frame: Frame, strength: Any, weights: We
     table = torch.tensor([[1.0 if rule.weight is None else rule.weight for rule in rules]], dtype=frame.wide)
     table = table.to(frame.device)
     if weights:
-        soft = {rule.title: i for i, rule in enumerate(rules) if rule.weight is not None}
-        for name in weights.keys() - soft.keys():
+        soft = {rule.title for rule in rules if rule.weight is not None}
+        for name in weights.keys() - soft:
             if any(rule.title == name for rule in rules):
                 raise RuleError(f'Rule "{name}" is hard, so it has no weight to set. Give it one with "@ 1:".')
             raise RuleError(f'weights names "{name}", which is not a soft rule.{did_you_mean(str(name), soft)}')
-        columns = torch.broadcast_tensors(*(_per_row(frame, v, f'weights["{name}"]') for name, v in weights.items()))
-        index = torch.tensor([soft[name] for name in weights], device=frame.device)
+        # A rule that is written twice has one name, and both copies take the weight.
+        named = {i: rule.title for i, rule in enumerate(rules) if rule.weight is not None and rule.title in weights}
+        columns = torch.broadcast_tensors(*(_per_row(frame, weights[n], f'weights["{n}"]') for n in named.values()))
+        index = torch.tensor(list(named), device=frame.device)
         table = table.expand(len(columns[0]), -1).index_copy(1, index, torch.cat(columns, 1))
     return table * _per_row(frame, strength, "strength")
 
@@ -72,7 +74,7 @@ class Pricing:
         if self.fixed:
             truth = table.new_tensor([price.truth.data for price in self.prices])
         else:
-            truth = self.plan.run(facts().read)[:, 0].permute(1, 2, 0)
+            truth = self.plan.run(facts().read)[:, -1].permute(1, 2, 0)
         rules = torch.tensor(self._rules, dtype=torch.long, device=table.device)
         soft = (table[:, rules] * table.new_tensor(self._shares))[:, None] * (truth - 1)
         return torch.where(rules == HARD, torch.where(truth < NEARLY_ONE, -inf, 0.0), soft)

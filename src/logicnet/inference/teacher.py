@@ -191,7 +191,9 @@ class Teacher:
 
     def _facts(self, packed: bool) -> Facts:
         if packed not in self._found_facts:
-            self._found_facts[packed] = self._engine.givens.facts(self._frame, self._given, packed=packed)
+            self._found_facts[packed] = self._engine.givens.facts(
+                self._frame, self._given, packed=packed, intervals=True
+            )
         return self._found_facts[packed]
 
     def _pairs(self) -> dict[str, Tensor]:

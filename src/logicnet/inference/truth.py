@@ -1,7 +1,7 @@
 """The truth of ground formulas at fixed outputs and givens, read straight off the formulas with no circuit."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -25,7 +25,8 @@ class Facts:
     `givens` is [slots, rows, time] and `outputs` is [outputs, rows, time], with negative values for unknown ones.
     `alive` is [rows, time]; rules without a sequence have one position. `single` marks the givens that came in
     float32 or less. For the rules of a link, `pairs` is [pairs, 2] and indexes rows x time, and the results have a
-    row for each pair. `rounded` reads a fractional given as true from 0.5 up.
+    row for each pair. `rounded` reads a fractional given as true from 0.5 up. Where some givens are intervals,
+    `givens` has their lower ends and `upper` their upper ones.
     """
 
     givens: Tensor
@@ -34,11 +35,20 @@ class Facts:
     outputs: Tensor | None = None
     pairs: Tensor | None = None
     rounded: bool = False
+    upper: Tensor | None = None
 
     @cached_property
     def bounds(self) -> int:
-        """2 where some outputs are unknown, so that each truth is a lower and an upper bound; otherwise 1."""
-        return 1 + (self.outputs is not None and bool(((self.outputs < 0) & self.alive).any()))
+        """2 where outputs are unknown or givens are intervals, so that each truth has two bounds; otherwise 1."""
+        unknown = self.outputs is not None and bool(((self.outputs < 0) & self.alive).any())
+        return 1 + (unknown or self.upper is not None)
+
+    def some(self, rows: slice) -> "Facts":
+        """The facts of some of the rows."""
+        parts = {name: getattr(self, name) for name in ("givens", "outputs", "upper")}
+        return replace(
+            self, alive=self.alive[rows], **{n: part[:, rows] for n, part in parts.items() if part is not None}
+        )
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -73,7 +83,9 @@ class Facts:
                 return self.constant(group, lambda node: node.data)
             case "given":
                 slots = self.constant(group, lambda node: node.data[0], whole=True)
-                return self.moved(self.givens[slots], group.variant, torch.nan)[:, None]
+                ends = self.givens[slots][:, None]
+                ends = ends if self.upper is None else torch.cat([ends, self.upper[slots][:, None]], 1)
+                return self.moved(ends, group.variant, torch.nan)
             case "is":
                 return self._membership(group)
             case "position":

@@ -19,6 +19,7 @@ from logicnet.io.files import PathLike, beside
 FORMAT_VERSION = 1
 MANIFEST = "model.json"
 WEIGHTS = "weights.safetensors"
+REPORT = "report.html"  # written after the model, and never kept from an earlier one
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ def save_model(
     draft, earlier = beside(folder), beside(folder)
     try:
         if previous := _manifest(folder):
-            ours = [*previous.get("files", ()), *contents]
+            ours = [*previous.get("files", ()), *contents, REPORT]
             shutil.copytree(folder, draft, symlinks=True, ignore=lambda at, _: ours if Path(at) == folder else ())
         draft.mkdir(parents=True, exist_ok=True)
         for name, content in contents.items():
@@ -94,6 +95,11 @@ def _checked_manifest(path: PathLike) -> dict[str, Any]:
             f"{FORMAT_VERSION}. Upgrade logicnet."
         )
     return manifest
+
+
+def model_kind(path: PathLike) -> str:
+    """Which method saved the folder."""
+    return str(_checked_manifest(path).get("kind"))
 
 
 @contextmanager
