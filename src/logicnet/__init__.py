@@ -18,6 +18,8 @@ _HOMES = {
     "DistillationLoss": "losses.distillation",
     "DualAscent": "losses.adaptive",
     "SoftmaxWeights": "losses.adaptive",
+    "LearnedWeights": "losses.likelihood",
+    "LocalWeights": "losses.local",
     "Box": "feasible.regions",
     "Ball": "feasible.regions",
     "worst_input": "feasible.attack",

@@ -27,6 +27,12 @@ def fit(
     ] = None,
     seed: Seed = 0,
     strength: Strength = 1.0,
+    weights: Annotated[
+        str,
+        typer.Option(
+            help="Soft rules' weights: learned (lowered where the labels break a rule), local (by row), or written."
+        ),
+    ] = "learned",
     epochs: Annotated[int | None, typer.Option(min=1, help="The most epochs to train.")] = None,
     batch_size: Annotated[int | None, typer.Option(min=1)] = None,
     learning_rate: Annotated[float | None, typer.Option(min=0, max=10)] = None,
@@ -69,10 +75,12 @@ def fit(
         note(f"Features: {network.features}.")
         return network
 
-    options = fitting.Options(method or (), seed, strength, epochs, batch_size, learning_rate, refit, True, note)
+    options = fitting.Options(
+        method or (), seed, strength, epochs, batch_size, learning_rate, refit, True, note, weights.lower()
+    )
     model = fitting.fit(sources.rules, build, *sources.data, options=options)  # type: ignore[misc]
     model.save(out)
-    summary = {key: value for key, value in model.summary.items() if key != "curves"}
+    summary = {key: value for key, value in model.summary.items() if key not in ("curves", "findings")}
     if json:
         print_json({**summary, "model": str(out)})
     else:

@@ -133,6 +133,6 @@ class Amounts:
 _cached = lru_cache(maxsize=16)(Amounts)
 
 
-def amounts_of(rules: Rules) -> Amounts | None:
-    """None for rules that are only about labels and classes."""
-    return _cached(rules) if rules.continuous else None
+def amounts_of(rules: Rules, teaching: Rules | None = None) -> Amounts | None:
+    """None for rules that are only about labels and classes. `teaching` holds them with other soft weights."""
+    return _cached(teaching or rules) if rules.continuous else None

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from copy import deepcopy
 from dataclasses import asdict, dataclass, replace
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -13,12 +14,14 @@ from logicnet.rules import Rules
 from logicnet.training.amounts import amounts_of
 from logicnet.training.auditing import without_broken_targets
 from logicnet.training.examples import Examples
+from logicnet.training.findings import findings
 from logicnet.training.loop import History, Step, seeded, train
 from logicnet.training.methods import METHODS, method_names, starting_bias
 from logicnet.training.model import EVERYTHING, Model
 from logicnet.training.networks import MANY_OUTPUTS, Network, TableNetwork
 from logicnet.training.relaxing import teaching_rules
 from logicnet.training.scores import Scoring
+from logicnet.training.weighing import Weighing, check_weighing, weigh
 
 HELD_OUT = 0.15
 MAX_COMMITTEE, COMMITTEE_ROWS = 5, 750_000  # networks in a refitted model, and the rows that they may see in all
@@ -38,6 +41,7 @@ class Options:
     refit: bool | None = None
     progress: bool = False
     note: Callable[[str], None] = lambda message: None
+    weights: str = "learned"
 
 
 def fit(
@@ -56,7 +60,9 @@ def fit(
     names = method_names(options.methods, rules)
     with seeded(options.seed):
         start = build()
-    training = without_broken_targets(rules, start.examples(data, True), start, options.note)
+    check_weighing(options.weights, rules, start)
+    written = start.examples(data, True)
+    training = without_broken_targets(rules, written, start, options.note)
     sets = {name: start.examples(rows, False) for name, rows in (("valid", valid), ("test", test)) if rows is not None}
     for examples in (training, *sets.values()):
         if not examples.count_targets().any():
@@ -72,10 +78,17 @@ def fit(
             f"The rules are too large to compile. The teacher leaves out {len(rules.names) - len(teaching.names):,} "
             f"of the {len(rules.names):,}, and its answers are then repaired to obey every hard rule."
         )
-    run = _Run(rules, teaching, start, options, Scoring(rules, start.config.get("scheme")))
-    rows, histories, best = [], {}, None
+    run = _Run(rules, Weighing(teaching), start, options, Scoring(rules, start.config.get("scheme")))
+    # No weight enters the plain network's training, so the one that weighs the rules is also the one in the table.
+    plain = cache(partial(run.train, "plain", training, sets["valid"]))
+    weighing = weigh(options.weights, teaching, start, lambda: plain()[0], training, sets["valid"])
+    for message in weighing.notes():
+        options.note(message)
+    run = replace(run, weighing=weighing)
+    rows, histories, models, best = [], {}, {}, None
     for name in names:
-        model, histories[name] = run.train(name, training, sets["valid"])
+        model, histories[name] = plain() if name == "plain" else run.train(name, training, sets["valid"])
+        model = models[name] = replace(model, teaching=weighing.teaching, local=weighing.local)
         method = METHODS[name]
         rows += [run.row(method.bare, model, False, sets)] if method.bare else []
         rows.append(run.row(method.projected, model, True, sets))
@@ -83,6 +96,9 @@ def fit(
             best = model, rows[-1]
     assert best is not None
     model, chosen = best
+    students = [models[name] for name in (model.method, "distill", *names) if name in models and METHODS[name].bare]
+    kept = torch.isin(written.lines, training.lines).nonzero()[:, 0]
+    found = findings(model, next(iter(students), None), written.take(kept), sets)
     refit = options.refit if options.refit is not None else len(training) < REFIT_ROWS and training.lengths is None
     if refit:
         everything = training.join(without_broken_targets(rules, sets["valid"], start, options.note))
@@ -101,14 +117,15 @@ def fit(
         "exact_inference": exact,
         "rows": {"train": len(training)} | {name: len(examples) for name, examples in sets.items()},
         "curves": {name: asdict(history) for name, history in histories.items()},
-    }
+        "findings": found,
+    } | ({"weights": list(weighing.entries)} if weighing.entries else {})
     return replace(model, summary=summary)
 
 
 @dataclass(frozen=True)
 class _Run:
     rules: Rules
-    teaching: Rules
+    weighing: Weighing
     start: Network
     options: Options
     scoring: Scoring
@@ -118,7 +135,7 @@ class _Run:
     ) -> tuple[Model, History]:
         method, options = METHODS[name], self.options
         network = deepcopy(self.start, {id(self.start.layout): self.start.layout})
-        model = Model(self.rules, self.teaching, network, name, options.strength)
+        model = Model(self.rules, self.weighing.teaching, network, name, options.strength, local=self.weighing.local)
         if not method.uses_unlabelled and examples.groups is None:
             examples = examples.take(examples.count_targets().nonzero()[:, 0])
         examples = replace(examples, groups=None) if name == "plain" else examples
@@ -129,7 +146,9 @@ class _Run:
         }
         settings = replace(model.network.settings(len(examples)), progress=options.progress)
         settings = replace(settings, **{key: value for key, value in chosen.items() if value is not None})  # type: ignore[arg-type]
-        model.network.head.bias.data = starting_bias(self.teaching, examples.cells(), through_rules=method.bare is None)
+        model.network.head.bias.data = starting_bias(
+            model.teaching, examples.cells(), through_rules=method.bare is None
+        )
         groups = model.network.parameter_groups(settings.learning_rate)
         for group in groups[:]:  # biases hold the frequencies, which weight decay would wear away
             groups.append({**group, "params": [p for p in group["params"] if p.ndim < 2], "weight_decay": 0.0})

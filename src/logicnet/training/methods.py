@@ -62,11 +62,13 @@ def _distilled(model: Model, batch: Examples, epoch: float) -> Tensor:
     logits, targets, given, mask = _arguments(model, batch)
     whole = (batch.count_targets(unknown=True) == 0).view(-1, *[1] * (targets.ndim - 1))
     known = None if whole.all() else targets.masked_fill(whole, UNKNOWN)
-    return DistillationLoss(model.teaching, model.strength)(logits, targets, given, mask, known, epoch=epoch)
+    return DistillationLoss(model.teaching, model.strength)(
+        logits, targets, given, mask, known, weights=model.weights(batch), epoch=epoch
+    )
 
 
 def _conditional(model: Model, batch: Examples, epoch: float) -> Tensor:
-    return ConditionalLoss(model.teaching, model.strength)(*_arguments(model, batch))
+    return ConditionalLoss(model.teaching, model.strength)(*_arguments(model, batch), weights=model.weights(batch))
 
 
 def _penalised(penalty: Callable[[Model, Tensor, dict[str, Any]], Tensor]) -> Objective:
@@ -74,21 +76,21 @@ def _penalised(penalty: Callable[[Model, Tensor, dict[str, Any]], Tensor]) -> Ob
 
     def objective(model: Model, batch: Examples, epoch: float) -> Tensor:
         logits, given = model.score(batch)
-        options = {"given": given, "mask": batch.mask(), "strength": model.strength}
+        options = {"given": given, "mask": batch.mask(), "strength": model.strength, "weights": model.weights(batch)}
         return supervised(model, batch, logits) + hu_schedule(epoch) * penalty(model, logits, options)
 
     return objective
 
 
 def _dl2(model: Model, logits: Tensor, options: dict[str, Any]) -> Tensor:
-    if not (amounts := amounts_of(model.rules)):
-        return model.rules.dl2_loss(logits, **options)
+    if not (amounts := amounts_of(model.rules, model.teaching)):
+        return model.teaching.dl2_loss(logits, **options)
     units = amounts.units(model.network.config["scaling"]["spread"])
-    return (model.rules.dl2_loss(logits, **options, by_rule=True) / units).sum()
+    return (model.teaching.dl2_loss(logits, **options, by_rule=True) / units).sum()
 
 
 _semantic = _penalised(lambda model, logits, options: model.teaching.semantic_loss(logits, **options))
-_fuzzy = _penalised(lambda model, logits, options: model.rules.fuzzy_loss(logits, "product", **options))
+_fuzzy = _penalised(lambda model, logits, options: model.teaching.fuzzy_loss(logits, "product", **options))
 METHODS = {
     "plain": Method(_plain, "plain", "plain + projection"),
     "distill": Method(_distilled, "student", "teacher", uses_unlabelled=True),

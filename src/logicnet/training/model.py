@@ -7,8 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from logicnet.inference.pricing import Weights
+from logicnet.inference.teacher import Teacher
 from logicnet.io.files import PathLike
 from logicnet.io.model_folder import open_model, save_model
+from logicnet.losses.local import LocalWeights
 from logicnet.losses.supervised import columns_of
 from logicnet.rules import Rules
 from logicnet.training.amounts import amounts_of
@@ -18,6 +21,7 @@ from logicnet.training.relaxing import obeying_mode
 from logicnet.training.tagger import Tagger
 
 KIND, RULES_FILE, TEACHING_FILE = "rules", "rules.txt", "teaching.txt"
+LOCAL = "local weights."  # starts the names of their arrays
 EVERYTHING = ("assignments", "probabilities", "holds")
 BATCH_CELLS = 500_000  # logits answered at a time
 # For a batch, its logits and its givens.
@@ -47,14 +51,16 @@ def answer(
     parts: tuple[str, ...] = ("assignments", "probabilities"),
     teaching: Rules | None = None,
     spread: list[float] | None = None,
+    weights: Callable[[Examples], Weights] = lambda batch: None,
 ) -> Answers:
     """The teacher's answers, or without `projected` those of the bare logits. `parts` names the fields to fill.
 
-    The teacher may hold only some of the rules, `teaching`. Its assignments still obey all the hard ones. Numbers
-    are projected in units of their `spread`.
+    The teacher may hold only some of the rules, `teaching`, with `weights` for each batch. Its assignments still obey
+    all the hard ones. Numbers are projected in units of their `spread`.
     """
     teaching = teaching or rules
-    layout, columns, amounts, exact = rules.layout, columns_of(rules.layout), amounts_of(rules), True
+    layout, columns, amounts, exact = rules.layout, columns_of(rules.layout), amounts_of(rules, teaching), True
+    whole = sum(teaching.hard) == sum(rules.hard)
     size = 64 if examples.lengths is not None else max(BATCH_CELLS // max(layout.width, 100), 16)
     batches, found = examples.batches(size), dict[str, list[Tensor]]()
     for rows in batches:
@@ -70,10 +76,10 @@ def answer(
             elif not projected:
                 results = {"assignments": columns.argmax(logits, 0), "probabilities": columns.log_probs(logits).exp()}
             else:
-                teacher = teaching.teacher(logits, given, mask, strength=strength)
-                exact &= teacher.exact and teaching is rules
+                teacher = teaching.teacher(logits, given, mask, strength=strength, weights=weights(batch))
+                exact &= teacher.exact and whole
                 if "assignments" in parts:
-                    mode = teacher.mode if teaching is rules else obeying_mode(rules, teacher, given)
+                    mode = teacher.mode if whole else obeying_mode(rules, teacher, given)
                     results["assignments"] = mode.reshape(*logits.shape[:-1], -1)
                 if "probabilities" in parts:
                     results["probabilities"] = teacher.marginals
@@ -87,11 +93,17 @@ def answer(
     return Answers(exact=exact, **{name: joined.get(name, torch.empty(0)) for name in EVERYTHING})
 
 
+def coordinates(batch: Examples) -> Tensor:
+    """Where the rows of a table lie, for local weights: their numbers, and the codes of their categories."""
+    return torch.cat([torch.as_tensor(batch.inputs[name]).float() for name in ("numbers", "categories")], 1)
+
+
 @dataclass(frozen=True)
 class Model:
     """`method` says how the network was trained, and `summary` is what `fit` reported.
 
-    `teaching` is what the teacher holds: `rules` itself, or nearly all of them where that makes it exact.
+    `teaching` is what the teacher holds: `rules` with the weights that the labels allow, and less a few where that
+    makes it exact. `local` has weights that depend on the row, if there are any.
     """
 
     rules: Rules
@@ -100,6 +112,7 @@ class Model:
     method: str
     strength: float
     summary: dict[str, Any] = field(default_factory=dict)
+    local: LocalWeights | None = None
 
     def logits(self, batch: Examples) -> Tensor:
         """The network's output, with its numbers in the units of the data."""
@@ -116,8 +129,18 @@ class Model:
         logits = self.logits(batch)
         return logits, self.network.given(batch, logits)
 
+    def weights(self, batch: Examples) -> Weights:
+        return self.local(coordinates(batch)) if self.local else None
+
+    def teacher(self, batch: Examples, weights: Weights = None) -> Teacher:
+        """The teacher that answers for a batch, with other `weights` for some rules. Not for number outputs."""
+        logits, given = self.score(batch)
+        weights = {**(self.weights(batch) or {}), **(weights or {})}
+        return self.teaching.teacher(logits, given, batch.mask(), strength=self.strength, weights=weights)
+
     def answer(self, examples: Examples, projected: bool = True, **options: Any) -> Answers:
-        options |= {"teaching": self.teaching, "spread": self.network.config.get("scaling", {}).get("spread")}
+        spread = self.network.config.get("scaling", {}).get("spread")
+        options = {"teaching": self.teaching, "weights": self.weights, "spread": spread, **options}
         return answer(self.rules, examples, self.score, self.strength, projected, **options)
 
     def save(self, path: PathLike) -> None:
@@ -129,6 +152,9 @@ class Model:
             "network": self.network.config,
         }
         arrays = {name: tensor.numpy() for name, tensor in self.network.state_dict().items()}
+        if self.local:
+            config["local_weights"] = {"features": self.local.features, "count": self.local.count}
+            arrays |= {name: tensor.numpy() for name, tensor in self.local.state_dict(prefix=LOCAL).items()}
         files = {RULES_FILE: str(self.rules)} | ({TEACHING_FILE: str(self.teaching)} if config["relaxed"] else {})
         save_model(path, KIND, config, arrays, files)
 
@@ -141,5 +167,10 @@ class Model:
             network = {"table": TableNetwork, "tagger": Tagger}[config["network"]["kind"]](
                 config["network"], rules.layout
             )
-            network.load_state_dict({name: torch.from_numpy(array) for name, array in saved.arrays.items()})
-            return cls(rules, teaching, network.eval(), config["method"], float(config["strength"]), config["summary"])
+            tensors, local = {name: torch.from_numpy(array) for name, array in saved.arrays.items()}, None
+            if "local_weights" in config:
+                local = LocalWeights(teaching, **config["local_weights"])
+                local.load_state_dict({name: tensors.pop(LOCAL + name) for name in local.state_dict()})
+            network.load_state_dict(tensors)
+            method, strength = config["method"], float(config["strength"])
+            return cls(rules, teaching, network.eval(), method, strength, config["summary"], local)
