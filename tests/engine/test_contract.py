@@ -8,6 +8,8 @@ from functools import cache
 import pytest
 import torch
 from oracle import World, random_case
+from standin_device import device  # noqa: F401
+from torch.utils._pytree import tree_map_only
 
 import logicnet as ln
 
@@ -102,9 +104,22 @@ def close(actual, expected, tolerance):
 @pytest.mark.parametrize("seed", range(CASES))
 @pytest.mark.parametrize("backend", ["auto", "torch"])
 def test_every_query_matches_enumeration(backend, seed, sequence):
-    rules, data, rows = satisfiable_rows(seed, sequence, backend=backend)
+    match_enumeration(*satisfiable_rows(seed, sequence, backend=backend), torch.device("cpu"))
+
+
+@pytest.mark.parametrize("sequence", [False, True], ids=["rows", "sequences"])
+@pytest.mark.parametrize("seed", range(CASES // 15))
+def test_every_query_matches_enumeration_on_a_device(device, seed, sequence):  # noqa: F811
+    match_enumeration(*satisfiable_rows(seed, sequence), device)
+
+
+def match_enumeration(rules, data, rows, target):
+    def fetched(tensor):
+        assert tensor.device == target
+        return tensor.cpu()
+
     for dtype, tolerance in ((torch.float64, 1e-9), (torch.float32, 1e-4)) if rows else ():
-        logits, arguments = data.arguments(rows, dtype)
+        logits, arguments = tree_map_only(torch.Tensor, lambda t: t.to(target), data.arguments(rows, dtype))
         q = rules.teacher(logits, **arguments)
         assert q.exact
         log_z = torch.stack([row["scores"].logsumexp(0) for row in rows])
@@ -113,13 +128,14 @@ def test_every_query_matches_enumeration(backend, seed, sequence):
         for i, row in enumerate(rows):
             marginals[i, row["mask"]] = data.case.marginals(row["ys"], row["scores"])
         for found, expected in ((q.log_partition, log_z), (q.marginals, marginals), (q.entropy(), entropy)):
-            assert found.dtype == dtype
+            assert (found := fetched(found)).dtype == dtype
             expected, probe = expected.reshape(found.shape), torch.linspace(-1, 2, found.numel()).reshape(found.shape)
             close(found, expected, tolerance)
             close(gradients((found * probe).sum(), data), gradients((expected * probe).sum(), data), tolerance)
-        close(gradients(rules.semantic_loss(logits, **arguments), data), gradients(-log_z.mean(), data), tolerance)
-        mode, best, samples = q.mode, q.topk(4), q.sample((3,))
-        log_probs = q.log_prob(samples)
+        loss, samples = fetched(rules.semantic_loss(logits, **arguments)), q.sample((3,))
+        close(gradients(loss, data), gradients(-log_z.mean(), data), tolerance)
+        answers = q.mode, q.topk(4), samples, q.log_prob(samples)
+        mode, best, samples, log_probs = tree_map_only(torch.Tensor, fetched, answers)
         for i, row in enumerate(rows):
             ranked = row["scores"].sort(descending=True).values[:4]
             close(score_of(row, mode[i]), ranked[0], tolerance)
