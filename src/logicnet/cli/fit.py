@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from logicnet.cli.output import Json, ModelOut, Seed, note, print_json, print_table
+from logicnet.cli.training import CheckpointEvery, Device, job_for
 
 RulesFile = Annotated[Path | None, typer.Option("--rules", metavar="FILE", help="The rules, or a DIMACS file.")]
 Strength = Annotated[float, typer.Option(min=0, max=1e6, help="Multiplies the weight of every soft rule.")]
@@ -53,33 +54,35 @@ def fit(
         float | None,
         typer.Option(min=0, max=1e6, metavar="WEIGHT", help="Repeats of a name in a document share a type."),
     ] = None,
+    device: Device = None,
+    checkpoint_every: CheckpointEvery = None,
     json: Json = False,
 ) -> None:
     """Train a model whose answers never break a hard rule."""
-    from logicnet.io.model_folder import check_destination
+    with job_for(out, device, checkpoint_every) as job:
+        from logicnet.training import fitting
+        from logicnet.training.networks import Inputs, Network, TableNetwork
+        from logicnet.training.sources import read_sources
+        from logicnet.training.tagger import Tagger
 
-    check_destination(out)
-    from logicnet.training import fitting
-    from logicnet.training.networks import Inputs, Network, TableNetwork
-    from logicnet.training.sources import read_sources
-    from logicnet.training.tagger import Tagger
+        sources = read_sources([train, valid, test], rules, scheme, link_repeats, note)
+        layout = sources.rules.layout
+        inputs = Inputs(text or (), categorical or (), ignore or (), given or (), givens_as_features, vectors, encoder)
 
-    sources = read_sources([train, valid, test], rules, scheme, link_repeats, note)
-    layout = sources.rules.layout
-    inputs = Inputs(text or (), categorical or (), ignore or (), given or (), givens_as_features, vectors, encoder)
+        def build() -> Network:
+            if layout.sequence:
+                return Tagger.of(sources.data[0], layout, inputs, sources.scheme)
+            network = TableNetwork.of(sources.data[0], layout, inputs)
+            note(f"Features: {network.features}.")
+            return network
 
-    def build() -> Network:
-        if layout.sequence:
-            return Tagger.of(sources.data[0], layout, inputs, sources.scheme)
-        network = TableNetwork.of(sources.data[0], layout, inputs)
-        note(f"Features: {network.features}.")
-        return network
-
-    options = fitting.Options(
-        method or (), seed, strength, epochs, batch_size, learning_rate, refit, True, note, weights.lower()
-    )
-    model = fitting.fit(sources.rules, build, *sources.data, options=options)  # type: ignore[misc]
-    model.save(out)
+        options = fitting.Options(
+            method or (), seed, strength, epochs, batch_size, learning_rate, refit, True, note, weights.lower(), job
+        )
+        model = fitting.fit(sources.rules, build, *sources.data, options=options)  # type: ignore[misc]
+        if not job.first:
+            return
+        model.save(out)
     summary = {key: value for key, value in model.summary.items() if key not in ("curves", "findings")}
     if json:
         print_json({**summary, "model": str(out)})

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from logicnet.cli.output import Json, ModelIn, ModelOut, Seed, note, print_json, print_table
+from logicnet.cli.training import CheckpointEvery, Device, job_for
 from logicnet.errors import InputError
 
 if TYPE_CHECKING:
@@ -55,17 +56,19 @@ def fit(
     vectors: Annotated[Path | None, typer.Option(metavar="FILE", help="Word vectors in GloVe's text form.")] = None,
     encoder: Annotated[str | None, typer.Option(metavar="NAME", help="A Hugging Face model, or its folder.")] = None,
     seed: Seed = 0,
+    device: Device = None,
+    checkpoint_every: CheckpointEvery = None,
     as_json: Json = False,
 ) -> None:
     """Train a teacher and its student, and save the student with the graph."""
-    from logicnet.io.model_folder import check_destination
-
-    check_destination(out)
-    from logicnet.kbqa import QuestionAnswerer
-
     options = {"teacher": teacher.value, "hops": hops, "steps": steps, "width": width, "seed": seed, "progress": True}
-    model = QuestionAnswerer(vectors=vectors, encoder=encoder, **options).fit(graph, train, valid)
-    model.save(out)
+    with job_for(out, device, checkpoint_every) as job:
+        from logicnet.kbqa import QuestionAnswerer
+
+        model = QuestionAnswerer(vectors=vectors, encoder=encoder, **options).fit(graph, train, valid)
+        if not job.first:
+            return
+        model.save(out)
     summary = model.summary_
     if as_json:
         print_json(summary)

@@ -78,7 +78,7 @@ class Rows:
 
     def total(self, values: Tensor) -> Tensor:
         """Each question's sum."""
-        return values.new_zeros(self.batch).index_add(0, self.questions, values)
+        return values.new_zeros(self.batch).index_add(0, self.questions.to(values.device), values)
 
     def normalise(self, weights: Tensor) -> Tensor:
         """Scale each question's weights to sum to one; all zeros stay so."""
@@ -86,11 +86,11 @@ class Rows:
 
     def log_softmax(self, scores: Tensor, allowed: Tensor) -> Tensor:
         """Log-probabilities within each question; -inf where not `allowed`."""
-        scores = scores.masked_fill(~allowed, -torch.inf)
-        tops = scores.new_full((self.batch,), -1e30).scatter_reduce(0, self.questions, scores.detach(), "amax")
-        scores = scores - tops.index_select(0, self.questions)
+        scores, questions = scores.masked_fill(~allowed.to(scores.device), -torch.inf), self.questions.to(scores.device)
+        tops = scores.new_full((self.batch,), -1e30).scatter_reduce(0, questions, scores.detach(), "amax")
+        scores = scores - tops.index_select(0, questions)
         totals = self.total(probabilities(scores)).clamp(min=1e-30)
-        return scores - totals.log().index_select(0, self.questions)
+        return scores - totals.log().index_select(0, questions)
 
 
 def probabilities(log_p: Tensor) -> Tensor:
@@ -128,7 +128,7 @@ def step_from(rows: Rows, log_p: Tensor, bounds: Bounds | None, shift: int = 0) 
 
     `shift` picks which of a hub's edges are followed.
     """
-    graph, values, questions = rows.graph, log_p.detach().numpy(), rows.questions.numpy()
+    graph, values, questions = rows.graph, log_p.numpy(force=True), rows.questions.numpy()
     if bounds is None:
         caps = np.diff(rows.offsets)[questions] * (values > LEAST_LOG)
     else:

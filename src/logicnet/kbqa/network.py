@@ -69,7 +69,7 @@ class Instructions(nn.Module):
         vectors = self.encoder(batch.words)
         words, _ = self.lstm(self.dropout(functional.layer_norm(vectors, vectors.shape[-1:])))
         question = words[torch.arange(len(words)), batch.lengths - 1]
-        padding = torch.arange(words.shape[1])[:, None] >= batch.lengths[:, None, None]
+        padding = (torch.arange(words.shape[1])[:, None] >= batch.lengths[:, None, None]).to(words.device)
         instructions = [torch.zeros_like(question)]
         for layer in self.queries:
             query = layer(torch.cat([instructions[-1], question], 1))
@@ -106,6 +106,24 @@ def _arrays(*tensors: Tensor) -> Any:
     return tuple(tensor.detach().contiguous().numpy() for tensor in tensors)
 
 
+def _update(
+    bases: Tensor, vectors: Tensor, mass: Tensor, readout: Tensor, base_of: np.ndarray, step: Step
+) -> tuple[Tensor, Tensor]:
+    """The kernel on the CPU, and the same sums in plain PyTorch elsewhere."""
+    if bases.is_cpu:
+        return _Update.apply(bases, vectors, mass, readout, base_of, step)
+    owners = torch.as_tensor(step.owners, device=bases.device)
+    states = pick(bases, base_of).index_add(0, owners, mass[:, None] * pick(vectors, step.messages)).relu()
+    return states, states @ readout
+
+
+def pick(values: Tensor, index: Tensor | np.ndarray) -> Tensor:
+    """Rows of `values` on any device. The graph, and so every index, stays on the CPU."""
+    return values.index_select(
+        0, (torch.from_numpy(index) if isinstance(index, np.ndarray) else index).to(values.device)
+    )
+
+
 class Reasoner(nn.Module):
     """Moves a distribution over entities one hop for each instruction.
 
@@ -137,8 +155,8 @@ class Reasoner(nn.Module):
         examples = np.empty(len(kinds), np.int64)
         examples[places] = entities
         starts, stops = graph.groups[examples], graph.groups[examples + 1]
-        moves = torch.from_numpy(reverse(graph.moves[spans(starts, stops)]))
-        offsets = torch.from_numpy(np.cumsum(stops - starts) - (stops - starts))
+        moves = torch.from_numpy(reverse(graph.moves[spans(starts, stops)])).to(self.relations.device)
+        offsets = torch.from_numpy(np.cumsum(stops - starts) - (stops - starts)).to(moves.device)
         states = self.describe(functional.embedding_bag(moves, self.relations, offsets, mode="sum")).relu()
         for layer in list(self.keep)[:hops]:
             states = layer(states).relu()
@@ -148,8 +166,8 @@ class Reasoner(nn.Module):
         """Before the first hop: an even distribution over `seeds`, which are among `rows`."""
         if states is None:
             table, places = self.resting(rows, np.arange(len(rows)), 0)
-            states = table.index_select(0, torch.from_numpy(places))
-        return Hop(rows, rows.normalise(rows.among(seeds).to(states.dtype)).log(), states)
+            states = pick(table, places)
+        return Hop(rows, rows.normalise(rows.among(seeds).to(states)).log(), states)
 
     def hop(self, number: int, instruction: Tensor, last: Hop, step: Step, barred: Tensor | None = None) -> Hop:
         """Take hop `number` (from 0) along `step`. Rows that are `barred` or unreached get no probability."""
@@ -159,12 +177,13 @@ class Reasoner(nn.Module):
             base_of[fresh], states = len(states) + places, torch.cat([states, table])
         questions, moves = map(torch.from_numpy, np.divmod(step.pairs, len(self.relations)))
         used, places = torch.unique(moves, return_inverse=True)
-        relations = self.match[number](self.relations.index_select(0, used)).index_select(0, places)
-        vectors = self.absorb[number]((instruction.index_select(0, questions) * relations).relu()) * GAIN
-        arriving = probabilities(last.log_p).index_select(0, torch.from_numpy(step.sources))
-        mass = arriving.new_zeros(len(step.links)).index_add(0, torch.from_numpy(step.slots), arriving)
+        relations = pick(self.match[number](pick(self.relations, used)), places)
+        vectors = self.absorb[number]((pick(instruction, questions) * relations).relu()) * GAIN
+        arriving = pick(probabilities(last.log_p), step.sources)
+        slots = torch.from_numpy(step.slots).to(arriving.device)
+        mass = arriving.new_zeros(len(step.links)).index_add(0, slots, arriving)
         bases = self.keep[number](states)
-        states, scores = _Update.apply(bases, vectors, mass, self.readout, base_of, step)
+        states, scores = _update(bases, vectors, mass, self.readout, base_of, step)
         allowed = torch.from_numpy(step.heads >= 0)
         log_p = step.rows.log_softmax(scores, allowed if barred is None else allowed & ~barred)
         return Hop(step.rows, log_p, states, step, (bases, base_of, vectors, mass))

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from logicnet.kbqa.frontier import LEAST_LOG, Bounds, Rows, probabilities, step_from
-from logicnet.kbqa.network import Batch, Hop, Instructions, Reasoner, StateMachine
+from logicnet.kbqa.network import Batch, Hop, Instructions, Reasoner, StateMachine, pick
 
 
 def divergence(target: Tensor, hop: Hop) -> Tensor:
@@ -17,7 +17,7 @@ def divergence(target: Tensor, hop: Hop) -> Tensor:
 
     The target is first confined to the rows that the hop reached. A question with none has no loss.
     """
-    target = hop.rows.normalise(target.to(hop.log_p.dtype) * hop.log_p.isfinite())
+    target = hop.rows.normalise(target.to(hop.log_p) * hop.log_p.isfinite())
     return hop.rows.total(torch.xlogy(target, target) - target * hop.log_p.masked_fill(target == 0, 0))
 
 
@@ -84,7 +84,7 @@ class Teacher(nn.Module):
         forwards = self.network.follow(instructions, Rows.of(topics.graph, both), topics, bounds)
         rows, states = forwards[-2].rows, None
         if self.instructions is None:
-            instructions, states = instructions[::-1], forwards[-1].states.index_select(0, forwards[-1].rows.find(rows))
+            instructions, states = instructions[::-1], pick(forwards[-1].states, forwards[-1].rows.find(rows))
         else:
             instructions = self.instructions(batch)
         backwards = [self.reasoner.start(rows, answers, states)]

@@ -2,9 +2,8 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import islice
 from typing import Any
 
 import torch
@@ -16,7 +15,8 @@ from logicnet.kbqa.frontier import TRAINING, probabilities
 from logicnet.kbqa.graph import Graph
 from logicnet.kbqa.network import Batch, Shape, StateMachine
 from logicnet.kbqa.teacher import Teacher, imitation_loss, reasoning_loss
-from logicnet.training.loop import Settings, train
+from logicnet.training.job import Job
+from logicnet.training.loop import Settings, Step, train
 from logicnet.training.words import WordEncoder
 
 TEACHERS = ("hybrid", "parallel", "none")
@@ -66,19 +66,28 @@ class Course:
     """The questions and settings that every network of one fit is trained with."""
 
     def __init__(
-        self, graph: Graph, encoder: WordEncoder, train: Sequence[Example], valid: Sequence[Example], options: Options
+        self,
+        graph: Graph,
+        encoder: WordEncoder,
+        train: Sequence[Example],
+        valid: Sequence[Example],
+        options: Options,
+        job: Job | None = None,
     ) -> None:
         self.encoder, self.examples, self.options, self.batch = encoder, train, options, Batcher(graph, encoder)
         self.valid = [self.batch(valid[start : start + 64]) for start in range(0, len(valid), 64)]
+        self.job = job or Job()
+        self._data = graph.adjacency, [[(e.words, e.topics, e.answers) for e in some] for some in (train, valid)]
 
     def run(self, shape: Shape) -> StateMachine:
-        """Train the network that will answer. A single hop has no middle for a teacher to teach."""
+        """Train the network that will answer, and leave it on the CPU. A single hop has no middle to be taught."""
+        self.job.identify((self._data, shape, self.options), (self.encoder.config, self.encoder.state_dict()))
         # Tensors this small gain nothing from more threads, which stall on a busy machine and change the rounding.
         threads = torch.get_num_threads()
         torch.set_num_threads(threads if self.encoder.contextual or shape.width > 128 else 1)
         try:
             taught = self.options.teacher != "none" and shape.hops > 1
-            return self.student(shape, self.teacher(shape) if taught else None)
+            return self.student(shape, self.teacher(shape) if taught else None).cpu()
         finally:
             torch.set_num_threads(threads)
 
@@ -112,6 +121,7 @@ class Course:
     def _fit(self, model: nn.Module, network: StateMachine, loss: Callable[[Batch], Tensor], title: str) -> None:
         options, size = self.options, len(self.examples)
         steps = options.steps_for(size)
+        model.to(self.job.device)
         encoders = [part for part in model.modules() if isinstance(part, WordEncoder) and part.contextual]
         slow = dict.fromkeys(parameter for encoder in encoders for parameter in encoder.parameters())
         groups: list[dict[str, Any]] = [
@@ -119,24 +129,23 @@ class Course:
             {"params": list(slow), "lr": PRETRAINED_RATE},
         ]
         optimizer = torch.optim.AdamW(groups, options.learning_rate, betas=(0.9, 0.99), fused=True)
-        # The rate warms up, holds for half of the run, and then falls to zero.
-        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda n: min((n + 1) / WARM_UP, 1, 2 - 2 * n / steps))
 
-        def shuffled() -> Iterator[Tensor]:
-            while True:
-                yield from torch.randperm(size).tensor_split(math.ceil(size / options.batch_size))
+        def mean_loss(step: Step) -> Tensor:
+            some = [self.examples[row] for row in step.rows.tolist()]
+            return loss(self.batch(some)).mean() if some else torch.zeros(())
 
-        stream, between = islice(shuffled(), steps), math.ceil(steps / CHECKS)
         train(
             model,
-            lambda step: loss(self.batch([self.examples[row] for row in step.rows.tolist()])).mean(),
+            mean_loss,
             size,
-            Settings(epochs=math.ceil(steps / between), clip=1.0, progress=options.progress),
+            Settings(math.ceil(steps / math.ceil(steps / CHECKS)), clip=1.0, progress=options.progress, steps=steps),
             (lambda: self._score(network)) if self.valid else None,
             optimizer=optimizer,
-            batches=lambda: islice(stream, between),
-            after_step=lambda _: schedule.step(),
+            # The rate warms up, holds for half of the run, and then falls to zero.
+            schedule=lambda number: min((number + 1) / WARM_UP, 1, 2 - 2 * number / steps),
+            batches=lambda: torch.randperm(size).tensor_split(math.ceil(size / options.batch_size)),
             title=title,
+            job=self.job,
         )
 
     def _score(self, network: StateMachine) -> float:

@@ -8,6 +8,7 @@ from sklearn.datasets import load_digits
 
 from logicnet.io.files import replacing
 from logicnet.io.table_files import write_table
+from logicnet.training.launch import refuse_several
 
 RULES = """\
 # What is predicted. Each is a column of train.csv, where an empty cell is unknown.
@@ -24,6 +25,7 @@ DIGIT_LABELS, EPOCHS = 20, 50
 
 def write_demo(folder: Path, seed: int) -> list[str]:
     """Write train.csv, test.csv and digits.rules, and give the names of those that were there already and are kept."""
+    refuse_several("demo")
     digits = load_digits()
     frame = pd.DataFrame(digits.data.astype(int), columns=digits.feature_names)
     digit = pd.Series(digits.target, dtype="Int64")

@@ -17,6 +17,7 @@ from logicnet.io.table_files import from_frame
 from logicnet.rules import Rules
 from logicnet.training.columns import answer_frame
 from logicnet.training.fitting import Options, fit
+from logicnet.training.job import Job
 from logicnet.training.model import Answers, Model
 from logicnet.training.networks import Inputs, TableNetwork
 from logicnet.training.scores import Scoring
@@ -30,6 +31,7 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
     `rules` is a `Rules` or its text. `y` has a column for each output, holding 0 or 1 for a label and the value
     itself for a class, and NaN, None or -100 where it is unknown. Givens are columns of a DataFrame `X`, or the
     argument `given`. After `fit`, `summary_` compares the variants and `model_` is the one that was kept.
+    `device` is where it trains; it answers on the CPU.
     """
 
     def __init__(
@@ -40,9 +42,12 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
         epochs: int | None = None,
         refit: bool | None = None,
         random_state: int | None = 0,
+        weights: str = "learned",
+        device: str | None = None,
     ) -> None:
         self.rules, self.method, self.strength = rules, method, strength
         self.epochs, self.refit, self.random_state = epochs, refit, random_state
+        self.weights, self.device = weights, device
 
     def fit(self, X: Any, y: Any, given: Given = None) -> "RuleClassifier":
         rules = self.rules if isinstance(self.rules, Rules) else Rules(self.rules)  # type: ignore[arg-type]
@@ -56,7 +61,16 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
         table = _table(X, given, targets)
         seed = int(np.random.default_rng().integers(2**31)) if self.random_state is None else self.random_state
         methods = [self.method] if self.method else []
-        options = Options(methods, seed, self.strength, self.epochs, refit=self.refit, note=warnings.warn)
+        options = Options(
+            methods,
+            seed,
+            self.strength,
+            self.epochs,
+            refit=self.refit,
+            note=warnings.warn,
+            weights=self.weights,
+            job=Job(self.device),
+        )
         model = fit(rules, lambda: TableNetwork.of(table, rules.layout, Inputs()), table, options=options)
         return self._fitted(model, _features(X).shape[1])
 

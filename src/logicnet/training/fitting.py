@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from copy import deepcopy
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cache, partial
 from typing import Any
 
@@ -15,6 +15,7 @@ from logicnet.training.amounts import amounts_of
 from logicnet.training.auditing import without_broken_targets
 from logicnet.training.examples import Examples
 from logicnet.training.findings import findings
+from logicnet.training.job import Job
 from logicnet.training.loop import History, Step, seeded, train
 from logicnet.training.methods import METHODS, method_names, starting_bias
 from logicnet.training.model import EVERYTHING, Model
@@ -42,6 +43,7 @@ class Options:
     progress: bool = False
     note: Callable[[str], None] = lambda message: None
     weights: str = "learned"
+    job: Job = field(default_factory=Job)
 
 
 def fit(
@@ -54,7 +56,8 @@ def fit(
 ) -> Model:
     """The best model on `valid`, or on rows held out of `data`. Its `summary` compares every variant.
 
-    `build` makes the untrained network, which every method starts from and which reads the data.
+    `build` makes the untrained network, which every method starts from and which reads the data. It trains on
+    the device of `options.job`, and comes back on the CPU.
     """
     options = options or Options()
     names = method_names(options.methods, rules)
@@ -62,16 +65,10 @@ def fit(
         start = build()
     check_weighing(options.weights, rules, start)
     written = start.examples(data, True)
-    training = without_broken_targets(rules, written, start, options.note)
-    sets = {name: start.examples(rows, False) for name, rows in (("valid", valid), ("test", test)) if rows is not None}
-    for examples in (training, *sets.values()):
-        if not examples.count_targets().any():
-            raise InputError(f"{examples.where(0)}: neither this row nor any after it has a target that can be used.")
-    if valid is None:
-        training, held = training.split(HELD_OUT, options.seed)
-        sets = {"valid": held, **sets}
+    training, sets = _divided(rules, start, written, valid, test, options)
     if amounts := amounts_of(rules):
         start.config["scaling"] = amounts.scaling(training)
+    _identify(rules, start, [training, sets["valid"]], options)
     teaching = teaching_rules(rules)
     if teaching is not rules:
         options.note(
@@ -92,7 +89,7 @@ def fit(
         method = METHODS[name]
         rows += [run.row(method.bare, model, False, sets)] if method.bare else []
         rows.append(run.row(method.projected, model, True, sets))
-        if best is None or rows[-1]["score"] > best[1]["score"]:
+        if best is None or options.job.agreed(rows[-1]["score"] > best[1]["score"]):
             best = model, rows[-1]
     assert best is not None
     model, chosen = best
@@ -119,7 +116,29 @@ def fit(
         "curves": {name: asdict(history) for name, history in histories.items()},
         "findings": found,
     } | ({"weights": list(weighing.entries)} if weighing.entries else {})
-    return replace(model, summary=summary)
+    return replace(model, network=model.network.cpu(), summary=summary)
+
+
+def _divided(
+    rules: Rules, start: Network, written: Examples, valid: Any, test: Any, options: Options
+) -> tuple[Examples, dict[str, Examples]]:
+    """The rows to train on, and by name those to score: "valid", and "test" if there are any."""
+    training = without_broken_targets(rules, written, start, options.note)
+    sets = {name: start.examples(rows, False) for name, rows in (("valid", valid), ("test", test)) if rows is not None}
+    for examples in (training, *sets.values()):
+        if not examples.count_targets().any():
+            raise InputError(f"{examples.where(0)}: neither this row nor any after it has a target that can be used.")
+    if valid is None:
+        training, held = training.split(HELD_OUT, options.seed)
+        sets = {"valid": held, **sets}
+    return training, sets
+
+
+def _identify(rules: Rules, start: Network, sets: list[Examples], options: Options) -> None:
+    """By content, not by path: a file may move or be a pipe, and a path may hold another file."""
+    chosen = {name: value for name, value in vars(options).items() if name not in ("progress", "note", "job")}
+    data = str(rules), chosen, start.config["given"], [replace(examples, place="") for examples in sets]
+    options.job.identify(data, (start.config, start.state_dict()))
 
 
 @dataclass(frozen=True)
@@ -149,12 +168,14 @@ class _Run:
         model.network.head.bias.data = starting_bias(
             model.teaching, examples.cells(), through_rules=method.bare is None
         )
-        groups = model.network.parameter_groups(settings.learning_rate)
+        groups = model.network.to(options.job.device).parameter_groups(settings.learning_rate)
         for group in groups[:]:  # biases hold the frequencies, which weight decay would wear away
             groups.append({**group, "params": [p for p in group["params"] if p.ndim < 2], "weight_decay": 0.0})
             group["params"] = [p for p in group["params"] if p.ndim >= 2]
 
         def loss(step: Step) -> Tensor:
+            if not len(step.rows):
+                return torch.zeros(())
             batch = examples.take(step.rows)
             with batch.located():
                 return method.objective(model, batch, step.number * settings.batch_size / len(examples))
@@ -173,7 +194,9 @@ class _Run:
                 score if valid else None,
                 optimizer=torch.optim.AdamW(groups, weight_decay=settings.weight_decay, fused=True),
                 batches=lambda: examples.batches(settings.batch_size, shuffle=True),
+                groups=examples.groups,
                 title=name if valid else f"{name}, with the validation rows too",
+                job=options.job,
             )
         return model, history
 

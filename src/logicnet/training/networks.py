@@ -41,7 +41,10 @@ class Inputs:
 
 
 class Network(nn.Module, ABC):
-    """A network that also knows how to read its kind of file. `config` is JSON, and rebuilds it untrained."""
+    """A network that also knows how to read its kind of file. `config` is JSON, and rebuilds it untrained.
+
+    On any device it takes `Examples` that lie on the CPU, and its logits come back there, where the rules run.
+    """
 
     head: nn.Linear
 
@@ -141,9 +144,10 @@ class TableNetwork(Network):
     def forward(self, batch: Examples) -> Tensor:
         pieces = [tower(batch.inputs[f"text {i}"]) for i, tower in enumerate(self.towers)]
         if len(self.body) > 1:
-            levels = self.levels(batch.inputs["categories"]).flatten(1)
-            pieces.append(self.body(torch.cat([batch.inputs["numbers"], levels], 1)))  # type: ignore[list-item]
-        logits = self.head(torch.cat(pieces, 1))
+            device = self.head.weight.device
+            numbers, categories = (batch.inputs[name].to(device) for name in ("numbers", "categories"))  # type: ignore[union-attr]
+            pieces.append(self.body(torch.cat([numbers, self.levels(categories).flatten(1)], 1)))
+        logits = self.head(torch.cat(pieces, 1)).cpu()
         return sum((peer(batch) for peer in self.peers), logits) / (1 + len(self.peers)) if self.peers else logits
 
     def join(self, peer: Network) -> None:

@@ -49,11 +49,13 @@ class Tagger(Network):
     def forward(self, batch: Examples) -> Tensor:
         vectors = self.dropout(self.encoder(batch.inputs["words"]))
         if self.pretrained:
-            return self.head(vectors)
+            return self.head(vectors).cpu()
         assert batch.lengths is not None
         back = ((batch.lengths[:, None] - 1 - torch.arange(vectors.shape[1])) % vectors.shape[1])[..., None]
+        back = back.to(vectors.device)
         later = self.ways[1](vectors.gather(1, back.expand_as(vectors)))[0]
-        return self.head(self.dropout(torch.cat([self.ways[0](vectors)[0], later.gather(1, back.expand_as(later))], 2)))
+        both = torch.cat([self.ways[0](vectors)[0], later.gather(1, back.expand_as(later))], 2)
+        return self.head(self.dropout(both)).cpu()
 
     def settings(self, rows: int) -> Settings:
         if self.pretrained:

@@ -49,10 +49,10 @@ class Bag(nn.Module):
         return sorted(self.ids[gram] for gram in _grams(words) if gram in self.ids)
 
     def forward(self, prepared: Sequence[list[int]]) -> Tensor:
-        ids = torch.tensor([i for some in prepared for i in some], dtype=torch.long)
-        lengths = torch.tensor([len(some) for some in prepared])
+        ids = torch.tensor([i for some in prepared for i in some], dtype=torch.long, device=self.rarity.device)
+        lengths = torch.tensor([len(some) for some in prepared], device=ids.device)
         weights, rows = self.rarity[ids], torch.repeat_interleave(lengths)
-        weights = weights * torch.zeros(len(prepared)).index_add(0, rows, weights**2)[rows].rsqrt()
+        weights = weights * weights.new_zeros(len(prepared)).index_add(0, rows, weights**2)[rows].rsqrt()
         return self.vectors(ids, lengths.cumsum(0) - lengths, functional.dropout(weights, 0.3, self.training))
 
 
@@ -74,14 +74,15 @@ class Reader(nn.Module):
         return len(words), self.encoder.prepare(words)
 
     def forward(self, prepared: Sequence[tuple[int, Any]]) -> Tensor:
-        vectors, lengths = self.encoder([text for _, text in prepared]), torch.tensor([n for n, _ in prepared])[:, None]
+        vectors = self.encoder([text for _, text in prepared])
+        lengths = torch.tensor([n for n, _ in prepared], device=vectors.device)[:, None]
         if self.encoder.contextual:
             return self.after(vectors.sum(1) / lengths.clamp(min=1))
         padded, pooled = functional.pad(self.before(vectors).mT, (4, 4)), []
         for convolution in self.filters:
             found = convolution(padded).relu()
             # Windows past a text's own margin are hidden, so that its answer does not depend on the batch.
-            inside = torch.arange(found.shape[2]) < lengths + 4
+            inside = torch.arange(found.shape[2], device=found.device) < lengths + 4
             pooled.append((found * inside[:, None]).amax(2))
         return self.after(torch.cat(pooled, 1))
 
