@@ -45,10 +45,14 @@ def fit(
     as_json: Json = False,
 ) -> None:
     """Choose a backbone on held-out rows, fit its head, and save the model."""
+    from logicnet.training.launch import refuse_several
+
+    refuse_several("cyfa fit")
     from logicnet import cyfa
     from logicnet.cyfa import commands
     from logicnet.cyfa.curve import picture_format
-    from logicnet.io.model_folder import check_destination
+    from logicnet.io.model_folder import REPORT, check_destination
+    from logicnet.report import write_report
 
     check_destination(out)
     if curve:
@@ -77,16 +81,18 @@ def fit(
         note(f"Not used as features, since no value recurs: {listing(unused)}.")
     result = commands.fit(model, graph, data)
     model.save(out)
+    write_report(out, out / REPORT)
     if curve:
         model.plot_energy(curve)
     if as_json:
-        return print_json(result)
+        return print_json({**result, "report": str(out / REPORT)})
     if result["selection"]:
         print_table(result["selection"])
         print()
     scores = {name.replace("_", " "): value for name, value in result.items() if name.endswith("accuracy")}
     print_table([{"backbone": model.backbone_, "method": model.method_, **scores}])
-    return note(f"Fitted on {result['training_rows']:,} {result['task']} in {result['seconds']:.2f} s. Saved in {out}.")
+    note(f"Fitted on {result['training_rows']:,} {result['task']} in {result['seconds']:.2f} s. Saved in {out}.")
+    return note(f"The report is {out / REPORT}.")
 
 
 @app.command()

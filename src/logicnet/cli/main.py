@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from logicnet.cli import apply, cyfa, fit, kbqa, stl
+from logicnet.cli import apply, cyfa, fit, kbqa, report, stl
 from logicnet.errors import InputError
 
 app = typer.Typer(
@@ -14,7 +14,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for command in (fit.demo, fit.fit, apply.predict, apply.check, apply.repair):
+for command in (fit.demo, fit.fit, apply.predict, apply.check, apply.repair, report.report):
     app.command()(command)
 app.add_typer(cyfa.app, name="cyfa")
 app.add_typer(kbqa.app, name="kbqa")

@@ -194,7 +194,10 @@ def fit(
     as_json: Json = False,
 ) -> None:
     """Learn a short formula for each class, save them, and draw them over the signals."""
-    from logicnet.io.model_folder import check_destination
+    from logicnet.training.launch import refuse_several
+
+    refuse_several("stl fit")
+    from logicnet.io.model_folder import REPORT, check_destination
     from logicnet.io.signals import Reading, read_recordings
     from logicnet.stl.model import PICTURE, Model, hold_out, refuse_leak, scores
 
@@ -218,6 +221,7 @@ def fit(
     shape = f"{len(examples.values)} examples of {examples.lengths.max()} steps from {len(train)} recordings"
     note(f"{shape}; signals: {listing(pipeline.channels, 4)}")
 
+    from logicnet.report import write_report
     from logicnet.stl.classifier import FormulaClassifier
     from logicnet.stl.plot import draw
 
@@ -241,16 +245,17 @@ def fit(
         )
     if unscored := classes - {label for name in results if name != "train" for label in results[name]["recall"]}:
         note(f"note: {listing(sorted(map(str, unscored)))} had no recording outside training to be scored on.")
-    model.save(out, draw(model, examples))
+    model.save(out, draw(model, examples), results)
+    write_report(out, out / REPORT)
     formulas = {name: str(formula) for name, formula in model.formulas.items()}
     if as_json:
-        seconds = time.perf_counter() - started
-        print_json({"formulas": formulas, "scores": results, "picture": str(out / PICTURE), "seconds": seconds})
+        written = {"picture": str(out / PICTURE), "report": str(out / REPORT)}
+        print_json({"formulas": formulas, "scores": results, **written, "seconds": time.perf_counter() - started})
         return
     print_table([{"class": name, "formula": formula} for name, formula in formulas.items()])
     print()
     print_table([{"set": name, **{k: v for k, v in row.items() if k != "recall"}} for name, row in results.items()])
-    note(f"Saved in {out}; the picture is {out / PICTURE}.")
+    note(f"Saved in {out}; the picture is {out / PICTURE}, and the report {out / REPORT}.")
 
 
 def _pipeline(

@@ -130,6 +130,7 @@ class Classifier:
         best: Fit | None = None
         self.backbone_, self.state_ = candidates[0], dict[str, np.ndarray]()
         self.selection_: list[dict[str, Any]] = []
+        self.scores_: dict[str, Any] = {}  # saved with the model: what `logicnet cyfa fit` measured
         # The closed form picks the backbone for the gradient method too, at a fraction of the cost.
         for name in candidates if self.method != "cyfa" or len(candidates) > 1 else ():
             state: dict[str, np.ndarray] = {}
@@ -222,6 +223,7 @@ class Classifier:
                 name: value for name, value in vars(fit).items() if name not in ("head", "losses") and value == value
             },
             "selection": self.selection_,
+            "scores": self.scores_,
             "schema": self.schema,
         }
         save_model(path, KIND, config, arrays)
@@ -264,7 +266,7 @@ def load(path: PathLike, backbone: "nn.Module | None" = None) -> Any:
             modules.load_weights(model.module_, group("module"))
         model.backbone_, model.state_, model.selection_ = name, group("state"), config["selection"]
         model.classes_ = config["classes"] and np.array(config["classes"][1], config["classes"][0])
-        model._tensors, model.schema = config["tensors"], config["schema"]
+        model._tensors, model.schema, model.scores_ = config["tensors"], config["schema"], config.get("scores", {})
         model.fit_ = Fit(
             Head(config["norm"], **group("head")), losses=np.zeros(0), **{"accuracy": np.nan, **config["fit"]}
         )

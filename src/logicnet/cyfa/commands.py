@@ -119,10 +119,14 @@ def fit(model: Model, data: GraphData, path: Path) -> dict[str, Any]:
         scored = {part: parts[part] for part in ("val", "test") if part in parts}
         predicted: Any = model.predict(*arguments, **options) if scored else None
         accuracies = {f"{part}_accuracy": _accuracy(model, predicted[rows], y[rows]) for part, rows in scored.items()}
-    return {
+    sizes = {
         "task": "nodes" if data.starts is None else "graphs",
         "rows": size,
         "training_rows": int((~is_missing(y[parts["train"]])).reshape(len(parts["train"]), -1).any(1).sum()),
+    }
+    model.scores_ = sizes | {name: value for name, value in accuracies.items() if not np.isnan(value)}
+    return {
+        **sizes,
         "classes": None if model.classes_ is None else model.classes_.tolist(),
         "backbone": model.backbone_,
         "method": model.method_,

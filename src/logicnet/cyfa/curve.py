@@ -5,6 +5,14 @@ from logicnet.errors import InputError, listing
 from logicnet.io.files import PathLike, replacing
 
 FORMATS = ("png", "svg", "pdf")
+SHARE, KEPT, ALIGNED = "share inside the span of the prototypes", "the model that was kept", "alignment step"
+
+
+def captions(method: str) -> tuple[str, str]:
+    """The curve's title, and the name of its x axis."""
+    if method == "cyfa":
+        return "Projection energy during training", "training step"
+    return f"Projection energy as the {method} penalty whitens the features", "penalty, as a share of the total scatter"
 
 
 def picture_format(path: PathLike) -> str:
@@ -23,23 +31,16 @@ def draw_energy(fit: Fit, path: PathLike) -> None:
     figure = Figure(figsize=(7, 4), layout="constrained")
     axes = figure.subplots()
     axes.plot(fit.energy_at, fit.energy, label="energy")
-    if fit.method == "cyfa":
-        axes.set(xlabel="training step", title="Projection energy during training")
-        if fit.aligned_steps:
-            axes.vlines(
-                fit.aligned_steps,
-                0,
-                0.04,
-                label="alignment step",
-                colors="tab:orange",
-                transform=axes.get_xaxis_transform(),
-            )
-    else:
-        axes.set(xscale="log", xlabel="penalty, as a share of the total scatter")
-        axes.set_title(f"Projection energy as the {fit.method} penalty whitens the features")
+    title, x_label = captions(fit.method)
+    if fit.aligned_steps:
+        axes.vlines(
+            fit.aligned_steps, 0, 0.04, label=ALIGNED, colors="tab:orange", transform=axes.get_xaxis_transform()
+        )
+    if fit.method != "cyfa":
+        axes.set(xscale="log")
         axes.invert_xaxis()
-    axes.axvline(fit.kept_at, color="grey", linestyle="--", label="the model that was kept")
-    axes.set(ylabel="share inside the span of the prototypes", ylim=(0, min(1.15 * max(fit.energy) + 0.01, 1.02)))
+    axes.axvline(fit.kept_at, color="grey", linestyle="--", label=KEPT)
+    axes.set(title=title, xlabel=x_label, ylabel=SHARE, ylim=(0, min(1.15 * max(fit.energy) + 0.01, 1.02)))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.legend()
     with replacing(path) as draft:

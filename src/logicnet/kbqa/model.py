@@ -21,11 +21,14 @@ from logicnet.kbqa.names import Missing, Names, UnknownEntity, Wording
 from logicnet.kbqa.network import Shape, StateMachine
 from logicnet.kbqa.preparation import prepare
 from logicnet.kbqa.reasoning import reason
+from logicnet.kbqa.routes import routes
 from logicnet.kbqa.training import Course, Options
+from logicnet.training.job import Job
 from logicnet.training.loop import seeded
 from logicnet.training.words import build_encoder, restore_encoder
 
 KIND, NAMES_FILE = "kbqa", "names.json"
+TRACED = 300  # questions whose routes the report counts
 
 
 @dataclass(frozen=True)
@@ -66,7 +69,9 @@ class QuestionAnswerer:
     def __init__(self, *, vectors: PathLike | None = None, encoder: str | None = None, **options: Any) -> None:
         self.vectors, self.encoder, self.options = vectors, encoder, Options(**options)
 
-    def fit(self, graph: Facts, train: Questions, valid: Questions | None = None) -> "QuestionAnswerer":
+    def fit(
+        self, graph: Facts, train: Questions, valid: Questions | None = None, job: Job | None = None
+    ) -> "QuestionAnswerer":
         """Train on files, or on triples and `(question, answers)` pairs. `valid` defaults to a tenth of `train`."""
         started, options = time.perf_counter(), self.options
         questions = read_questions(train, answered=True)
@@ -75,10 +80,16 @@ class QuestionAnswerer:
         task = prepare(names, questions, held_out, options)
         with seeded(options.seed):
             encoder = build_encoder((example.words for example in task.train), self.vectors, self.encoder)
-            self.network_ = Course(names.graph, encoder, task.train, task.watched, options).run(task.shape)
+            course = Course(names.graph, encoder, task.train, task.watched, options, job)
+            self.network_ = course.run(task.shape)
         self.graph, self._names, self._wording = names.graph, names, task.wording
         tuning = task.watched or task.train
         self._cutoff = scoring.best_cutoff(tuning, reason(self.network_, self.graph, tuning))
+        traced = tuning[:TRACED]
+        self._findings = routes(self.graph, traced, reason(self.network_, self.graph, traced)) | {
+            "held_out": bool(task.watched),
+            "curves": {name: asdict(history) for name, history in getattr(course, "histories", {}).items()},
+        }
         self.summary_ = {**task.summary, "valid": None}
         if task.valid:
             self.summary_["valid"] = self._figures(task.valid, reasons=False)
@@ -174,6 +185,7 @@ class QuestionAnswerer:
             "shape": asdict(self.network_.shape),
             "cutoff": self._cutoff,
             "summary": self.summary_,
+            "findings": self._findings,
             "wording": {"words": sorted(self._wording.words), "most": self._wording.most},
             "encoder": self.network_.instructions.encoder.config,
         }
@@ -192,5 +204,6 @@ class QuestionAnswerer:
             weights = {name: torch.from_numpy(saved.arrays[f"network.{name}"]) for name in model.network_.state_dict()}
             model.network_.load_state_dict(weights)
             model._names, model._cutoff, model.summary_ = Names(model.graph), float(config["cutoff"]), config["summary"]
+            model._findings = config.get("findings", {})
             model._wording = Wording(frozenset(config["wording"]["words"]), int(config["wording"]["most"]))
         return model

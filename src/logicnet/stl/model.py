@@ -120,11 +120,16 @@ class Model:
     def predict(self, robustness: np.ndarray) -> np.ndarray:
         return np.array(list(self.formulas), object)[robustness.argmax(1)]
 
-    def save(self, path: PathLike, picture: bytes) -> None:
-        """The formulas are stored once, as the text that people read."""
+    def save(self, path: PathLike, picture: bytes, results: dict[str, Any] | None = None) -> None:
+        """The formulas are stored once, as the text that people read. `results` has the `scores` of each set."""
         text = "".join(f"# {' '.join(label.split())}\n{formula}\n" for label, formula in self.formulas.items())
-        config = {"classes": list(self.formulas), "min_length": self.min_length, "variables": list(self.variables)}
-        save_model(path, KIND, {**config, "pipeline": asdict(self.pipeline)}, {}, {FORMULAS: text, PICTURE: picture})
+        config: dict[str, Any] = {
+            "classes": list(self.formulas),
+            "min_length": self.min_length,
+            "variables": list(self.variables),
+        }
+        config |= {"pipeline": asdict(self.pipeline), "scores": results or {}}
+        save_model(path, KIND, config, {}, {FORMULAS: text, PICTURE: picture})
 
     @classmethod
     def load(cls, path: PathLike) -> "Model":

@@ -1,0 +1,71 @@
+"""A saved model's findings worked out afresh, which needs torch: on a user's file, or on its rules alone."""
+
+from typing import Any
+
+import torch
+
+from logicnet.errors import InputError
+from logicnet.io.conll import Corpus, read_conll
+from logicnet.io.files import PathLike
+from logicnet.io.table import Table
+from logicnet.training.columns import rule_columns
+from logicnet.training.examples import Examples
+from logicnet.training.explaining import explain
+from logicnet.training.findings import about_rules, in_answers, in_data
+from logicnet.training.methods import METHODS
+from logicnet.training.model import Model
+from logicnet.training.networks import TableNetwork
+from logicnet.training.sources import read_rows
+from logicnet.training.tags import in_scheme
+
+MOST_CELLS, LONGEST_CELL = 24, 400
+
+
+def rules_alone(folder: PathLike) -> dict[str, Any]:
+    return about_rules(Model.load(folder))
+
+
+@torch.no_grad()
+def examine(folder: PathLike, path: PathLike, row: int | None, line: int | None) -> dict[str, Any]:
+    """The model's "answers" for a file, its "data" if it has targets, and the "cells" of the rows shown, by line."""
+    model = Model.load(folder)
+    source: Table | Corpus
+    if isinstance(model.network, TableNetwork):
+        source = read_rows(path, model.rules, model.network.features.names)
+    else:
+        source = read_conll(path, tagged=False)
+        if scheme := model.network.config["scheme"]:
+            source = in_scheme(source, scheme, lambda message: None, convert=True)
+    examples = model.network.examples(source, False)
+    chosen = _position(source, examples, row, line)
+    answers = in_answers(model, model if METHODS[model.method].bare else None, examples)
+    if chosen is not None:
+        answers["row"] = explain(model, examples, chosen)
+    shown = {item["line"] for item in (answers["row"], *answers["examples"])}
+    places = {number: at for at, number in enumerate(examples.lines.tolist()) if number in shown}
+    found = {"answers": answers, "cells": {number: _cells(model, source, at) for number, at in places.items()}}
+    return found | ({"data": in_data(model, examples)} if examples.count_targets().any() else {})
+
+
+def _position(source: Table | Corpus, examples: Examples, row: int | None, line: int | None) -> int | None:
+    """Any line of a sentence names it."""
+    if row is not None and not 1 <= row <= len(examples):
+        raise InputError(f"{source.source}: has no row {row}. Its rows run from 1 to {len(examples):,}.")
+    if line is None:
+        return None if row is None else row - 1
+    lines = examples.lines.tolist()
+    spans = [[number] for number in lines] if isinstance(source, Table) else [s.lines for s in source.sentences]
+    for at, span in enumerate(spans):
+        if line in span:
+            return at
+    raise InputError(f"{examples.place} {line}: holds no row. Rows start from {lines[0]:,} to {lines[-1]:,}.")
+
+
+def _cells(model: Model, source: Table | Corpus, at: int) -> dict[str, Any]:
+    if isinstance(source, Corpus):
+        return {"words": source.sentences[at].words}
+    taken, row = rule_columns(source, model.rules.layout), source.take([at])  # type: ignore[arg-type]
+    names = [name for name in source.columns if name not in taken]
+    cells = {name: row.text(name).iloc[0] for name in names[:MOST_CELLS]}
+    cells = {name: text if len(text) <= LONGEST_CELL else f"{text[:LONGEST_CELL]}…" for name, text in cells.items()}
+    return {"features": cells, "more": len(names) - len(cells)}
