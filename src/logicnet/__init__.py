@@ -20,14 +20,18 @@ _HOMES = {
     "SoftmaxWeights": "losses.adaptive",
     "LearnedWeights": "losses.likelihood",
     "LocalWeights": "losses.local",
+    "GatedImitation": "losses.gating",
+    "HiddenLoss": "losses.hidden",
     "Box": "feasible.regions",
     "Ball": "feasible.regions",
     "worst_input": "feasible.attack",
     "worst_case_loss": "feasible.attack",
     "find_input": "feasible.query",
     "RuleClassifier": "training.estimator",
+    "RuleSelector": "training.selection",
+    "AmortisedTeacher": "training.amortised",
 }
-_SUBPACKAGES = ("stl", "kbqa", "cyfa")
+_SUBPACKAGES = ("stl", "kbqa", "cyfa", "diagnostics")
 __all__ = list(_HOMES)
 
 

@@ -145,15 +145,34 @@ class Rules:
         known: Any = None,
         strength: Any = 1.0,
         weights: Weights = None,
+        *,
+        geometry: str | None = None,
+        amortised: Any = None,
     ) -> Teacher:
         """The network's distribution, reweighted by the rules.
 
         `logits` is [..., width], [..., time, width] with a Boolean `mask`, or a dict by output. `known` is an
         assignment, with -100 for what is open. `strength` scales every soft rule, and `weights` replaces the weights
         of some by name; both take a number or a value for each row.
+
+        With a `geometry`, a soft rule costs the square of its expected violation, and q is nearest to p in "kl",
+        "euclidean" or "wasserstein" distance. `amortised` is a fitted `AmortisedTeacher` that stands in for this one.
         """
-        use_kernel = self._options["backend"] == "auto"
-        return self._teacher(self.engine, logits, given, mask, known, strength, weights, use_kernel)
+        arguments = self.engine, logits, given, mask, known, strength, weights, self._options["backend"] == "auto"
+        if geometry is None and amortised is None:
+            return self._teacher(*arguments)
+        if geometry is None:
+            return amortised.teacher(self, *arguments[1:-1])
+        from logicnet.inference.geometric import kl_weights
+        from logicnet.inference.listed import MAX_STATES, ListedTeacher
+
+        if amortised is not None or geometry not in ("kl", *MAX_STATES):
+            raise RuleError(
+                f'geometry should be "kl", "euclidean" or "wasserstein", without amortised; got {geometry!r}.'
+            )
+        if geometry != "kl":
+            return ListedTeacher(geometry, *arguments)
+        return self.teacher(logits, given, mask, known, 1.0, kl_weights(self._teacher(*arguments)))
 
     def predict(
         self,
@@ -163,9 +182,12 @@ class Rules:
         known: Any = None,
         strength: Any = 1.0,
         weights: Weights = None,
+        *,
+        geometry: str | None = None,
+        amortised: Any = None,
     ) -> Tensor:
         """The teacher's most probable assignment, which never breaks a hard rule."""
-        return self.teacher(logits, given, mask, known, strength, weights).mode
+        return self.teacher(logits, given, mask, known, strength, weights, geometry=geometry, amortised=amortised).mode
 
     @eager
     def semantic_loss(

@@ -30,7 +30,7 @@ from logicnet.language.layout import Layout
 CHUNK_CELLS = 4_000_000  # truths held at a time
 
 
-class _Scope:
+class Scope:
     """The groundings of one link, or those of no link."""
 
     def __init__(self, groundings: Sequence[Grounding]) -> None:
@@ -72,7 +72,7 @@ class Checker:
         self.rules, self.groundings, self.givens, self.layout = rules, groundings, givens, givens.layout
         self.continuous = bool(self.layout.of_kind("number")) or any(g.node.uses & CONTINUOUS for g in groundings)
         links = dict.fromkeys(grounding.link for grounding in groundings)
-        self.scopes = {link: _Scope([g for g in groundings if g.link == link]) for link in links}
+        self.scopes = {link: Scope([g for g in groundings if g.link == link]) for link in links}
 
     def violations(self, y: Any, given: Given, mask: Any, tolerance: float, crisp: bool, skip_nan: bool) -> Tensor:
         """How far each row falls short of each rule, [..., rules]. With `crisp`, only zero or not means anything."""

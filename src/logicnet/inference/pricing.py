@@ -29,13 +29,13 @@ def rule_weights(rules: Sequence[Rule], frame: Frame, strength: Any, weights: We
             raise RuleError(f'weights names "{name}", which is not a soft rule.{did_you_mean(str(name), soft)}')
         # A rule that is written twice has one name, and both copies take the weight.
         named = {i: rule.title for i, rule in enumerate(rules) if rule.weight is not None and rule.title in weights}
-        columns = torch.broadcast_tensors(*(_per_row(frame, weights[n], f'weights["{n}"]') for n in named.values()))
+        columns = torch.broadcast_tensors(*(per_row(frame, weights[n], f'weights["{n}"]') for n in named.values()))
         index = torch.tensor(list(named), device=frame.device)
         table = table.expand(len(columns[0]), -1).index_copy(1, index, torch.cat(columns, 1))
-    return table * _per_row(frame, strength, "strength")
+    return table * per_row(frame, strength, "strength")
 
 
-def _per_row(frame: Frame, value: Any, what: str) -> Tensor:
+def per_row(frame: Frame, value: Any, what: str) -> Tensor:
     tensor = as_tensor(value, what, frame.device).to(frame.wide)
     if tensor.numel() != 1 and tensor.shape not in (frame.shape, (*frame.shape, 1)):
         raise RuleError(f"{what} should be a number, or have shape {frame.shape}; got {tuple(tensor.shape)}.")

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from logicnet.errors import RuleError, did_you_mean
+from logicnet.processes import pooled
 
 if TYPE_CHECKING:
     from logicnet.rules import Rules
@@ -17,8 +18,10 @@ class AdaptiveWeights(nn.Module):
     """A weight for each rule, in place of the one it was written with. The state dict holds all that changes.
 
     Call it on a loss taken `by_rule`, or hand `by_name()` to anything that takes `weights=` and call `update`.
+    Under DDP a step is taken on the joined batch, so every process must take it; with `shared = False` none waits.
     """
 
+    shared = True
     weights: Tensor
     written: Tensor
 
@@ -44,9 +47,11 @@ class AdaptiveWeights(nn.Module):
     @torch.no_grad()
     def update(self, violations: Tensor) -> None:
         """Take one step on unweighted violations [..., rules]. A batch that is empty or not finite changes nothing."""
-        mean = self._mean(violations).to(self.weights)
-        if violations.numel():
-            self.weights.copy_(torch.where(mean.isfinite().all(), self._next(mean), self.weights))
+        mean, rows = self._mean(violations).to(self.weights), violations.shape[:-1].numel()
+        sums = torch.cat([mean * rows, self.weights.new_full((1,), rows)])
+        sums = pooled(sums) if self.shared else sums
+        mean = sums[:-1] / sums[-1]
+        self.weights.copy_(torch.where(mean.isfinite().all(), self._next(mean), self.weights))
 
     def by_name(self) -> dict[str, float]:
         """The weights of the soft rules, to pass as `weights=`."""

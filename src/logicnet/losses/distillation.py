@@ -8,26 +8,23 @@ from torch import Tensor, nn
 
 from logicnet.errors import RuleError
 from logicnet.inference.givens import Given
-from logicnet.inference.inputs import UNKNOWN, Logits, read_assignment, target_mask
+from logicnet.inference.inputs import UNKNOWN, Logits, read_assignment, read_logits, target_mask
 from logicnet.inference.pricing import Weights
 from logicnet.inference.teacher import check_reduction, eager, reduce
+from logicnet.losses.gating import GatedImitation, hu_schedule
 from logicnet.losses.supervised import columns_of
 
 if TYPE_CHECKING:
     from logicnet.rules import Rules
 
 
-def hu_schedule(epoch: float) -> float:
-    """π = 1 - 0.95 ** epoch: trust the labels first, and the teacher more as the network improves."""
-    return 1 - 0.95**epoch
-
-
 class DistillationLoss(nn.Module):
     """(1 - π) CE(targets, p) + π CE(q, p), with the teacher q held constant, summed over a row's outputs.
 
-    `imitation` is π: a number, or a function of the epoch. Pass `epoch=` to each call, or call `step()` after each
+    `imitation` is π: a number, a function of the epoch, or a `GatedImitation`.
+    Pass `epoch=` to each call, or call `step()` after each
     epoch; the epoch is part of the state dict. Outputs whose target is -100 keep only the second term, and
-    `targets=None` is a wholly unlabelled batch.
+    `targets=None` is a wholly unlabelled batch. `geometry` and `amortised` choose the teacher, as in `Rules.teacher`.
     """
 
     def __init__(
@@ -36,8 +33,12 @@ class DistillationLoss(nn.Module):
         strength: float = 1.0,
         imitation: float | Callable[[float], float] = hu_schedule,
         reduction: str = "mean",
+        *,
+        geometry: str | None = None,
+        amortised: Any = None,
     ) -> None:
         super().__init__()
+        self.geometry, self.amortised = geometry, amortised
         self.rules, self.strength, self.imitation = rules, strength, imitation
         self.reduction, self.epoch = check_reduction(reduction), 0.0
         self.imitation_weight()
@@ -73,16 +74,23 @@ class DistillationLoss(nn.Module):
         reduction: str | None = None,
         epoch: float | None = None,
     ) -> Tensor:
-        layout, imitation = self.rules.layout, self.imitation_weight(epoch)
+        layout, strength = self.rules.layout, self.strength if strength is None else strength
         mask = mask if targets is None else target_mask(layout, targets, mask)
         teacher = self.rules.teacher(
-            logits, given, mask, known, self.strength if strength is None else strength, weights
+            logits, given, mask, known, strength, weights, geometry=self.geometry, amortised=self.amortised
         )
         frame, columns = teacher._frame, columns_of(layout)
-        scores = teacher._problem.logits.reshape(frame.rows, frame.length, layout.width)
+        scores = (
+            read_logits(layout, logits)
+            .to(teacher._problem.logits.dtype)
+            .reshape(frame.rows, frame.length, layout.width)
+        )
         with torch.no_grad():
-            mass = imitation * teacher._marginals(refined=False).reshape(scores.shape)
-            weight = scores.new_full((), imitation)
+            marginals = teacher._marginals(refined=False).reshape(scores.shape)
+            if isinstance(self.imitation, GatedImitation) and self.training and scores.requires_grad:
+                self.imitation.observe(layout, marginals[frame.kept()], self.epoch if epoch is None else epoch)
+            imitation = self.imitation_weight(epoch)
+            mass, weight = imitation * marginals, scores.new_full((), imitation)
             if targets is not None:
                 labels = read_assignment(frame, targets, "targets")
                 mass = mass.add(columns.one_hot(labels), alpha=1 - imitation)

@@ -110,7 +110,7 @@ class Likelihood:
         scale = (self.totals(self.evaluate(start)[1].square()) + self.strength**2).sqrt()
 
         def objective(scaled: np.ndarray) -> tuple[float, np.ndarray]:
-            table = (torch.from_numpy(scaled).view_as(scale) / scale).clamp(lower, upper)
+            table = (torch.tensor(scaled).view_as(scale) / scale).clamp(lower, upper)
             (loss, slopes), energy = self.evaluate(table), self.strength * table
             loss += PRIOR_ROWS * float(functional.softplus(-energy).sum())
             slope = self.totals(slopes) - PRIOR_ROWS * self.strength * torch.sigmoid(-energy)
@@ -119,7 +119,7 @@ class Likelihood:
         first, *limits = ((table * scale).flatten().numpy() for table in (start, lower, upper))
         options = {"maxiter": 60, "gtol": 1e-3, "ftol": 1e-9}
         best = minimize(objective, first, jac=True, method="L-BFGS-B", bounds=Bounds(*limits), options=options).x
-        table = (torch.from_numpy(best).view_as(scale) / scale).clamp(lower, upper)
+        table = (torch.tensor(best).view_as(scale) / scale).clamp(lower, upper)
         # There the loss falls for ever, ever more slowly, and the optimiser stops on the way.
         return torch.where(self.totals(self.evaluate(table)[1].clamp(min=0)) < 1e-3, upper, table)
 

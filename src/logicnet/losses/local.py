@@ -108,7 +108,11 @@ class LocalWeights(nn.Module):
         self.divide(x, *counts)
         likelihood = Likelihood(self.rules, batches, strength, self.granules(x), self.count)
         lower, upper = (torch.full((len(self.names), self.count), bound) for bound in self.bounds)
-        self.keep(likelihood, likelihood.maximise(lower, upper), lower, upper, *counts)
+        broken, fired = map(likelihood.totals, counts)
+        # A few rows that never break a rule are no reason to go past its written weight.
+        written = torch.tensor(list(soft_weights(self.rules).values()))[:, None]
+        most = torch.where(broken > 0, upper, _least_weight(fired, strength).maximum(written).clamp(lower, upper))
+        self.keep(likelihood, likelihood.maximise(lower, most), lower, upper, *counts)
         return self
 
     def divide(self, x: Any, broken: Tensor, fired: Tensor) -> None:
@@ -150,9 +154,7 @@ class LocalWeights(nn.Module):
         information = likelihood.totals(likelihood.evaluate(table)[1].square()).clamp(min=1e-12)
         broken, fired = likelihood.totals(broken), likelihood.totals(fired)
         reach = ERRORS * information.rsqrt()
-        # A rule that was never broken has no finite estimate to measure from. Its odds are at least its count.
-        floor = ((fired + PRIOR_ROWS) / 3).log() / max(likelihood.strength, 1e-12)
-        low = torch.where(broken > 0, table - reach, floor.minimum(table))
+        low = torch.where(broken > 0, table - reach, _least_weight(fired, likelihood.strength).minimum(table))
         self.weights.copy_(torch.stack([end.clamp(lower, upper) for end in (low, table, table + reach)], -1))
         # Wilson's interval, which stays honest near 0 and 1.
         held, total = fired - broken, fired + ERRORS**2
@@ -160,3 +162,8 @@ class LocalWeights(nn.Module):
         half = ERRORS * (held * broken / fired.clamp(min=1e-12) + ERRORS**2 / 4).sqrt() / total
         share = torch.where(fired > 0, held / fired, 0.5)
         self.truths.copy_(torch.stack([centre - half, share, centre + half], -1).clamp(0, 1))
+
+
+def _least_weight(fired: Tensor, strength: float) -> Tensor:
+    """For a rule that was never broken, which has no finite estimate: by the rule of three, its odds are n / 3."""
+    return ((fired + PRIOR_ROWS) / 3).log() / max(strength, 1e-12)

@@ -51,14 +51,7 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any, given: Given = None) -> "RuleClassifier":
         rules = self.rules if isinstance(self.rules, Rules) else Rules(self.rules)  # type: ignore[arg-type]
-        targets = pd.DataFrame(y)
-        if not (isinstance(y, pd.DataFrame) and all(isinstance(name, str) for name in y.columns)):
-            if targets.shape[1] != len(rules.outputs):
-                raise InputError(
-                    f"y should have {len(rules.outputs)} column(s), one for each output; got {targets.shape[1]}."
-                )
-            targets.columns = rules.outputs
-        table = _table(X, given, targets)
+        table = labelled_table(rules, X, y, given)
         seed = int(np.random.default_rng().integers(2**31)) if self.random_state is None else self.random_state
         methods = [self.method] if self.method else []
         options = Options(
@@ -93,11 +86,7 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
 
     def score(self, X: Any, y: Any, given: Given = None) -> float:
         """The share of rows whose known targets are all right. With number outputs, the score that `fit` stops on."""
-        outputs = self.model_.rules.outputs
-        targets = (
-            y if isinstance(y, pd.DataFrame) and set(outputs) <= set(y) else pd.DataFrame(y).set_axis(outputs, axis=1)
-        )
-        examples = self.model_.network.examples(_table(X, given, targets), True)
+        examples = self.model_.network.examples(labelled_table(self.model_.rules, X, y, given), True)
         if self.model_.rules.layout.of_kind("number"):
             return Scoring(self.model_.rules, None).main(self.model_.answer(examples), examples)
         known = examples.cells() >= 0
@@ -128,6 +117,20 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
 def _features(X: Any) -> pd.DataFrame:
     frame = pd.DataFrame(X.toarray() if issparse(X) else X).infer_objects()
     return frame.rename(columns=lambda name: name if isinstance(name, str) else f"x{name}")
+
+
+def labelled_table(rules: Rules, X: Any, y: Any, given: Given) -> Table:
+    """The arguments of a scikit-learn `fit` as one table. The columns of `y` go by name, or else by position."""
+    targets = pd.DataFrame(y)
+    if not (
+        isinstance(y, pd.DataFrame) and any(str(name).casefold() in map(str.casefold, rules.outputs) for name in y)
+    ):
+        if targets.shape[1] != len(rules.outputs):
+            raise InputError(
+                f"y should have {len(rules.outputs)} column(s), one for each output; got {targets.shape[1]}."
+            )
+        targets.columns = rules.outputs
+    return _table(X, given, targets)
 
 
 def _table(X: Any, given: Given, targets: pd.DataFrame | None = None) -> Table:

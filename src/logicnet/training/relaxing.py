@@ -4,6 +4,7 @@ Belief propagation counts evidence twice around loops. On a deep DAG such as the
 off, while a few edges fewer compile exactly.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -36,10 +37,15 @@ def teaching_rules(rules: Rules) -> Rules:
 
 def obeying_mode(rules: Rules, teacher: Teacher, given: dict[str, Any]) -> Tensor:
     """The mode of a teacher on fewer rules. Where it breaks a hard rule, the valid answer nearest to its marginals."""
-    mode = teacher.mode
-    broken = (~rules.check(mode, given) & torch.tensor(rules.hard)).any(-1)
+    return repaired(rules, teacher.mode, lambda: teacher.marginals, given)
+
+
+def repaired(rules: Rules, mode: Tensor, marginals: Callable[[], Tensor], given: dict[str, Tensor]) -> Tensor:
+    """Answers [rows, ...], with those that break a hard rule replaced. Each given has one leading axis of rows."""
+    broken = (~rules.check(mode, given) & torch.tensor(rules.hard, dtype=torch.bool, device=mode.device)).any(-1)
     if broken.any():
-        shares, is_label = teacher.marginals.double().clamp(1e-12, 1 - 1e-12), columns_of(rules.layout).is_label
-        logits = torch.where(torch.from_numpy(is_label), shares.logit(), shares.log())
-        mode[broken] = rules.predict(logits, given, strength=0.0)[broken]
+        shares = marginals().detach()[broken].double().clamp(1e-12, 1 - 1e-12)
+        is_label = torch.from_numpy(columns_of(rules.layout).is_label).to(mode.device)
+        logits = torch.where(is_label, shares.logit(), shares.log())
+        mode[broken] = rules.predict(logits, {name: value[broken] for name, value in given.items()}, strength=0.0)
     return mode

@@ -50,7 +50,7 @@ class Weighing:
         ]
         said = [f"The labels contradict {listing(dropped)}: left out."] * bool(dropped)
         said += [f"The labels lower the weight of {listing(lowered, quote='')}."] * bool(lowered)
-        return [*said, "To keep every weight as it is written, give --weights written."] if said else []
+        return [" ".join([*said, "To keep every weight as it is written, give --weights written."])] if said else []
 
 
 def check_weighing(name: str, rules: Rules, network: Network) -> None:
