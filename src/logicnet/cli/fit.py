@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from logicnet.cli.output import Json, ModelOut, Seed, note, print_json, print_table
-from logicnet.cli.training import CheckpointEvery, Device, job_for
+from logicnet.cli.training import CheckpointEvery, Device, job_for, report_on
 
 RulesFile = Annotated[Path | None, typer.Option("--rules", metavar="FILE", help="The rules, or a DIMACS file.")]
 Strength = Annotated[float, typer.Option(min=0, max=1e6, help="Multiplies the weight of every soft rule.")]
@@ -83,9 +83,10 @@ def fit(
         if not job.first:
             return
         model.save(out)
+    report = report_on(out)
     summary = {key: value for key, value in model.summary.items() if key not in ("curves", "findings")}
     if json:
-        print_json({**summary, "model": str(out)})
+        print_json({**summary, "model": str(out), "report": report})
     else:
         _print_summary(summary, out)
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from logicnet.cli.output import Json, ModelIn, ModelOut, Seed, note, print_json, print_table
-from logicnet.cli.training import CheckpointEvery, Device, job_for
+from logicnet.cli.training import CheckpointEvery, Device, job_for, report_on
 from logicnet.errors import InputError
 
 if TYPE_CHECKING:
@@ -65,11 +65,11 @@ def fit(
     with job_for(out, device, checkpoint_every) as job:
         from logicnet.kbqa import QuestionAnswerer
 
-        model = QuestionAnswerer(vectors=vectors, encoder=encoder, **options).fit(graph, train, valid)
+        model = QuestionAnswerer(vectors=vectors, encoder=encoder, **options).fit(graph, train, valid, job)
         if not job.first:
             return
         model.save(out)
-    summary = model.summary_
+    summary = {**model.summary_, "report": report_on(out)}
     if as_json:
         print_json(summary)
         return

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from logicnet.cli.output import note
+
 if TYPE_CHECKING:
     from logicnet.training.job import Job
 
@@ -16,6 +18,16 @@ CheckpointEvery = Annotated[
     float | None,
     typer.Option(metavar="SECONDS", help="Time between checkpoints, or inf for none. [default: 10 or more]"),
 ]
+
+
+def report_on(out: Path) -> str:
+    """Write the page of a model that was just saved, and give its path."""
+    from logicnet.io.model_folder import REPORT
+    from logicnet.report import write_report
+
+    write_report(out, out / REPORT)
+    note(f"The report is {out / REPORT}.")
+    return str(out / REPORT)
 
 
 def job_for(out: Path, device: str | None, checkpoint_every: float | None) -> AbstractContextManager["Job"]:

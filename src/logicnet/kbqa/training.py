@@ -16,7 +16,7 @@ from logicnet.kbqa.graph import Graph
 from logicnet.kbqa.network import Batch, Shape, StateMachine
 from logicnet.kbqa.teacher import Teacher, imitation_loss, reasoning_loss
 from logicnet.training.job import Job
-from logicnet.training.loop import Settings, Step, train
+from logicnet.training.loop import History, Settings, Step, train
 from logicnet.training.words import WordEncoder
 
 TEACHERS = ("hybrid", "parallel", "none")
@@ -76,7 +76,7 @@ class Course:
     ) -> None:
         self.encoder, self.examples, self.options, self.batch = encoder, train, options, Batcher(graph, encoder)
         self.valid = [self.batch(valid[start : start + 64]) for start in range(0, len(valid), 64)]
-        self.job = job or Job()
+        self.job, self.histories = job or Job(), dict[str, History]()
         self._data = graph.adjacency, [[(e.words, e.topics, e.answers) for e in some] for some in (train, valid)]
 
     def run(self, shape: Shape) -> StateMachine:
@@ -134,7 +134,7 @@ class Course:
             some = [self.examples[row] for row in step.rows.tolist()]
             return loss(self.batch(some)).mean() if some else torch.zeros(())
 
-        train(
+        self.histories[title] = train(
             model,
             mean_loss,
             size,

@@ -11,7 +11,8 @@ from logicnet.errors import InputError, did_you_mean, listing
 from logicnet.inference.inputs import UNKNOWN
 from logicnet.language.ground import CONTINUOUS
 from logicnet.losses.conditional import ConditionalLoss
-from logicnet.losses.distillation import DistillationLoss, hu_schedule
+from logicnet.losses.distillation import DistillationLoss
+from logicnet.losses.gating import hu_schedule
 from logicnet.losses.supervised import columns_of
 from logicnet.rules import Rules
 from logicnet.training.amounts import amounts_of
