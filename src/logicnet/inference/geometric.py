@@ -19,12 +19,14 @@ Inner = Callable[[Tensor], tuple[Tensor, Tensor]]
 MEMORY, MOST_PASSES, TOLERANCE = 8, 400, 1e-7
 
 
-def fixed_point(inner: Inner, costs: Tensor, start: Tensor | None = None) -> Tensor:
+def fixed_point(inner: Inner, costs: Tensor, start: Tensor | None = None, tolerance: float = TOLERANCE) -> Tensor:
     """The weights [rows, rules] that equal 2 x `costs` x their own violations, by L-BFGS on all rows at once.
 
     In the units used here the curvature is at least one, so a gradient bounds the distance from the answer.
     """
     unit = (2 * costs).sqrt()
+    if not unit.any():
+        return unit
 
     def dual(point: Tensor) -> tuple[Tensor, Tensor]:
         least, violations = inner(unit * point)
@@ -32,10 +34,10 @@ def fixed_point(inner: Inner, costs: Tensor, start: Tensor | None = None) -> Ten
 
     point = torch.zeros_like(unit) if start is None else start / unit.masked_fill(unit == 0, 1)
     (value, slope), reach = dual(point), torch.ones_like(unit[:, :1])
-    steps, changes = (point.new_zeros(MEMORY, *point.shape) for _ in range(2))
+    steps, changes = (point.new_zeros(min(MEMORY, 2 * point.shape[1] - 1), *point.shape) for _ in range(2))
     for _ in range(MOST_PASSES):
         # A row with NaN logits counts as done, and so does one whose steps are lost in rounding.
-        busy = (slope.norm(dim=1, keepdim=True) > TOLERANCE) & (reach > 1e-12)
+        busy = (slope.norm(dim=1, keepdim=True) > tolerance) & (reach > 1e-12)
         if not busy.any():
             break
         step = -reach * _times_inverse_curvature(slope, steps, changes) * busy

@@ -14,7 +14,7 @@ from logicnet.inference import walker
 from logicnet.inference.checking import Scope
 from logicnet.inference.engine import Engine
 from logicnet.inference.formulas import connected
-from logicnet.inference.geometric import fixed_point, squared_costs
+from logicnet.inference.geometric import TOLERANCE, fixed_point, squared_costs
 from logicnet.inference.problem import Problem
 from logicnet.inference.teacher import Teacher
 from logicnet.inference.truth import NEARLY_ONE, Facts
@@ -72,9 +72,12 @@ def _transported(
 ) -> tuple[Tensor, Tensor]:
     """The same for the cost of moving p to q: each state sends its mass to where distance plus energy is least."""
     energy = (violations * weights[:, None]).sum(2).masked_fill(~allowed, inf)
-    gains = (distances + energy[:, None]) / -temperature
-    best, moves = gains.amax(2), gains.softmax(2)
-    return -temperature * (p * (best - moves.amax(2).log())).sum(1), (p[:, None] @ moves)[:, 0]
+    prices = distances + energy[:, None]
+    least = prices.amin(2, True)
+    # The floor keeps exp off its slow path for numbers that underflow.
+    moves = prices.sub_(least).div_(-temperature).clamp_(min=-50).exp_()
+    totals = moves.sum(2)
+    return (p * (least[..., 0] - temperature * totals.log())).sum(1), ((p / totals)[:, None] @ moves)[:, 0] * allowed
 
 
 class ListedTeacher(Teacher):
@@ -114,10 +117,10 @@ class ListedTeacher(Teacher):
         for rows in (slice(start, start + size) for start in range(0, len(logs), size)):
             violations, weights = self._violations(part, rows)[..., rules], None
             valid = allowed[rows] & (violations[..., hard] <= 1 - NEARLY_ONE).all(2)
-            solvers = [_nearest] if distances is None else [partial(_transported, distances, t) for t in TEMPERATURES]
-            for solver in solvers:
+            for temperature in (TOLERANCE,) if distances is None else TEMPERATURES:
+                solver = _nearest if distances is None else partial(_transported, distances, temperature)
                 solve = partial(solver, logs[rows].exp(), valid, violations)
-                weights = fixed_point(partial(_inner, solve, violations), costs[rows][:, rules], weights)
+                weights = fixed_point(partial(_inner, solve, violations), costs[rows][:, rules], weights, temperature)
             found.append(solve(weights)[1])
         return torch.cat(found)
 

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 # Each weight is estimated as though this many more rows had obeyed its rule at even odds. A single row that breaks
 # a rule then does not switch it off.
 PRIOR_ROWS = 2.0
+PRIOR_SPREAD = 2.0  # in nats: how far a granule's weight is expected to lie from that of all rows
 
 
 def soft_weights(rules: "Rules") -> dict[str, float]:
@@ -99,8 +100,11 @@ class Likelihood:
         slopes = self.evaluate(table)[1]
         return self.totals(slopes) / self.totals(slopes.square()).sqrt().clamp(min=1e-6)
 
-    def maximise(self, lower: Tensor, upper: Tensor) -> Tensor:
-        """The likeliest table within bounds. A weight that no row speaks against ends at its upper bound."""
+    def maximise(self, lower: Tensor, upper: Tensor, centre: Tensor | None = None) -> Tensor:
+        """The likeliest table within bounds.
+
+        A weight with few rows stays near `centre`. Without one, a weight that no row speaks against ends at `upper`.
+        """
         from scipy.optimize import Bounds, minimize
 
         if not self.names or not self.strength:
@@ -112,14 +116,19 @@ class Likelihood:
         def objective(scaled: np.ndarray) -> tuple[float, np.ndarray]:
             table = (torch.tensor(scaled).view_as(scale) / scale).clamp(lower, upper)
             (loss, slopes), energy = self.evaluate(table), self.strength * table
-            loss += PRIOR_ROWS * float(functional.softplus(-energy).sum())
-            slope = self.totals(slopes) - PRIOR_ROWS * self.strength * torch.sigmoid(-energy)
-            return loss, (slope / scale).flatten().numpy()
+            if centre is None:
+                prior, pull = PRIOR_ROWS * functional.softplus(-energy), -PRIOR_ROWS * torch.sigmoid(-energy)
+            else:
+                pull = (energy - self.strength * centre) / PRIOR_SPREAD**2
+                prior = (pull * PRIOR_SPREAD).square() / 2
+            return loss + float(prior.sum()), ((self.totals(slopes) + self.strength * pull) / scale).flatten().numpy()
 
         first, *limits = ((table * scale).flatten().numpy() for table in (start, lower, upper))
         options = {"maxiter": 60, "gtol": 1e-3, "ftol": 1e-9}
         best = minimize(objective, first, jac=True, method="L-BFGS-B", bounds=Bounds(*limits), options=options).x
         table = (torch.tensor(best).view_as(scale) / scale).clamp(lower, upper)
+        if centre is not None:
+            return table
         # There the loss falls for ever, ever more slowly, and the optimiser stops on the way.
         return torch.where(self.totals(self.evaluate(table)[1].clamp(min=0)) < 1e-3, upper, table)
 

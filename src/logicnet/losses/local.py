@@ -104,15 +104,13 @@ class LocalWeights(nn.Module):
         batches = [Labelled.of(self.rules, logits, targets, given, mask)]
         if len(x) != len(batches[0].logits):
             raise RuleError(f"x has {len(x)} rows, and the logits have {len(batches[0].logits)}.")
-        counts = Likelihood(self.rules, batches, strength).counts()
+        whole = Likelihood(self.rules, batches, strength)
+        counts = whole.counts()
         self.divide(x, *counts)
         likelihood = Likelihood(self.rules, batches, strength, self.granules(x), self.count)
         lower, upper = (torch.full((len(self.names), self.count), bound) for bound in self.bounds)
-        broken, fired = map(likelihood.totals, counts)
-        # A few rows that never break a rule are no reason to go past its written weight.
-        written = torch.tensor(list(soft_weights(self.rules).values()))[:, None]
-        most = torch.where(broken > 0, upper, _least_weight(fired, strength).maximum(written).clamp(lower, upper))
-        self.keep(likelihood, likelihood.maximise(lower, most), lower, upper, *counts)
+        centre = whole.maximise(lower[:, :1], upper[:, :1])
+        self.keep(likelihood, likelihood.maximise(lower, upper, centre), lower, upper, *counts)
         return self
 
     def divide(self, x: Any, broken: Tensor, fired: Tensor) -> None:
@@ -154,7 +152,9 @@ class LocalWeights(nn.Module):
         information = likelihood.totals(likelihood.evaluate(table)[1].square()).clamp(min=1e-12)
         broken, fired = likelihood.totals(broken), likelihood.totals(fired)
         reach = ERRORS * information.rsqrt()
-        low = torch.where(broken > 0, table - reach, _least_weight(fired, likelihood.strength).minimum(table))
+        # A rule that was never broken has no finite estimate to measure from. By the rule of three, its odds are n / 3.
+        least = ((fired + PRIOR_ROWS) / 3).log() / max(likelihood.strength, 1e-12)
+        low = torch.where(broken > 0, table - reach, least.minimum(table))
         self.weights.copy_(torch.stack([end.clamp(lower, upper) for end in (low, table, table + reach)], -1))
         # Wilson's interval, which stays honest near 0 and 1.
         held, total = fired - broken, fired + ERRORS**2
@@ -162,8 +162,3 @@ class LocalWeights(nn.Module):
         half = ERRORS * (held * broken / fired.clamp(min=1e-12) + ERRORS**2 / 4).sqrt() / total
         share = torch.where(fired > 0, held / fired, 0.5)
         self.truths.copy_(torch.stack([centre - half, share, centre + half], -1).clamp(0, 1))
-
-
-def _least_weight(fired: Tensor, strength: float) -> Tensor:
-    """For a rule that was never broken, which has no finite estimate: by the rule of three, its odds are n / 3."""
-    return ((fired + PRIOR_ROWS) / 3).log() / max(strength, 1e-12)

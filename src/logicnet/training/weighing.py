@@ -25,9 +25,12 @@ from logicnet.training.loop import seeded
 from logicnet.training.methods import starting_bias
 from logicnet.training.model import Model, coordinates
 from logicnet.training.networks import Network, TableNetwork
+from logicnet.training.scores import Scoring
 
 WEIGHINGS = ("learned", "local", "written")
 MOST_ROWS, MOST_LOGITS = 20_000, 1_000_000  # that are looked at
+UNRELIABLE = 1 / 3  # a rule that is broken in this share of its firings has to prove its worth
+TRIALS = 8  # groups of such rules that are tried on the validation rows
 SURE = 2.0  # standard errors
 NEAR_CHANCE, FEWEST = 0.7, 3  # a rule is at chance level from this share of the breaks that chance gives, and this many
 
@@ -77,6 +80,8 @@ def weigh(
     discrete = amounts.discrete if amounts else rules
     if discrete and not all(discrete.hard) and broken[:, ~torch.tensor(rules.hard)].any():
         found, local = _by_likelihood(discrete, plain(), training, valid, name == "local")
+        if not local:
+            _drop_unhelpful(rules, plain(), valid, found)
     if amounts:
         found |= _by_count(rules, broken[: len(training)], training)
     untouched = {"contradicted": False, "broken": 0.0, "expected": None}
@@ -85,6 +90,24 @@ def weigh(
     )
     teaching = rules if local else rules.reweighted({entry["rule"]: entry["learned"] for entry in entries})
     return Weighing(teaching, local, entries)
+
+
+def _drop_unhelpful(rules: Rules, plain: Model, valid: Examples, found: dict[str, dict[str, Any]]) -> None:
+    """An unreliable rule can make the labels likelier and the answers worse. It stays only if it raises the score."""
+    scoring = Scoring(plain.rules, plain.network.config.get("scheme"))
+
+    def score(without: list[str]) -> float:
+        weights = {name: 0.0 if name in without else entry["learned"] for name, entry in found.items()}
+        return scoring.main(plain.answer(valid, teaching=rules.reweighted(weights), parts=scoring.needs), valid)
+
+    suspects = [name for name, entry in found.items() if entry["broken"] >= UNRELIABLE and entry["learned"] > 0]
+    suspects.sort(key=lambda name: -found[name]["broken"])
+    best, size = score([]) if suspects else 0, -(-len(suspects) // TRIALS) or 1
+    for some in (suspects[start : start + size] for start in range(0, len(suspects), size)):
+        if (tried := score(some)) >= best:
+            best = tried
+            for name in some:
+                found[name] |= {"learned": 0.0, "contradicted": True}
 
 
 def _by_count(rules: Rules, broken: Tensor, training: Examples) -> dict[str, dict[str, Any]]:
@@ -119,8 +142,8 @@ def _by_likelihood(
     zero, breaks, firings = torch.zeros_like(written), chance.totals(broken), chance.totals(fired)
     expected = breaks - chance.totals(chance.evaluate(zero)[1]) / (plain.strength or 1)
     idle = (chance.doubt(zero) > -SURE) & (breaks >= NEAR_CHANCE * expected)
-    # A rule that mostly fails may still be evidence, for a rare label. It has to show that on the validation rows.
-    false = (breaks >= firings / 2) & (network.doubt(zero) > -SURE)
+    # A rule that often fails may still be evidence, for a rare label. It has to show that on the validation rows.
+    false = (breaks >= UNRELIABLE * firings) & (network.doubt(zero) > -SURE)
     contradicted = (idle | false) & (breaks >= FEWEST) & bool(plain.strength)
     table = chance.maximise(zero, written.masked_fill(contradicted, 0))
     table = torch.where(network.doubt(table) > SURE, network.maximise(zero, table), table)
