@@ -1,5 +1,6 @@
 """`logicnet predict`, `check` and `repair`."""
 
+from json import dumps
 from pathlib import Path
 from typing import Annotated
 
@@ -32,52 +33,56 @@ def predict(
     json: Json = False,
 ) -> None:
     """Answer for new rows with a saved model."""
-    from logicnet.io.conll import read_conll, write_conll
     from logicnet.io.files import refuse_overwrite
-    from logicnet.io.table_files import write_table
-    from logicnet.training.columns import answer_frame, with_answers
     from logicnet.training.model import Model
-    from logicnet.training.networks import TableNetwork
-    from logicnet.training.sources import read_rows
+    from logicnet.training.streaming import predict_file
 
     refuse_overwrite(out, data)
     saved = Model.load(model)
-    network, layout = saved.network, saved.rules.layout
     if bare and saved.method == "conditional":
         raise InputError(
             f"{model}: was trained through the rules, so its bare answers mean nothing. Fit --method distill."
         )
-    if isinstance(network, TableNetwork):
-        table = read_rows(data, saved.rules, network.features.names)
-        answers = saved.answer(network.examples(table, None), not bare)
-        write_table(with_answers(table, answer_frame(layout, answers.assignments, answers.probabilities)), out)
-        _report(len(table), out, answers.exact, json)
-    else:
-        corpus = read_conll(data, tagged=False)
-        answers = saved.answer(network.examples(corpus, None), not bare, parts=("assignments",))
-        write_conll(corpus, [str(layout.outputs[0].values[i]) for i in answers.assignments[:, 0].tolist()], out)
-        _report(len(corpus), out, answers.exact, json)
+    tally = predict_file(saved, data, out, not bare)
+    _report(tally.rows, out, tally.exact, json)
 
 
 def check(data: Data, rules: RulesFile = None, scheme: Scheme = None, json: Json = False) -> None:
     """Say which rows break which rule. Exits 1 if any does."""
-    from logicnet.training.auditing import broken_rules
-    from logicnet.training.sources import read_labelled
+    from logicnet.io.files import Spool
+    from logicnet.training.streaming import check_file
 
-    book, examples = read_labelled(data, rules, scheme)
-    broken, names, hard = broken_rules(book, examples), book.names, book.hard
-    lines = examples.lines.tolist()
-    found = [{"row": r + 1, "line": lines[r], "rule": names[i], "hard": hard[i]} for r, i in broken.nonzero().tolist()]
-    rows = int(broken.any(1).sum())
+    book, verdicts = check_file(data, rules, scheme)
     if json:
-        print_json({"rows": len(examples), "broken_rows": rows, "violations": found})
+        endings = [
+            f'"rule": {dumps(n)}, "hard": {dumps(hard)}}}' for n, hard in zip(book.names, book.hard, strict=True)
+        ]
     else:
-        for item in found[:SHOWN]:
-            print(f'{examples.place} {item["line"]}: breaks {"" if item["hard"] else "the soft rule "}"{item["rule"]}"')
-        if len(found) > SHOWN:
-            print(f"... and {len(found) - SHOWN:,} more, which --json lists.")
-        print(f"{rows:,} of {len(examples):,} rows break a rule.")
-    raise typer.Exit(1 if rows else 0)
+        endings = [f'{"" if hard else "the soft rule "}"{n}"' for n, hard in zip(book.names, book.hard, strict=True)]
+    # Nothing is printed until the whole file has been read, since its last line may still be an error.
+    held, rows, broken_rows, count = Spool(), 0, 0, 0
+    for some in verdicts:
+        at, rule = some.broken.nonzero()
+        for start in range(0, len(at) if json else min(len(at), SHOWN - count), SHOWN):
+            part = slice(start, start + SHOWN if json else SHOWN - count)
+            found = zip((at[part] + rows + 1).tolist(), some.lines[at[part]].tolist(), rule[part].tolist(), strict=True)
+            if json:
+                text = "".join(f',\n  {{"row": {row}, "line": {line}, {endings[i]}' for row, line, i in found)
+            else:
+                text = "".join(f"{some.place} {line}: breaks {endings[i]}\n" for _, line, i in found)
+            held.put(text.removeprefix("," * (json and not len(held))).encode(errors="replace"))
+        rows, broken_rows, count = rows + len(some.lines), broken_rows + int(some.broken.any(1).sum()), count + len(at)
+    if json:
+        print(f'{{\n "rows": {rows},\n "broken_rows": {broken_rows},\n "violations": [', end="")
+    for content in held:
+        print(content.decode(), end="")
+    if json:
+        print("\n ]\n}")
+    else:
+        if count > SHOWN:
+            print(f"... and {count - SHOWN:,} more, which --json lists.")
+        print(f"{broken_rows:,} of {rows:,} rows break a rule.")
+    raise typer.Exit(1 if broken_rows else 0)
 
 
 def repair(
@@ -92,24 +97,9 @@ def repair(
 ) -> None:
     """Turn any model's probabilities into the likeliest answers that obey the rules, and numbers into the nearest."""
     from logicnet.io.files import refuse_overwrite
-    from logicnet.io.table_files import write_table
-    from logicnet.losses.supervised import columns_of
     from logicnet.rules import Rules
-    from logicnet.training.amounts import amounts_of
-    from logicnet.training.columns import answer_frame, read_scores, table_examples, with_answers
-    from logicnet.training.model import answer
-    from logicnet.training.sources import read_rows
+    from logicnet.training.streaming import repair_file
 
     refuse_overwrite(out, scores, rules)
-    book = Rules.load(rules)
-    if amounts := amounts_of(book):
-        amounts.require_linear()
-    table = read_rows(scores, book)
-    examples = table_examples(table, book.layout, None)
-    values, used = read_scores(table, book.layout, logits)
-    examples.inputs["logits"] = values
-    answers = answer(book, examples, lambda batch: (batch.inputs["logits"], batch.padded_given(book.layout)), strength)  # type: ignore[arg-type, return-value]
-    write_table(with_answers(table, answer_frame(book.layout, answers.assignments, answers.probabilities), used), out)
-    before = amounts.bare(values)[0] if amounts else columns_of(book.layout).argmax(values, 0)
-    changed = (answers.assignments != before).any(1)
-    _report(len(table), out, answers.exact, json, changed=int(changed.sum()))
+    tally = repair_file(Rules.load(rules), scores, out, logits, strength)
+    _report(tally.rows, out, tally.exact, json, changed=tally.changed)

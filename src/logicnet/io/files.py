@@ -4,18 +4,30 @@ import io
 import lzma
 import os
 import secrets
+import shutil
+import tempfile
+import weakref
 import zlib
+from array import array
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
-from xopen import xopen
+from xopen import xopen, zstd
 
 from logicnet.errors import InputError
 
 PathLike = str | os.PathLike[str]
 COMPRESSED = (".gz", ".bz2", ".xz", ".zst")
+JSON_FORMATS, PARQUET_FORMATS, WORKBOOK_FORMATS = (
+    (".jsonl", ".ndjson", ".json"),
+    (".parquet", ".pq"),
+    (".xlsx", ".xlsm"),
+)
+# Files that only a reader of whole tables can make sense of.
+TABLE_FORMATS = (*JSON_FORMATS, *PARQUET_FORMATS, *WORKBOOK_FORMATS, ".xls", ".ods", ".arff")
+SPOOL_BYTES = 4 << 20  # temporary data under this size stays in memory
 
 
 def file_format(path: PathLike) -> str:
@@ -30,8 +42,19 @@ def open_bytes(path: PathLike) -> Iterator[IO[bytes]]:
     try:
         with xopen(path, "rb", threads=0) as stream:
             yield stream
-    except (OSError, EOFError, lzma.LZMAError, zlib.error) as error:
+    except (OSError, EOFError, lzma.LZMAError, zlib.error, zstd.ZstdError) as error:
         raise InputError(f"{path}: cannot be read: {getattr(error, 'strerror', None) or error}.") from error
+
+
+@contextmanager
+def open_seekable(path: PathLike) -> Iterator[IO[bytes]]:
+    """`open_bytes` for formats that are read out of order. A pipe or a compressed file is first copied."""
+    with open_bytes(path) as stream, tempfile.SpooledTemporaryFile(SPOOL_BYTES) as copy:
+        direct = os.path.isfile(path) and isinstance(getattr(stream, "raw", None), io.FileIO)
+        if not direct:
+            shutil.copyfileobj(stream, copy)
+            copy.seek(0)
+        yield stream if direct else copy
 
 
 @contextmanager
@@ -52,18 +75,66 @@ def beside(path: Path) -> Path:
 
 @contextmanager
 def replacing(path: PathLike) -> Iterator[Path]:
-    """Yield a path to write to, which takes the place of `path` only if the block ends without an error."""
-    target = Path(path).resolve()
+    """Yield a path to write to, which takes the place of `path` only if the block ends without an error.
+
+    A pipe or a device, such as /dev/stdout, is written to then, and stays what it is.
+    """
+    if os.path.isdir(path):
+        raise InputError(f"{path}: is a folder. Name a file to write.")
+    special = os.path.exists(path) and not os.path.isfile(path)
+    target = Path(tempfile.gettempdir(), Path(path).name) if special else Path(os.path.realpath(path))
     draft = beside(target)
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
+        draft.touch(0o600 if os.path.exists(path) else 0o666, exist_ok=False)
         yield draft
-        draft.replace(target)
+        if special:
+            with open(draft, "rb") as source, open(path, "wb") as sink:
+                shutil.copyfileobj(source, sink)
+        else:
+            if target.exists():
+                shutil.copymode(target, draft)
+            draft.replace(target)
     except OSError as error:
         raise InputError(f"{path}: cannot be written: {error.strerror or error}.") from error
     finally:
-        if draft.exists():
+        if os.path.exists(draft):
             draft.unlink()
+
+
+@contextmanager
+def writing(path: PathLike) -> Iterator[IO[bytes]]:
+    """Write a file whole or not at all, compressed if its name says so."""
+    with replacing(path) as draft, xopen(draft, "wb", threads=0) as stream:
+        yield stream
+
+
+class Spool:
+    """Pieces of bytes, by number, in a nameless temporary file that goes when this object does."""
+
+    def __init__(self) -> None:
+        self._file, self._ends = tempfile.SpooledTemporaryFile(SPOOL_BYTES), array("q", [0])  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+
+    def __len__(self) -> int:
+        return len(self._ends) - 1
+
+    def __iter__(self) -> Iterator[bytes]:
+        return map(self.get, range(len(self)))
+
+    def put(self, content: Any) -> None:
+        try:
+            self._file.seek(self._ends[-1])
+            self._ends.append(self._ends[-1] + self._file.write(content))
+            self._file.flush()
+        except OSError as error:
+            raise InputError(
+                f"{tempfile.gettempdir()}: cannot hold a temporary file: {error.strerror}. Point TMPDIR elsewhere."
+            ) from error
+
+    def get(self, number: int) -> bytes:
+        self._file.seek(self._ends[number])
+        return self._file.read(self._ends[number + 1] - self._ends[number])
 
 
 def refuse_overwrite(output: PathLike, *inputs: PathLike) -> None:

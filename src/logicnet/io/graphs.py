@@ -1,18 +1,16 @@
 """Graphs in memory, and in NumPy archives."""
 
-import io
-import zipfile
-import zlib
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from logicnet.errors import InputError, listing
-from logicnet.io.files import PathLike, open_bytes
+from logicnet.io.arrays import read_numpy
+from logicnet.io.cells import PARTS
+from logicnet.io.files import PathLike
 
 Matrix: TypeAlias = Any  # a NumPy array or a SciPy CSR array
-PARTS = {"train": ("train", "training"), "val": ("val", "valid", "validation", "dev"), "test": ("test", "testing")}
 
 
 @dataclass(frozen=True)
@@ -62,15 +60,7 @@ class GraphData:
 
 def read_npz(path: PathLike, givens: tuple[str, ...] = ()) -> GraphData:
     """One graph: `x`, `edge_index`, and where present `y`, `edge_weight`, and `train_idx` or `train_mask` and so on."""
-    with open_bytes(path) as stream:
-        content = stream if stream.seekable() else io.BytesIO(stream.read())
-        try:
-            with np.lib.npyio.NpzFile(content, allow_pickle=False) as archive:
-                arrays = {name: np.asarray(array) for name, array in archive.items()}
-        except (ValueError, zipfile.BadZipFile, zlib.error) as error:
-            raise InputError(
-                f"{path}: is not a readable .npz archive ({error}). Save arrays of numbers or text with numpy.savez."
-            ) from error
+    arrays = read_numpy(path)
     for name in ("x", "edge_index", *givens):
         if name not in arrays or not arrays[name].ndim:
             raise InputError(f'{path}: has no array "{name}". It holds {listing(arrays) or "nothing"}.')

@@ -9,9 +9,11 @@ import pandas as pd
 from scipy import sparse
 
 from logicnet.errors import InputError, listing
+from logicnet.io.cells import PARTS
+from logicnet.io.features import day_first, days, feature_column, kind_of, level_codes, level_counts
 from logicnet.io.files import PathLike
-from logicnet.io.graphs import PARTS, GraphData, Matrix
-from logicnet.io.table import MISSING, Table
+from logicnet.io.graphs import GraphData, Matrix
+from logicnet.io.table import Table
 from logicnet.io.table_files import read_table
 
 IDS = ("id", "node_id", "node")
@@ -32,15 +34,15 @@ def read_graph_tables(
     """Read a graph for training, or with the `schema` of an earlier read for prediction.
 
     The node table has an id, a label, perhaps a `split`, and `givens`. Its other columns are features: numbers as
-    they are, with the mean for an empty cell, and text as one 0/1 column for each common value. `labels` names the
-    label column, or several, which makes `y` a matrix.
+    they are and dates as days, with the mean for an empty cell, and text as one 0/1 column for each common value.
+    `labels` names the label column, or several, which makes `y` a matrix.
     """
     expected = (
         [schema["id"], *schema["numbers"], *schema["categories"]] if schema else [*IDS, *LABELS, *labels, "split"]
     )
     table = read_table(nodes, [*expected, id_column or "id"])
     id_column = schema["id"] if schema else id_column
-    key = table.need(id_column, ", which names the nodes") if id_column else _first(table, IDS) or table.columns[0]
+    key = table.need(id_column, ", which names the nodes") if id_column else table.first(IDS) or table.columns[0]
     ids = _ids(table, key)
     given_columns = {name: table.need(name, ", which the rules read") for name in givens}
     y, parts = None, {}
@@ -59,12 +61,8 @@ def read_graph_tables(
     return GraphData(x, edge_index, ids.to_numpy(), y, parts, edge_weight=edge_weight, given=given, schema=schema)
 
 
-def _first(table: Table, names: Sequence[str]) -> str | None:
-    return next(filter(None, map(table.find, names)), None)
-
-
 def _label_column(table: Table) -> str:
-    column = _first(table, LABELS)
+    column = table.first(LABELS)
     if column is None:
         raise InputError(f'{table.source}: has no column "label". Name one of {listing(table.columns)} with --label.')
     return column
@@ -82,50 +80,52 @@ def _ids(table: Table, column: str) -> pd.Index:
 
 def _labels(table: Table, column: str) -> np.ndarray:
     """Labels as text, empty where unknown. A column with gaps is often saved as 1.0, 2.0, which reads as 1, 2."""
-    codes, spellings = pd.factorize(table.text(column))
-    names = spellings.where(~spellings.str.lower().isin(MISSING), "").str.replace(r"^(-?\d+)\.0$", r"\1", regex=True)
+    codes, names = table.labels(column)
     first: dict[str, str] = {}
     for code, name in enumerate(names):
         if first.setdefault(name.casefold(), name) != name:
             reason = f'differs from "{first[name.casefold()]}" only in letter case. Spell each class one way.'
             raise table.bad_cell(int((codes == code).argmax()), column, reason)
-    return names.to_numpy(object)[codes]
+    return np.array(names, object)[codes]
 
 
 def _parts(table: Table, column: str) -> dict[str, np.ndarray]:
-    cells = table.text(column).str.lower()
-    parts = {part: cells.isin(spellings).to_numpy() for part, spellings in PARTS.items()}
-    if (odd := ~(np.any(list(parts.values()), axis=0) | cells.isin([*MISSING, "none"]).to_numpy())).any():
-        raise table.bad_cell(int(odd.argmax()), column, 'is not "train", "val", "test" or empty.')
-    return {part: mask for part, mask in parts.items() if mask.any()}
+    cells = table.parts(column)
+    return {part: mask for part in PARTS if (mask := cells == part).any()}
 
 
 def _describe(table: Table, columns: list[str]) -> dict[str, Any]:
-    """Each numeric column's mean, each text column's common values, and the columns that hold neither."""
-    numbers, categories, unused = {}, {}, []
+    """The mean of each column of numbers or dates, each text column's common values, and the other columns."""
+    numbers, dates, categories, unused = {}, {}, {}, []
     for column in columns:
-        values, bad = table.parse(column)
-        if np.isfinite(values).sum() > max(4 * bad.sum() - 1, 0):  # a few bad cells among numbers are mistakes
-            numbers[column] = float(np.nanmean(table.numbers(column)))
+        kind = kind_of(table, column, ", or remove the column")
+        if kind == "date":
+            dates[column] = day_first(table, column)
+        if kind in ("number", "date") and not np.isnan(values := _values(table, column, dates)).all():
+            numbers[column] = float(np.nanmean(values))
             continue
-        counts = table.text(column).str.lower().value_counts().drop(list(MISSING), errors="ignore")
-        if common := sorted(counts[counts > 1].index[:MAX_CATEGORIES]):
+        counts = level_counts(table, column).drop("", errors="ignore")
+        if common := sorted(counts.index[counts > 1][:MAX_CATEGORIES]):
             categories[column] = common
         else:
             unused.append(column)
     if not numbers and not categories:
         raise InputError(f"{table.source}: has no features. Add columns of numbers, or of text values that recur.")
-    return {"numbers": numbers, "categories": categories, "unused": unused}
+    return {"numbers": numbers, "dates": dates, "categories": categories, "unused": unused}
+
+
+def _values(table: Table, name: str, dates: dict[str, bool | None]) -> np.ndarray:
+    column = feature_column(table, name)
+    return days(table, column, dates[name]) if name in dates else table.numbers(column)
 
 
 def _features(table: Table, schema: dict[str, Any]) -> Matrix:
-    purpose = ", which the model was fitted on"
     numbers = np.empty((len(table), len(schema["numbers"])), order="F")
     for at, (name, mean) in enumerate(schema["numbers"].items()):
-        numbers[:, at] = np.nan_to_num(table.numbers(table.need(name, purpose)), nan=mean)
+        numbers[:, at] = np.nan_to_num(_values(table, name, schema.get("dates", {})), nan=mean)
     pieces = []
     for name, values in schema["categories"].items():
-        codes = pd.Index(values).get_indexer(table.text(table.need(name, purpose)).str.lower())
+        codes = level_codes(table, name, values)
         rows = np.flatnonzero(codes >= 0)
         pieces.append(sparse.csr_array((np.ones(len(rows)), (rows, codes[rows])), shape=(len(table), len(values))))
     return sparse.hstack([sparse.csr_array(numbers), *pieces], format="csr") if pieces else numbers

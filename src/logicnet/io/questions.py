@@ -6,12 +6,13 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import islice
 from typing import Any
 
 from logicnet.errors import InputError, did_you_mean
-from logicnet.io.files import PathLike, file_format, open_text
-from logicnet.io.triples import JSON_FORMATS, TABLE_FORMATS, as_text, split_cells, tidy
+from logicnet.io.cells import as_text, fold_heading, tidy
+from logicnet.io.files import JSON_FORMATS, TABLE_FORMATS, PathLike, file_format
+from logicnet.io.lines import Lines, split_cells
+from logicnet.io.records import read_records
 
 HEADINGS = {
     "question": ("question", "questions", "query", "text"),
@@ -66,7 +67,7 @@ def as_question(item: Any, place: str) -> Question:
     elif isinstance(item, str):
         item = (item,)
     elif isinstance(item, Mapping):
-        folded = {_fold(str(key)): value for key, value in item.items()}
+        folded = {fold_heading(str(key)): value for key, value in item.items()}
         if not folded.keys() & HEADINGS["question"]:
             raise InputError(f'{place}: has no "question".{did_you_mean("question", map(str, item))}')
         item = [next((folded[name] for name in names if name in folded), None) for names in HEADINGS.values()]
@@ -79,10 +80,6 @@ def as_question(item: Any, place: str) -> Question:
         raise InputError(f"{place}: has {len(text):,} characters, and a question may have {LONGEST_QUESTION:,}.")
     answers, topics, path = (_names(value, place) for value in [*item[1:], None, None, None][:3])
     return Question(text, answers, topics, path, place)
-
-
-def _fold(heading: str) -> str:
-    return re.sub(r"[\W_]", "", heading).casefold()
 
 
 def _names(value: Any, place: str) -> tuple[str, ...]:
@@ -105,33 +102,25 @@ def _names(value: Any, place: str) -> tuple[str, ...]:
 
 def _read_file(path: PathLike) -> Iterator[tuple[str, Any]]:
     if file_format(path) in JSON_FORMATS:
-        return _read_json(path)
+        return ((f"{path}, {unit} {number}", record) for unit, number, record in read_records(path))
     if file_format(path) not in (".csv", *TABLE_FORMATS):
-        with open_text(path) as stream:
-            cells = (cell for line in islice(stream, 20) for cell in re.split("[\t,;|]", line)[:8] if "[" not in line)
-            if not any(_fold(cell) == "question" for cell in cells):
-                return _read_lines(path)
+        lines = Lines(path)
+        cells = (cell for _, line in lines.head()[:20] for cell in re.split("[\t,;|]", line)[:8] if "[" not in line)
+        if not any(fold_heading(cell) == "question" for cell in cells):
+            return _read_lines(lines)
     return _read_table(path)
 
 
-def _read_lines(path: PathLike) -> Iterator[tuple[str, Any]]:
-    with open_text(path) as stream:
-        for number, line in enumerate(stream, 1):
-            if line.strip():
-                text, answers, relations, *rest = *split_cells(line, "\t"), "", ""
-                if "".join(rest).strip():
-                    raise InputError(
-                        f"{path}, line {number}: has too many tabs. Write the question, a tab, and the answers "
-                        'with "|" between them. A gold path may follow one more tab.'
-                    )
-                yield f"{path}, line {number}", (text, answers, None, relations)
-
-
-def _read_json(path: PathLike) -> Iterator[tuple[str, Any]]:
-    from logicnet.io.table_files import read_records
-
-    records, unit = read_records(path)
-    return ((f"{path}, {unit} {number}", record) for number, record in records.items())
+def _read_lines(lines: Lines) -> Iterator[tuple[str, Any]]:
+    for number, line in lines:
+        if line.strip():
+            text, answers, relations, *rest = *split_cells(line, "\t"), "", ""
+            if "".join(rest).strip():
+                raise InputError(
+                    f"{lines.path}, line {number}: has too many tabs. Write the question, a tab, and the answers "
+                    'with "|" between them. A gold path may follow one more tab.'
+                )
+            yield f"{lines.path}, line {number}", (text, answers, None, relations)
 
 
 def _read_table(path: PathLike) -> Iterator[tuple[str, Any]]:
@@ -140,7 +129,7 @@ def _read_table(path: PathLike) -> Iterator[tuple[str, Any]]:
     table = read_table(path, expect=[name for names in HEADINGS.values() for name in names])
     # A Parquet column of lists arrives as answers[0], answers[1], ...
     headings = [re.sub(r"\[\d+\]$", "", column) for column in table.columns]
-    if not set(map(_fold, headings)) & set(HEADINGS["question"]):
+    if not set(map(fold_heading, headings)) & set(HEADINGS["question"]):
         table.need("question", ". Start the file with the header: question,answers")
     for row, cells in enumerate(table.frame.astype("str").fillna("").itertuples(index=False)):
         record: dict[str, Any] = {}

@@ -111,13 +111,6 @@ def numbered(count: int) -> tuple[str, ...]:
     return tuple(f"x{i}" for i in range(count))
 
 
-def label_text(label: object) -> str:
-    """One spelling for 1, 1.0, "+1" and "1.000e+00"."""
-    text = str(label).strip()
-    whole = re.fullmatch(r"[+-]?\d{1,15}([.,]0*|\.\d+[eE][+-]?\d\d?)?", text) and float(text.replace(",", ".")) % 1 == 0
-    return str(int(float(text.replace(",", ".")))) if whole else text
-
-
 def mostly_numbers(cells: Sequence[str]) -> bool:
     """Whether a row is data and not a header."""
     return 2 * sum(bool(re.fullmatch(r"[-+]?[.,\d]*\d\.?([eE][-+]?\d+)?|(?i:nan)", c.strip())) for c in cells) > len(

@@ -4,7 +4,6 @@ import io
 import re
 import struct
 import warnings
-import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
@@ -13,7 +12,10 @@ from itertools import islice
 import numpy as np
 
 from logicnet.errors import InputError, did_you_mean, listing
-from logicnet.io.files import PathLike, file_format, open_bytes, open_text
+from logicnet.io.arrays import read_numpy
+from logicnet.io.cells import label_text
+from logicnet.io.files import PathLike, file_format, open_bytes
+from logicnet.io.lines import Lines, split_cells
 from logicnet.io.signals import (
     LABEL_NAMES,
     RATE_NAMES,
@@ -21,7 +23,6 @@ from logicnet.io.signals import (
     Recording,
     even_period,
     is_time,
-    label_text,
     mostly_numbers,
     numbered,
     rate_of,
@@ -30,10 +31,9 @@ from logicnet.io.signals import (
 
 def _lines(path: PathLike) -> Iterator[tuple[str, str]]:
     """The place and the text of each line that is not empty or a comment."""
-    with open_text(path) as stream:
-        for number, line in enumerate(stream, 1):
-            if (text := line.strip()) and text[0] not in "#%":
-                yield f"{path}, line {number}", text
+    for number, line in Lines(path):
+        if (text := line.strip()) and text[0] not in "#%":
+            yield f"{path}, line {number}", text
 
 
 def _samples(cells: Sequence[str], place: str) -> np.ndarray:
@@ -55,14 +55,14 @@ def _series(place: str, channels: list[np.ndarray], label: str | None) -> Record
 def is_ucr(path: PathLike) -> bool:
     """Whether a .tsv opens with a label and samples, where a table would have its header."""
     for _, line in islice(_lines(path), 1):
-        label, *cells = line.replace('"', "").split("\t")
+        label, *cells = split_cells(line, "\t")
         return len(cells) > 1 and mostly_numbers(cells) and label.lower() not in LABEL_NAMES
     return False
 
 
 def read_ucr(path: PathLike) -> list[Recording]:
     """One series a line: its label, then its samples."""
-    rows = ((place, line.replace('"', "").split("\t")) for place, line in _lines(path))
+    rows = ((place, split_cells(line, "\t")) for place, line in _lines(path))
     found = [_series(place, [_samples(cells[1:], place)], cells[0]) for place, cells in rows]
     if len(found) > 8 and len({recording.label for recording in found}) == len(found):
         raise InputError(f"{path}: has no header, and its first column holds no class labels. Add a row of names.")
@@ -118,15 +118,11 @@ def read_wav(path: PathLike) -> list[Recording]:
 
 
 def _variables(path: PathLike) -> dict[str, np.ndarray]:
-    content = _content(path)
     if file_format(path) != ".mat":
-        try:
-            loaded = np.load(content, allow_pickle=False)
-            return {"x0": loaded} if isinstance(loaded, np.ndarray) else {n: np.asarray(v) for n, v in loaded.items()}
-        except (ValueError, OSError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-            raise InputError(f"{path}: is damaged, or holds Python objects. Save arrays of numbers or text.") from error
+        return read_numpy(path)
     from scipy.io.matlab import MatReadError, loadmat
 
+    content = _content(path)
     try:
         return dict(_fields(loadmat(content, struct_as_record=False)))
     except NotImplementedError as error:

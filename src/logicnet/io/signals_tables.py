@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from logicnet.errors import InputError, did_you_mean, listing
+from logicnet.io.cells import MISSING, fold
 from logicnet.io.files import PathLike
 from logicnet.io.signals import (
     LABEL_NAMES,
@@ -19,20 +20,16 @@ from logicnet.io.signals import (
     Recording,
     even_period,
     is_time,
-    label_text,
     mostly_numbers,
     rate_of,
     read_recordings,
 )
-from logicnet.io.table import MISSING, Table, fold
+from logicnet.io.table import Table
 from logicnet.io.table_files import read_table
 
 FILE_NAMES = ("file", "path", "filename", "filepath")
 ID_NAMES = ("id", "recording", "recording_id", "series", "series_id", "run", "run_id", "trial")
 COUNTER_NAMES = ("step", "sample", "index")
-SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"} | dict.fromkeys(
-    ("val", "valid", "validation", "dev"), "train"
-)
 WIDE = 8  # this many numbered columns, and no time column, make each row a signal
 
 
@@ -78,9 +75,9 @@ class _Columns:
         """A column of names, None where it is empty. Spellings that differ only in case become the first of them."""
         if column is None:
             return np.full(len(self.table), None)
-        codes, spellings = pd.factorize(self.table.text(column))
+        codes, labels = self.table.labels(column, missing=())
         usual: dict[str, str | None] = {"": None}
-        return np.array([usual.setdefault(text.casefold(), text) for text in map(label_text, spellings)], object)[codes]
+        return np.array([usual.setdefault(text.casefold(), text) for text in labels], object)[codes]
 
     def filled(self, column: str | None) -> np.ndarray:
         cells = self.cells(column)
@@ -92,10 +89,10 @@ class _Columns:
         """The label, group and split that each of these rows gives to its recording."""
         found = []
         labels, groups, splits = self.cells(self.label), self.filled(self.group), self.filled(self.split)
+        if self.split:
+            splits = np.where(self.table.parts(self.split) == "test", "test", "train").astype(object)
         for row in rows:
-            if self.split and splits[row].lower() not in SPLITS:
-                raise self.table.bad_cell(row, self.split, 'should be "train" or "test".')
-            fields = {"label": labels[row], "group": groups[row], "split": splits[row] and SPLITS[splits[row].lower()]}
+            fields = {"label": labels[row], "group": groups[row], "split": splits[row]}
             found.append({name: value for name, value in fields.items() if value is not None})
         return found
 
@@ -108,7 +105,7 @@ class _Columns:
 
 def _read_index(table: Table, columns: _Columns, reading: Reading, folder: Path) -> list[Recording]:
     """Each row names a file, relative to the index."""
-    rates = columns.rates(next(filter(None, map(table.find, RATE_NAMES)), None))
+    rates = columns.rates(table.first(RATE_NAMES))
     found: list[Recording] = []
     seen: dict[Path, int] = {}
     for row, (name, about) in enumerate(

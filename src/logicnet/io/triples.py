@@ -1,23 +1,19 @@
 """Knowledge graphs in files: separated text, N-Triples, or any table with a header."""
 
-import csv
 import re
-import unicodedata
 from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import chain, count, islice
+from itertools import count
 
 import numpy as np
 
 from logicnet.errors import InputError
-from logicnet.io.files import PathLike, file_format, open_text
+from logicnet.io.cells import as_text, fold_heading, tidy
+from logicnet.io.files import TABLE_FORMATS, PathLike, file_format
+from logicnet.io.lines import SEPARATORS, Line, Lines, Row, find_separator, split_cells
 
-HEAD_LINES = 200  # the separator and the header are looked for this far into a file
-SEPARATORS = {"\t": "tabs", "|": '"|"', ";": "semicolons", ",": "commas"}
-JSON_FORMATS = (".jsonl", ".ndjson", ".json")
-TABLE_FORMATS = (".parquet", ".pq", ".xlsx", ".xlsm", ".xls", ".ods", *JSON_FORMATS)
 HEADINGS = (
     ("subject", "head", "source", "from", "subj", "entity1", "s", "h"),
     ("relation", "predicate", "property", "relationship", "rel", "pred", "edge", "type", "p", "r"),
@@ -33,9 +29,6 @@ _STATEMENT = re.compile(rf"\s*{_NODE}\s*<([^<>\s]+)>\s*(?:{_NODE}|{_LITERAL})\s*
 _ESCAPE = re.compile(r"\\(?:u([0-9a-fA-F]{4})|U(00(?:0[0-9a-fA-F]|10)[0-9a-fA-F]{4})|(.))")
 _CONTROLS = dict(zip("tbnrf", "\t\b\n\r\f", strict=True))
 
-Line = tuple[int, str]
-Row = tuple[int, Sequence[str]]
-
 
 @dataclass(frozen=True)
 class Triples:
@@ -50,40 +43,16 @@ class Triples:
     labels: list[tuple[str, str]] = field(default_factory=list)
 
 
-def tidy(name: str) -> str:
-    """A name as it is stored: trimmed, with plain spaces, and in one Unicode form."""
-    return unicodedata.normalize("NFC", name).replace("\xa0", " ").strip()
-
-
-def as_text(value: object) -> str:
-    """A Python value as a name; "" for None, and for NumPy's and pandas' missing values."""
-    return "" if not isinstance(value, str) and str(value) in ("None", "nan", "<NA>", "NaT") else str(value)
-
-
-def split_cells(line: str, separator: str) -> list[str]:
-    """Cut a line. Quotation marks that do not enclose a whole cell, as in `"Weird Al" Yankovic`, are plain text."""
-    line = line.rstrip("\n")
-    if '"' in line:
-        try:
-            return next(csv.reader([line.strip(" ")], delimiter=separator, skipinitialspace=True, strict=True))
-        except csv.Error:
-            pass
-    return line.split(separator)
-
-
 def read_triples(path: PathLike) -> Triples:
     """Read `subject, relation, object` rows, with or without a header, in time and memory linear in the file."""
     if file_format(path) in TABLE_FORMATS:
         return _read_table(path)
-    labels: list[tuple[str, str]] = []
-    with open_text(path) as stream:
-        lines = enumerate(stream, 1)
-        head = list(islice(((number, line) for number, line in lines if line.strip()), HEAD_LINES))
-        if file_format(path) in (".nt", ".ntriples", ".ttl") or any(_STATEMENT.fullmatch(line) for _, line in head):
-            rows = _statements(chain(head, lines), path, labels)
-        else:
-            rows = _separated(head, lines, path)
-        triples = _numbered(rows, str(path), "line")
+    lines, labels = Lines(path), list[tuple[str, str]]()
+    if file_format(path) in (".nt", ".ntriples", ".ttl") or any(_STATEMENT.fullmatch(line) for _, line in lines.head()):
+        rows = _statements(lines, path, labels)
+    else:
+        rows = _separated(lines)
+    triples = _numbered(rows, str(path), "line")
     triples.labels.extend(labels)
     return triples
 
@@ -120,25 +89,25 @@ def _numbered(rows: Iterable[Row], source: str, unit: str) -> Triples:
 
 def _columns(cells: Sequence[str]) -> list[int] | None:
     """Where a header puts the subject, the relation and the object; None if the row is no header."""
-    folded = [re.sub(r"[\W_]", "", cell).casefold() for cell in cells]
+    folded = [fold_heading(cell) for cell in cells]
     found = [next((folded.index(name) for name in names if name in folded), -1) for names in HEADINGS]
     return None if -1 in found else found
 
 
-def _separated(head: list[Line], rest: Iterable[Line], path: PathLike) -> Iterator[Row]:
-    head = head[1:] if head and head[0][1].startswith("sep=") else head
-    widths = {mark: [len(split_cells(line, mark)) for _, line in head] for mark in SEPARATORS}
-    separator = max(SEPARATORS, key=lambda mark: [sum(width >= least for width in widths[mark]) for least in (3, 2)])
-    columns, width = [0, 1, 2], 3
-    for position, (_, line) in enumerate(head[:20]):
+def _separated(lines: Lines) -> Iterator[Row]:
+    path, separator = lines.path, find_separator(lines, width=3)
+    columns, width, start = [0, 1, 2], 3, 0
+    for number, line in lines.head()[:20]:
         cells = split_cells(line, separator)
         if found := _columns(cells):
-            columns, width, head = found, len(cells), head[position + 1 :]
+            columns, width, start = found, len(cells), number
             break
         if sum(bool(cell.strip()) for cell in cells) >= 3:
             break
     first, second, third = columns
-    for number, line in chain(head, rest):
+    for number, line in lines:
+        if number <= start:
+            continue
         cells = split_cells(line, separator)
         if len(cells) != width:
             if not "".join(cells).strip() or (len(cells) == 1 and line.startswith("#")):

@@ -5,7 +5,8 @@ from collections.abc import Collection
 import numpy as np
 
 from logicnet.errors import InputError
-from logicnet.io.files import PathLike, open_text
+from logicnet.io.files import PathLike
+from logicnet.io.lines import Lines
 
 COMMON_WORDS = 100_000
 
@@ -14,22 +15,21 @@ def read_vectors(path: PathLike, wanted: Collection[str]) -> dict[str, np.ndarra
     """The vectors of the `wanted` words and of the file's first `COMMON_WORDS`, which are its most frequent."""
     vectors: dict[str, np.ndarray] = {}
     width = 0
-    with open_text(path) as stream:
-        for number, line in enumerate(stream, 1):
-            cells = line.replace("\t", " ").strip(" \n").split(" ")
-            if not line.strip() or (number == 1 and len(cells) == 2 and all(map(str.isdigit, cells))):
-                continue
-            width = width or len(cells) - 1
-            word = " ".join(cells[: len(cells) - width])  # a few of GloVe's own words hold a space
-            if len(vectors) >= COMMON_WORDS and word not in wanted:
-                continue
-            try:
-                vector = np.array(cells[-width:], np.float32)
-            except ValueError:
-                vector = np.array([np.nan])
-            if not word or not np.isfinite(vector).all():
-                raise InputError(f"{path}, line {number}: should be a word and {width} numbers, with spaces between.")
-            vectors.setdefault(word, vector)
+    for number, line in Lines(path):
+        cells = line.replace("\t", " ").strip(" ").split(" ")
+        if not line.strip() or (number == 1 and len(cells) == 2 and all(map(str.isdigit, cells))):
+            continue
+        width = width or len(cells) - 1
+        word = " ".join(cells[: len(cells) - width])  # a few of GloVe's own words hold a space
+        if len(vectors) >= COMMON_WORDS and word not in wanted:
+            continue
+        try:
+            vector = np.array(cells[-width:], np.float32)
+        except ValueError:
+            vector = np.array([np.nan])
+        if not word or not np.isfinite(vector).all():
+            raise InputError(f"{path}, line {number}: should be a word and {width} numbers, with spaces between.")
+        vectors.setdefault(word, vector)
     if not vectors:
         raise InputError(f"{path}: holds no word vectors.")
     return vectors

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 from logicnet.errors import InputError, did_you_mean, listing
 from logicnet.inference.inputs import UNKNOWN
-from logicnet.io.table import MISSING, Table, fold
+from logicnet.io.cells import MISSING, fold, label_text
+from logicnet.io.chunks import linked_groups
+from logicnet.io.table import Table
 from logicnet.language.layout import Layout, Output
 from logicnet.training.examples import AMOUNTS, Column, Examples
 
@@ -73,8 +73,7 @@ def _classes(table: Table, column: str, output: Output) -> np.ndarray:
     codes, spellings = pd.factorize(table.text(column))
     positions = []
     for code, spelling in enumerate(spellings):
-        plain = re.sub(r"^([+-]?\d+)[.,]0*$", r"\1", fold(spelling))
-        positions.append(exact.get(spelling, known.get(fold(spelling), known.get(plain))))
+        positions.append(exact.get(spelling, known.get(fold(spelling), known.get(label_text(spelling)))))
         if positions[-1] is None:
             hint = did_you_mean(spelling, names) or f" Its values are {listing(names)}."
             raise table.bad_cell(int((codes == code).argmax()), column, f'is not a value of "{output.name}".{hint}')
@@ -89,18 +88,13 @@ def read_givens(table: Table, layout: Layout, skip: Collection[str] = ()) -> tup
         columns = [find_column(table, n) or table.need(n, ", which the rules declare as a given") for n in names]
         values = np.stack([table.numbers(column, missing=False) for column in columns], 1)
         given[declaration.name] = torch.from_numpy(values).reshape(len(table), *declaration.shape)
-    ties = []
-    for link in layout.of_kind("link"):
-        cells = table.text(table.need(link.name, ", which the rules declare as a link"))
-        codes = pd.factorize(cells.mask(cells.str.lower().isin(MISSING)))[0]
-        given[link.name] = torch.from_numpy(codes.copy())
-        rows = np.flatnonzero(codes >= 0)
-        ties.append(np.stack([rows, rows[np.unique(codes[rows], return_index=True)[1]][codes[rows]]]))
-    if not ties:
-        return given, None
-    ends = np.concatenate(ties, 1)
-    groups = connected_components(coo_array((np.ones(ends.shape[1]), ends), (len(table), len(table))))[1]
-    return given, torch.from_numpy(groups).long()
+    links = [pd.factorize(table.names(column))[0] for column in link_columns(table, layout)]
+    given |= {link.name: torch.tensor(codes) for link, codes in zip(layout.of_kind("link"), links, strict=True)}
+    return given, torch.from_numpy(linked_groups(links)).long() if links else None
+
+
+def link_columns(table: Table, layout: Layout) -> list[str]:
+    return [table.need(link.name, ", which the rules declare as a link") for link in layout.of_kind("link")]
 
 
 def table_examples(table: Table, layout: Layout, targets: bool | None, skip: Collection[str] = ()) -> Examples:
@@ -115,7 +109,8 @@ def table_examples(table: Table, layout: Layout, targets: bool | None, skip: Col
         names = [find_column(table, output.name) for output in layout.outputs if output.kind == "number"]
         amounts = [table.numbers(name) if name else np.full(len(table), np.nan) for name in names]
         inputs[AMOUNTS] = torch.from_numpy(np.stack(amounts, 1))
-    return Examples(inputs, found, given, f"{table.source}, {table.unit}", torch.tensor(table.frame.index), groups)
+    lines = torch.tensor(table.frame.index.to_numpy())
+    return Examples(inputs, found, given, f"{table.source}, {table.unit}", lines, groups)
 
 
 def read_scores(table: Table, layout: Layout, logits: bool) -> tuple[Tensor, set[str]]:
@@ -169,10 +164,9 @@ def answer_frame(layout: Layout, assignments: Tensor, probabilities: Tensor) -> 
             answers[output.name] = positions
             continue
         positions = positions.astype(np.int64)
-        mixed = len(set(map(type, output.values))) > 1
-        answers[output.name] = (
-            np.array(output.values, str if mixed else None)[positions] if output.values else positions
-        )
+        numeric = all(isinstance(value, int) and abs(value) < 2**63 for value in output.values)
+        values = np.array(output.values or (0, 1)) if numeric else pd.array(list(map(str, output.values)), "str")
+        answers[output.name] = values.take(positions)
         beliefs[f"p_{output.name}"] = shares[np.arange(len(chosen)), output.column + positions * bool(output.values)]
     return pd.DataFrame(answers | beliefs)
 
@@ -180,5 +174,5 @@ def answer_frame(layout: Layout, assignments: Tensor, probabilities: Tensor) -> 
 def with_answers(table: Table, answers: pd.DataFrame, drop: Collection[str] = ()) -> pd.DataFrame:
     """The table's other columns, then the answers."""
     replaced = {find_column(table, name) for name in answers.columns} | set(drop)
-    kept = table.frame[[column for column in table.columns if column not in replaced]]
+    kept = table.frame.loc[:, [column not in replaced for column in table.columns]]
     return pd.concat([kept.reset_index(drop=True), answers], axis=1)

@@ -1,8 +1,9 @@
 """Tag schemes: the rules for a corpus, and gold tags brought into the scheme."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from itertools import chain
 
 from logicnet.errors import InputError, RuleError
 from logicnet.io.conll import Corpus
@@ -13,17 +14,15 @@ from logicnet.language.tree import RESERVED
 REPEATS = "repeats"
 
 
-def _parsed(corpus: Corpus, scheme: str) -> list[list[tuple[str, str] | None]]:
-    found: list[list[tuple[str, str] | None]] = []
-    for sentence in corpus.sentences:
-        found.append([])
-        for tag, line in zip(sentence.tags, sentence.lines, strict=True):
-            try:
-                found[-1].append(None if tag is None else split_tag(tag, scheme))
-            except RuleError as error:
-                raise InputError(
-                    f"{corpus.source}, line {line}: {error} Correct it, or choose another --scheme."
-                ) from None
+def _parsed(corpus: Corpus, scheme: str) -> dict[str | None, tuple[str, str] | None]:
+    """The prefix and the type of each tag in the corpus."""
+    found: dict[str | None, tuple[str, str] | None] = {None: None}
+    for tag in filter(None, dict.fromkeys(chain.from_iterable(sentence.tags for sentence in corpus.sentences))):
+        try:
+            found[tag] = split_tag(tag, scheme)
+        except RuleError as error:
+            line = next(s.lines[s.tags.index(tag)] for s in corpus.sentences if tag in s.tags)
+            raise InputError(f"{corpus.source}, line {line}: {error} Correct it, or choose another --scheme.") from None
     return found
 
 
@@ -31,12 +30,13 @@ def _name(prefix: str, kind: str) -> str:
     return f"{prefix}-{kind}" if kind else prefix
 
 
-def scheme_rules(corpora: Sequence[Corpus], scheme: str, repeats: float | None) -> str:
+def scheme_rules(corpora: Iterable[Corpus], scheme: str, repeats: float | None) -> str:
     """The scheme's rules for every type in the files, and with a weight, the rule that repeated names share a type."""
-    tags = {tag for corpus in corpora for sentence in _parsed(corpus, scheme) for tag in sentence}
-    kinds = sorted({tag[1] for tag in tags if tag and tag[0] != "O"})
-    if not kinds:
-        raise InputError(f"{corpora[0].source}: no token has a tag other than O, so there is nothing to learn.")
+    found: dict[str, set[str]] = defaultdict(set)
+    for corpus in corpora:
+        found[corpus.source].update(tag[1] for tag in _parsed(corpus, scheme).values() if tag and tag[0] != "O")
+    if not (kinds := sorted(set().union(*found.values()))):
+        raise InputError(f"{next(iter(found))}: no token has a tag other than O, so there is nothing to learn.")
     names = ["O", *(_name(prefix, kind) for kind in kinds for prefix in SCHEMES[scheme])]
     return tagging(names, scheme) + ("" if repeats is None else same_type_rule(names, scheme, repeats))
 
@@ -74,9 +74,13 @@ def _rewritten(tags: Sequence[tuple[str, str]], scheme: str) -> list[str]:
 
 def in_scheme(corpus: Corpus, scheme: str, note: Callable[[str], None], convert: bool) -> Corpus:
     """The corpus with its tags spelled alike. `convert` rewrites spans, lest IOB1 be learned as broken BIO."""
+    parsed = _parsed(corpus, scheme)
+    spellings = {tag: parts and _name(*parts) for tag, parts in parsed.items()}
+    if not convert and all(tag == spelling for tag, spelling in spellings.items()):
+        return corpus
     sentences, changes = [], []
-    for sentence, tags in zip(corpus.sentences, _parsed(corpus, scheme), strict=True):
-        before = [tag and _name(*tag) for tag in tags]
+    for sentence in corpus.sentences:
+        tags, before = [parsed[tag] for tag in sentence.tags], [spellings[tag] for tag in sentence.tags]
         after = before if None in tags or not convert else _rewritten(tags, scheme)  # type: ignore[arg-type]
         changes += [change for change in zip(sentence.lines, before, after, strict=True) if change[1] != change[2]]
         sentences.append(replace(sentence, tags=list(after)))

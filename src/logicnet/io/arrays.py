@@ -1,0 +1,24 @@
+"""NumPy's .npy and .npz files."""
+
+import tokenize
+import zipfile
+
+import numpy as np
+
+from logicnet.errors import InputError
+from logicnet.io.files import PathLike, open_seekable
+
+
+def read_numpy(path: PathLike) -> dict[str, np.ndarray]:
+    """The arrays by name; the one array of an .npy file is "x0". Nothing is unpickled."""
+    with open_seekable(path) as stream:
+        try:
+            found = np.load(stream, allow_pickle=False)
+            return {"x0": found} if isinstance(found, np.ndarray) else {n: np.asarray(v) for n, v in found.items()}
+        except MemoryError as error:
+            raise InputError(f"{path}: is damaged, or too large for the memory ({error}).") from error
+        except (ValueError, TypeError, SyntaxError, RuntimeError, tokenize.TokenError, zipfile.BadZipFile) as error:
+            raise InputError(
+                f"{path}: is damaged, or is not a readable .npz or .npy file of plain arrays. "
+                "Save arrays of numbers or text with numpy.savez."
+            ) from error

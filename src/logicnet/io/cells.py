@@ -1,0 +1,38 @@
+"""How people spell the cells and the headings of any file. Readers that need no pandas use this too."""
+
+import re
+import unicodedata
+
+MISSING = ("", "?", "na", "n/a", "#n/a", "nan", "null", "<na>")
+TRUTHS = dict.fromkeys(("true", "yes", "y", "t"), "1") | dict.fromkeys(("false", "no", "n", "f"), "0")
+PARTS = {"train": ("train", "training"), "val": ("val", "valid", "validation", "dev"), "test": ("test", "testing")}
+_SPACING = re.compile(r"[\s_]+")
+_WHOLE = re.compile(r"[+-]?\d{1,15}([.,]0*|\.\d+[eE][+-]?\d\d?)?")
+
+
+def fold(name: str) -> str:
+    """A name without the differences that people do not mean: case, spacing, Unicode form, a text marker."""
+    return _SPACING.sub("", unicodedata.normalize("NFKC", name)).casefold().removeprefix("'")
+
+
+def fold_heading(heading: str) -> str:
+    """`fold`, and without punctuation too."""
+    return re.sub(r"\W", "", fold(heading))
+
+
+def tidy(name: str) -> str:
+    """A name as it is stored: trimmed, with plain spaces, and in one Unicode form."""
+    return (name if name.isascii() else unicodedata.normalize("NFC", name).replace("\xa0", " ")).strip()
+
+
+def as_text(value: object) -> str:
+    """A Python value as a name; "" for None, and for NumPy's and pandas' missing values."""
+    return "" if not isinstance(value, str) and str(value) in ("None", "nan", "<NA>", "NaT") else str(value)
+
+
+def label_text(label: object) -> str:
+    """One spelling for 1, 1.0, "+1" and "1.000e+00"."""
+    text = str(label).strip().replace("\u2212", "-")
+    if _WHOLE.fullmatch(text) and (value := float(text.replace(",", "."))) % 1 == 0:
+        return str(int(value))
+    return str(label).strip()
