@@ -9,6 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import fields, is_dataclass
 from functools import cached_property
+from math import inf
 from pathlib import Path
 from typing import Any
 
@@ -56,6 +57,7 @@ class Checkpoints:
     """Nothing is hashed or written until `every` seconds have passed; None chooses the wait from the cost of a write.
 
     A file is named by the fingerprint of `subject`, so no other work finds it, and by the number of its training.
+    With no subject there are no checkpoints.
     """
 
     def __init__(self, out: PathLike, every: float | None) -> None:
@@ -64,7 +66,7 @@ class Checkpoints:
         self.folder, self.every = Path(f"{Path(out).resolve()}{SUFFIX}"), every
         self.subject: Any = None
         self._unwritten: dict[int, Snapshot] = {}
-        self._next = 0.0
+        self._next = inf
         if os.path.lexists(self.folder) and not self._files() and not self._empty():
             raise InputError(f"{self.folder}: is where checkpoints go, and holds something else. Choose another --out.")
 
@@ -77,7 +79,6 @@ class Checkpoints:
 
     @cached_property
     def _name(self) -> str:
-        assert self.subject is not None
         return fingerprint(self.subject)
 
     def _path(self, stage: int) -> Path:
@@ -85,6 +86,8 @@ class Checkpoints:
 
     def read(self, stage: int) -> Snapshot | None:
         """Where an earlier run left a training, if it did. Reading the first one starts the clock."""
+        if self.subject is None:
+            return None
         if stage == 0:
             self._wait(0)
         if not self._files():
@@ -109,7 +112,7 @@ class Checkpoints:
         """Write a snapshot if it is time. That of a `finished` training waits in memory until then."""
         started = time.monotonic()
         due = started >= self._next
-        if due or finished and self._next < float("inf"):
+        if due or finished and self._next < inf:
             self._unwritten[stage] = {
                 name: tensor.to("cpu", copy=True, memory_format=torch.contiguous_format)
                 for name, tensor in take().items()
@@ -124,7 +127,7 @@ class Checkpoints:
                     os.fsync(stream.fileno())
         except (InputError, OSError) as error:
             _say(f"{error} Training goes on without checkpoints.")
-            self.every, self._unwritten = float("inf"), {}
+            self.every, self._unwritten = inf, {}
         self._wait(time.monotonic() - started)
 
     def _wait(self, spent: float) -> None:

@@ -1,9 +1,12 @@
 """The setting of one command's trainings: its device, the processes that share the work, and its checkpoints."""
 
+import gc
 import json
 import os
 import platform
 import sys
+import time
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
 from functools import cached_property
@@ -19,6 +22,8 @@ from logicnet.io.files import PathLike
 from logicnet.io.model_folder import check_destination
 from logicnet.training.checkpoints import Checkpoints, Snapshot, fingerprint
 from logicnet.training.launch import Launch
+
+GRACE = 2.0  # seconds that a process which has failed waits for the others to hear why
 
 
 class Job:
@@ -134,10 +139,11 @@ def started(out: PathLike, device: str | None = None, checkpoint_every: float | 
         job = Job(device, launch, checkpoints)
         if job.device.type == "cuda":
             stack.enter_context(torch.cuda.device(job.device))
-        if launch.count > 1 or job.device.type != "cpu":
-            print(
-                f"Training in {launch.count} process{'es' * (launch.count > 1)} on {job.device.type}.", file=sys.stderr
-            )
+        if launch.count > 1:
+            where = f"Only the first, on {platform.node()}, keeps checkpoints and saves the model."
+            print(f"Training in {launch.count} processes on {job.device.type}. {where}", file=sys.stderr)
+        elif job.device.type != "cpu":
+            print(f"Training on {job.device}.", file=sys.stderr)
         yield job
         if checkpoints:
             checkpoints.remove()
@@ -145,7 +151,7 @@ def started(out: PathLike, device: str | None = None, checkpoint_every: float | 
 
 @contextmanager
 def _joined(launch: Launch) -> Iterator[None]:
-    """A process that fails leaves its message and exits. That closes its connections, which stops the others."""
+    """A process that fails leaves its message and closes its connections, which stops the others. All then exit."""
     try:
         store = next(distributed.rendezvous("env://", launch.rank, launch.count))[0]
     except distributed.DistError as error:
@@ -156,26 +162,37 @@ def _joined(launch: Launch) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        lost = isinstance(error, distributed.DistError) or isinstance(error, RuntimeError) and "gloo" in str(error)
-        if not lost and not isinstance(error, InputError):
-            with suppress(distributed.DistError):
-                store.compare_set("error", "", f"Process {launch.rank} failed with {error!r}.")
-            raise
-        own = f"{error} (Reported by process {launch.rank}.)" if launch.rank else str(error)
-        _report(store, f"Another process stopped. Run the same command to resume. ({error})" if lost else own)
-        raise SystemExit(2) from error
-    finally:
+        if isinstance(error, InputError):
+            message = f"{error} (Reported by process {launch.rank}.)" if launch.rank else str(error)
+        elif isinstance(error, distributed.DistError) or isinstance(error, RuntimeError) and "gloo" in str(error):
+            message = f"Another process stopped. Run the same command to resume. ({error})"
+        else:
+            traceback.print_exc()
+            message = f"Process {launch.rank} failed with {error!r}."
+        status = 2 if isinstance(error, InputError) else 1
+    else:
         distributed.destroy_process_group()
+        return
+    with suppress(distributed.DistError):
+        message, status = json.loads(store.compare_set("error", "", json.dumps([message, status])))
+    # Out here the error has let go of DDP, which would keep the connections open.
+    gc.collect()
+    distributed.destroy_process_group()
+    _report(store, launch, message)
+    raise SystemExit(status)
 
 
-def _report(store: "distributed.Store", message: str) -> None:
-    """Print the first error of any process, once on each machine."""
-    machine = os.environ.get("GROUP_RANK") or platform.node()
+def _report(store: "distributed.Store", launch: Launch, message: str) -> None:
+    """Print once on each machine, and give the others time to: when a process exits, the launcher ends them all."""
+    first = True
     with suppress(distributed.DistError):
-        message = store.compare_set("error", "", message).decode()
-        if store.add(f"tellers {machine}", 1) > 1:
-            store.wait([f"told {machine}"])  # once any process exits, the launcher ends the others
-            return
-    print(f"error: {message}", file=sys.stderr, flush=True)
+        first = store.add(f"machine {os.environ.get('GROUP_RANK') or platform.node()}", 1) == 1
+    if first:
+        print(f"error: {message}", file=sys.stderr, flush=True)
     with suppress(distributed.DistError):
-        store.set(f"told {machine}", "yes")
+        # The first process may hold the store, so it leaves last.
+        for turn, enough in ("heard", launch.count), ("left", launch.count * (launch.rank == 0)):
+            count, deadline = store.add(turn, 1), time.monotonic() + GRACE
+            while count < enough and time.monotonic() < deadline:
+                time.sleep(0.02)
+                count = store.add(turn, 0)

@@ -172,14 +172,15 @@ def _blend(averages: list[Tensor], parameters: list[nn.Parameter], share: float)
 @contextmanager
 def _using(parameters: list[nn.Parameter], values: list[Tensor]) -> Iterator[None]:
     """Let the parameters hold `values`, if there are any, inside the block."""
-    own = [parameter.data for parameter in parameters]
+    # By copying, since cuDNN wants an LSTM's weights to stay in the one block of memory.
+    own = [parameter.detach().clone() for parameter in parameters[: len(values)]]
     for parameter, value in zip(parameters, values, strict=False):
-        parameter.data = value
+        parameter.detach().copy_(value)
     try:
         yield
     finally:
-        for parameter, value in zip(parameters, own, strict=True):
-            parameter.data = value
+        for parameter, value in zip(parameters, own, strict=False):
+            parameter.detach().copy_(value)
 
 
 @contextmanager

@@ -34,7 +34,7 @@ class _Part(nn.Module):
 
     def forward(self, loss: Callable[[], Tensor], weight: float) -> Tensor:
         value = loss()
-        value = value * weight if weight else torch.zeros(())
+        value = value.to(self.carrier.device) * weight if weight else torch.zeros_like(self.carrier)
         return value + self.carrier * value.detach()
 
 
