@@ -343,7 +343,7 @@ class Rules:
         """These rules with other weights for some soft ones, by name. A rule whose weight is 0 is left out."""
         rule_weights(self.document.rules, Frame(self.layout, (1, 1), torch.device("cpu")), 1.0, weights)
         changed = [
-            replace(rule, weight=float(weights[rule.title]))
+            replace(rule, weight=torch.as_tensor(weights[rule.title], dtype=torch.float64).item())
             if rule.weight is not None and rule.title in weights
             else rule
             for rule in self.document.rules

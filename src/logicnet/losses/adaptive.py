@@ -37,11 +37,11 @@ class AdaptiveWeights(nn.Module):
 
         In training mode the weights then take one step. The written weights, which the losses carry, are divided out.
         """
-        written = self.written.to(losses.device)
-        violations = self._mean(losses) / written.masked_fill(written == 0, 1)
+        written = self.written.masked_fill(self.written == 0, 1).to(losses.device)
+        violations = self._mean(losses) / written
         total = (self.weights.to(violations, copy=True) * violations).sum()
         if self.training:
-            self.update(violations)
+            self.update(losses / written)
         return total.to(losses.dtype)
 
     @torch.no_grad()

@@ -23,6 +23,7 @@ class GatedImitation(nn.Module):
     Sure: 1 - entropy / greatest entropy of its marginals, averaged over the outputs, was at least `confidence`.
     Steady: neither that nor the mean marginals, in total variation, moved by more than `drift` from the epoch before.
     `opened` counts such epochs, and π is `schedule(opened)`. The state dict holds all that changes.
+    Under DDP it judges the joined batch, so every process must take the loss.
     """
 
     def __init__(
@@ -48,20 +49,19 @@ class GatedImitation(nn.Module):
         columns = columns_of(layout)
         is_label = torch.from_numpy(columns.is_label)
         if int(epoch) != self._epoch and len(self._sums):
-            sums = pooled(self._sums)
-            means = sums / sums[0]
+            means = self._sums / self._sums[0]
             if len(self._means):
                 moved = (means - self._means).abs()
                 variation = (moved[2:] * (1 + is_label) / 2).sum() / len(layout.outputs)
                 self.opened += bool(means[1] >= self.confidence and max(moved[1], variation) <= self.drift)
-            self._sums, self._means = torch.zeros_like(sums), means
+            self._sums, self._means = torch.zeros_like(means), means
         self._epoch = int(epoch)
         marginals = marginals[marginals.isfinite().all(1)].clamp(0, 1)
         entropy = [torch.special.entr(shares).sum(0).cpu().double() for shares in (marginals, 1 - marginals)]
         greatest = columns.spread(torch.tensor(layout.sizes)).clamp(min=2).log()
         doubt = ((entropy[0] + entropy[1] * is_label) / greatest).sum() / len(layout.outputs)
         found = torch.cat([torch.tensor([len(marginals), len(marginals) - doubt]), marginals.sum(0).cpu().double()])
-        self._sums = self._sums + found if len(self._sums) else found
+        self._sums = pooled(found) + (self._sums if len(self._sums) else 0)
 
     def get_extra_state(self) -> Tensor:
         counts = torch.tensor([self.opened, self._epoch, len(self._sums)], dtype=torch.float64)

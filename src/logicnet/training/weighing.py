@@ -30,7 +30,7 @@ from logicnet.training.scores import Scoring
 WEIGHINGS = ("learned", "local", "written")
 MOST_ROWS, MOST_LOGITS = 20_000, 1_000_000  # that are looked at
 UNRELIABLE = 1 / 3  # a rule that is broken in this share of its firings has to prove its worth
-TRIALS = 8  # groups of such rules that are tried on the validation rows
+TRIALS, FOLDS = 8, 10  # groups of such rules that are tried, each on so many parts of the validation rows
 SURE = 2.0  # standard errors
 NEAR_CHANCE, FEWEST = 0.7, 3  # a rule is at chance level from this share of the breaks that chance gives, and this many
 
@@ -93,19 +93,23 @@ def weigh(
 
 
 def _drop_unhelpful(rules: Rules, plain: Model, valid: Examples, found: dict[str, dict[str, Any]]) -> None:
-    """An unreliable rule can make the labels likelier and the answers worse. It stays only if it raises the score."""
-    scoring = Scoring(plain.rules, plain.network.config.get("scheme"))
-
-    def score(without: list[str]) -> float:
-        weights = {name: 0.0 if name in without else entry["learned"] for name, entry in found.items()}
-        return scoring.main(plain.answer(valid, teaching=rules.reweighted(weights), parts=scoring.needs), valid)
-
+    """An unreliable rule can make the labels likelier and the answers worse. It stays only if it clearly helps."""
     suspects = [name for name, entry in found.items() if entry["broken"] >= UNRELIABLE and entry["learned"] > 0]
     suspects.sort(key=lambda name: -found[name]["broken"])
-    best, size = score([]) if suspects else 0, -(-len(suspects) // TRIALS) or 1
+    scoring = Scoring(plain.rules, plain.network.config.get("scheme"))
+    with seeded(0):
+        folds = [valid.take(rows) for rows in valid.batches(-(-len(valid) // FOLDS), shuffle=True)] if suspects else []
+
+    def scores(without: list[str]) -> Tensor:
+        teaching = rules.reweighted({name: entry["learned"] * (name not in without) for name, entry in found.items()})
+        answered = ((plain.answer(fold, teaching=teaching, parts=scoring.needs), fold) for fold in folds)
+        return torch.tensor([scoring.main(*pair) for pair in answered]).nan_to_num()
+
+    size, current = -(-len(suspects) // TRIALS) or 1, scores([]) if suspects else None
     for some in (suspects[start : start + size] for start in range(0, len(suspects), size)):
-        if (tried := score(some)) >= best:
-            best = tried
+        gains = current - (tried := scores(some))
+        if not gains.mean() > SURE * gains.std() / len(gains) ** 0.5:
+            current = tried
             for name in some:
                 found[name] |= {"learned": 0.0, "contradicted": True}
 
@@ -146,7 +150,7 @@ def _by_likelihood(
     false = (breaks >= UNRELIABLE * firings) & (network.doubt(zero) > -SURE)
     contradicted = (idle | false) & (breaks >= FEWEST) & bool(plain.strength)
     table = chance.maximise(zero, written.masked_fill(contradicted, 0))
-    table = torch.where(network.doubt(table) > SURE, network.maximise(zero, table), table)
+    table = torch.where((table < written) | (network.doubt(table) > SURE), network.maximise(zero, table), table)
     table = torch.where(table < written, table.round(decimals=3), written)
     found = {}
     for i, name in enumerate(chance.names):

@@ -1,0 +1,103 @@
+"""Makes a saved model of each kind from generated data, with its answers: python tests/saved/make.py [NAME ...]
+
+A folder that exists is left alone. Those stand for what users saved with earlier versions, so add new ones when the
+format grows, and never make the old ones again.
+"""
+
+import contextlib
+import shlex
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from logicnet.cli.main import app
+
+HERE = Path(__file__).parent
+# The input that is kept, the command that fits, and the command that answers.
+PREDICT = "predict model {data} --out {out}"
+CASES = {
+    "table": ("rows.csv", "fit rows.csv --rules table.rules --ignore low --ignore high --epochs 5", PREDICT),
+    "numbers": ("rows.csv", "fit rows.csv --rules numbers.rules --epochs 5", PREDICT),
+    "local": ("rows.csv", "fit rows.csv --rules table.rules --weights local --epochs 5", PREDICT),
+    "text": ("text.csv", "fit text.csv --rules text.rules --given has_but=has:but --epochs 5", PREDICT),
+    "tagger": ("tags.conll", "fit tags.conll --scheme bio --method conditional --epochs 10", PREDICT),
+    "stl": ("runs.npz", "stl fit runs.npz --method search", "stl " + PREDICT),
+    "kbqa": (
+        "labs/test.txt",
+        "kbqa fit --graph labs/graph.tsv --train labs/train.txt --steps 60 --width 16",
+        "kbqa ask model --questions {data} --out {out}",
+    ),
+    "nodes": (
+        "nodes",
+        "cyfa fit nodes/nodes.csv --edges nodes/edges.csv",
+        "cyfa predict model nodes/nodes.csv --edges nodes/edges.csv --out {out}",
+    ),
+    "graphs": ("RINGS", "cyfa fit RINGS", "cyfa " + PREDICT),
+}
+
+
+def answering(name, out):
+    """The command that answers in the case's folder, and the name of the file that it writes in `out`."""
+    data, _, command = CASES[name]
+    file = "answers" + {"tagger": ".conll", "kbqa": ".jsonl"}.get(name, ".csv")
+    return shlex.split(command.format(data=Path(data).name, out=shlex.quote(str(out / file)))), file
+
+
+def write_data():
+    random = np.random.default_rng(0)
+    x = random.normal(size=(80, 2)).round(2)
+    rows = pd.DataFrame({"x": x[:, 0], "z": x[:, 1], "colour": random.choice(["red", "blue"], 80)})
+    rows = rows.assign(bird=x[:, 0] > 0.3, animal=x[:, 0] > -0.5, wings=(x[:, 0] > 0.3) == (x[:, 1] > -0.3))
+    rows.assign(size=np.where(x[:, 1] > 0, "small", "large"), low=x[:, 0], high=x[:, 0] + 1).to_csv(
+        "rows.csv", index=False
+    )
+    head = "label bird, animal\nclass size: small, large\ngiven wings\nbird -> animal\n"
+    Path("table.rules").write_text(head + "winged @ 2: wings -> bird\n")
+    Path("numbers.rules").write_text(head + "number low, high\nlow <= high\n")
+    good = random.random(60) < 0.5
+    text = [
+        f"the {a} is {'dull but ' * b}{'great' if g else 'awful'} number {i}"
+        for i, (a, b, g) in enumerate(
+            zip(random.choice(["plot", "cast"], 60), random.integers(2, size=60), good, strict=True)
+        )
+    ]
+    pd.DataFrame({"text": text, "good": good}).to_csv("text.csv", index=False)
+    Path("text.rules").write_text("label good\ngiven has_but\n@ 0.1: has_but -> good\n")
+    names = random.choice(["Ada", "Bo", "Cy", "Di"], (30, 2))
+    Path("tags.conll").write_text("".join(f"{a} B-PER\n{b} I-PER\nsaw O\n{b}ton B-LOC\n\n" for a, b in names))
+    y = np.arange(30) % 2
+    np.savez("runs.npz", X=(random.normal(size=(30, 1, 12)) + 4 * y[:, None, None] * (np.arange(12) > 7)).round(2), y=y)
+    app(["kbqa", "example", "labs"], standalone_mode=False)
+    Path("labs/test.txt").write_text("".join(Path("labs/test.txt").read_text().splitlines(True)[:12]))
+    Path("nodes").mkdir()
+    pd.DataFrame({"id": range(30), "f": (y + random.normal(size=30)).round(2), "label": y}).to_csv(
+        "nodes/nodes.csv", index=False
+    )
+    pd.DataFrame({"source": range(28), "target": range(2, 30)}).to_csv("nodes/edges.csv", index=False)
+    Path("RINGS").mkdir()
+    edges = [(4 * g + i + 1, 4 * g + (i + 1) % 4 + 1) for g in range(30) for i in range(3 + y[g])]
+    Path("RINGS/RINGS_A.txt").write_text("".join(f"{a}, {b}\n{b}, {a}\n" for a, b in edges))
+    np.savetxt("RINGS/RINGS_graph_indicator.txt", np.arange(120) // 4 + 1, "%d")
+    np.savetxt("RINGS/RINGS_graph_labels.txt", y, "%d")
+
+
+def main():
+    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+        write_data()
+        for name in sys.argv[1:] or CASES:
+            (data, fitting, _), folder = CASES[name], HERE / name
+            if folder.exists():
+                continue
+            app([*shlex.split(fitting), "--out", f"{name}.model"], standalone_mode=False)
+            shutil.copytree(f"{name}.model", folder / "model", ignore=shutil.ignore_patterns("report.html"))
+            (shutil.copytree if Path(data).is_dir() else shutil.copy)(data, folder / Path(data).name)
+            with contextlib.chdir(folder):
+                app(answering(name, folder)[0], standalone_mode=False)
+
+
+if __name__ == "__main__":
+    main()
