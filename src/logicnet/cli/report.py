@@ -7,7 +7,7 @@ import typer
 
 from logicnet.cli.output import Json, ModelIn, note, print_json, print_table
 
-SHOWN = 10  # rules printed under each verdict
+SHOWN, OUTPUTS = 10, 200  # rules printed under each verdict, and outputs of a row
 
 
 def report(
@@ -66,10 +66,12 @@ def _print_row(row: dict[str, Any]) -> None:
         | {"network": output["before"], "answer": output["after"], "label": output["target"]}
         | {"p_network": output.get("p_before"), "p_answer": output.get("p_after")}
         | {"changed by": "; ".join(rule["name"] for rule in output["rules"]) or "no single rule" * output["changed"]}
-        for output in row["outputs"]
+        for output in row["outputs"][:OUTPUTS]
     ]
     if lines:
         print_table(lines)
+    if len(row["outputs"]) > OUTPUTS:
+        print(f"... and {len(row['outputs']) - OUTPUTS:,} more, which --json lists.")
     for rule in row["broken_after"][:SHOWN]:
         _say(f'The answer breaks the soft rule "{rule["name"]}".')
     if row["raw"]:

@@ -106,7 +106,7 @@ class Propositions:
         if node.op == "const":
             return YES if node.data == 1 else -YES
         if node.op == "is":
-            return self._member(*node.data, scope)
+            return self._member(node, scope)
         if node.op == "compare" and not self.layout.sequence and (gap := self._gap(*node.args)):
             if node.data == "=":
                 return self._all([self._below(gap, True), -self._below(gap, False)])
@@ -133,7 +133,8 @@ class Propositions:
         enough = self._at_least(ceil(max(least, 0)), weights, args)
         return self._all([enough, -self._at_least(floor(min(most, total)) + 1, weights, args)])
 
-    def _member(self, output: int, values: Sequence[int], place: tuple | None, scope: tuple[int, str | None]) -> int:
+    def _member(self, atom: Node, scope: tuple[int, str | None]) -> int:
+        output, values, place = atom.data
         if place is not None and place[0] != "at":
             place = ("step", place[1] + scope[0]) if place[0] == "step" else ("end", scope[1], place[1])
         if (output, place) not in self._values:
@@ -162,7 +163,7 @@ class Propositions:
         return reach[bound]
 
     def _gap(self, left: Node, right: Node) -> dict[Node | None, Fraction] | None:
-        """left - right as weights of terms, with the constant under None. None if it is constant or may be undefined."""
+        """left - right as weights of terms, with the constant under None. None if it is constant, or not linear."""
         gap: dict[Node | None, Fraction] = defaultdict(Fraction)
         stack = [(left, Fraction(1)), (right, Fraction(-1))]
         while stack:

@@ -88,7 +88,7 @@ class QuestionAnswerer:
         traced = tuning[:TRACED]
         self._findings = routes(self.graph, traced, reason(self.network_, self.graph, traced)) | {
             "held_out": bool(task.watched),
-            "curves": {name: asdict(history) for name, history in getattr(course, "histories", {}).items()},
+            "curves": {name: asdict(history) for name, history in course.histories.items()},
         }
         self.summary_ = {**task.summary, "valid": None}
         if task.valid:

@@ -22,7 +22,7 @@ def content(saved: SavedModel) -> dict[str, Any]:
         text = (
             "" if name == "test" else "Those also chose the backbone and the head, so expect a little less on others."
         )
-        verdict = Verdict("accuracy", "good", f"{percent(accuracy)} of the {name} {rows} are classed right", text)
+        verdict = Verdict("accuracy", "note", f"{percent(accuracy)} of the {name} {rows} are classed right", text)
     energy = Line("energy", fit["energy_at"], fit["energy"], fit["kept_at"])
     options = {"falling_log": fit["method"] != "cyfa", "shares": True, "rug": fit["aligned_steps"]}
     return {

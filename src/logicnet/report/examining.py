@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 
 from logicnet.errors import InputError
@@ -18,6 +19,7 @@ from logicnet.training.networks import TableNetwork
 from logicnet.training.sources import read_rows
 from logicnet.training.tags import in_scheme
 
+EXAMPLES = 3_000  # more than a saved model keeps
 MOST_CELLS, LONGEST_CELL = 24, 400
 
 
@@ -27,7 +29,7 @@ def rules_alone(folder: PathLike) -> dict[str, Any]:
 
 @torch.no_grad()
 def examine(folder: PathLike, path: PathLike, row: int | None, line: int | None) -> dict[str, Any]:
-    """The model's "answers" for a file, its "data" if it has targets, and the "cells" of the rows shown, by line."""
+    """Findings on a file, with "data" only if it has targets, and with the "cells" of the rows shown, by line."""
     model = Model.load(folder)
     source: Table | Corpus
     if isinstance(model.network, TableNetwork):
@@ -38,12 +40,15 @@ def examine(folder: PathLike, path: PathLike, row: int | None, line: int | None)
             source = in_scheme(source, scheme, lambda message: None, convert=True)
     examples = model.network.examples(source, False)
     chosen = _position(source, examples, row, line)
-    answers = in_answers(model, model if METHODS[model.method].bare else None, examples)
+    answers = in_answers(model, model if METHODS[model.method].bare else None, examples, EXAMPLES)
     if chosen is not None:
         answers["row"] = explain(model, examples, chosen)
     shown = {item["line"] for item in (answers["row"], *answers["examples"])}
     places = {number: at for at, number in enumerate(examples.lines.tolist()) if number in shown}
-    found = {"answers": answers, "cells": {number: _cells(model, source, at) for number, at in places.items()}}
+    found = about_rules(model) | {
+        "answers": answers,
+        "cells": dict(zip(places, _cells(model, source, list(places.values())), strict=True)),
+    }
     return found | ({"data": in_data(model, examples)} if examples.count_targets().any() else {})
 
 
@@ -61,11 +66,14 @@ def _position(source: Table | Corpus, examples: Examples, row: int | None, line:
     raise InputError(f"{examples.place} {line}: holds no row. Rows start from {lines[0]:,} to {lines[-1]:,}.")
 
 
-def _cells(model: Model, source: Table | Corpus, at: int) -> dict[str, Any]:
+def _cells(model: Model, source: Table | Corpus, rows: list[int]) -> list[dict[str, Any]]:
     if isinstance(source, Corpus):
-        return {"words": source.sentences[at].words}
-    taken, row = rule_columns(source, model.rules.layout), source.take([at])  # type: ignore[arg-type]
+        return [{"words": source.sentences[at].words} for at in rows]
+    taken, some = rule_columns(source, model.rules.layout), source.take(np.array(rows))
     names = [name for name in source.columns if name not in taken]
-    cells = {name: row.text(name).iloc[0] for name in names[:MOST_CELLS]}
-    cells = {name: text if len(text) <= LONGEST_CELL else f"{text[:LONGEST_CELL]}…" for name, text in cells.items()}
-    return {"features": cells, "more": len(names) - len(cells)}
+    columns = {
+        name: [text if len(text) <= LONGEST_CELL else f"{text[:LONGEST_CELL]}…" for text in some.text(name)]
+        for name in names[:MOST_CELLS]
+    }
+    more = len(names) - len(columns)
+    return [{"features": {name: texts[at] for name, texts in columns.items()}, "more": more} for at in range(len(rows))]

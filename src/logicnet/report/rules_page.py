@@ -41,7 +41,7 @@ def content(saved: SavedModel, fresh: dict[str, Any] | None = None) -> dict[str,
         cause = "The rules were edited after training" if found else "This model was saved without counts for its rules"
         advice = "To count how often each is broken, and see the rows that it changes, run logicnet report with --data."
         notes = [Verdict("no_findings", "note", cause, "" if fresh else advice)] * (bool(found) or not fresh)
-        found, summary = rules_alone(saved.folder), summary | {"weights": []}
+        found, summary = fresh or rules_alone(saved.folder), summary | {"weights": []}
     found = found | (fresh or {})
     ledger, answers = entries(document.rules, found, summary.get("weights", [])), found.get("answers")
     verdicts = judge(ledger, found, "data" in (fresh or {}))
@@ -72,8 +72,12 @@ def content(saved: SavedModel, fresh: dict[str, Any] | None = None) -> dict[str,
         "row": row,
         "of_saved": bool(fresh) or not summary.get("saved", {}).get("refitted"),
         "method": saved.config["method"],
-        "diagnostics": found.get("diagnostics"),
-        "result": {"rules": [vars(entry) for entry in ledger], "row": row, "diagnostics": found.get("diagnostics")},
+        "diagnostics": answers and answers["diagnostics"],
+        "result": {
+            "rules": [vars(entry) for entry in ledger],
+            "row": row,
+            "diagnostics": answers and answers["diagnostics"],
+        },
     }
 
 
@@ -90,6 +94,8 @@ def _comparison(summary: dict[str, Any]) -> dict[str, Any]:
     keys = list(variants[0][part])
     keys.sort(key=lambda key: list(SCORES).index(key if key in SCORES else "exact"))
     columns = [SCORES.get(key, (f"accuracy where {key.removeprefix('on_')}", True)) for key in keys]
+    if "accuracy" in keys and "auprc" in keys:  # the labels are then left to AU(PRC)
+        columns[keys.index("accuracy")] = "class accuracy", True
     rows = [
         {
             "variant": variant["variant"],
@@ -129,9 +135,12 @@ def _gain(comparison: dict[str, Any]) -> Verdict:
         title += f"{'rises' if gain > 0 else 'falls'} from {plain['cells'][0]} to {chosen['cells'][0]}"
     text = f'That is "{chosen["variant"]}" against the plain network, in one run, on {comparison["set"]}'
     text += "." if comparison["tested"] else ", which also chose it. Give fit a --test file for a fair figure."
+    saved = next(row for row in comparison["rows"] if row["saved"])
+    if saved is not chosen:
+        text += f" The saved model, trained again with the validation rows, gets {saved['cells'][0]}."
     if plain["values"][broken]:
         text += f" Answers that break a hard rule go from {plain['cells'][broken]} to {chosen['cells'][broken]}."
-    return Verdict("gain", "good" if gain > 0 else "note", title, text)
+    return Verdict("gain", "good" if gain > 0 and saved["values"][0] > plain["values"][0] else "note", title, text)
 
 
 def _named(row: dict[str, Any], place: str, ledger: list[Entry], cells: dict[int, Any]) -> dict[str, Any]:

@@ -34,7 +34,13 @@ def judge(ledger: list[Entry], found: dict[str, Any], fresh: bool) -> list[Verdi
                 entry.flags.append(kind)
         if items:
             one = len(items) == 1
-            title = title.format(n=counted(len(items), "rule"), s="s" * one, es="es" * one, be="is" if one else "are")
+            title = title.format(
+                n=counted(len(items), "rule"),
+                hard=counted(len(items), "hard rule"),
+                s="s" * one,
+                es="es" * one,
+                be="is" if one else "are",
+            )
             verdicts.append(Verdict(kind, level, title, text, items))
 
     add(
@@ -48,7 +54,7 @@ def judge(ledger: list[Entry], found: dict[str, Any], fresh: bool) -> list[Verdi
     add(
         "broken_in_data",
         "warning",
-        "Some labels break {n} that {be} hard",
+        "Some labels break {hard}",
         "Training treats such rows as unlabelled. logicnet check lists them all.",
         lambda entry: _broken(entry) + _lines(entry, found) if entry.hard and entry.data.get("broken") else None,
     )
@@ -59,7 +65,7 @@ def judge(ledger: list[Entry], found: dict[str, Any], fresh: bool) -> list[Verdi
             "never_fires",
             "note",
             "{n} never fire{s}",
-            f"The premise is never true in {' or in '.join(seen)}, so nothing here tests it. Look for a slip in it.",
+            f"The premise is never true in {' or in '.join(seen)}, so nothing here tests it. It is rare, or mistyped.",
             lambda e: "" if not (e.data.get("fired") or e.answers.get("fired") or e.implied_by == []) else None,
         )
     add(
@@ -75,7 +81,7 @@ def judge(ledger: list[Entry], found: dict[str, Any], fresh: bool) -> list[Verdi
         verdicts.append(Verdict("cut_short", "note", "The search for implied rules was cut short", tested))
     if data and ledger and not any(verdict.level != "note" for verdict in verdicts):
         untried = sum(not entry.data["tried"] for entry in ledger)
-        text = f"No labelled row puts {counted(untried, 'rule')} to the test." if untried else ""
+        text = f"They leave {counted(untried, 'rule')} untested." if untried else ""
         verdicts.insert(0, Verdict("agreed", "good", "The labels contradict no rule", text))
     return verdicts
 
@@ -120,8 +126,9 @@ def _contradiction(entry: Entry, fresh: bool) -> str | None:
 
 
 def _harm(entry: Entry) -> str | None:
+    """A rule that no label breaks may be named for a bad change, but only passes on what others started."""
     better, worse = entry.answers.get("better", 0), entry.answers.get("worse", 0)
-    if worse - better <= SURE * sqrt(worse + better):
+    if not entry.data.get("broken") or worse - better <= SURE * sqrt(worse + better):
         return None
     return f"It made {counted(worse, 'row')} worse and {better:,} better."
 

@@ -5,17 +5,19 @@ that one output back would break it, or break it further. The teacher's answer i
 putting an output back only pleases the network, so with exact inference every change has a cause.
 """
 
+from bisect import bisect_left
 from collections import defaultdict
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache, reduce
 from math import isnan
+from operator import or_
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from logicnet.inference.inputs import UNKNOWN
-from logicnet.language.ground import walk
+from logicnet.language.ground import Node, walk
 from logicnet.rules import Rules
 from logicnet.training.amounts import amounts_of
 from logicnet.training.examples import Examples
@@ -23,7 +25,7 @@ from logicnet.training.methods import METHODS
 from logicnet.training.model import Model
 
 SLIGHT = 1e-6  # of a violation
-FEW_OUTPUTS, MOST_OUTPUTS = 16, 60  # a row shows all of a few outputs, and otherwise only some that changed
+FEW_OUTPUTS = 16
 MOST_CHANGES, MOST_READ = 3, 6  # in a rule's example
 
 
@@ -39,6 +41,22 @@ def acting(model: Model) -> Tensor:
     held = amounts.discrete if amounts else model.teaching
     names = set(held.names if held and model.strength else ())
     return torch.tensor([hard or name in names for name, hard in zip(rules.names, rules.hard, strict=True)]).bool()
+
+
+@lru_cache(maxsize=4)
+def _colouring(rules: Rules) -> tuple[Tensor, Tensor]:
+    """A colour for each output, which no two outputs of one rule share, and each (rule, output that it reads)."""
+    atoms = ((g.rule, node) for g in rules.groundings for node in walk([g.node]) if node.op in ("is", "number"))
+    reads, readers = sorted({(rule, node.data[0]) for rule, node in atoms}), defaultdict(list)
+    for rule, output in reads:
+        readers[output].append(rule)
+    colours, taken = [], defaultdict[int, int](int)  # a bit for each colour that a rule has
+    for output in range(len(rules.layout.outputs)):
+        used = reduce(or_, (taken[rule] for rule in readers[output]), 0)
+        colours.append((~used & (used + 1)).bit_length() - 1)
+        for rule in readers[output]:
+            taken[rule] |= 1 << colours[-1]
+    return torch.tensor(colours), torch.tensor(reads, dtype=torch.long).reshape(-1, 2)
 
 
 @dataclass(frozen=True)
@@ -102,25 +120,56 @@ class Changes:
         """[rows, rules]."""
         return ~self.model.rules.check(self.shaped(cells), self.given, self._mask)
 
+    def fired(self, cells: Tensor) -> Tensor:
+        """[rows, rules]."""
+        return self.model.rules.activations(self.shaped(cells), self.given, self._mask) > 0
+
+    @cached_property
+    def turns(self) -> tuple[Tensor, Tensor, Tensor]:
+        """The rows and the cells that changed, and for each a turn. No rule reads two cells of one turn."""
+        rows, cells = self.changed.nonzero().unbind(1)
+        if self._mask is None and self.batch.groups is None:
+            return rows, cells, _colouring(self.model.rules)[0][cells]
+        groups, order = (rows if self.batch.groups is None else self.batch.groups[rows]).sort(stable=True)
+        return rows[order], cells[order], torch.arange(len(rows)) - torch.searchsorted(groups, groups)
+
+    @cached_property
+    def checks(self) -> int:
+        """How many rows are checked to find the causes."""
+        rows, _, turns = self.turns
+        if self.batch.groups is not None:
+            return len(turns.unique()) * len(self.batch)
+        return len((turns * len(self.batch) + rows).unique())
+
     @cached_property
     def causes(self) -> Tensor:
-        """[n, 3]: a row, a changed cell of it, and a rule that asks for that change. It costs a check for each cell."""
-        rules, linked = self.model.rules, self.batch.groups is not None
-        rows, cells = self.changed.nonzero().unbind(1)
-        groups, order = (rows if self.batch.groups is None else self.batch.groups[rows]).sort(stable=True)
-        # Each turn puts back one cell of every row, or of every group of linked rows.
-        rows, cells, turns = rows[order], cells[order], torch.arange(len(rows)) - torch.searchsorted(groups, groups)
+        """[n, 3], by row: a row, a changed cell of it, and a rule that asks for that change."""
+        rules, linked, (rows, cells, turns) = self.model.rules, self.batch.groups is not None, self.turns
         base, able = rules.violations(self.shaped(self.after), self.given, self._mask), acting(self.model)
         found = [torch.zeros(0, 3, dtype=torch.long)]
         for turn in turns.unique():
             row, cell = rows[turns == turn], cells[turns == turn]
-            some: Any = slice(None) if linked else row
+            some = torch.arange(len(self.batch)) if linked else row.unique()
             tried = self.after.index_put((row, cell), self.before[row, cell])[some]
-            given = self.given if linked else {name: value[row] for name, value in self.given.items()}
+            given = self.given if linked else {name: value[some] for name, value in self.given.items()}
+            worse = torch.zeros_like(base, dtype=torch.bool)
             missed = rules.violations(self.shaped(tried), given, None if self._mask is None else self._mask[some])
-            at, rule = (((missed[row] if linked else missed) > base[row] + SLIGHT) & able).nonzero().unbind(1)
-            found.append(torch.stack([row[at], cell[at], rule], 1))
-        return torch.cat(found)
+            worse[some] = (missed > base[some] + SLIGHT) & able
+            if linked or self._mask is not None:
+                at, rule = worse[row].nonzero().unbind(1)
+                found.append(torch.stack([row[at], cell[at], rule], 1))
+            else:
+                colours, reads = _colouring(rules)
+                rule, output = reads[colours[reads[:, 1]] == turn].unbind(1)
+                row, at = worse[:, rule].nonzero().unbind(1)
+                found.append(torch.stack([row, output[at], rule[at]], 1))
+        joined = torch.cat(found)
+        return joined[(joined[:, 0] * self.after.shape[1] + joined[:, 1]).argsort(stable=True)]
+
+    def causes_in(self, row: int) -> Tensor:
+        """[n, 2]: the cells and the rules of one row's causes."""
+        start, stop = (bisect_left(self.causes.numpy()[:, 0], at) for at in (row, row + 1))
+        return self.causes[start:stop, 1:]
 
     def name(self, cell: int) -> str:
         """An output's name, with the token's position in a sequence."""
@@ -140,22 +189,28 @@ class Changes:
         values = {name: self.value(cells, row, cell) for name, cells in parts.items()}
         return {"output": self.name(cell), **({} if self._mask is None else {"position": cell}), **values}
 
+    @cached_property
+    def _groundings(self) -> dict[int, list[Node]]:
+        found = defaultdict(list)
+        for grounding in self.model.rules.groundings:
+            found[grounding.rule].append(grounding.node)
+        return found
+
     def example(self, row: int, rule: int) -> dict[str, Any]:
         """What one rule changed in a row, and the other outputs and givens that it read there."""
-        causes, layout = self.causes, self.model.rules.layout
-        cells = causes[(causes[:, 0] == row) & (causes[:, 2] == rule), 1].tolist()[:MOST_CHANGES]
+        causes, layout = self.causes_in(row), self.model.rules.layout
+        cells = causes[causes[:, 1] == rule, 0].tolist()[:MOST_CHANGES]
         position, output = divmod(cells[0], len(layout.outputs))
         read: dict[str, str | None] = {}
-        for atoms in (
-            [node for node in walk([grounding.node]) if node.op in ("is", "number", "given")]
-            for grounding in self.model.rules.groundings
-            if grounding.rule == rule and len(read) < MOST_READ
-        ):
+        for grounding in self._groundings[rule]:
+            atoms = [node for node in walk([grounding]) if node.op in ("is", "number", "given")]
             for atom in atoms if any(atom.op != "given" and atom.data[0] == output for atom in atoms) else ():
                 if atom.op == "given":
                     read |= self._given_at(row, atom.data[0], position)
                 elif not layout.sequence and atom.data[0] not in cells:
                     read[self.name(atom.data[0])] = self.value(self.after, row, atom.data[0])
+            if len(read) >= MOST_READ:
+                break
         for cell in (position - 1, position + 1) if self._mask is not None else ():
             if cell not in cells and 0 <= cell < self.after.shape[1] and self.after[row, cell] != UNKNOWN:
                 read[self.name(cell)] = self.value(self.after, row, cell)
@@ -174,8 +229,8 @@ class Changes:
 
 
 @torch.no_grad()
-def explain(model: Model, examples: Examples, row: int) -> dict[str, Any]:
-    """One row in full, answered with the rows that it is linked to.
+def explain(model: Model, examples: Examples, row: int, most: int | None = None) -> dict[str, Any]:
+    """One row, answered with the rows that it is linked to: all of a few outputs, or else `most` of those that changed.
 
     Rules are given by number, and each probability is that of the value in the answer.
     """
@@ -183,14 +238,14 @@ def explain(model: Model, examples: Examples, row: int) -> dict[str, Any]:
     together = torch.tensor([row]) if groups is None else (groups == groups[row]).nonzero()[:, 0]
     changes, row = Changes(model, examples.take(together)), int((together < row).sum())
     with changes.batch.located():
-        mine, causes = changes.causes[changes.causes[:, 0] == row], defaultdict(list)
-    for _, cell, rule in mine.tolist():
+        mine, causes = changes.causes_in(row), defaultdict(list)
+    for cell, rule in mine.tolist():
         causes[cell].append(rule)
     answers = [model.answer(changes.batch, projected, parts=("probabilities",)) for projected in (False, True)]
     beliefs = [changes.by_row(found.probabilities, 0)[row].view(-1, layout.width) for found in answers]
     count = changes.batch.targets[row].numel()
     changed, outputs = changes.changed[row].nonzero()[:, 0].tolist(), []
-    for cell in range(count) if count <= FEW_OUTPUTS else changed[:MOST_OUTPUTS]:
+    for cell in range(count) if count <= FEW_OUTPUTS else changed[:most]:
         position, output = cell // len(layout.outputs), layout.outputs[cell % len(layout.outputs)]
         outputs.append(changes.change(row, cell) | {"changed": cell in changed, "rules": causes[cell]})
         for name, shares in zip(("p_before", "p_after"), beliefs, strict=True) if output.kind != "number" else ():
@@ -201,7 +256,7 @@ def explain(model: Model, examples: Examples, row: int) -> dict[str, Any]:
         "line": int(changes.batch.lines[row]),
         "changed": len(changed),
         "outputs": outputs,
-        "rules": mine[:, 2].unique().tolist(),
+        "rules": mine[:, 1].unique().tolist(),
         "broken_before": changes.broken(changes.before)[row].nonzero()[:, 0].tolist(),
         "broken_after": changes.broken(changes.after)[row].nonzero()[:, 0].tolist(),
         "exact": answers[1].exact,

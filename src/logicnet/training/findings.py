@@ -18,20 +18,22 @@ from logicnet.language.ground import walk
 from logicnet.rules import Rules
 from logicnet.training.examples import AMOUNTS, Examples
 from logicnet.training.explaining import Changes, acting, explain, known_targets
+from logicnet.training.gauges import gauges
 from logicnet.training.model import Model
 
 # The most rows, and the most rows x groundings, that are counted and that are answered.
 COUNTED, COUNTED_CELLS = 50_000, 20_000_000
 ANSWERED, ANSWERED_CELLS = 2_000, 3_000_000
-TRACED_CELLS = 40_000_000  # changed cells x groundings
+TRACED_CELLS = 20_000_000  # rows checked x groundings
 BATCH_CELLS = 1_000_000
 EXAMPLES_EACH, EXAMPLES = 3, 300
+EXPLAINED = 20  # outputs of the one row
 
 
 def findings(model: Model, student: Model | None, training: Examples, sets: dict[str, Examples]) -> dict[str, Any]:
     """Counts for each rule as JSON values: in the labels of `training`, and in the answers for the validation rows.
 
-    The bare answers of `student` mean something. With none, changes are traced from `model`'s raw scores.
+    The bare answers of `student` mean something, as those of a `model` trained through the rules do not.
     """
     return about_rules(model) | {"data": in_data(model, training), "answers": in_answers(model, student, sets["valid"])}
 
@@ -91,7 +93,7 @@ def in_data(model: Model, examples: Examples) -> dict[str, Any]:
     """
     rules, random = model.rules, torch.Generator().manual_seed(0)
     totals: dict[str, Any] = defaultdict(int)
-    batches, lines = _sample(rules, examples, COUNTED, COUNTED_CELLS), defaultdict(list)
+    batches, lines = _sample(rules, examples, COUNTED, COUNTED_CELLS), defaultdict[int, list[int]](list)
     for batch in batches:
         mask, targets = batch.mask(), known_targets(rules, batch)
         given = model.network.given(batch, torch.zeros(*([len(batch)] if mask is None else mask.shape), rules.width))
@@ -125,30 +127,30 @@ def in_data(model: Model, examples: Examples) -> dict[str, Any]:
 
 
 @torch.no_grad()
-def in_answers(model: Model, student: Model | None, examples: Examples) -> dict[str, Any]:
+def in_answers(model: Model, student: Model | None, examples: Examples, most: int = EXAMPLES) -> dict[str, Any]:
     """For each rule, the rows where it `fired`, and where the `student` and the `teacher` break it.
 
-    Of the first `traced` rows, also those that it `changed`, for `better` or `worse`, with `examples`. `row` explains
-    one of them in full.
+    Of the first `traced` rows, also those that it `changed`, for `better` or `worse`, with `most` `examples` in
+    all. `row` explains one of them in full.
     """
     rules, totals = model.rules, dict[str, Any]()
     batches, cost = _sample(rules, examples, ANSWERED, ANSWERED_CELLS), _cost(rules, examples)
     traced = moved = spent = 0
     shown: dict[int, list[tuple[Changes, int]]] = defaultdict(list)
-    best: tuple[float, Changes, int] | None = None
+    best: tuple[float, Examples, int] | None = None
     for batch in batches:
-        final = Changes(model, batch)
-        changes = final if student is None or student is model else Changes(student, batch)
+        changes = Changes(model, batch)
         with batch.located():
-            fires = [rules.activations(c.shaped(cells), c.given, batch.mask()) for c, cells in _both(changes, final)]
-            counts = {"fired": sum(fires) > 0, "teacher": final.broken(final.after)}
-            counts |= {"student": changes.broken(changes.before)} if student else {}
+            counts = {"fired": changes.fired(changes.after), "teacher": changes.broken(changes.after)}
+            if student:
+                own = changes if student is model else Changes(student, batch)
+                counts |= {"fired": counts["fired"] | own.fired(own.before), "student": own.broken(own.before)}
             if spent < TRACED_CELLS:
-                spent += int(changes.changed.sum()) * cost
+                spent += changes.checks * cost
                 traced, moved = traced + len(batch), moved + int(changes.changed.any(1).sum())
-                counts |= _effects(changes, shown)
-                merit, row = _most_telling(changes).max(0)
-                best = best if best and best[0] >= merit else (float(merit), changes, int(row))
+                counts |= _effects(changes, shown, most)
+                merit, row = _most_telling(changes, counts["changed"].sum(1)).max(0)
+                best = best if best and best[0] >= merit else (float(merit), batch, int(row))
         for name, values in counts.items():
             totals[name] = totals.get(name, 0) + values.sum(0)
     assert best
@@ -161,33 +163,28 @@ def in_answers(model: Model, student: Model | None, examples: Examples) -> dict[
         "of": len(examples),
         "traced": traced,
         "moved": moved,
-        "method": (student or model).method,
+        "student_method": student and student.method,
         **{name: values.tolist() for name, values in totals.items()},
-        "examples": [{"rule": rule, **changes.example(row, rule)} for rule, changes, row in chosen[:EXAMPLES]],
-        "row": explain(student or model, best[1].batch, best[2]),
+        "examples": [{"rule": rule, **changes.example(row, rule)} for rule, changes, row in chosen[:most]],
+        "row": explain(model, best[1], best[2], EXPLAINED),
+        "diagnostics": gauges(student or model, batches[0]),
     }
 
 
-def _both(student: Changes, teacher: Changes) -> list[tuple[Changes, Tensor]]:
-    return [(student, student.before), (teacher, teacher.after)]
-
-
-def _effects(changes: Changes, shown: dict[int, list[tuple[Changes, int]]]) -> dict[str, Tensor]:
+def _effects(changes: Changes, shown: dict[int, list[tuple[Changes, int]]], most: int) -> dict[str, Tensor]:
     """[rows, rules] flags. Adds to `shown` rows for each rule: one that it made better and one worse, if it can."""
     row, cell, rule = changes.causes.unbind(1)
     gain = torch.zeros(len(changes.batch), len(changes.model.rules.hard), dtype=torch.float64)
     changed = gain.bool().index_put((row, rule), torch.tensor(True))
     gain = gain.index_put((row, rule), changes.gains[row, cell], accumulate=True)
-    for number in rule.unique().tolist():
-        if len(shown[number]) < EXAMPLES_EACH:
+    for number in changed.sum(0).argsort(descending=True, stable=True)[:most].tolist():
+        if changed[:, number].any() and len(shown[number]) < EXAMPLES_EACH:
             rows = changed[:, number].nonzero()[:, 0]
-            rows = rows[gain[rows, number].argsort(descending=True, stable=True)].tolist()
-            rows = list(dict.fromkeys([rows[0], rows[-1], *rows[:EXAMPLES_EACH]]))
-            shown[number] += [(changes, at) for at in rows]
+            ranked = rows[gain[rows, number].argsort(descending=True, stable=True)].tolist()
+            shown[number] += [(changes, at) for at in dict.fromkeys([ranked[0], ranked[-1], *ranked[:EXAMPLES_EACH]])]
     return {"changed": changed, "better": gain > 0, "worse": gain < 0}
 
 
-def _most_telling(changes: Changes) -> Tensor:
-    """[rows]: highest where a few rules took part, then where the targets tell how it turned out."""
-    rules = torch.bincount(changes.causes[:, [0, 2]].unique(dim=0)[:, 0], minlength=len(changes.batch))
-    return (rules > 0) * 10 - (rules - 3).abs().clamp(max=8) + (changes.gains != 0).any(1) / 2
+def _most_telling(changes: Changes, rules: Tensor) -> Tensor:
+    """[rows]: highest where a few `rules` took part, and then where the targets tell how it turned out."""
+    return (rules > 0) / (1 + (rules - 3).abs() + (changes.gains == 0).all(1) / 2)
