@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from fit.test_text import tiny_encoder
 from processes import workers
 from safetensors.torch import load_file
 from standin_device import device  # noqa: F401
@@ -19,6 +20,7 @@ COMMANDS = {
     "table": ["fit", "birds.csv", "--rules", "birds.rules", "--epochs", "1"],
     "bag": TEXT,
     "vectors": [*TEXT, "--vectors", "glove.txt"],
+    "encoder": [*TEXT, "--encoder", "bert"],
     "tags": ["fit", "tags.conll", "--scheme", "bio", "--method", "conditional", "--epochs", "1"],
     "kbqa": ["kbqa", "fit", "--graph", "labs/graph.tsv", "--train", "labs/few.txt", "--steps", "1", "--width", "8"],
 }
@@ -28,6 +30,8 @@ COMMANDS = {
 def test_a_device_gets_the_gradients_of_the_cpu_and_saves_a_model_for_it(run, monkeypatch, device, name):  # noqa: F811
     monkeypatch.setattr(Dropout, "forward", lambda self, x: x)
     monkeypatch.setattr(torch.nn.functional, "dropout", lambda x, *_, **__: x)
+    if name == "encoder":
+        tiny_encoder()
     firsts = []
     for place in "cpu", device.type:
         steps = []

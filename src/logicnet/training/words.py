@@ -142,8 +142,9 @@ class Pretrained(WordEncoder):
         transformers.logging.disable_progress_bar()
         try:
             tokenizer = transformers.AutoTokenizer.from_pretrained(name, add_prefix_space=True, trust_remote_code=False)
+            # With use_kernels, moving to a GPU would fetch compiled code from the hub and run it.
             network = transformers.AutoModel.from_pretrained(
-                name, use_safetensors=True, trust_remote_code=False, dtype=torch.float32
+                name, use_safetensors=True, trust_remote_code=False, use_kernels=False, dtype=torch.float32
             )
         except (OSError, ValueError) as error:
             raise InputError(f'The encoder "{name}" could not be loaded: {str(error).splitlines()[0]}') from error
