@@ -77,11 +77,10 @@ def kl_weights(teacher: Teacher) -> dict[str, Tensor]:
         raise RuleError('geometry="kl" needs an exact circuit, and these rules are linked or past the budget.')
     with torch.no_grad():
         teacher._checked(*teacher._log_z(teacher._problem))
-    with torch.inference_mode(False):
+    with torch.inference_mode(False):  # autograd cannot save what was made in inference mode
         problem = teacher._wide_problem()
-        problem = problem._replace(logits=problem.logits.detach().clone())
-        for name in ("mask", "known"):  # autograd cannot save what was made in inference mode
-            problem = problem._replace(**{name: None if (own := getattr(problem, name)) is None else own.clone()})
+        mask, known = (None if own is None else own.clone() for own in (problem.mask, problem.known))
+        problem = problem._replace(logits=problem.logits.detach().clone(), mask=mask, known=known)
 
     def inner(weights: Tensor) -> tuple[Tensor, Tensor]:
         with torch.inference_mode(False), torch.enable_grad():

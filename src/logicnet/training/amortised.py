@@ -130,7 +130,7 @@ class AmortisedTeacher(nn.Module):
 
             if self.errors.isnan().any():  # a second fit goes on from the first
                 for layer in (self.first, *self.middle):
-                    layer.reset_parameters()  # type: ignore[operator]
+                    layer.reset_parameters()
                 nn.init.zeros_(self.last.weight)
                 nn.init.zeros_(self.last.bias)
             epochs = max(steps // -(-len(rest) // 64), 1)

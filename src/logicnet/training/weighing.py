@@ -78,10 +78,10 @@ def weigh(
     written, found, local = soft_weights(rules), dict[str, dict[str, Any]](), None
     amounts = amounts_of(rules)
     discrete = amounts.discrete if amounts else rules
-    if discrete and not all(discrete.hard) and broken[:, ~torch.tensor(rules.hard)].any():
-        found, local = _by_likelihood(discrete, plain(), training, valid, name == "local")
-        if not local:
-            _drop_unhelpful(rules, plain(), valid, found)
+    if discrete and not all(discrete.hard) and broken[:, ~torch.tensor(rules.hard)].any() and plain().strength:
+        found, local, suspects = _by_likelihood(discrete, plain(), training, valid, name == "local")
+        if suspects and not local:
+            _drop_unhelpful(rules, plain(), valid, found, suspects)
     if amounts:
         found |= _by_count(rules, broken[: len(training)], training)
     untouched = {"contradicted": False, "broken": 0.0, "expected": None}
@@ -92,20 +92,21 @@ def weigh(
     return Weighing(teaching, local, entries)
 
 
-def _drop_unhelpful(rules: Rules, plain: Model, valid: Examples, found: dict[str, dict[str, Any]]) -> None:
+def _drop_unhelpful(
+    rules: Rules, plain: Model, valid: Examples, found: dict[str, dict[str, Any]], suspects: list[str]
+) -> None:
     """An unreliable rule can make the labels likelier and the answers worse. It stays only if it clearly helps."""
-    suspects = [name for name, entry in found.items() if entry["broken"] >= UNRELIABLE and entry["learned"] > 0]
-    suspects.sort(key=lambda name: -found[name]["broken"])
+    suspects = sorted(suspects, key=lambda name: -found[name]["broken"])
     scoring = Scoring(plain.rules, plain.network.config.get("scheme"))
     with seeded(0):
-        folds = [valid.take(rows) for rows in valid.batches(-(-len(valid) // FOLDS), shuffle=True)] if suspects else []
+        folds = [valid.take(rows) for rows in valid.batches(-(-len(valid) // FOLDS), shuffle=True)]
 
     def scores(without: list[str]) -> Tensor:
         teaching = rules.reweighted({name: entry["learned"] * (name not in without) for name, entry in found.items()})
         answered = ((plain.answer(fold, teaching=teaching, parts=scoring.needs), fold) for fold in folds)
         return torch.tensor([scoring.main(*pair) for pair in answered]).nan_to_num()
 
-    size, current = -(-len(suspects) // TRIALS) or 1, scores([]) if suspects else None
+    size, current = -(-len(suspects) // TRIALS), scores([])
     for some in (suspects[start : start + size] for start in range(0, len(suspects), size)):
         gains = current - (tried := scores(some))
         if not gains.mean() > SURE * gains.std() / len(gains) ** 0.5:
@@ -127,7 +128,8 @@ def _by_count(rules: Rules, broken: Tensor, training: Examples) -> dict[str, dic
 
 def _by_likelihood(
     rules: Rules, plain: Model, training: Examples, valid: Examples, by_row: bool
-) -> tuple[dict[str, dict[str, Any]], LocalWeights | None]:
+) -> tuple[dict[str, dict[str, Any]], LocalWeights | None, list[str]]:
+    """What was found for each soft rule, the local weights if `by_row`, and the unreliable rules that are left."""
     (training, batches), (valid, held) = (_scored(rules, plain, examples) for examples in (training, valid))
     batches, local, count = _at_chance(rules, batches), None, 1
     judged = _judged(rules, training, plain.rules), _judged(rules, valid, plain.rules)
@@ -144,11 +146,13 @@ def _by_likelihood(
     )
     written = torch.tensor(list(soft_weights(rules).values()), dtype=torch.float64)[:, None].expand(-1, count)
     zero, breaks, firings = torch.zeros_like(written), chance.totals(broken), chance.totals(fired)
-    expected = breaks - chance.totals(chance.evaluate(zero)[1]) / (plain.strength or 1)
+    expected = breaks - chance.totals(chance.evaluate(zero)[1]) / plain.strength
+    # A fractional given leaves every row partly broken. Only those count here in which it leans the wrong way.
+    failures = chance.totals(broken * chance.by_name(torch.cat([~rules.check(*batch[1:]) for batch in batches])))
     idle = (chance.doubt(zero) > -SURE) & (breaks >= NEAR_CHANCE * expected)
+    unreliable = (failures >= UNRELIABLE * firings) & (failures >= FEWEST)
     # A rule that often fails may still be evidence, for a rare label. It has to show that on the validation rows.
-    false = (breaks >= UNRELIABLE * firings) & (network.doubt(zero) > -SURE)
-    contradicted = (idle | false) & (breaks >= FEWEST) & bool(plain.strength)
+    contradicted = idle & (failures >= FEWEST) | unreliable & (network.doubt(zero) > -SURE)
     table = chance.maximise(zero, written.masked_fill(contradicted, 0))
     table = torch.where((table < written) | (network.doubt(table) > SURE), network.maximise(zero, table), table)
     table = torch.where(table < written, table.round(decimals=3), written)
@@ -165,7 +169,7 @@ def _by_likelihood(
         } | ({"low": float(used.min()), "high": float(used.max())} if local else {})
     if local:
         local.keep(chance, table, zero, written, broken, fired)
-    return found, local
+    return found, local, [name for i, name in enumerate(chance.names) if unreliable[i, 0] and table[i, 0]]
 
 
 def _judged(rules: Rules, examples: Examples, whole: Rules | None = None) -> Tensor:
@@ -219,7 +223,7 @@ def _at_chance(rules: Rules, batches: list[Labelled]) -> list[Labelled]:
 
         def total() -> Tensor:
             optimizer.zero_grad()
-            value = sum(loss((bias + scale * change).expand_as(batch.logits), *batch[1:]) for batch in batches)
+            value = torch.stack([loss((bias + scale * change).expand_as(b.logits), *b[1:]) for b in batches]).sum()
             value.backward()
             return value
 
