@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -86,6 +87,19 @@ def test_other_kinds_without_findings(run, request, tmp_path, kind, key):
     old = edited(source, tmp_path / "model", lambda config: config.pop(key))
     assert "accuracy" in named(report(run, source)) and report(run, old)["verdicts"]
     assert 5000 < (old / "report.html").stat().st_size < (source / "report.html").stat().st_size
+
+
+@pytest.mark.parametrize("name", ["table", "text", "tagger", "numbers", "local", "stl", "kbqa", "nodes", "graphs"])
+def test_models_of_earlier_versions(run, tmp_path, name):
+    folder = Path(__file__).parents[1] / "saved" / name / "model"
+    assert report(run, folder, "--out", tmp_path / "page.html")["verdicts"]
+    assert "<table" in (tmp_path / "page.html").read_text()
+
+
+def test_a_rule_with_local_weights_is_partly_true_on_new_rows_too(run):
+    home = Path(__file__).parents[1] / "saved/local"
+    verdicts = named(report(run, home / "model", "--data", home / "rows.csv"))
+    assert verdicts["doubtful"] and "contradicted" not in verdicts
 
 
 def test_counts_are_dropped_once_the_rules_are_edited(run, animals, tmp_path):

@@ -116,7 +116,7 @@ def _contradiction(entry: Entry, fresh: bool) -> str | None:
             f"The training labels break it {percent(weighed['broken'])} of the times that it fires{by_chance}. "
             f"Its weight went from {number(entry.weight)} to {number(weighed['learned'])}."
         )
-    if broken < FEWEST or (weighed and not fresh):
+    if broken < FEWEST or (weighed and not fresh) or _doubt(entry):  # a doubt that `fit` has allowed for
         return None
     idle = chance is not None and broken >= max(NEAR_CHANCE * chance, chance - SURE * sqrt(chance))
     if not idle and entry.data["missed"] < 0.5:
