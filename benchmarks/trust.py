@@ -130,8 +130,9 @@ def defaults(data: Path, seeds: range) -> None:
                 planted.test.to_csv(scratch / "test.csv", index=False)
                 clean = fitted(scratch, planted.rules, seed)["saved"]["test"][planted.metric]
                 scores["no wrong rule"][planted.metric].append(clean)
-                for kind, rule in planted.wrong.items():
-                    for label, options in (("cost", []), ("cost as written", ["--weights", "written"])):
+                ways = [("cost", []), ("cost as written", ["--weights", "written"])]
+                for number, (kind, rule) in enumerate(planted.wrong.items()):
+                    for label, options in ways[: 1 if number else 2]:
                         summary = fitted(scratch, f"{planted.rules}planted @ 5: {rule}\n", seed, *options)
                         scores[kind][label].append(clean - summary["saved"]["test"][planted.metric])
                         if not options:

@@ -7,6 +7,7 @@ to what the network has learned anyway.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from math import inf
 from typing import Any
 
 import torch
@@ -33,6 +34,8 @@ UNRELIABLE = 1 / 3  # a rule that is broken in this share of its firings has to 
 TRIALS, FOLDS = 8, 10  # groups of such rules that are tried, each on so many parts of the validation rows
 SURE = 2.0  # standard errors
 NEAR_CHANCE, FEWEST = 0.7, 3  # a rule is at chance level from this share of the breaks that chance gives, and this many
+Found = dict[str, dict[str, Any]]  # an entry of the summary for each soft rule
+Trial = tuple[dict[str, float], bool]  # other weights to try, and whether they leave out unreliable rules
 
 
 @dataclass(frozen=True)
@@ -75,13 +78,13 @@ def weigh(
         return Weighing(rules)
     valid = without_broken_targets(rules, valid, start, lambda message: None)
     broken = torch.cat([broken_rules(rules, examples, start) for examples in (training, valid)])
-    written, found, local = soft_weights(rules), dict[str, dict[str, Any]](), None
+    written, found, local = soft_weights(rules), Found(), None
     amounts = amounts_of(rules)
     discrete = amounts.discrete if amounts else rules
     if discrete and not all(discrete.hard) and broken[:, ~torch.tensor(rules.hard)].any() and plain().strength:
-        found, local, suspects = _by_likelihood(discrete, plain(), training, valid, name == "local")
-        if suspects and not local:
-            _drop_unhelpful(rules, plain(), valid, found, suspects)
+        found, local, trials = _by_likelihood(discrete, plain(), training, valid, name == "local")
+        if trials:
+            _by_score(rules, plain(), valid, found, trials)
     if amounts:
         found |= _by_count(rules, broken[: len(training)], training)
     untouched = {"contradicted": False, "broken": 0.0, "expected": None}
@@ -92,30 +95,29 @@ def weigh(
     return Weighing(teaching, local, entries)
 
 
-def _drop_unhelpful(
-    rules: Rules, plain: Model, valid: Examples, found: dict[str, dict[str, Any]], suspects: list[str]
-) -> None:
-    """An unreliable rule can make the labels likelier and the answers worse. It stays only if it clearly helps."""
-    suspects = sorted(suspects, key=lambda name: -found[name]["broken"])
+def _by_score(rules: Rules, plain: Model, valid: Examples, found: Found, trials: list[Trial]) -> None:
+    """Weights that make the labels likelier may make the answers worse, so the validation score has the last word."""
     scoring = Scoring(plain.rules, plain.network.config.get("scheme"))
     with seeded(0):
         folds = [valid.take(rows) for rows in valid.batches(-(-len(valid) // FOLDS), shuffle=True)]
 
-    def scores(without: list[str]) -> Tensor:
-        teaching = rules.reweighted({name: entry["learned"] * (name not in without) for name, entry in found.items()})
+    def scores(changes: dict[str, float]) -> Tensor:
+        teaching = rules.reweighted({name: entry["learned"] for name, entry in found.items()} | changes)
         answered = ((plain.answer(fold, teaching=teaching, parts=scoring.needs), fold) for fold in folds)
         return torch.tensor([scoring.main(*pair) for pair in answered]).nan_to_num()
 
-    size, current = -(-len(suspects) // TRIALS), scores([])
-    for some in (suspects[start : start + size] for start in range(0, len(suspects), size)):
-        gains = current - (tried := scores(some))
-        if not gains.mean() > SURE * gains.std() / len(gains) ** 0.5:
+    current = scores({})
+    for weights, unreliable in trials:
+        gains = (tried := scores(weights)) - current
+        error = gains.std() / len(gains) ** 0.5 if len(gains) > 1 else inf
+        # The burden of proof is on an unreliable rule, and on a lower weight for a reliable one.
+        if gains.mean() >= -SURE * error if unreliable else gains.mean() > error:
             current = tried
-            for name in some:
-                found[name] |= {"learned": 0.0, "contradicted": True}
+            for name, weight in weights.items():
+                found[name] |= {"learned": weight, "contradicted": unreliable}
 
 
-def _by_count(rules: Rules, broken: Tensor, training: Examples) -> dict[str, dict[str, Any]]:
+def _by_count(rules: Rules, broken: Tensor, training: Examples) -> Found:
     """A rule about numbers has no likelihood. It is left out if most of the rows that can judge it break it."""
     judged, found = _judged(rules, training), {}
     numeric = {rules.names[rule]: rule for rule, _ in rules._checker.reads}
@@ -128,8 +130,8 @@ def _by_count(rules: Rules, broken: Tensor, training: Examples) -> dict[str, dic
 
 def _by_likelihood(
     rules: Rules, plain: Model, training: Examples, valid: Examples, by_row: bool
-) -> tuple[dict[str, dict[str, Any]], LocalWeights | None, list[str]]:
-    """What was found for each soft rule, the local weights if `by_row`, and the unreliable rules that are left."""
+) -> tuple[Found, LocalWeights | None, list[Trial]]:
+    """What was found for each soft rule, the local weights if `by_row`, and what is left for the score to decide."""
     (training, batches), (valid, held) = (_scored(rules, plain, examples) for examples in (training, valid))
     batches, local, count = _at_chance(rules, batches), None, 1
     judged = _judged(rules, training, plain.rules), _judged(rules, valid, plain.rules)
@@ -154,8 +156,9 @@ def _by_likelihood(
     # A rule that often fails may still be evidence, for a rare label. It has to show that on the validation rows.
     contradicted = idle & (failures >= FEWEST) | unreliable & (network.doubt(zero) > -SURE)
     table = chance.maximise(zero, written.masked_fill(contradicted, 0))
-    table = torch.where((table < written) | (network.doubt(table) > SURE), network.maximise(zero, table), table)
-    table = torch.where(table < written, table.round(decimals=3), written)
+    lower = torch.where((table < written) | (network.doubt(table) > SURE), network.maximise(zero, table), table)
+    table, lower = (torch.where(w < written, w.round(decimals=3), written) for w in (table, lower))
+    table = torch.where(unreliable | by_row, lower, table)
     found = {}
     for i, name in enumerate(chance.names):
         total, used = firings[i].sum().clamp(min=1e-12), table[i, firings[i] > 0]
@@ -169,7 +172,12 @@ def _by_likelihood(
         } | ({"low": float(used.min()), "high": float(used.max())} if local else {})
     if local:
         local.keep(chance, table, zero, written, broken, fired)
-    return found, local, [name for i, name in enumerate(chance.names) if unreliable[i, 0] and table[i, 0]]
+        return found, local, []
+    suspects = [name for i, name in enumerate(chance.names) if unreliable[i, 0] and table[i, 0]]
+    suspects, size = sorted(suspects, key=lambda name: -found[name]["broken"]), -(-len(suspects) // TRIALS) or 1
+    trials = [(dict.fromkeys(suspects[i : i + size], 0.0), True) for i in range(0, len(suspects), size)]
+    lowered = {name: float(lower[i, 0]) for i, name in enumerate(chance.names) if lower[i, 0] < table[i, 0]}
+    return found, None, trials + [(lowered, False)] * bool(lowered)
 
 
 def _judged(rules: Rules, examples: Examples, whole: Rules | None = None) -> Tensor:
