@@ -56,7 +56,7 @@ def from_top_down(rules: ln.Rules) -> klay.Circuit:
 
     for arity, count in ours.step.runs.tolist():
         for _ in range(count):
-            pairs = [next(operands) for _ in range(max(arity, 1))]
+            pairs = [next(operands) for _ in range(arity)]
             terms = [factors[left] + factors[right] for left, right in pairs]
             if len(terms) == 1:
                 factors.append(product(terms[0]) if uses[len(factors)] > 1 else terms[0])

@@ -11,7 +11,8 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
+
+from logicnet.compiling import helper, kernel
 
 SOLVED, EMPTY, STUCK = range(3)
 FREE, ACTIVE, OFF, IMPLIED = range(4)
@@ -19,15 +20,8 @@ PRECISION = 1e-14  # of a constraint's size
 LEAST_MARGIN = 1e-11
 Array = Any
 # The kernels allocate nothing, so they can do without reference counts, which cost more than a small problem does.
-_inner = njit(
-    error_model="numpy",
-    fastmath={"reassoc", "contract"},
-    no_cpython_wrapper=True,
-    no_cfunc_wrapper=True,
-    forceinline=True,
-    _nrt=False,
-)  # type: ignore[call-overload]
-_entry = njit(error_model="numpy", nogil=True, cache=True, _nrt=False)  # type: ignore[call-overload]
+_inner = helper(fastmath={"reassoc", "contract"}, forceinline=True, _nrt=False)
+_entry = kernel(error_model="numpy", _nrt=False)
 
 
 class Shape(NamedTuple):

@@ -6,10 +6,12 @@ from functools import cached_property
 from itertools import accumulate, groupby
 
 import numpy as np
+import torch
+from torch import Tensor
+
+from logicnet.inference.encoding import encode
 
 ONE, ZERO = 0, 1
-# The kernel multiplies this many mantissas at most before it rescales one.
-MAX_SPREAD = 8
 Terms = tuple[tuple[int, int], ...]
 
 
@@ -18,34 +20,13 @@ class Program:
     """Nodes in runs that depend only on earlier runs. Each node is a sum of products of two slots.
 
     Slots hold, in order: one, zero, the literals, the extra leaves, the states, and then these nodes.
-    `runs[i]` is (terms per node, nodes). 0 terms stands for one product that needs no rescaling.
+    `runs[i]` is (terms per node, nodes).
     """
 
     runs: np.ndarray
     operands: np.ndarray
     outputs: np.ndarray
     leaves: int  # the slots before the first node
-
-    @cached_property
-    def code(self) -> np.ndarray:
-        """The program for the kernel, as one array: five lengths, the runs, the outputs, then each node's operands
-        and its own slot.
-
-        A node takes over the slot of one that is no longer needed, which keeps the workspace in the nearest cache.
-        Flows going down live just as long as values going up, so they fit the same slots.
-        """
-        arities, operands = self.runs[:, 0].repeat(self.runs[:, 1]), self.operands.ravel().tolist()
-        last_use = {operand: i for i, operand in enumerate(operands)} | dict.fromkeys(self.outputs.tolist(), -1)
-        slot, free, words, used, size = list(range(self.leaves)), [], [], 0, self.leaves
-        for arity in arities.clip(1).tolist():
-            for i in range(used, used := used + 2 * arity):
-                words.append(slot[operands[i]])
-                free += words[-1:] if last_use[operands[i]] == i and operands[i] >= self.leaves else []
-            slot.append(free.pop() if free else size)
-            size = max(size, slot[-1] + 1)
-            words.append(slot[-1])
-        lengths = [len(self.runs), len(self.outputs), size, arities.sum(), len(words)]
-        return np.array([*lengths, *self.runs.ravel(), *(slot[i] for i in self.outputs), *words], np.int32)
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +45,10 @@ class Circuit:
     final: Program
 
     @cached_property
+    def width(self) -> int:
+        return int(self.sizes.clip(1).sum())
+
+    @cached_property
     def literals(self) -> int:
         return int(np.where(self.sizes == 0, 2, self.sizes).sum())
 
@@ -71,6 +56,16 @@ class Circuit:
     def terms(self) -> int:
         """The number of products in one step: what an evaluation costs."""
         return len(self.step.operands)
+
+    @cached_property
+    def code(self) -> Tensor:
+        """The circuit for the CPU kernel."""
+        return torch.from_numpy(encode(self, smooth=True))
+
+    @cached_property
+    def lean_code(self) -> Tensor:
+        """A shorter one, for log Z and its gradient where no output is known."""
+        return torch.from_numpy(encode(self, smooth=False))
 
 
 class Builder:
@@ -138,14 +133,11 @@ class Builder:
     def freeze(self, outputs: Sequence[int], leaves: Sequence[int]) -> Program:
         """The program that computes `outputs`. `leaves` lists the extra leaves and then the states."""
         slot = {node: i for i, node in enumerate([*range(self.first_literal[-1]), *leaves])}
-        level, spread, shape = dict.fromkeys(slot, 0), dict.fromkeys(slot, 1), {}
+        level, shape = dict.fromkeys(slot, 0), {}
         for node in self.reachable(outputs):
             if terms := self.terms[node]:
                 level[node] = 1 + max([level[operand] for term in terms for operand in term])
-                spread[node] = spread[terms[0][0]] + spread[terms[0][1]]
-                if len(terms) > 1 or spread[node] > MAX_SPREAD:
-                    spread[node] = 1
-                shape[node] = level[node], len(terms) if spread[node] == 1 else 0
+                shape[node] = level[node], len(terms)
         nodes = sorted(shape, key=shape.__getitem__)
         slot.update(zip(nodes, range(len(slot), len(slot) + len(nodes)), strict=True))
         runs = [(key[1], len(list(run))) for key, run in groupby(nodes, shape.__getitem__)]

@@ -61,6 +61,11 @@ def packing(mask: Tensor) -> tuple[Tensor, Tensor]:
     return order, alive.bool()
 
 
+def unpacked(values: Tensor, order: Tensor, alive: Tensor, fill: float) -> Tensor:
+    """Values [..., rows, length, columns] in the order of `packing`, back at the caller's positions."""
+    return values.masked_fill(~alive[..., None], fill).gather(-2, order.argsort(1)[..., None].expand_as(values))
+
+
 def as_tensor(value: Any, what: str, device: torch.device | None) -> Tensor:
     """A tensor from a tensor, an array, a list or a number. Python floats keep their precision."""
     if isinstance(value, Tensor):

@@ -13,7 +13,8 @@ from numba import extending, types
 from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
 
-LANES = 16
+from logicnet.inference.encoding import LANES
+
 intrinsic: Any = extending.intrinsic  # callers leave out the first parameter, which its type hints do not allow for
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
 
@@ -191,6 +192,12 @@ def ahead(_: Any, start: Any, count: Any) -> Any:
 
 
 @intrinsic
+def group(_: Any, start: Any, index: Any) -> Any:
+    """The pointer `index` groups of LANES past `start`."""
+    return start(start, types.int64), lambda _, b, __, values: b.gep(values[0], [b.mul(values[1], _I64(LANES))])
+
+
+@intrinsic
 def address(_: Any, start: Any) -> Any:
     return types.int64(start), lambda _, builder, __, values: builder.ptrtoint(values[0], _I64)
 
@@ -274,5 +281,8 @@ def write_tile(_: Any, rows: Any, columns: Any, column: Any) -> Any:
 
 @intrinsic
 def at_address(_: Any, place: Any, like: Any) -> Any:
-    """A pointer of the same type as `like`."""
-    return like(types.int64, like), lambda _, builder, __, values: builder.inttoptr(values[0], values[1].type)
+    """A pointer to numbers of the type of `like`."""
+    kind = types.CPointer(types.unliteral(like))
+    return kind(types.int64, like), lambda _, builder, __, values: builder.inttoptr(
+        values[0], values[1].type.as_pointer()
+    )

@@ -7,20 +7,19 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Any
 
-import numpy as np
 import torch
-from torch import Tensor
+from torch import _C, Tensor
 
 from logicnet.inference import walker
+from logicnet.inference.circuit import Circuit
+from logicnet.inference.encoding import GRADIENT, LANES, MARGINALS, MODE, SAMPLE, VALUE
 from logicnet.inference.inputs import UNKNOWN
-from logicnet.inference.kernel import GRADIENT, MARGINALS, MODE, SAMPLE, VALUE, walk
-from logicnet.inference.lanes import LANES
 from logicnet.inference.problem import Problem
 
 # Products that a thread should have to do, about 0.2 ms, before it is worth waking.
 THREAD_WORK = 200_000
-_NO_MASK, _NO_KNOWN = np.empty((0, 0), bool), np.empty((0, 0, 0), np.int64)
-_NOTHING = {np.dtype(dtype): np.empty((0, 0, 0), dtype) for dtype in (np.float32, np.float64)}
+_NO_OPTIONS: tuple[int, ...] = (0,) * 9
+_PLAIN = Tensor.__torch_dispatch__
 
 
 @cache
@@ -40,127 +39,209 @@ def in_threads(kernel: Callable[..., Any], arguments: tuple[Any, ...], rows: int
     return [kernel(*arguments, 0, span), *(other.result() for other in others)]
 
 
-def _run(problem: Problem, query: int, scale: float = 1.0, flows: bool = False) -> tuple[float, Any, Any, Any]:
-    """The sum of log Z, each row's log Z, the query's result, and the extra leaves' flows if they are asked for."""
-    circuit, tensor, extras, mask, known, rows, length = problem
-    logits = np.ascontiguousarray(tensor.numpy(force=True))
-    width, dtype = logits.shape[-1], logits.dtype
-    logits = logits.reshape(-1, length, width) if logits.size else np.zeros((1, length, width), dtype)
-    log_z, result = np.empty(rows, dtype), _NOTHING[dtype]
-    if query != VALUE:
-        shape = rows, length, len(circuit.sizes) if query >= MODE else width
-        result = np.empty(shape, dtype) if mask is None else np.full(shape, UNKNOWN if query >= MODE else 0, dtype)
-    extra_flows = np.zeros((rows, length + 1, circuit.extras), dtype) if flows else _NOTHING[dtype]
+@cache
+def compiled(double: bool, directed: bool) -> Callable[..., float]:
+    """The kernel. Numba takes half a second to load, so that waits until here."""
+    from logicnet.inference import kernel
+
+    return kernel.compiled(double, directed)
+
+
+def readable(*tensors: Tensor | None) -> bool:
+    """Whether the kernel can read them. Those of torch.func, of tracers and of wrappers have no memory of their own."""
+    for tensor in tensors:
+        if tensor is not None and not (
+            tensor.is_cpu and type(tensor).__torch_dispatch__ is _PLAIN and _C._has_storage(tensor)
+        ):
+            return False
+    return not _C._are_functorch_transforms_active()
+
+
+def work(circuit: Circuit, positions: int) -> int:
+    """In the unit of THREAD_WORK."""
+    return positions * (circuit.terms + 4 * circuit.width) // 2
+
+
+def _address(tensor: Tensor | None) -> int:
+    return 0 if tensor is None else tensor.data_ptr()
+
+
+def _run(
+    problem: Problem,
+    query: int,
+    scale: float = 1.0,
+    log_z: Tensor | None = None,
+    result: Tensor | None = None,
+    flows: Tensor | None = None,
+    direction: tuple[int, int] | None = None,
+) -> float:
+    """Fill the tensors that are given, and return the sum of log Z."""
+    circuit, logits, extras, mask, known, rows, length = problem
+    logits, optional = logits.contiguous(), _NO_OPTIONS
+    if circuit.extras or mask is not None or known is not None or query == SAMPLE:
+        extras = extras.to(logits.dtype).contiguous()
+        mask, known = mask if mask is None else mask.contiguous(), known if known is None else known.long().contiguous()
+        optional = (
+            *(extras.data_ptr(), *extras.shape[:2], _address(flows)),
+            *((0, 0) if mask is None else (mask.data_ptr(), mask.shape[0])),
+            *((0, 0) if known is None else (known.data_ptr(), known.shape[0])),
+            int(torch.randint(2**62, ())) if query == SAMPLE else 0,
+        )
+    code = circuit.lean_code if query <= GRADIENT and known is None else circuit.code
+    walk, cells = compiled(logits.dtype is torch.float64, direction is not None), length * circuit.width
     arguments = (
-        circuit.sizes,
-        circuit.initial,
-        circuit.step.code,
-        circuit.final.code,
-        logits,
-        extras.detach().contiguous().numpy() if circuit.extras else _NOTHING[dtype],
-        _NO_MASK if mask is None else mask.contiguous().numpy(),
-        _NO_KNOWN if known is None else known.contiguous().numpy(),
-        log_z,
-        result,
-        extra_flows,
-        query,
         scale,
-        int(torch.randint(2**62, ())) if query == SAMPLE else 0,
+        code.data_ptr(),
+        query,
+        length,
+        logits.data_ptr(),
+        logits.numel() // (cells or 1),
+        0 if log_z is None else log_z.data_ptr(),
+        0 if result is None else result.data_ptr(),
+        optional,
+        direction,
     )
-    work = rows * length * (circuit.terms + 2 * width)
-    total = walk(*arguments, 0, rows) if work < 2 * THREAD_WORK else sum(in_threads(walk, arguments, rows, work, LANES))
-    return total, log_z, result, extra_flows
+    cost = work(circuit, rows * length)
+    return walk(*arguments, 0, rows) if cost < 2 * THREAD_WORK else sum(in_threads(walk, arguments, rows, cost, LANES))
+
+
+def _blanks(problem: Problem, flows: bool) -> tuple[Tensor, Tensor | None]:
+    """Room for a result like the logits, with a leading axis if they repeat, and for the extra leaves' flows."""
+    circuit, logits, _, mask, _, rows, length = problem
+    if rows * length * circuit.width != logits.numel():
+        result = logits.new_empty(rows * length * circuit.width // logits.numel(), *logits.shape)
+    else:
+        result = torch.empty_like(logits) if logits.is_contiguous() else logits.new_empty(logits.shape)
+    by_extras = logits.new_zeros(rows, length + 1, circuit.extras) if flows else None
+    return result if mask is None else result.zero_(), by_extras
+
+
+def _suspect(problem: Problem, total: float) -> Tensor | None:
+    """Each row's log Z, if their sum is not finite."""
+    if math.isfinite(total):
+        return None
+    _run(problem, VALUE, log_z=(log_z := problem.logits.new_empty(problem.rows)))
+    return log_z
+
+
+def _folded(flows: Tensor | None, extras: Tensor) -> Tensor | None:
+    """The gradient of `extras`, whose rows and positions may have repeated."""
+    return flows if flows is None else flows.unflatten(0, (-1, len(extras) or 1)).sum(0).sum_to_size(extras.shape)
 
 
 def _by_walker(ctx: Any, compute: Callable[[Problem], Any], grads: Any) -> tuple[Tensor | None, ...]:
     """Differentiate the same query on the PyTorch path, which can itself be differentiated."""
+    # Fresh views, so that a given computed from these very logits is not counted twice.
     again = torch.is_grad_enabled()
     with torch.enable_grad():
-        # Fresh views, so that a given computed from these very logits is not counted twice.
-        logits, extras = (tensor.view_as(tensor).requires_grad_() for tensor in ctx.saved_tensors)
+        logits, extras = (tensor.view_as(tensor).requires_grad_() for tensor in _saved(ctx))
         results = compute(ctx.problem._replace(logits=logits, extras=extras))
-        total = torch.stack([(result * grad).sum() for result, grad in zip(results, grads, strict=True)]).sum()
-        return torch.autograd.grad(total, (logits, extras), create_graph=again, materialize_grads=True)
+    pairs = [pair for pair in zip(results, grads, strict=False) if pair[1] is not None and pair[0].requires_grad]
+    outputs, weights = [result for result, _ in pairs], [grad for _, grad in pairs]
+    found = (
+        torch.autograd.grad(outputs, (logits, extras), weights, create_graph=again, allow_unused=True)
+        if pairs
+        else (None, None)
+    )
+    return found[0], found[1] if ctx.needs_input_grad[1] else None
+
+
+def _saved(ctx: Any) -> tuple[Tensor, Tensor]:
+    """The logits and the extras. Refuses if they have been changed in place."""
+    logits, extras = ctx.saved_tensors
+    return logits, ctx.problem.extras if extras is None else extras
+
+
+def _log_z(problem: Problem, scale: float | None, seen: list, *gradients: Any) -> Tensor:
+    log_z = problem.logits.new_empty(problem.rows) if scale is None else None
+    total = _run(problem, GRADIENT if gradients else VALUE, scale or 1.0, log_z, *gradients)
+    seen.append(_suspect(problem, total))
+    return problem.logits.new_full((), total * scale + 0.0) if log_z is None else log_z  # type: ignore[operator]
 
 
 class _LogPartition(torch.autograd.Function):
     """The kernel finds the gradient in the same call as the value, so backward only has to scale it."""
 
     @staticmethod
-    def forward(ctx: Any, logits: Tensor, extras: Tensor, problem: Problem, scale: float | None, seen: list) -> Tensor:
-        total, log_z, *ctx.gradients = _run(problem, GRADIENT, scale or 1.0, ctx.needs_input_grad[1])
+    def forward(ctx: Any, logits: Tensor, extras: Any, problem: Problem, scale: float | None, seen: list) -> Tensor:
         ctx.save_for_backward(logits, extras)
-        ctx.problem, ctx.scale = problem, scale
-        return _reduced(total, log_z, scale, seen)
+        ctx.problem, ctx.scale, ctx.gradients = problem, scale, _blanks(problem, extras is not None)
+        return _log_z(problem, scale, seen, *ctx.gradients)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Any:
         problem, scale = ctx.problem, ctx.scale
-        if torch.is_grad_enabled():
-            return *_by_walker(ctx, lambda again: walker.log_partition(again, scale)[:1], [grad]), None, None, None
-        logits, extras = problem.logits, problem.extras
-        # The arrays are handed over and not copied, so a second backward pass computes them again.
+        if torch.is_grad_enabled() or not readable(grad):
+            return *_by_walker(ctx, lambda again: walker.log_partition(again, scale), [grad]), None, None, None
+        # The tensors are handed over and not copied, so a second backward pass computes them again.
         if ctx.gradients is None:
-            logits, extras = ctx.saved_tensors  # refuses if they have been changed in place
-            ctx.gradients = _run(problem, GRADIENT, scale or 1.0, ctx.needs_input_grad[1])[2:]
+            ctx.gradients = _blanks(problem, _saved(ctx)[1].requires_grad)
+            _log_z(problem, scale, [], *ctx.gradients)
         (gradient, flows), ctx.gradients = ctx.gradients, None
-        if scale is None or grad.item() != 1:
-            factor = grad.numpy().reshape(-1, 1, 1)
-            gradient *= factor
-            flows = flows * factor if flows.size else flows
-        if gradient.size != logits.numel():
-            gradient = gradient.reshape(-1, logits.numel()).sum(0)
-        by_extras = None
-        if flows.size:
-            by_extras = torch.from_numpy(flows)
-            by_extras = by_extras.unflatten(0, (-1, len(extras))).sum(0).sum_to_size(extras.shape)
-        return torch.from_numpy(gradient.reshape(logits.shape)), by_extras, None, None, None
+        if scale is None or grad.tolist() != 1:
+            gradient.view(problem.rows, problem.length, problem.circuit.width).mul_(grad := grad.view(-1, 1, 1))
+            flows = flows if flows is None else flows.mul_(grad)
+        # Where the logits repeat, autograd sums over the leading axis.
+        return gradient, _folded(flows, problem.extras), None, None, None
 
 
 # Function.apply first prepares for torch.func, which never gets here, at a tenth of a small call's cost.
 _apply_log_partition = super(torch.autograd.Function, _LogPartition).apply
 
 
+def _marginals(problem: Problem, flows: bool, seen: list) -> tuple[Tensor, Any]:
+    results = _blanks(problem, flows)
+    seen.append(_suspect(problem, _run(problem, MARGINALS, 1.0, None, *results)))
+    return results
+
+
 class _Marginals(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, logits: Tensor, extras: Tensor, problem: Problem, flows: bool, seen: list) -> Any:
-        total, log_z, marginals, extra_flows = _run(problem, MARGINALS, flows=flows)
         ctx.save_for_backward(logits, extras)
-        ctx.problem, ctx.flows = problem, flows
-        seen.append(_suspect(total, log_z))
-        return torch.from_numpy(marginals.reshape(logits.shape)), torch.from_numpy(extra_flows)
+        ctx.set_materialize_grads(False)
+        ctx.problem = problem
+        return _marginals(problem, flows, seen)
 
     @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> Any:
-        wanted = 1 + ctx.flows
-        return *_by_walker(ctx, lambda again: walker.marginals(again)[:wanted], grads[:wanted]), None, None, None
-
-
-def _suspect(total: float, log_z: np.ndarray) -> Tensor | None:
-    return None if math.isfinite(total) else torch.from_numpy(log_z.copy())
-
-
-def _reduced(total: float, log_z: np.ndarray, scale: float | None, seen: list) -> Tensor:
-    seen.append(_suspect(total, log_z))
-    return torch.from_numpy(log_z if scale is None else np.array(total * scale + 0.0, log_z.dtype))
+    def backward(ctx: Any, *grads: Tensor | None) -> Any:
+        if all(grad is None for grad in grads):
+            return None, None, None, None, None
+        if torch.is_grad_enabled() or not readable(*grads):
+            return *_by_walker(ctx, walker.marginals, grads), None, None, None
+        # Marginals are a gradient, so their Jacobian is symmetric: their derivative along `grads` is what is wanted.
+        # It is a difference of sums over the whole circuit, for which float32 has too few digits.
+        logits, extras = _saved(ctx)
+        problem = ctx.problem._replace(logits=logits.double(), extras=extras.double())
+        direction = [grad if grad is None else grad.double().contiguous() for grad in grads]
+        slopes, flows = _blanks(problem, ctx.needs_input_grad[1])
+        _run(problem, MARGINALS, 1.0, None, slopes, flows, (_address(direction[0]), _address(direction[1])))
+        return slopes, _folded(flows, extras), None, None, None
 
 
 def log_partition(problem: Problem, scale: float | None = None) -> tuple[Tensor, Tensor | None]:
     """log Z for each row, or `scale` times their sum. Every query also gives log Z when some row's is not finite."""
     seen: list[Tensor | None] = []
-    if (problem.logits.requires_grad or problem.extras.requires_grad) and torch.is_grad_enabled():
-        return _apply_log_partition(problem.logits, problem.extras, problem, scale, seen), seen[0]
-    return _reduced(*_run(problem, VALUE)[:2], scale, seen), seen[0]
+    logits, extras = problem.logits, problem.extras if problem.circuit.extras and problem.extras.requires_grad else None
+    if (logits.requires_grad or extras is not None) and torch.is_grad_enabled():
+        return _apply_log_partition(logits, extras, problem, scale, seen), seen[0]
+    return _log_z(problem, scale, seen), seen[0]
 
 
 def marginals(problem: Problem, flows: bool = False) -> tuple[Tensor, Tensor, Tensor | None]:
     """The outputs' marginals, shaped like the logits, and with `flows` how often each extra leaf is used."""
     seen: list[Tensor | None] = []
-    columns, extra_flows = _Marginals.apply(problem.logits, problem.extras, problem, flows, seen)
-    return columns, extra_flows, seen[0]
+    if (problem.logits.requires_grad or problem.extras.requires_grad) and torch.is_grad_enabled():
+        columns, by_extras = _Marginals.apply(problem.logits, problem.extras, problem, flows, seen)
+    else:
+        columns, by_extras = _marginals(problem, flows, seen)
+    return columns, by_extras, seen[0]
 
 
 def assignment(problem: Problem, sample: bool) -> tuple[Tensor, Tensor | None]:
     """The mode or a sample of each row, [rows, length, outputs]."""
-    total, log_z, result, _ = _run(problem, SAMPLE if sample else MODE)
-    return torch.from_numpy(result).long(), _suspect(total, log_z)
+    result = problem.logits.new_empty(problem.rows, problem.length, len(problem.circuit.sizes))
+    total = _run(
+        problem, SAMPLE if sample else MODE, 1.0, None, result if problem.mask is None else result.fill_(UNKNOWN)
+    )
+    return result.long(), _suspect(problem, total)

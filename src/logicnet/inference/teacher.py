@@ -86,9 +86,7 @@ class Teacher:
         extras = engine.pricing.log_weights(frame, lambda: self._facts(True), strength, weights, tensor.dtype)
         known = None if known is None else read_assignment(frame, known, "known")
         self._problem = Problem(engine.circuit, tensor, extras, frame.mask, known, frame.rows, frame.length)
-        # torch.func wraps tensors in a way that leaves the kernel no memory to read.
-        plain = tensor.is_cpu and not torch._C._are_functorch_transforms_active()
-        self._backend: Any = native if use_kernel and plain else walker
+        self._backend: Any = native if use_kernel and native.readable(tensor, extras) else walker
 
     @property
     @eager
@@ -179,7 +177,14 @@ class Teacher:
         return self._answered(*self._backend.assignment(problem, samples is not None))
 
     def _top(self, k: int) -> tuple[Tensor, Tensor]:
-        return walker.top(self._problem, k)
+        return self._ranked(self._problem, k)
+
+    def _ranked(self, problem: Problem, k: int) -> tuple[Tensor, Tensor]:
+        if self._backend is walker:
+            return walker.top(problem, k)
+        from logicnet.inference import ranking
+
+        return ranking.top(problem, k)
 
     def _entropy(self, problem: Problem) -> Tensor:
         marginals, flows, suspect = self._backend.marginals(problem, True)

@@ -1,11 +1,8 @@
-"""The PyTorch back end: the same circuit in log space, on any device, differentiable to any order.
-
-It also finds the k best assignments, for the CPU as well.
-"""
+"""The PyTorch back end: the same circuit in log space, on any device, differentiable to any order."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from math import inf
 from typing import Any
 
@@ -15,8 +12,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from logicnet.inference.circuit import Circuit, Program
-from logicnet.inference.inputs import UNKNOWN, packing
-from logicnet.inference.kernel import MAX_LOGIT
+from logicnet.inference.encoding import MAX_LOGIT
+from logicnet.inference.inputs import UNKNOWN, packing, unpacked
 from logicnet.inference.problem import Problem
 from logicnet.inference.wiring import Wiring
 
@@ -30,7 +27,7 @@ class _Wired:
 
     def __init__(self, circuit: Circuit, program: Program) -> None:
         self.starts = np.cumsum([0, 2, circuit.literals, circuit.extras, len(circuit.initial), *program.runs[:, 1]])
-        arities = program.runs[:, 0].clip(1)
+        arities = program.runs[:, 0]
         pieces = np.split(program.operands, np.cumsum(arities * program.runs[:, 1]))
         self.operands = [piece.reshape(-1, arity, 2) for piece, arity in zip(pieces, arities, strict=False)]
         self.runs = [Wiring(self.starts, operands) for operands in self.operands]
@@ -63,8 +60,7 @@ class _Tables:
     """A circuit's two programs, and how its literals relate to logit columns and outputs."""
 
     def __init__(self, circuit: Circuit) -> None:
-        self.step, self.final = _Wired(circuit, circuit.step), _Wired(circuit, circuit.final)
-        sizes = circuit.sizes
+        self.circuit, sizes = circuit, circuit.sizes
         counts = np.where(sizes == 0, 2, sizes)
         first_column, first_literal = sizes.clip(1).cumsum() - sizes.clip(1), counts.cumsum() - counts
         self.output = np.repeat(np.arange(len(sizes)), counts)
@@ -74,6 +70,14 @@ class _Tables:
         self.groups = [(size, first_column[outputs, None] + np.arange(max(size, 1))) for size, outputs in alike]
         joined = [(first_literal[outputs, None] + np.arange(size or 2)).ravel() for size, outputs in alike]
         self.order = np.concatenate(joined).argsort()
+
+    @cached_property
+    def step(self) -> _Wired:
+        return _Wired(self.circuit, self.circuit.step)
+
+    @cached_property
+    def final(self) -> _Wired:
+        return _Wired(self.circuit, self.circuit.final)
 
 
 @lru_cache(maxsize=16)
@@ -92,6 +96,11 @@ def literal_log_probs(circuit: Circuit, logits: Tensor) -> Tensor:
         x = logits[..., _on(columns, logits)]
         pieces.append((x.log_softmax(-1) if size else functional.logsigmoid(torch.cat([-x, x], -1))).flatten(-2))
     return torch.cat(pieces, -1)[..., _on(_tables(circuit).order, logits)]
+
+
+def literal_places(circuit: Circuit) -> tuple[np.ndarray, np.ndarray]:
+    """Each literal's output, and its value."""
+    return _tables(circuit).output, _tables(circuit).value
 
 
 def column_literals(circuit: Circuit, literals: Tensor) -> Tensor:
@@ -127,7 +136,7 @@ def _repeated(tensor: Tensor, rows: int) -> Tensor:
 
 
 @dataclass
-class _Leaves:
+class Leaves:
     """A problem's leaves, with each row's unmasked positions first: `order` says where each came from."""
 
     literals: Tensor
@@ -136,17 +145,13 @@ class _Leaves:
     order: Tensor
 
     @classmethod
-    def of(cls, problem: Problem) -> "_Leaves":
+    def of(cls, problem: Problem) -> "Leaves":
         literals = literal_weights(problem)
         mask = torch.ones_like(literals[..., 0]) if problem.mask is None else _repeated(problem.mask, problem.rows)
         order, alive = packing(mask)
         extras = _repeated(problem.extras.to(literals), problem.rows).expand(-1, problem.length + 1, -1)
-        return cls(literals.take_along_dim(order[..., None], 1), extras, alive, order)
-
-    def unpacked(self, values: Tensor, fill: float) -> Tensor:
-        """[..., rows, length, columns] back at the caller's positions."""
-        places = self.order.argsort(1)[..., None].expand_as(values)
-        return values.masked_fill(~self.alive[..., None], fill).gather(-2, places)
+        packed = literals if problem.mask is None else literals.take_along_dim(order[..., None], 1)
+        return cls(packed, extras, alive, order)
 
     def up(self, circuit: Circuit, combine: Combine, k: int = 1) -> Tensor:
         """The root's k best values, [rows, k]."""
@@ -176,35 +181,43 @@ def _total(operands: Tensor) -> Tensor:
     return operands[:, 0].sum(1) if operands.shape[1] == 1 else log_sum(operands.sum(2), 1)
 
 
+def capped(log_z: Tensor, *log_weights: Tensor) -> Tensor:
+    """log Z without the error that takes it above zero, where it cannot be unless some weight is above one."""
+    excess = log_z.detach().clamp(min=0)
+    for weights in log_weights:
+        excess = excess.masked_fill((weights > 0).any(), 0)
+    return log_z - excess
+
+
 def _suspect(log_z: Tensor) -> Tensor | None:
     return None if log_z.isfinite().all() else log_z.detach()
 
 
 def log_partition(problem: Problem, scale: float | None = None) -> tuple[Tensor, Tensor | None]:
     """As `native.log_partition`."""
-    log_z = _Leaves.of(problem).up(problem.circuit, _total)[:, 0]
-    log_z = log_z - log_z.detach().clamp(min=0)
+    log_z = Leaves.of(problem).up(problem.circuit, _total)[:, 0]
+    log_z = capped(log_z, problem.extras)
     return (log_z if scale is None else log_z.sum() * scale).to(problem.logits.dtype), _suspect(log_z)
 
 
 def marginals(problem: Problem, flows: bool = True) -> tuple[Tensor, Tensor, Tensor | None]:
     """As `native.marginals`: the gradient of log Z with respect to the leaves."""
-    leaves = _Leaves.of(problem)
+    leaves = Leaves.of(problem)
     again = leaves.literals.requires_grad or leaves.extras.requires_grad and torch.is_grad_enabled()
     with torch.inference_mode(False), torch.enable_grad():
         inputs = [(x if again else x.detach()).clone().requires_grad_() for x in (leaves.literals, leaves.extras)]
-        log_z = _Leaves(inputs[0], inputs[1], leaves.alive.clone(), leaves.order).up(problem.circuit, _total)[:, 0]
+        log_z = Leaves(inputs[0], inputs[1], leaves.alive.clone(), leaves.order).up(problem.circuit, _total)[:, 0]
         literals, extras = torch.autograd.grad(log_z.sum(), inputs, create_graph=again, materialize_grads=True)
-    result = leaves.unpacked(column_literals(problem.circuit, literals), 0)
+    result = unpacked(column_literals(problem.circuit, literals), leaves.order, leaves.alive, 0)
     result = result - (result.detach() - 1).clamp(min=0)
     return result.reshape(problem.logits.shape).to(problem.logits), extras.to(problem.logits), _suspect(log_z)
 
 
-def _chunks(problem: Problem, k: int) -> Iterator[_Leaves]:
-    leaves = _Leaves.of(problem._replace(logits=problem.logits.detach(), extras=problem.extras.detach()))
+def _chunks(problem: Problem, k: int) -> Iterator[Leaves]:
+    leaves = Leaves.of(problem._replace(logits=problem.logits.detach(), extras=problem.extras.detach()))
     size = max(CHUNK_CELLS // (k * (problem.circuit.terms + 1) * max(problem.length, k.bit_length())), 1)
     for parts in zip(*(tensor.split(size) for tensor in vars(leaves).values()), strict=True):
-        yield _Leaves(*parts)
+        yield Leaves(*parts)
 
 
 def _decode(problem: Problem, k: int, choose: Callable[[Tensor], tuple[Tensor, Any]]) -> tuple[Tensor, Tensor]:
@@ -232,7 +245,7 @@ def _decode(problem: Problem, k: int, choose: Callable[[Tensor], tuple[Tensor, A
             result[t].index_add_(
                 0, _on(tables.output, result), (literals >= 0) * _on(tables.value, result)[:, None, None]
             )
-        found.append(leaves.unpacked(result.permute(3, 2, 0, 1), UNKNOWN))
+        found.append(unpacked(result.permute(3, 2, 0, 1), leaves.order, leaves.alive, UNKNOWN))
     return torch.cat(found, 1), torch.cat(scores, 1)
 
 

@@ -6,8 +6,8 @@ A batch is a flat list of rows, each an entity that one question has met; questi
 """
 
 import numpy as np
-from numba import njit
 
+from logicnet.compiling import kernel
 from logicnet.kbqa.graph import STAY, Adjacency
 
 Array = np.ndarray
@@ -15,7 +15,7 @@ NEGLIGIBLE = 1e-18  # smaller gradients would only breed denormal numbers, which
 _SIMD = {"reassoc", "contract", "nsz"}
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def count_edges(graph: Adjacency, entities: Array, caps: Array) -> int:
     """How many edges `expand` may follow."""
     total = 0
@@ -27,7 +27,7 @@ def count_edges(graph: Adjacency, entities: Array, caps: Array) -> int:
     return total
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _holds(ordered: Array, low: int, high: int, value: int) -> bool:
     end = high
     while low < high:
@@ -39,7 +39,7 @@ def _holds(ordered: Array, low: int, high: int, value: int) -> bool:
     return low < end and ordered[low] == value
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _choose_targets(
     graph: Adjacency, group: int, cap: int, shift: int, inside: Array, seen: Array, chosen: Array
 ) -> int:
@@ -62,7 +62,7 @@ def _choose_targets(
     return found
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def expand(
     graph: Adjacency,
     moves: int,
@@ -137,7 +137,7 @@ def expand(
     )
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def find_rows(offsets: Array, entities: Array, other_offsets: Array, others: Array, seen: Array) -> Array:
     """For each of the other rows, the row with the same question and entity, or -1."""
     found = np.empty(len(others), np.int64)
@@ -151,7 +151,7 @@ def find_rows(offsets: Array, entities: Array, other_offsets: Array, others: Arr
     return found
 
 
-@njit(cache=True, nogil=True, fastmath=_SIMD)
+@kernel(fastmath=_SIMD)
 def update(
     bases: Array, vectors: Array, mass: Array, base_of: Array, heads: Array, links: Array, messages: Array, out: Array
 ) -> None:
@@ -170,7 +170,7 @@ def update(
             out[row, i] = max(out[row, i], np.float32(0))
 
 
-@njit(cache=True, nogil=True, fastmath=_SIMD)
+@kernel(fastmath=_SIMD)
 def update_gradients(
     vectors: Array,
     mass: Array,
@@ -215,7 +215,7 @@ def update_gradients(
             mass_slopes[slot], slot = total, links[slot]
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def distance(graph: Adjacency, starts: Array, goals: Array, most: int, seen: Array, queues: Array) -> int:
     """The fewest edges from any start to any goal, or -1 past `most`. `queues` is scratch space, [2, entities].
 

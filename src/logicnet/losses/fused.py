@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from numba import njit
 from torch import Tensor
 
+from logicnet.compiling import kernel
 from logicnet.losses.forms import CHANCES, Form, Term
 
 OPERATORS = ("relu", "excess", "step", "product", "min")
@@ -51,7 +51,7 @@ class Code(NamedTuple):
         )
 
 
-@njit(nogil=True, cache=True, error_model="numpy", _nrt=False)  # type: ignore[call-overload]
+@kernel(error_model="numpy", _nrt=False)
 def _walk(
     code: Code, table: Array, tolerance: float, losses: Array, gradient: Array, work: Array, spare: Array
 ) -> None:

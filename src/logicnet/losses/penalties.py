@@ -12,9 +12,9 @@ from torch import Tensor
 
 from logicnet.errors import RuleError
 from logicnet.inference.checking import read_values
+from logicnet.inference.encoding import MAX_LOGIT
 from logicnet.inference.givens import Given, Givens
 from logicnet.inference.inputs import Frame, Logits, read_logits
-from logicnet.inference.kernel import MAX_LOGIT
 from logicnet.inference.links import link_pairs
 from logicnet.inference.numeric import TOLERANCE, Tolerance
 from logicnet.inference.pricing import Weights, rule_weights

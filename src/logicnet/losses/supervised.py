@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from logicnet.inference.kernel import MAX_LOGIT
+from logicnet.inference.encoding import MAX_LOGIT
 from logicnet.language.layout import Layout
 
 

@@ -6,10 +6,12 @@ Indices are unsigned where that spares Numba's test for negative ones.
 """
 
 import numpy as np
-from numba import njit, uint64
+from numba import uint64
+
+from logicnet.compiling import kernel
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def window_argmin(values: np.ndarray, start: int, width: int, steps: int) -> np.ndarray:
     """For each t < steps, where `values[t + start : t + start + width]` is least. No window may be empty."""
     rows, time = values.shape
@@ -38,7 +40,7 @@ def window_argmin(values: np.ndarray, start: int, width: int, steps: int) -> np.
     return sources
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def until_sources(both: np.ndarray) -> np.ndarray:
     """For rows that hold p and then q, the position that decides the unbounded `p until q` at each time."""
     rows, time = both.shape[0], both.shape[1] // 2
@@ -56,7 +58,7 @@ def until_sources(both: np.ndarray) -> np.ndarray:
     return sources
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def window_sum(values: np.ndarray, start: int, width: int, steps: int) -> np.ndarray:
     """For each t < steps, the sum over `[t + start, t + start + width)`, where `start` may be negative.
 

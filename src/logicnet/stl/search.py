@@ -6,8 +6,8 @@ from functools import cache
 from itertools import product
 
 import numpy as np
-from numba import njit
 
+from logicnet.compiling import kernel
 from logicnet.stl.terms import Candidate, Feature, Signals, Task, Term
 
 GRID_CELLS = 12_000_000  # features x signals in the grid
@@ -21,7 +21,7 @@ TIE = 1e-6  # gains this near are equal in float32
 SHORTLIST = 16  # features that go from the coarse bins to the fine ones
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _histograms(codes: np.ndarray, stakes: np.ndarray, bins: int) -> np.ndarray:
     sums = np.zeros((len(codes), bins), np.float32)
     busy = np.flatnonzero(stakes)

@@ -7,20 +7,21 @@ Clifford's resampling or as a beam. Every particle obeys the hard rules, and the
 """
 
 import math
+from typing import Any
 
 import numpy as np
-from numba import njit
 
+from logicnet.compiling import helper, inner, kernel
 from logicnet.inference.approximate.network import Network
 
+# Constants are passed as NumPy's types below, since each literal would have Numba compile the callee again.
 SWEEPS, DAMPED_FROM, TOLERANCE = 60, 12, 1e-3
 # Propagation works on plain probabilities. Log weights below SQUASH are compressed, which keeps them all above a
 # message's floor, and that above the floor of everything else that is possible.
 SQUASH, MESSAGE_FLOOR, FLOOR = -80.0, 1e-90, 1e-100
-_kernel = njit(nogil=True, cache=True, error_model="numpy")
 
 
-@njit(inline="always")
+@helper(_nrt=False, forceinline=True)
 def _rescale(values: np.ndarray, start: int, stop: int, floor: float) -> float:
     """Divide by the largest, and raise what is possible to `floor`. Gives that largest value."""
     top = 0.0
@@ -32,7 +33,7 @@ def _rescale(values: np.ndarray, start: int, stop: int, floor: float) -> float:
     return top
 
 
-@_kernel
+@inner
 def _gather_beliefs(net: Network, gains: np.ndarray, messages: np.ndarray, beliefs: np.ndarray, scored: bool) -> float:
     """Multiply each site's weights by its messages. With `scored`, gives the sum of the logs of the totals."""
     value_start, site_offset, visit_start, visits = net.value_start, net.site_offset, net.visit_start, net.visits
@@ -53,13 +54,20 @@ def _gather_beliefs(net: Network, gains: np.ndarray, messages: np.ndarray, belie
     return total
 
 
-@_kernel
+@helper(_nrt=False, forceinline=True)
+def _spans(net: Network, layer: int) -> tuple[int, int, int, int, int, int, range]:
+    """Where a layer's message, beliefs, states, next states and bundles start, its number of values, and its edges."""
+    m, table = net.message_start[layer], net.layer_table[layer]
+    here, there, size = net.state_start[layer], net.state_start[layer + 1], net.message_start[layer + 1] - m
+    edges = range(net.table_start[table], net.table_start[table + 1])
+    return m, net.value_start[net.layer_site[layer]], here, there, net.layer_offset[layer], size, edges
+
+
+@inner
 def _sweep(
     net: Network,
     gains: np.ndarray,
-    messages: np.ndarray,
-    beliefs: np.ndarray,
-    futures: np.ndarray,
+    arrays: tuple[np.ndarray, ...],
     flows: np.ndarray,
     number: int,
     best: bool,
@@ -70,28 +78,20 @@ def _sweep(
     With a negative `number` nothing is updated: the bundles' flows are added up, and the result is the factors'
     share of the Bethe estimate. `futures` is left with each state's weight of what can follow it.
     """
-    edges, table_start, factor_start, layer_site = net.edges, net.table_start, net.factor_start, net.layer_site
-    layer_table, layer_offset, message_start = net.layer_table, net.layer_offset, net.message_start
-    state_start, value_start = net.state_start, net.value_start
-    cavity, fresh = np.empty_like(messages), np.empty_like(messages)
-    pasts, result, count = np.empty_like(futures), 0.0, len(factor_start) - 1
+    edges, factor_start, state_start = net.edges, net.factor_start, net.state_start
+    messages, beliefs, futures, cavity, fresh, pasts = arrays
+    result, count = 0.0, len(factor_start) - 1
     for turn in range(count):
         factor = count - 1 - turn if number & 1 else turn
         first, last = factor_start[factor], factor_start[factor + 1] - 1
         for layer in range(last, first - 1, -1):
-            m, b, here, there = (
-                message_start[layer],
-                value_start[layer_site[layer]],
-                state_start[layer],
-                state_start[layer + 1],
-            )
-            size, table, offset = message_start[layer + 1] - m, layer_table[layer], layer_offset[layer]
+            m, b, here, there, offset, size, moves = _spans(net, layer)
             for value in range(size):
                 cavity[m + value], fresh[m + value] = beliefs[b + value] / messages[m + value], 0.0
             _rescale(cavity, m, m + size, FLOOR)
             for state in range(here, there):
                 futures[state], pasts[state] = 0.0, 0.0
-            for e in range(table_start[table], table_start[table + 1]):
+            for e in moves:
                 term = cavity[m + edges[e, 1]] * gains[offset + edges[e, 3]]
                 term *= futures[there + edges[e, 2]] if layer < last else 1.0
                 state = here + edges[e, 0]
@@ -104,14 +104,8 @@ def _sweep(
                 result += math.log(top) - math.log(max(overlap, 1e-300))
         pasts[state_start[first]] = 1.0
         for layer in range(first, last + 1):
-            m, b, here, there = (
-                message_start[layer],
-                value_start[layer_site[layer]],
-                state_start[layer],
-                state_start[layer + 1],
-            )
-            size, table, offset = message_start[layer + 1] - m, layer_table[layer], layer_offset[layer]
-            for e in range(table_start[table], table_start[table + 1]):
+            m, b, here, there, offset, size, moves = _spans(net, layer)
+            for e in moves:
                 value, term = m + edges[e, 1], pasts[here + edges[e, 0]] * gains[offset + edges[e, 3]]
                 if layer < last:
                     state, onward = there + edges[e, 2], term * cavity[value]
@@ -124,7 +118,7 @@ def _sweep(
                 mass = 1e-300
                 for value in range(m, m + size):
                     mass += fresh[value] * cavity[value]
-                for e in range(table_start[table], table_start[table + 1]):
+                for e in moves:
                     term = pasts[here + edges[e, 0]] * gains[offset + edges[e, 3]] * cavity[m + edges[e, 1]]
                     flows[offset + edges[e, 3]] += term * (futures[there + edges[e, 2]] if layer < last else 1.0) / mass
                 continue
@@ -140,31 +134,32 @@ def _sweep(
     return result
 
 
-@_kernel
-def _converge(net: Network, weights: np.ndarray, best: bool, tolerance: float, floor: float) -> tuple[np.ndarray, ...]:
-    """The squashed weights as plain numbers, and the messages, beliefs and futures that they lead to."""
-    gains = np.empty_like(weights)
+@helper()
+def _converge(net: Network, weights: np.ndarray, best: bool, tolerance: float, floor: float) -> tuple[Any, Any]:
+    """The squashed weights as plain numbers, and the messages, beliefs and futures that they lead to, with scratch."""
+    gains = np.empty(len(weights))
     for i, weight in enumerate(weights):
         gains[i] = math.exp(weight) if weight > SQUASH else math.exp(SQUASH) / (1 + SQUASH - weight)
     messages, beliefs = np.ones(net.message_start[-1]), np.empty(net.value_start[-1])
-    futures = np.empty(net.state_start[-1])
-    _gather_beliefs(net, gains, messages, beliefs, False)
+    futures, pasts = np.empty(net.state_start[-1]), np.empty(net.state_start[-1])
+    arrays = messages, beliefs, futures, np.empty(len(messages)), np.empty(len(messages)), pasts
+    _gather_beliefs(net, gains, messages, beliefs, np.bool_(False))
     for number in range(SWEEPS):
-        if _sweep(net, gains, messages, beliefs, futures, weights, number, best, floor) < tolerance and number:
+        if _sweep(net, gains, arrays, weights, number, best, floor) < tolerance and number:
             break
-    return gains, messages, beliefs, futures
+    return gains, arrays
 
 
-@_kernel
+@kernel(error_model="numpy")
 def propagate(
     net: Network, weights: np.ndarray, log_z: np.ndarray, flows: np.ndarray, tolerance: float, start: int, stop: int
 ) -> None:
     """For rows `start` to `stop` of `weights`, the Bethe log Z, and in `flows` its gradient: the marginals."""
     for row in range(start, stop):
-        gains, messages, beliefs, futures = _converge(net, weights[row], False, tolerance, MESSAGE_FLOOR)
-        flow = flows[row]
-        total = _gather_beliefs(net, gains, messages, beliefs, True)
-        total += _sweep(net, gains, messages, beliefs, futures, flow, -1, False, MESSAGE_FLOOR)
+        gains, arrays = _converge(net, weights[row], np.bool_(False), tolerance, MESSAGE_FLOOR)
+        flow, beliefs = flows[row], arrays[1]
+        total = _gather_beliefs(net, gains, arrays[0], beliefs, np.bool_(True))
+        total += _sweep(net, gains, arrays, flow, np.int64(-1), np.bool_(False), MESSAGE_FLOOR)
         for site, offset in enumerate(net.site_offset):
             first, size = net.value_start[site], net.value_start[site + 1] - net.value_start[site]
             mass = 1e-300
@@ -178,20 +173,20 @@ def propagate(
         log_z[row] = total if total > -np.inf else -np.inf
 
 
-@_kernel
+@helper()
 def _moves(
     net: Network, weights: np.ndarray, best: bool, floor: float
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
     """Each layer as a dense table by state and value: the next state, and the change in log weight plus outlook."""
-    gains, messages, beliefs, futures = _converge(net, weights, best, TOLERANCE, floor)
-    _sweep(net, gains, messages, beliefs, futures, np.zeros_like(weights), -1, best, floor)
+    gains, arrays = _converge(net, weights, best, TOLERANCE, floor)
+    _sweep(net, gains, arrays, np.zeros(len(weights)), np.int64(-1), best, floor)
     layers = len(net.layer_site)
     starts = np.zeros(layers + 1, np.int64)
     for layer in range(layers):
         size = net.message_start[layer + 1] - net.message_start[layer]
         starts[layer + 1] = starts[layer] + size * (net.state_start[layer + 1] - net.state_start[layer])
     targets, changes = np.zeros(starts[-1], np.int32), np.full(starts[-1], -np.inf)
-    outlook = np.log(futures)
+    outlook = np.log(arrays[2])
     for layer in range(layers):
         size, table = net.message_start[layer + 1] - net.message_start[layer], net.layer_table[layer]
         last = layer + 1 == net.factor_start[net.layer_factor[layer] + 1]
@@ -211,7 +206,7 @@ def _moves(
     return starts, targets, changes, opening
 
 
-@_kernel
+@helper()
 def _select(scores: np.ndarray, count: int, best: bool, offset: float) -> np.ndarray:
     """At most `count` of the candidates. Resampling raises the scores of the light survivors, to keep the total."""
     alive = np.flatnonzero(scores > -np.inf)
@@ -242,7 +237,7 @@ def _select(scores: np.ndarray, count: int, best: bool, offset: float) -> np.nda
     return alive[:kept]
 
 
-@_kernel
+@kernel(error_model="numpy")
 def search(
     net: Network, weights: np.ndarray, count: int, best: bool, offsets: np.ndarray, floor: float
 ) -> tuple[np.ndarray, ...]:

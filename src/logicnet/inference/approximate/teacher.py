@@ -15,7 +15,7 @@ from logicnet.inference import walker
 from logicnet.inference.approximate import solving
 from logicnet.inference.approximate.graph import Graph, Job
 from logicnet.inference.approximate.sat import GaveUp
-from logicnet.inference.inputs import UNKNOWN
+from logicnet.inference.inputs import UNKNOWN, unpacked
 from logicnet.inference.links import link_pairs
 from logicnet.inference.problem import Problem
 from logicnet.inference.teacher import Teacher, expectation
@@ -100,9 +100,10 @@ class ApproximateTeacher(Teacher):
         return total.index_add(1, rows, torch.cat(parts, 1).to(total)).flatten()
 
     def _log_z(self, problem: Problem, scale: float | None = None) -> tuple[Tensor, Tensor | None]:
-        results = [(job, solving.estimate(job.network, weights)[0]) for job, weights in self._each_job(problem)]
+        jobs = list(self._each_job(problem))
+        results = [(job, solving.estimate(job.network, weights)[0]) for job, weights in jobs]
         log_z = self._add_to_rows(super()._log_z(self._rest(problem))[0], results)
-        log_z = log_z - log_z.detach().clamp(min=0)
+        log_z = walker.capped(log_z, problem.extras, *(weights for _, weights in jobs))
         return log_z if scale is None else log_z.sum() * scale, None if log_z.isfinite().all() else log_z.detach()
 
     def _entropy(self, problem: Problem) -> Tensor:
@@ -138,15 +139,11 @@ class ApproximateTeacher(Teacher):
         packed = packed.index_copy(
             0, torch.from_numpy(np.concatenate(places)).to(packed.device), torch.cat(values).to(packed)
         )
-        found = self._unpacked(packed.view(frame.rows, frame.length, literals), 0)
+        found = unpacked(packed.view(frame.rows, frame.length, literals), *frame.packing(), 0)
         covered = self._covered.repeat_interleave(torch.tensor(self._engine.layout.sizes, device=frame.device), 2)
         found, covered = (walker.column_literals(problem.circuit, tensor) for tensor in (found, covered))
         exact = exact.reshape(found.shape)
         return torch.where(covered & ~exact.isnan(), found, exact).reshape(problem.logits.shape)
-
-    def _unpacked(self, packed: Tensor, fill: int) -> Tensor:
-        order, alive = self._frame.packing()
-        return packed.masked_fill(~alive[..., None], fill).gather(-2, order.argsort(1)[..., None].expand_as(packed))
 
     def _decode(self, count: int, best: bool) -> tuple[Tensor, Tensor]:
         """The network's `count` best assignments or samples [count, rows, time, outputs], and their log weights."""
@@ -168,7 +165,7 @@ class ApproximateTeacher(Teacher):
             torch.from_numpy(found).to(frame.device).unflatten(1, (frame.rows, frame.length, self._covered.shape[2]))
         )
         totals = torch.from_numpy(scores).to(frame.device, frame.wide)
-        return self._checked(self._unpacked(packed, UNKNOWN), totals[:1].flatten()), totals
+        return self._checked(unpacked(packed, *frame.packing(), UNKNOWN), totals[:1].flatten()), totals
 
     def _assignments(self, samples: int | None) -> Tensor:
         exact = super()._assignments(samples)
@@ -185,7 +182,7 @@ class ApproximateTeacher(Teacher):
         problem, frame = self._problem, self._frame
         fixed = found[0].masked_fill(~self._covered, UNKNOWN)
         known = fixed if problem.known is None else torch.where(self._covered, fixed, problem.known)
-        rest, rest_scores = walker.top(problem._replace(known=known), k)
+        rest, rest_scores = self._ranked(problem._replace(known=known), k)
         sizes = torch.tensor(self._engine.layout.sizes, device=frame.device)
         chosen = walker.literal_weights(problem).gather(2, sizes.cumsum(0) - sizes + fixed.clamp(min=0))
         counted = chosen.masked_fill(fixed < 0, 0).sum((1, 2))

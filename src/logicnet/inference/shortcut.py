@@ -1,0 +1,84 @@
+"""The commonest call, a reduced semantic loss on a float32 matrix, with no teacher in between.
+
+A small call spends most of its time in Python, so this path checks only that it applies. Whatever is unusual, every
+error included, is left to the teacher.
+"""
+
+from collections.abc import Callable
+from functools import cached_property
+from math import isfinite
+from typing import Any
+
+import torch
+from torch import Tensor, empty_like, float32, is_grad_enabled
+from torch._C import _are_functorch_transforms_active, _has_storage
+
+from logicnet.inference import native
+from logicnet.inference.encoding import GRADIENT, LANES
+from logicnet.inference.engine import Engine
+from logicnet.inference.inputs import Frame
+from logicnet.inference.problem import Problem
+
+
+class Shortcut:
+    """For exact rules that have no sequence and read no given."""
+
+    def __init__(self, engine: Engine) -> None:
+        self.circuit = circuit = engine.circuit
+        frame = Frame(engine.layout, (1,), torch.device("cpu"))
+        with torch.inference_mode(False):
+            self.extras = engine.pricing.log_weights(frame, None, 1.0, None, float32).contiguous()  # type: ignore[arg-type]
+        self.width, self.work = circuit.width, native.work(circuit, 1)
+        self.code, self.optional = circuit.lean_code.data_ptr(), (self.extras.data_ptr(), 1, 1, *[0] * 6)
+
+    @cached_property
+    def walk(self) -> Callable[..., float]:
+        return native.compiled(False, False)
+
+    @staticmethod
+    def serves(engine: Engine) -> bool:
+        exact = not (engine.compiled.oversized or engine.links)
+        return exact and engine.pricing.fixed and not (engine.layout.sequence or engine.givens.used)
+
+    def loss(self, logits: Any, reduction: str) -> Tensor | None:
+        """None where the teacher has to answer."""
+        if type(logits) is not Tensor or logits.dtype is not float32 or _are_functorch_transforms_active():
+            return None
+        shape = logits.shape
+        if len(shape) != 2 or shape[1] != self.width or not (rows := shape[0]) or reduction not in ("mean", "sum"):
+            return None
+        if not (logits.is_cpu and logits.requires_grad and is_grad_enabled() and logits.is_contiguous()):
+            return None
+        call: list[Any] = [self, rows, -1 / rows if reduction == "mean" else -1.0]
+        loss = _apply(logits, call)
+        return loss if isfinite(call[3]) else None
+
+
+class _Loss(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, logits: Tensor, call: list) -> Tensor:
+        """`call` holds the shortcut, the number of rows and the scale, and gets the sum of log Z."""
+        own, rows, scale = ctx.call = call
+        ctx.save_for_backward(logits)
+        ctx.gradient = gradient = empty_like(logits)
+        arguments = scale, own.code, GRADIENT, 1, logits.data_ptr(), rows, 0, gradient.data_ptr(), own.optional, None
+        if rows * own.work < 2 * native.THREAD_WORK:
+            total = own.walk(*arguments, 0, rows)
+        else:
+            total = sum(native.in_threads(own.walk, arguments, rows, rows * own.work, LANES))
+        call.append(total)
+        return logits.new_full((), total * scale + 0.0)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Any:
+        gradient, ctx.gradient, again = ctx.gradient, None, is_grad_enabled()
+        if gradient is not None and not again and _has_storage(grad):
+            return gradient if grad.tolist() == 1 else gradient.mul_(grad), None
+        own, rows, scale, _ = ctx.call
+        with torch.enable_grad():
+            logits = ctx.saved_tensors[0].view(rows, -1)
+            loss = native.log_partition(Problem(own.circuit, logits, own.extras, None, None, rows, 1), scale)[0]
+        return *torch.autograd.grad(loss, logits, grad, create_graph=again), None
+
+
+_apply = super(torch.autograd.Function, _Loss).apply  # as in native.py
