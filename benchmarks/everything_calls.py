@@ -1,0 +1,197 @@
+"""The public calls that everything.py times. Each entry takes `large`, builds its inputs, and gives the call."""
+
+import pickle
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from types import SimpleNamespace
+
+import everything_inputs as inputs
+import numpy as np
+import torch
+
+import logicnet as ln
+
+CALLS: dict[str, Callable[[bool], Callable[[], object]]] = {}
+
+
+def add(scene: Callable[[bool], SimpleNamespace], calls: dict[str, Callable[[SimpleNamespace], object]]) -> None:
+    def prepare(call: Callable[[SimpleNamespace], object], large: bool) -> Callable[[], object]:
+        torch.manual_seed(0)
+        return partial(call, scene(large))
+
+    CALLS.update({name: partial(prepare, call) for name, call in calls.items()})
+
+
+def back(result: torch.Tensor) -> None:
+    result.square().sum().backward()
+
+
+def texts(large: bool) -> SimpleNamespace:
+    size = 5000 if large else 30
+    edges = [(f"n{child}", f"n{parent}") for child, parent in enumerate(inputs.parents(size)) if child]
+    ends = np.random.default_rng(0).integers(1, 7, size=(size // 2, 2)).cumsum(1) + np.arange(size // 2)[:, None]
+    clauses = "".join(f"{i + 1} -{a + 1} {b + 1} 0\n" for i, (a, b) in enumerate(ends[: size // 10]))
+    Path("chain.cnf").write_text(f"p cnf {size // 10 + 12} {size // 10}\n{clauses}")
+    tags = ["O", *(f"{side}-T{kind}" for kind in range(30 if large else 3) for side in "BIES")]
+    return SimpleNamespace(rules=ln.Rules, text=inputs.catalogue(size), edges=edges, tags=tags)
+
+
+add(
+    texts,
+    {
+        "Rules": lambda s: ln.Rules(s.text),
+        "Rules.hierarchy": lambda s: ln.Rules.hierarchy(s.edges),
+        "Rules.tagging": lambda s: ln.Rules.tagging(s.tags, "bioes"),
+        "Rules.load": lambda s: ln.Rules.load("chain.cnf"),
+    },
+)
+
+
+def batch(rules: "ln.Rules", grid: tuple[int, ...], y: torch.Tensor, **options: object) -> SimpleNamespace:
+    x = torch.randn(*grid, rules.width, requires_grad=True)
+    return SimpleNamespace(rules=rules, x=x, y=y, options=options, teacher=lambda: rules.teacher(x, **options))
+
+
+def rows(large: bool) -> SimpleNamespace:
+    count, size = (2048, 300) if large else (32, 20)
+    y = torch.from_numpy(inputs.labelled(count, size)[1])
+    return batch(ln.Rules(inputs.catalogue(size)), (count,), y, given={"hint": torch.rand(count)})
+
+
+def sequences(large: bool) -> SimpleNamespace:
+    grid = (128, 256) if large else (8, 20)
+    return batch(ln.Rules.tagging(inputs.TAGS), grid, torch.zeros(grid).long(), mask=torch.rand(grid) < 0.8)
+
+
+def linked(large: bool) -> SimpleNamespace:
+    count = 600 if large else 12
+    rules = ln.Rules(inputs.catalogue(20, False) + "\nlink pair\n@ 1: forall (i, j) in pair: x[i, 1] <-> x[j, 1]")
+    y = torch.from_numpy(inputs.labelled(count, 20)[1])
+    return batch(rules, (count,), y, given={"pair": torch.arange(count) // 3})
+
+
+QUERIES = {
+    "semantic_loss": lambda s: s.rules.semantic_loss(s.x, **s.options).backward(),
+    "predict": lambda s: s.rules.predict(s.x, **s.options),
+    "marginals": lambda s: s.teacher().marginals,
+    "marginals, backward": lambda s: back(s.teacher().marginals),
+    "entropy, backward": lambda s: back(s.teacher().entropy()),
+    "topk": lambda s: s.teacher().topk(5),
+    "sample": lambda s: s.teacher().sample((5,)),
+    "log_prob": lambda s: back(s.teacher().log_prob(s.y)),
+    "ConditionalLoss": lambda s: ln.ConditionalLoss(s.rules)(s.x, s.y, **s.options).backward(),
+    "DistillationLoss": lambda s: ln.DistillationLoss(s.rules, imitation=0.5)(s.x, s.y, **s.options).backward(),
+    "fuzzy_loss": lambda s: s.rules.fuzzy_loss(s.x, "product", **s.options).backward(),
+    "check": lambda s: s.rules.check(s.y, **s.options),
+}
+add(rows, QUERIES)
+add(
+    rows,
+    {
+        "log_partition": lambda s: back(s.teacher().log_partition),
+        "violations": lambda s: s.rules.violations(s.y, **s.options),
+        "expected_violations": lambda s: s.rules.expected_violations(s.x, **s.options),
+        "semantic_loss, by_rule": lambda s: back(s.rules.semantic_loss(s.x[:256], {"hint": 0.5}, by_rule=True)),
+        "dl2_loss": lambda s: s.rules.dl2_loss(s.x, **s.options).backward(),
+        "probabilities": lambda s: s.rules.probabilities(s.x),
+        "DualAscent": lambda s: ln.DualAscent(s.rules)(s.x[:, :1].expand(-1, len(s.rules.names))).backward(),
+        "SoftmaxWeights": lambda s: ln.SoftmaxWeights(s.rules)(s.x[:, :1].expand(-1, len(s.rules.names))).backward(),
+        "pickle": lambda s: pickle.loads(pickle.dumps(s.rules)),
+    },
+)
+add(sequences, {f"{name}, sequences": call for name, call in QUERIES.items()})
+add(linked, {f"{name}, linked": QUERIES[name] for name in ("semantic_loss", "predict", "marginals")})
+
+
+def numbers(large: bool) -> SimpleNamespace:
+    count, size = (2048, 40) if large else (32, 5)
+    rules, model, x = ln.Rules(inputs.budgets(size)), torch.nn.Linear(16, size), torch.randn(count, 16)
+    query = ln.Rules(f"number y[{size}]\ngiven x[16]\nforall i: -9 <= x[i] <= 9\ny[0] >= y[1] + 2\nsum(y) <= -1")
+    return SimpleNamespace(rules=rules, model=model, x=x, given={"cap": 1 + torch.rand(count)}, query=query)
+
+
+add(
+    numbers,
+    {
+        "project": lambda s: back(s.rules.project(s.model(s.x), s.given)),
+        "dl2_loss, numbers": lambda s: s.rules.dl2_loss(s.model(s.x), s.given).backward(),
+        "worst_input": lambda s: ln.worst_input(s.rules, s.model, ln.Ball(s.x, 0.3), s.given),
+        "worst_case_loss": lambda s: ln.worst_case_loss(s.rules, s.model, ln.Box.around(s.x, 0.1), s.given).backward(),
+        "find_input": lambda s: ln.find_input(s.query, s.model, "x"),
+    },
+)
+
+
+def estimator(large: bool, fitted: bool = False) -> SimpleNamespace:
+    x, y = inputs.labelled(*((10_000, 60) if large else (200, 20)))
+    model = ln.RuleClassifier(inputs.catalogue(y.shape[1] - 1, False), method="conditional", epochs=2)
+    return SimpleNamespace(model=model.fit(x[:200], y[:200]) if fitted else model, x=x, y=y)
+
+
+add(estimator, {"RuleClassifier.fit": lambda s: s.model.fit(s.x, s.y)})
+add(partial(estimator, fitted=True), {"RuleClassifier.predict": lambda s: s.model.predict(s.x)})
+
+
+def traces(large: bool) -> SimpleNamespace:
+    walks = inputs.signals(*((256, 4000) if large else (16, 100)))[0]
+    text = "always[0,30](x > 0.2 -> (y < 1 until[2,12] x < 0)) and eventually[5,60] historically[0,4](y > 0)"
+    x, y = torch.tensor(walks, dtype=torch.float32, requires_grad=True).unbind(1)
+    learnable = ln.stl.LearnableFormula("always[a,b](x > c)", {"a": 2.5, "b": 40, "c": 0})
+    signals = {"x": x, "y": y}
+    return SimpleNamespace(text=text, formula=ln.stl.parse(text), signals=signals, learnable=learnable, walks=walks)
+
+
+add(
+    traces,
+    {
+        "stl.parse": lambda s: ln.stl.parse(s.text),
+        "stl robustness": lambda s: back(s.formula.robustness(s.signals).clamp(-9, 9)),
+        "stl robustness, agm": lambda s: back(s.formula.robustness(s.signals, "agm").clamp(-9, 9)),
+        "stl robustness, logsumexp": lambda s: back(s.formula.robustness(s.signals, "logsumexp").clamp(-9, 9)),
+        "stl holds": lambda s: s.formula.holds(s.signals),
+        "stl.FormulaLoss": lambda s: ln.stl.FormulaLoss(s.formula)(s.signals).backward(),
+        "stl.LearnableFormula": lambda s: back(s.learnable(s.signals)),
+        "stl.VibrationFeatures": lambda s: ln.stl.VibrationFeatures(rate=8000, bands=4).transform(s.walks),
+    },
+)
+
+
+def learner(large: bool, fitted: bool = False) -> SimpleNamespace:
+    x, y = inputs.signals(*((2000, 200) if large else (60, 40)))
+    model = ln.stl.FormulaClassifier(method="search").fit(x[:60], y[:60]) if fitted else ln.stl.FormulaClassifier()
+    return SimpleNamespace(model=model, x=x, y=y)
+
+
+add(learner, {"stl.FormulaClassifier.fit": lambda s: s.model.fit(s.x, s.y)})
+add(partial(learner, fitted=True), {"stl.FormulaClassifier.predict": lambda s: s.model.predict(s.x)})
+
+
+def answerer(large: bool, fitted: bool = False) -> SimpleNamespace:
+    triples, questions = inputs.knowledge(50_000 if large else 150)
+    model = ln.kbqa.QuestionAnswerer(steps=5 if fitted else 20)
+    return SimpleNamespace(model=model.fit(triples, questions) if fitted else model, data=(triples, questions))
+
+
+add(answerer, {"kbqa.QuestionAnswerer.fit": lambda s: s.model.fit(*s.data)})
+add(partial(answerer, fitted=True), {"kbqa.QuestionAnswerer.ask": lambda s: s.model.ask("who wrote Book 7?")})
+
+
+def nodes(large: bool, fitted: bool = False) -> SimpleNamespace:
+    x, edges, y = inputs.graph(20_000 if large else 200)
+    model, data = ln.cyfa.NodeClassifier(), (x, edges, y, range(100), range(100, 200))
+    return SimpleNamespace(model=model.fit(*data) if fitted else model, data=data)
+
+
+def graphs(large: bool) -> SimpleNamespace:
+    from torch_geometric.data import Data
+
+    sizes = torch.randint(5, 40, (1000 if large else 40,)).tolist()
+    found = [Data(x=torch.randn(n, 4), edge_index=torch.randint(n, (2, 3 * n))) for n in sizes]
+    return SimpleNamespace(graphs=found, y=[n > 20 for n in sizes])
+
+
+add(nodes, {"cyfa.NodeClassifier.fit": lambda s: s.model.fit(*s.data)})
+add(nodes, {"cyfa.FrozenClassifier.fit": lambda s: ln.cyfa.FrozenClassifier(torch.nn.ReLU()).fit(*s.data[:3:2])})
+add(partial(nodes, fitted=True), {"cyfa.NodeClassifier.predict": lambda s: s.model.predict(*s.data[:2])})
+add(graphs, {"cyfa.GraphClassifier.fit": lambda s: ln.cyfa.GraphClassifier().fit(s.graphs, s.y)})
