@@ -1,4 +1,4 @@
-"""Why rules help a network or fail to. Each function takes the teacher's arguments, and none has a gradient."""
+"""Why rules help a network or fail to. The arguments are the teacher's, and no result has a gradient."""
 
 from dataclasses import dataclass, replace
 from typing import Any

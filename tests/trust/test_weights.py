@@ -130,3 +130,32 @@ def test_the_gate_resumes_from_its_state():
     resumed = imitation_by_epoch([])[1]
     resumed.load_state_dict(copy.deepcopy(stopped.state_dict()))
     assert imitation_by_epoch([6, 6, 6], resumed, 3)[0] == whole[3:]
+
+
+def test_weights_are_fitted_alike_in_inference_mode():
+    def both(logits, y):
+        learned, local = ln.LearnedWeights(RULES).fit(logits, y), ln.LocalWeights(RULES, 2).fit(logits, logits, y)
+        return learned.weights.tolist(), local.weights.tolist()
+
+    wanted = both(*drawn(200, {"first": 0.5}))
+    with torch.inference_mode():
+        rows = drawn(200, {"first": 0.5})
+        assert both(*rows) == wanted
+    assert both(*rows) == wanted
+
+
+def test_a_rule_that_no_row_bears_on_keeps_its_weight():
+    rules, logits = ln.Rules("label a\ngiven g\nrare @ 1.5: g -> a"), torch.zeros(30, 1)
+    y, never = torch.ones(30, 1).long(), {"g": torch.zeros(30)}
+    assert ln.LearnedWeights(rules).fit(logits, y, never).weights.item() == 1.5
+    assert ln.LearnedWeights(rules).fit(logits, y * -100, {"g": torch.ones(30)}).weights.item() == 1.5
+    assert ln.LocalWeights(rules, 1).fit(logits, logits, y, never)(logits)["rare"][0] == pytest.approx(1.5, abs=0.01)
+    assert ln.LearnedWeights(rules).fit(logits, y, {"g": torch.ones(30)}).weights.item() == 10
+
+
+@pytest.mark.parametrize("geometry", [None, "kl"])
+def test_copies_of_a_rule_keep_the_sum_of_their_weights(geometry):
+    twice, once = ln.Rules("label a\n@ 0.5: a\n@ 2.5: a"), ln.Rules("label a\n@ 3: a")
+    weights = None if geometry else ln.LearnedWeights(twice).by_name()
+    found = twice.teacher(torch.zeros(1, 1), weights=weights, geometry=geometry).marginals
+    torch.testing.assert_close(found, once.teacher(torch.zeros(1, 1), geometry=geometry).marginals)

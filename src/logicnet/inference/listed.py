@@ -1,6 +1,6 @@
 """The geometric teacher for distances that do not factor along a circuit, on parts whose states can be listed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from itertools import accumulate, product
 from math import inf, prod
@@ -28,11 +28,15 @@ TEMPERATURES = (1e-1, 1e-2, 1e-3, 1e-4, 1e-5)
 
 @dataclass(frozen=True)
 class _Part:
-    """Outputs that rules tie together, all their joint `states` [states, outputs], and those rules' groundings."""
+    """Outputs that rules tie together, all their joint `states` [states, outputs], and those rules' groundings.
+
+    `scope` numbers the rules by their place in `rules`.
+    """
 
     outputs: list[int]
     states: Tensor
     literals: Tensor
+    rules: list[int]
     scope: Scope | None
 
 
@@ -43,17 +47,19 @@ def _parts(engine: Engine, geometry: str) -> list[_Part]:
         raise RuleError(f'geometry="{geometry}" lists states, so it serves no sequence or link. Use geometry="kl".')
     reads = [{node.data[0] for node in walk([grounding.node]) if node.op == "is"} for grounding in groundings]
     tied = connected([i for i, read in enumerate(reads) if read], reads.__getitem__)
-    found = [(sorted(members), Scope([groundings[i] for i in indices])) for indices, members in tied]
-    free: list[Any] = [([output], None) for output in sorted(set(range(len(outputs))).difference(*reads))]
+    found = [(sorted(members), [groundings[i] for i in indices]) for indices, members in tied]
+    free: list[Any] = [([output], []) for output in sorted(set(range(len(outputs))).difference(*reads))]
     first, parts = torch.tensor(list(accumulate((output.size for output in outputs), initial=0))), []
-    for members, scope in found + free:
-        if scope and prod(outputs[i].size for i in members) > MAX_STATES[geometry]:
+    for members, own in found + free:
+        if own and prod(outputs[i].size for i in members) > MAX_STATES[geometry]:
             raise RuleError(
                 f"The rules tie {listing([outputs[i].name for i in members], 3)} together, with more than the "
                 f'{MAX_STATES[geometry]:,} joint states that geometry="{geometry}" can list. Use geometry="kl".'
             )
         states = torch.tensor(list(product(*(range(outputs[i].size) for i in members))))
-        parts.append(_Part(members, states, states + first[members], scope))
+        places = {rule: place for place, rule in enumerate(sorted({grounding.rule for grounding in own}))}
+        scope = Scope([replace(grounding, rule=places[grounding.rule]) for grounding in own]) if own else None
+        parts.append(_Part(members, states, states + first[members], list(places), scope))
     return parts
 
 
@@ -112,10 +118,10 @@ class ListedTeacher(Teacher):
         count, states = len(part.states), part.states.to(costs.device)
         distances = (states[:, None] != states).sum(2).to(logs) if geometry == "wasserstein" else None
         size = max(CHUNK_CELLS // (count * max(part.scope.plan.size, count * (distances is not None))), 1)
-        rules, found = sorted(set(part.scope.rules)), []
+        rules, found = part.rules, []
         hard = torch.tensor([self._engine.rules[rule].weight is None for rule in rules], device=costs.device)
         for rows in (slice(start, start + size) for start in range(0, len(logs), size)):
-            violations, weights = self._violations(part, rows)[..., rules], None
+            violations, weights = self._violations(part, rows), None
             valid = allowed[rows] & (violations[..., hard] <= 1 - NEARLY_ONE).all(2)
             for temperature in (TOLERANCE,) if distances is None else TEMPERATURES:
                 solver = _nearest if distances is None else partial(_transported, distances, temperature)
@@ -125,18 +131,18 @@ class ListedTeacher(Teacher):
         return torch.cat(found)
 
     def _violations(self, part: _Part, rows: slice) -> Tensor:
-        """[rows, states, rules]."""
+        """[rows, states, the part's rules]."""
         assert part.scope
         facts, count = self._facts(True).some(rows), len(part.states)
         shared = not self._engine.givens.used
         facts = facts.some(slice(1)) if shared else facts
         size = len(facts.alive)
-        outputs = torch.zeros(len(self._engine.layout.outputs), size * count, 1, dtype=torch.long)
-        outputs[part.outputs, :, 0] = part.states.T.repeat(1, size)
+        outputs = torch.zeros(len(self._engine.layout.outputs), size * count, 1, dtype=torch.int16)
+        outputs[part.outputs, :, 0] = part.states.T.repeat(1, size).to(outputs)
         low, high = (None if end is None else end.repeat_interleave(count, 1) for end in (facts.givens, facts.upper))
         assert low is not None
         listed = Facts(low, facts.alive.repeat_interleave(count, 0), facts.single, outputs.to(low.device), upper=high)
-        return part.scope.shortfall(listed, len(self._engine.rules), None, False).unflatten(0, (size, count))
+        return part.scope.shortfall(listed, len(part.rules), None, False).unflatten(0, (size, count))
 
     @property
     def log_partition(self) -> Tensor:

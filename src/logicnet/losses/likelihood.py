@@ -1,7 +1,9 @@
 """Rule weights that make labelled rows as likely as possible under the teacher."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from math import inf
+from statistics import mean
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -24,8 +26,12 @@ PRIOR_SPREAD = 2.0  # in nats: how far a granule's weight is expected to lie fro
 
 
 def soft_weights(rules: "Rules") -> dict[str, float]:
-    """The written weight of each soft rule, by name."""
-    return {rule.title: rule.weight for rule in rules.document.rules if rule.weight is not None}
+    """The written weight of each soft rule, by name. The copies of a rule that is written twice share their mean."""
+    copies = defaultdict(list)
+    for rule in rules.document.rules:
+        if rule.weight is not None:
+            copies[rule.title].append(rule.weight)
+    return {name: mean(weights) for name, weights in copies.items()}
 
 
 def checked_bounds(bounds: tuple[float, float]) -> tuple[float, float]:
@@ -43,8 +49,11 @@ class Labelled(NamedTuple):
     mask: Any
 
     @classmethod
+    @torch.inference_mode(False)
     def of(cls, rules: "Rules", logits: Logits, targets: Any, given: Given, mask: Any) -> "Labelled":
-        tensor = read_logits(rules.layout, logits).detach()
+        """With copies of the tensors, since autograd cannot save those that were made in inference mode."""
+        tensor = read_logits(rules.layout, logits).detach().clone()
+        targets, mask = (part.clone() if isinstance(part, Tensor) else part for part in (targets, mask))
         if tensor.ndim != 2 + rules.layout.sequence or not len(tensor):
             raise RuleError(
                 f"To fit weights, logits should have one axis of rows, not empty; got {tuple(tensor.shape)}."
@@ -85,7 +94,7 @@ class Likelihood:
         """The loss, and its slope in each row's weights [rows, soft rules]."""
         loss, total, slopes = ConditionalLoss(self.rules, self.strength, "none"), 0.0, []
         for batch, weights in self._batches(table):
-            with torch.enable_grad():
+            with torch.inference_mode(False), torch.enable_grad():
                 weights = weights.clone().requires_grad_()
                 value = loss(*batch, weights=dict(zip(self.names, weights.T, strict=True))).double().sum()
                 used = value.requires_grad and torch.autograd.grad(value, weights, materialize_grads=True)
@@ -99,6 +108,12 @@ class Likelihood:
         """By how many standard errors the rows ask for less than each weight. Below zero, they ask for more."""
         slopes = self.evaluate(table)[1]
         return self.totals(slopes) / self.totals(slopes.square()).sqrt().clamp(min=1e-6)
+
+    def limits(self, bounds: tuple[float, float], current: Tensor) -> tuple[Tensor, Tensor]:
+        """Tables of the lowest and the highest weights. A rule on which no row has a bearing keeps `current`."""
+        current = current.detach().cpu().double().clamp(*bounds)[:, None].expand(-1, self.count)
+        bearing = self.evaluate(torch.zeros_like(current))[1].abs().amax(0)[:, None] > 1e-6
+        return torch.where(bearing, bounds[0], current), torch.where(bearing, bounds[1], current)
 
     def maximise(self, lower: Tensor, upper: Tensor, centre: Tensor | None = None) -> Tensor:
         """The likeliest table within bounds.
@@ -171,6 +186,5 @@ class LearnedWeights(nn.Module):
     ) -> "LearnedWeights":
         """Set the weights to those under which the targets are likeliest. It costs some tens of teacher passes."""
         likelihood = Likelihood(self.rules, [Labelled.of(self.rules, logits, targets, given, mask)], strength)
-        lower, upper = (torch.full((len(self.names), 1), bound) for bound in self.bounds)
-        self.weights.data.copy_(likelihood.maximise(lower, upper)[:, 0])
+        self.weights.data.copy_(likelihood.maximise(*likelihood.limits(self.bounds, self.weights))[:, 0])
         return self

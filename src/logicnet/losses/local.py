@@ -109,7 +109,7 @@ class LocalWeights(nn.Module):
         self.divide(x, *counts)
         likelihood = Likelihood(self.rules, batches, strength, self.granules(x), self.count)
         lower, upper = (torch.full((len(self.names), self.count), bound) for bound in self.bounds)
-        centre = whole.maximise(lower[:, :1], upper[:, :1])
+        centre = whole.maximise(*whole.limits(self.bounds, torch.tensor(list(soft_weights(self.rules).values()))))
         self.keep(likelihood, likelihood.maximise(lower, upper, centre), lower, upper, *counts)
         return self
 
