@@ -26,6 +26,10 @@ class Unsatisfiable(RuleError):
         self.rules = tuple(rules)
         self.row = row
 
+    def at(self, row: int) -> "Unsatisfiable":
+        """The same conflict, for a caller in whose batch the item is number `row`."""
+        return Unsatisfiable(str(self).replace(f"batch item {self.row}", f"batch item {row}"), self.rules, row)
+
 
 def did_you_mean(name: str, choices: Iterable[str]) -> str:
     """A sentence that offers the nearest choice, with a leading space; empty when nothing is near."""

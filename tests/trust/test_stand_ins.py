@@ -6,9 +6,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from scipy import sparse
 from sklearn.base import clone
 from sklearn.pipeline import make_pipeline
 from torch import nn
+from torch.nn.utils.rnn import pack_sequence
 
 import logicnet as ln
 
@@ -81,3 +83,44 @@ def test_selector_recovers_planted_features():
     pipeline = make_pipeline(ln.RuleSelector(rules, k=2), ln.RuleClassifier(rules, "plain", epochs=3)).fit(X, y)
     assert pipeline[0].get_support(indices=True).tolist() == [3, 7] and pipeline.predict(X).shape == (600, 3)
     assert not ln.RuleSelector(rules).fit(X.drop(columns=["f3", "f7"]), y).get_support().any()
+
+
+def test_selector_keeps_a_sparse_matrix_sparse(monkeypatch):
+    X = sparse.csr_array(np.random.default_rng(0).random((300, 10)) < 0.4, dtype=float)
+    y = X[:, [3, 7]].toarray().astype(int)
+    monkeypatch.setattr(sparse.csr_array, "toarray", None)
+    assert ln.RuleSelector("label a, b\n@ 1: a -> b", k=2).fit(X, y).get_support(indices=True).tolist() == [3, 7]
+
+
+def test_hidden_loss_can_be_trained_after_a_first_call_in_inference_mode():
+    model, x = nn.Sequential(nn.Linear(3, 8), nn.Linear(8, 2)), torch.randn(6, 3)
+    hidden = ln.HiddenLoss(model, "0", RULES, RULES.semantic_loss)
+    with torch.inference_mode():
+        model(x)
+        hidden()
+    model(x)
+    hidden().backward()
+    assert hidden.probe.weight.grad.any()
+
+
+@pytest.mark.parametrize("wrap", [lambda x: {"states": x}, lambda x: (pack_sequence(list(x)), None)])
+def test_hidden_loss_reads_a_dict_or_a_packed_sequence(wrap):
+    rules, model, states = ln.Rules.tagging(["O", "B-X", "I-X"]), nn.Sequential(nn.Identity()), torch.randn(2, 3, 4)
+    hidden = ln.HiddenLoss(model, "0", rules, rules.semantic_loss)
+    model(wrap(states))
+    torch.testing.assert_close(hidden(), rules.semantic_loss(hidden.probe(states)))
+
+
+def test_amortised_answers_obey_a_rule_on_the_edge_of_a_float32_given():
+    rules, logits = ln.Rules("label a\ngiven dose, spare\ndose <= 0.1 <-> a"), torch.linspace(-2, 2, 40)[:, None]
+    given = {"dose": torch.tensor([0.1, 0.5]).repeat(20), "spare": torch.full((40,), torch.nan)}
+    with torch.inference_mode():
+        amortised = ln.AmortisedTeacher(rules, hidden=4).fit(logits, given, steps=5)
+    assert rules.predict(logits, given, amortised=amortised).flatten().tolist() == [1, 0] * 20
+
+
+def test_amortised_teacher_leaves_the_impossible_impossible():
+    rules, logits = ln.Rules("class c: x, y, z\n@ 30: c = x"), torch.zeros(40, 3)
+    amortised = ln.AmortisedTeacher(rules, hidden=4).fit(logits, steps=20)
+    logits[:, 0] = -torch.inf
+    assert not rules.teacher(logits, amortised=amortised).marginals[:, 0].any()

@@ -1,9 +1,11 @@
 """A rule loss on a hidden layer of a model that is left as it is."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
+import torch
 from torch import Tensor, nn
+from torch.nn.utils.rnn import PackedSequence, pad_packed_sequence
 
 from logicnet.errors import RuleError, did_you_mean, listing
 
@@ -17,7 +19,10 @@ class _Catcher:
     output: Tensor | None = None
 
     def __call__(self, module: nn.Module, inputs: Any, output: Any) -> None:
-        output = output if isinstance(output, Tensor) else output[0]
+        while not isinstance(output, Tensor):
+            if isinstance(output, PackedSequence):
+                output = pad_packed_sequence(output, batch_first=True)
+            output = next(iter(output.values() if isinstance(output, Mapping) else output))
         # A later layer may work in place.
         self.output = output.clone()
 
@@ -65,6 +70,10 @@ class HiddenLoss(nn.Module):
                 f'The layer "{self.layer}" has not run since this loss was last taken. Run the model first.'
             )
         hidden = self.pool(hidden) if self.pool else hidden.flatten(1 + self.rules.layout.sequence)
+        if isinstance(self.probe, nn.LazyLinear):
+            # The first call may be a validation pass, and weights made in inference mode could never be trained.
+            with torch.inference_mode(False):
+                self.probe.initialize_parameters(hidden)
         return self.loss(self.probe(hidden.to(self.probe.weight.dtype)), *arguments, **keywords)
 
     def remove(self) -> None:

@@ -15,6 +15,7 @@ from logicnet.inference.inputs import Frame, Logits, read_logits, shaped_like
 from logicnet.inference.pricing import Weights
 from logicnet.inference.problem import Problem
 from logicnet.inference.teacher import Teacher
+from logicnet.inference.truth import Facts
 from logicnet.losses.supervised import columns_of
 from logicnet.rules import Rules
 from logicnet.training.loop import Settings, Step, seeded, train
@@ -38,6 +39,7 @@ class AmortisedTeacher(nn.Module):
     spread: Tensor
     errors: Tensor
 
+    @torch.inference_mode(False)
     def __init__(self, rules: Rules, strength: float = 1.0, hidden: int = 256) -> None:
         super().__init__()
         layout, oversized = rules.layout, rules.engine.compiled.oversized
@@ -69,12 +71,16 @@ class AmortisedTeacher(nn.Module):
     def worst(self) -> float:
         return float(self.errors[1])
 
-    def _read(self, logits: Logits, given: Given) -> tuple[Tensor, Tensor, Frame]:
-        """The logits and the givens, each [rows, columns]."""
+    def _read(self, logits: Logits, given: Given) -> tuple[Tensor, Facts, Frame]:
+        """The logits as [rows, columns], and the givens."""
         tensor = read_logits(self.rules.layout, logits)
         frame = Frame(self.rules.layout, tuple(tensor.shape[:-1]), tensor.device)
-        givens = self.rules.givens.facts(frame, given).givens[..., 0].T
-        return tensor.reshape(frame.rows, tensor.shape[-1]), givens, frame
+        return tensor.reshape(frame.rows, tensor.shape[-1]), self.rules.givens.facts(frame, given), frame
+
+    def _givens(self, facts: Facts) -> Tensor:
+        """[rows, slots]. One that no rule reads may hold anything, or be left out, so it counts as zero."""
+        unread = [slot not in self.rules.givens.used for slot in range(len(facts.givens))]
+        return facts.givens[..., 0].T.masked_fill(facts.alive.new_tensor(unread), 0)
 
     def _features(self, logits: Tensor, givens: Tensor) -> tuple[Tensor, Tensor]:
         """The covered logits in a form that no shift of a class changes, and the network's input."""
@@ -91,26 +97,34 @@ class AmortisedTeacher(nn.Module):
         for layer in self.middle:
             hidden = hidden + layer(functional.gelu(hidden))
         own = (features[:, : self.own.numel()].unflatten(1, self.own.shape) * self.own).sum(1)
-        return logits.index_copy(1, self.columns, (scores + own + self.last(functional.gelu(hidden))).to(logits))
+        found = logits.index_copy(1, self.columns, (scores + own + self.last(functional.gelu(hidden))).to(logits))
+        return logits.where(logits.isinf(), found)  # no rule makes the impossible possible
 
     def forward(self, logits: Logits, given: Given = None) -> Any:
         """Logits whose covered columns, with no rule applied, give the teacher's marginals."""
         if self.errors.isnan().any():
             raise RuleError("This amortised teacher has not been fitted. Call fit, or load a state dict.")
-        flat, givens, frame = self._read(logits, given)
-        return shaped_like(
-            logits, self.rules.layout, self._corrected(flat, givens).reshape(*frame.shape, flat.shape[1])
-        )
+        flat, facts, frame = self._read(logits, given)
+        corrected = self._corrected(flat, self._givens(facts))
+        return shaped_like(logits, self.rules.layout, corrected.reshape(*frame.shape, flat.shape[1]))
 
+    @torch.inference_mode(False)
     def fit(self, logits: Logits, given: Given = None, steps: int = STEPS, seed: int = 0) -> "AmortisedTeacher":
-        """Minimise KL(teacher, this) on rows like those that it will get. The teacher is asked once about each."""
-        flat, givens, _ = self._read(logits, given)
-        flat, givens, columns = flat.detach().float(), givens.detach(), columns_of(self.rules.layout)
+        """Minimise KL(teacher, this) on rows like those that it will get. The teacher is asked once about each.
+
+        The network moves to the device of the logits.
+        """
+        flat, facts, _ = self._read(logits, given)
+        flat, givens, columns = flat.detach().float(), self._givens(facts).detach(), columns_of(self.rules.layout)
         if len(flat) < 10 or flat.isnan().any():
             raise RuleError(f"fit needs at least 10 rows of logits, with no NaN; got {len(flat)} rows.")
+        self.to(flat.device)
         with torch.no_grad():
-            chunks = zip(flat.split(TEACHER_ROWS), givens.split(TEACHER_ROWS), strict=True)
-            teachers = (self.rules.teacher(x, _by_name(self.rules, g), strength=self.strength) for x, g in chunks)
+            chunks = (slice(start, start + TEACHER_ROWS) for start in range(0, len(flat), TEACHER_ROWS))
+            teachers = (
+                self.rules.teacher(flat[rows], _by_name(self.rules, facts.some(rows)), strength=self.strength)
+                for rows in chunks
+            )
             wanted = torch.cat([teacher.marginals for teacher in teachers])
             features = self._features(flat, givens)[1]
             self.centre.copy_(features.mean(0))
@@ -155,11 +169,14 @@ class AmortisedTeacher(nn.Module):
         return _Amortised(rules, around.engine, self(logits, given), given, mask, strength, around._options["backend"])
 
 
-def _by_name(rules: Rules, givens: Tensor) -> dict[str, Tensor]:
-    """[rows, slots] as `given=` takes it."""
-    declared = rules.layout.of_kind("given")
-    pieces = givens.split([prod(declaration.shape) for declaration in declared], 1) if declared else ()
-    return {d.name: piece.reshape(len(givens), *d.shape) for d, piece in zip(declared, pieces, strict=True)}
+def _by_name(rules: Rules, facts: Facts) -> dict[str, Tensor]:
+    """The givens with one axis of rows, each in the precision that it came in, which decides `dose <= 0.1`."""
+    found = {}
+    for declared in rules.layout.of_kind("given"):
+        first = rules.layout.first[declared.name]
+        values = facts.givens[first : first + prod(declared.shape), :, 0].T.reshape(len(facts.alive), *declared.shape)
+        found[declared.name] = values.float() if first in facts.single else values
+    return found
 
 
 class _Amortised(Teacher):
@@ -177,7 +194,7 @@ class _Amortised(Teacher):
         if samples is not None:
             raise self._refusal()
         mode, rows, layout = super()._assignments(None), self._frame.rows, self._rules.layout
-        given = _by_name(self._rules, self._facts(True).givens[..., 0].T)
+        given = _by_name(self._rules, self._facts(True))
         flat = mode.reshape(rows, *[len(layout.outputs)] * (not layout.single_class))
         return repaired(self._rules, flat, lambda: self._marginals(True).reshape(rows, layout.width), given)
 

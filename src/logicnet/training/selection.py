@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
+from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.feature_selection import SelectorMixin
@@ -36,8 +38,11 @@ class RuleSelector(SelectorMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any, given: Mapping[str, Any] | None = None) -> "RuleSelector":
         rules = self.rules if isinstance(self.rules, Rules) else Rules(self.rules)  # type: ignore[arg-type]
-        batch = table_examples(labelled_table(rules, X, y, given), rules.layout, True)
+        # Only givens are read from X here, and a sparse one has no names to find them by.
+        named = pd.DataFrame(index=range(X.shape[0])) if sparse.issparse(X) else X
+        batch = table_examples(labelled_table(rules, named, y, given), rules.layout, True)
         X = validate_data(self, X, accept_sparse="csr", dtype=np.float32, ensure_all_finite="allow-nan")
+        X = X.toarray() if sparse.issparse(X) and np.isnan(X.data).any() else X  # trees take gaps only when dense
         if self.k is not None and not 1 <= self.k <= X.shape[1]:
             raise InputError(f"k should be from 1 to {X.shape[1]}, the number of features; got {self.k}.")
         amounts = amounts_of(rules)
@@ -65,11 +70,11 @@ class RuleSelector(SelectorMixin, BaseEstimator):
         random, found = check_random_state(self.random_state), np.zeros((len(signals), 2 * X.shape[1]))
         for i in np.argsort(variation, kind="stable")[::-1][: min(MOST_SIGNALS, np.count_nonzero(variation))]:
             rows = random.permutation(known[i])[:MOST_ROWS]
-            some = X[rows] if isinstance(X, np.ndarray) else X[rows].toarray()
+            halves = X[rows], X[random.permutation(rows)]
             forest = ExtraTreesRegressor(
                 TREES, min_samples_leaf=5, max_features=0.3, bootstrap=True, oob_score=True, random_state=random
             )
-            forest.fit(np.hstack([some, random.permutation(some)]), signals[i, rows])
+            forest.fit(sparse.hstack(halves, "csc") if sparse.issparse(X) else np.hstack(halves), signals[i, rows])
             found[i] = forest.feature_importances_ * max(forest.oob_score_, 0)
         real, shuffled = np.hsplit(found, 2)
         self.activation_importances_, self.violation_importances_ = np.vsplit(real, 2)
