@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import logicnet as ln
-from logicnet.cyfa import Alignment, GraphClassifier, NodeClassifier, load
+from logicnet.cyfa import Alignment, FrozenClassifier, GraphClassifier, NodeClassifier, load
 
 TAXONOMY = "label bird, animal\nclass size: small, large\nbird -> animal\nbird -> size = small\n"
 ANSWERS = np.array([[1, 1, 0], [0, 1, 1], [0, 0, 0]])
@@ -73,3 +73,25 @@ def test_commands(run, network, tmp_path, monkeypatch):
     assert list(written) == ["id", "bird", "p_bird", "animal", "p_animal", "size", "p_size"]
     assert (written["size"] == nodes["size"]).mean() > 0.9
     assert (written.p_animal[2::6] == 0).all()
+
+
+def test_a_large_given_keeps_its_last_digit():
+    rules, x = ln.Rules("label late\ngiven time\ntime > 1700000000 <-> late"), np.arange(6.0)
+    given = {"time": 1_699_999_998 + np.arange(6)}
+    model = FrozenClassifier(rules=rules).fit(x, [0, 0, 0, 1, 1, 1], given=given)
+    assert model.predict(0 * x, given=given).flatten().tolist() == [0, 0, 0, 1, 1, 1]
+
+
+@pytest.mark.parametrize(
+    "options", [{"rules": ln.Rules("class c: a, b")}, {"method": "cyfa", "alignment": Alignment(epochs=3)}]
+)
+def test_a_subclass_is_fitted_in_inference_mode_and_loads(options, tmp_path):
+    class Probe(FrozenClassifier):
+        pass
+
+    x, y = np.random.default_rng(0).normal(size=(30, 3)), np.arange(30) % 2
+    with torch.inference_mode():
+        Probe(batch_size=7, **options).fit(x, y).save(tmp_path / "model")
+    loaded = load(tmp_path / "model")
+    assert np.array_equal(loaded.predict_proba(x), FrozenClassifier(**options).fit(x, y).predict_proba(x))
+    assert loaded.batch_size == 7

@@ -108,6 +108,7 @@ class Classifier:
     ) -> tuple[np.ndarray, Targets]:
         """The rows to fit and judge on, and their labels. This starts a fit, so an earlier one is dropped."""
         vars(self).pop("fit_", None)
+        self.schema = {}
         labels = as_labels(y, size, columns=self.rules is not None)
         rows, train = split_rows(labels, train_idx, val_idx, unlabelled)
         self._tensors = is_tensor(y) or (isinstance(y, list | tuple) and is_tensor(y[0]))
@@ -154,17 +155,19 @@ class Classifier:
         return fit_closed_form(features, targets, norm, methods)
 
     def _align(self, data: Any, rows: np.ndarray, targets: Targets) -> Fit:
+        import torch
+
         from logicnet.cyfa.alignment import Trainer
         from logicnet.training.loop import seeded
 
         features = self._features(self.backbone_, data, rows, self.state_, fitting=True)
         backbone = embed = None
-        if self.alignment.backbone_period:
-            backbone = self.module_ = copy.deepcopy(self.module_)  # the caller's module stays as it is
-            if backbone is None or not list(backbone.parameters()):
-                raise InputError("Backbone updates need a backbone with weights, and this one has none.")
-            embed = partial(_embed_rows, backbone, data, rows, self.batch_size)
-        with seeded(self.seed):
+        with seeded(self.seed), torch.inference_mode(False):
+            if self.alignment.backbone_period:
+                backbone = self.module_ = copy.deepcopy(self.module_)  # the caller's module stays as it is
+                if backbone is None or not list(backbone.parameters()):
+                    raise InputError("Backbone updates need a backbone with weights, and this one has none.")
+                embed = partial(_embed_rows, backbone, data, rows, self.batch_size)
             return Trainer(features, targets, self.alignment, backbone, embed).run(self.progress)
 
     @property
@@ -209,7 +212,8 @@ class Classifier:
             groups["module"] = _torch_part("modules").weights_of(self.module_)
         arrays = {f"{g}.{k}": v for g, group in groups.items() for k, v in group.items() if isinstance(v, np.ndarray)}
         config = {
-            "classifier": type(self).__name__,
+            "classifier": next(kind.__name__ for kind in Classifier.__subclasses__() if isinstance(self, kind)),
+            "batch_size": self.batch_size,
             "backbone": self.backbone_,
             "method": self.method,
             "alignment": asdict(self.alignment) if self.method == "cyfa" else None,
@@ -256,6 +260,7 @@ def load(path: PathLike, backbone: "nn.Module | None" = None) -> Any:
             rules=config["rules"] and import_module("logicnet").Rules(config["rules"]),
             seed=config["seed"],
         )
+        model.batch_size = max(int(config.get("batch_size", model.batch_size)), 1)
         if config["bag"] is not None:
             model.scaler_ = Scaler(config["bag"], **group("scaler"))
         if name in ("gcn", "module"):

@@ -14,6 +14,7 @@ from logicnet.cyfa.head import Fit
 from logicnet.cyfa.inputs import as_array
 from logicnet.cyfa.targets import UNKNOWN, Targets, is_missing
 from logicnet.errors import InputError, Unsatisfiable, did_you_mean
+from logicnet.inference.inputs import as_tensor
 from logicnet.io.table import TRUTHS
 from logicnet.language.layout import Output
 from logicnet.losses.conditional import ConditionalLoss
@@ -52,7 +53,7 @@ class RuleTargets(Targets):
 
 
 def _givens(given: Mapping[str, Any] | None, size: int) -> dict[str, Tensor]:
-    tensors = {name: torch.tensor(as_array(values), dtype=torch.float32) for name, values in (given or {}).items()}
+    tensors = {name: as_tensor(as_array(values), f'given["{name}"]', None) for name, values in (given or {}).items()}
     for name, values in tensors.items():
         if values.shape[:1] != (size,):
             raise InputError(
@@ -122,6 +123,7 @@ def encode(
     return classes, RuleTargets(codes, training, rules.width, rules, givens, filled)
 
 
+@torch.inference_mode(False)
 def fit_ruled(features: np.ndarray, targets: RuleTargets, norm: str) -> Fit:
     """A ridge calibration, then a scale and a bias for each logit, trained through the rules on held-out scores."""
     path = RidgePath(features, targets, norm)
@@ -145,8 +147,7 @@ def fit_ruled(features: np.ndarray, targets: RuleTargets, norm: str) -> Fit:
         # A unit Gaussian prior keeps the scales and biases of rare columns sensible.
         return targets.loss(logits(), rows) + (own.square().sum() + shift.square().sum()) / (2 * len(rows))
 
-    with torch.enable_grad():
-        train(readout, loss, 1, READOUT, batches=lambda: [torch.zeros(1)])
+    train(readout, loss, 1, READOUT, batches=lambda: [torch.zeros(1)])
     with torch.no_grad():
         head = path.head(at, np.diag((shared + own).exp().numpy() / spread[at]), (start + shift).numpy())
         losses, accuracy = targets.losses(logits(), rows).numpy(), targets.accuracy(logits().numpy(), rows)

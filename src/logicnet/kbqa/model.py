@@ -69,6 +69,7 @@ class QuestionAnswerer:
     def __init__(self, *, vectors: PathLike | None = None, encoder: str | None = None, **options: Any) -> None:
         self.vectors, self.encoder, self.options = vectors, encoder, Options(**options)
 
+    @torch.inference_mode(False)
     def fit(
         self, graph: Facts, train: Questions, valid: Questions | None = None, job: Job | None = None
     ) -> "QuestionAnswerer":
