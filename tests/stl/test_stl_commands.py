@@ -96,3 +96,14 @@ def test_a_split_never_divides_a_group_or_empties_a_class():
         train, held = hold_out(recordings, 0.3, seed)
         assert not {r.group for r in train} & {r.group for r in held}
         assert sorted(r.label for r in held) == ["a"] * 4 + ["b"] * 2 and len(train) == 14
+
+
+def test_fit_refuses_idle_options_and_the_report_drops_the_scores_of_edited_formulas(run):
+    np.savez("runs.npz", X=np.arange(20.0)[:, None, None] + np.zeros((1, 1, 8)), y=np.arange(20) > 9)
+    fit = "stl", "fit", "runs.npz", "--out", "model", "--method", "search"
+    status, _, error = run(*fit, "--bands", 8)
+    assert status == 2 and "--bands needs --features" in error
+    assert run(*fit)[0] == 0 and json.loads(run("report", "model", "--json")[1])["scores"]
+    Path("model/formulas.stl").write_text("x0 > 100\nx0 > 200\n")
+    result = json.loads(run("report", "model", "--json")[1])
+    assert not result["scores"] and "edited" in result["verdicts"][0]["title"]

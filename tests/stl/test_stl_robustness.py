@@ -192,3 +192,10 @@ def test_loss_teaches_a_network_its_trajectory():
     assert loss.formula.holds({"h": network(starts)})[:, 0].all()
     with pytest.raises(InputError, match="past its end"):
         loss(torch.zeros(1, 1, 5))
+
+
+def test_modules_start_at_the_first_sample_that_exists():
+    signals, mask = {"x": torch.tensor([[9.0, 2, 3]])}, torch.tensor([[False, True, True]])
+    assert LearnableFormula("always(x > c)", {"c": 5}, smooth=None)(signals, mask=mask).tolist() == [-3]
+    assert FormulaLoss("always(x > 5)")(signals, mask=mask) == 3
+    assert FormulaLoss("always(x > 5)")({"x": torch.zeros(0, 3)}) == 0

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from logicnet.cli.output import FileOut, Json, ModelIn, ModelOut, Seed, note, print_json, print_table
+from logicnet.cli.training import report_on
 from logicnet.errors import InputError, listing
 
 app = typer.Typer(help="Classify nodes or graphs on a frozen backbone.", no_args_is_help=True, rich_markup_mode=None)
@@ -51,8 +52,7 @@ def fit(
     from logicnet import cyfa
     from logicnet.cyfa import commands
     from logicnet.cyfa.curve import picture_format
-    from logicnet.io.model_folder import REPORT, check_destination
-    from logicnet.report import write_report
+    from logicnet.io.model_folder import check_destination
 
     check_destination(out)
     if curve:
@@ -81,18 +81,18 @@ def fit(
         note(f"Not used as features, since no value recurs: {listing(unused)}.")
     result = commands.fit(model, graph, data)
     model.save(out)
-    write_report(out, out / REPORT)
+    report = report_on(out)
     if curve:
         model.plot_energy(curve)
     if as_json:
-        return print_json({**result, "report": str(out / REPORT)})
+        print_json({**result, "report": report})
+        return
     if result["selection"]:
         print_table(result["selection"])
         print()
     scores = {name.replace("_", " "): value for name, value in result.items() if name.endswith("accuracy")}
     print_table([{"backbone": model.backbone_, "method": model.method_, **scores}])
     note(f"Fitted on {result['training_rows']:,} {result['task']} in {result['seconds']:.2f} s. Saved in {out}.")
-    return note(f"The report is {out / REPORT}.")
 
 
 @app.command()

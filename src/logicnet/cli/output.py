@@ -21,6 +21,11 @@ def note(message: str) -> None:
     print(message, file=sys.stderr)
 
 
+def printable(text: str) -> str:
+    """A user's text with nothing in it that could break the line or command the terminal."""
+    return "".join(character if character.isprintable() else " " for character in text)
+
+
 def print_json(result: Any) -> None:
     """Print strict JSON: a number that is not finite becomes null."""
     print(json.dumps(json.loads(json.dumps(result), parse_constant=lambda _: None), indent=1))
@@ -39,4 +44,4 @@ def print_table(rows: Sequence[Mapping[str, Any]]) -> None:
 def _cell(value: Any) -> str:
     if isinstance(value, float):
         return "-" if math.isnan(value) else f"{value:.4f}"
-    return "-" if value is None else "".join(c if c.isprintable() else " " for c in str(value))
+    return "-" if value is None else printable(str(value))

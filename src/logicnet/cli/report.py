@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from logicnet.cli.output import Json, ModelIn, note, print_json, print_table
+from logicnet.cli.output import Json, ModelIn, note, print_json, print_table, printable
 
 SHOWN, OUTPUTS = 10, 200  # rules printed under each verdict, and outputs of a row
 
@@ -42,7 +42,7 @@ def report(
 
 
 def _say(text: str) -> None:
-    print("".join(character if character.isprintable() else " " for character in text))
+    print(printable(text))
 
 
 def _print_verdicts(verdicts: list[dict[str, Any]]) -> None:

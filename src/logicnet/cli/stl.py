@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from logicnet.cli.output import Json, ModelIn, ModelOut, Seed, note, print_json, print_table
+from logicnet.cli.output import Json, ModelIn, ModelOut, Seed, note, print_json, print_table, printable
+from logicnet.cli.training import report_on
 from logicnet.errors import InputError, RuleError, listing
 
 if TYPE_CHECKING:
@@ -100,13 +101,14 @@ def _stamp(stamp: Any) -> str | float:
 
 
 def _print_verdict(report: dict[str, Any], count: int) -> None:
-    print(f"{report['name']}: {'holds' if report['holds'] else 'violated'}, robustness {report['robustness']:.6g}")
+    outcome = "holds" if report["holds"] else "violated"
+    print(printable(f"{report['name']}: {outcome}, robustness {report['robustness']:.6g}"))
     for v in report["violations"]:
         single = v["first"] == v["last"]
         place = f"sample {v['first']}" if single else f"samples {v['first']} to {v['last']}"
         if "from" in v:
             place += f" (time {v['from']})" if single else f" (time {v['from']} to {v['to']})"
-        print(f"  {place}: {v['part']} fails by {0.0 - v['worst']:.6g}")
+        print(printable(f"  {place}: {v['part']} fails by {0.0 - v['worst']:.6g}"))
     if count > SHOWN:
         print(f"  and {count - SHOWN} more; --json lists them all.")
 
@@ -183,8 +185,8 @@ def fit(
     ] = "auto",
     window: Annotated[int | None, typer.Option(min=1, help="Samples in a window (2048 for bands and wavelet).")] = None,
     hop: Annotated[int | None, typer.Option(min=1, help="Samples between windows; by default, no overlap.")] = None,
-    bands: Annotated[int, typer.Option(min=1, max=1024, help="Frequency bands.")] = 16,
-    frames: Annotated[int, typer.Option(min=1, help="Time steps of band energy in a window.")] = 4,
+    bands: Annotated[int | None, typer.Option(min=1, max=1024, help="Frequency bands (16).")] = None,
+    frames: Annotated[int | None, typer.Option(min=1, help="Time steps of band energy in a window (4).")] = None,
     max_terms: Annotated[int, typer.Option(min=1, max=32, help="Most comparisons in a class's formula.")] = 4,
     method: Annotated[
         Literal["both", "search", "tlnn"],
@@ -197,7 +199,7 @@ def fit(
     from logicnet.training.launch import refuse_several
 
     refuse_several("stl fit")
-    from logicnet.io.model_folder import REPORT, check_destination
+    from logicnet.io.model_folder import check_destination
     from logicnet.io.signals import Reading, read_recordings
     from logicnet.stl.model import PICTURE, Model, hold_out, refuse_leak, scores
 
@@ -216,12 +218,12 @@ def fit(
     if len(classes := {recording.label for recording in train}) < 2:
         raise InputError(f"{data}: a formula tells classes apart, and there is {listing(classes) or 'none'} to learn.")
     refuse_leak(train, tested)
-    pipeline = _pipeline(train, features, window, hop, bands, frames)
+    sizes = {name: size for name, size in (("bands", bands), ("frames", frames)) if size}
+    pipeline = _pipeline(train, features, window, hop, sizes)
     examples, test_examples = pipeline.examples(train), pipeline.examples(tested) if tested else None
     shape = f"{len(examples.values)} examples of {examples.lengths.max()} steps from {len(train)} recordings"
     note(f"{shape}; signals: {listing(pipeline.channels, 4)}")
 
-    from logicnet.report import write_report
     from logicnet.stl.classifier import FormulaClassifier
     from logicnet.stl.plot import draw
 
@@ -246,20 +248,20 @@ def fit(
     if unscored := classes - {label for name in results if name != "train" for label in results[name]["recall"]}:
         note(f"note: {listing(sorted(map(str, unscored)))} had no recording outside training to be scored on.")
     model.save(out, draw(model, examples), results)
-    write_report(out, out / REPORT)
+    report = report_on(out)
     formulas = {name: str(formula) for name, formula in model.formulas.items()}
     if as_json:
-        written = {"picture": str(out / PICTURE), "report": str(out / REPORT)}
+        written = {"picture": str(out / PICTURE), "report": report}
         print_json({"formulas": formulas, "scores": results, **written, "seconds": time.perf_counter() - started})
         return
     print_table([{"class": name, "formula": formula} for name, formula in formulas.items()])
     print()
     print_table([{"set": name, **{k: v for k, v in row.items() if k != "recall"}} for name, row in results.items()])
-    note(f"Saved in {out}; the picture is {out / PICTURE}, and the report {out / REPORT}.")
+    note(f"Saved in {out}; the picture is {out / PICTURE}.")
 
 
 def _pipeline(
-    recordings: Sequence["Recording"], kind: str, window: int | None, hop: int | None, bands: int, frames: int
+    recordings: Sequence["Recording"], kind: str, window: int | None, hop: int | None, sizes: dict[str, Any]
 ) -> "Pipeline":
     from logicnet.stl.model import Pipeline
     from logicnet.stl.vibration import VibrationFeatures
@@ -269,13 +271,15 @@ def _pipeline(
         long = min(recording.values.shape[1] for recording in recordings) >= VIBRATION_WINDOW
         kind = "bands" if long and (rate or 0) >= VIBRATION_RATE else "raw"
     if kind == "raw":
+        for name in sizes:
+            raise InputError(f"--{name} needs --features bands or wavelet, and these signals would be read raw.")
         if hop and not window:
             raise InputError("--hop is the distance between windows, so it needs --window.")
         return Pipeline(recordings[0].channels, rate, window, hop)
     for recording in recordings:
         if rate is None or recording.rate is None:
             raise InputError(f"{recording.name}: gives no sampling rate, which bands in Hz need. Pass --rate.")
-    features = VibrationFeatures(rate or 0, kind, bands, frames)
+    features = VibrationFeatures(rate or 0, kind, **sizes)
     return Pipeline(recordings[0].channels, rate, window or VIBRATION_WINDOW, hop, features)
 
 

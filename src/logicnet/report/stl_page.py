@@ -9,11 +9,15 @@ from logicnet.stl.model import PICTURE, Model
 
 SETS = {"train": "training", "holdout": "held-out", "test": "test"}
 WEAK = 0.8  # a class's recall
+EDITED = Verdict(
+    "unscored", "note", "The formulas were edited after training", "To score them, run logicnet stl predict."
+)
 
 
 def content(saved: SavedModel) -> dict[str, Any]:
     model, picture = Model.load(saved.folder), saved.folder / PICTURE
-    pipeline, scores = model.pipeline, saved.config.get("scores", {})
+    edited = saved.config.get("digest", model.digest) != model.digest
+    pipeline, scores = model.pipeline, {} if edited else saved.config.get("scores", {})
     formulas = {name: str(formula) for name, formula in model.formulas.items()}
     return {
         "facts": [
@@ -23,10 +27,10 @@ def content(saved: SavedModel) -> dict[str, Any]:
             *([f"windows of {pipeline.window:,} samples"] if pipeline.window else []),
             *([f"{len(pipeline.channels):,} energy features"] if pipeline.features else []),
         ],
-        "verdicts": _verdicts(formulas, scores),
+        "verdicts": [EDITED] if edited else _verdicts(formulas, scores),
         "formulas": formulas,
         "scores": {SETS[name]: figures for name, figures in scores.items()},
-        "picture": b64encode(picture.read_bytes()).decode() if picture.is_file() else None,
+        "picture": b64encode(picture.read_bytes()).decode() if picture.is_file() and not edited else None,
         "result": {"formulas": formulas, "scores": scores},
     }
 

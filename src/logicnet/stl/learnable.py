@@ -65,8 +65,8 @@ class LearnableFormula(nn.Module):
 
     def forward(self, signals: Mapping[str, Any], **options: Any) -> Tensor:
         """`options` are those of `Formula.robustness`: `lengths`, `mask` and `period`."""
-        options = {"temperature": self.temperature, "parameters": self.values(), "steps": 1, **options}
-        return self.template.robustness(signals, self.smooth, **options)[..., 0]
+        options = {"temperature": self.temperature, "parameters": self.values(), **options}
+        return _at_start(self.template, signals, self.smooth, **options)
 
     def formula(self, digits: int = 4) -> Formula:
         """The formula as it stands, with whole bounds and other numbers rounded to `digits` significant digits."""
@@ -75,6 +75,14 @@ class LearnableFormula(nn.Module):
             return [rounded(item) for item in value] if value.ndim else float(f"{value.item():.{digits}g}")
 
         return self.template.bind({n: v.item() if n in self._bounds else rounded(v) for n, v in self.values().items()})
+
+
+def _at_start(formula: Formula, signals: Mapping[str, Any], smooth: str | None, **options: Any) -> Tensor:
+    """The robustness at the first sample that exists, `[...]`."""
+    if (mask := options.get("mask")) is None:
+        return formula.robustness(signals, smooth, **{"steps": 1, **options})[..., 0]
+    trace = formula.robustness(signals, smooth, **options)
+    return trace.gather(-1, torch.as_tensor(mask, device=trace.device).bool().int().argmax(-1, keepdim=True))[..., 0]
 
 
 def _within(value: Tensor, low: Any, high: float) -> Tensor:
@@ -118,12 +126,10 @@ class FormulaLoss(nn.Module):
                 wanted = f"[..., {len(names) or 'channels'}, time]"
                 raise InputError(f"The trajectory should have shape {wanted}; got {tuple(trajectory.shape)}.")
             trajectory = dict(zip(names, trajectory.unbind(-2), strict=True))
-        mask = options.get("mask")
-        steps = 1 if mask is None else None
-        trace = self.formula.robustness(trajectory, self.smooth, temperature=self.temperature, steps=steps, **options)
-        if mask is not None:
-            trace = trace.gather(-1, torch.as_tensor(mask, device=trace.device).int().argmax(-1, keepdim=True))
-        if trace.isneginf().any():
+        robustness = _at_start(self.formula, trajectory, self.smooth, temperature=self.temperature, **options)
+        if robustness.isneginf().any():
             raise InputError(f'No trajectory this short can satisfy "{self.formula}": an interval lies past its end.')
-        losses = (self.margin - trace[..., 0]).relu()
-        return losses if self.reduction == "none" else getattr(losses, self.reduction)()
+        losses = (self.margin - robustness).relu()
+        if self.reduction == "none":
+            return losses
+        return losses.mean() if self.reduction == "mean" and losses.numel() else losses.sum()

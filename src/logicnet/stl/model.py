@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
+from zlib import crc32
 
 import numpy as np
 
@@ -110,6 +111,11 @@ class Model:
     min_length: int = 1
     variables: Sequence[str] = field(default_factory=list)
 
+    @property
+    def digest(self) -> int:
+        """Saved with the scores, to tell whether the formulas were edited since."""
+        return crc32("\n".join(map(str, self.formulas.values())).encode())
+
     def robustness(self, examples: Examples) -> np.ndarray:
         """`[examples, classes]`; the highest in a row is the prediction."""
         if examples.lengths.min() < self.min_length:
@@ -128,7 +134,7 @@ class Model:
             "min_length": self.min_length,
             "variables": list(self.variables),
         }
-        config |= {"pipeline": asdict(self.pipeline), "scores": results or {}}
+        config |= {"pipeline": asdict(self.pipeline), "scores": results or {}, "digest": self.digest}
         save_model(path, KIND, config, {}, {FORMULAS: text, PICTURE: picture})
 
     @classmethod
