@@ -46,6 +46,7 @@ class Options:
     job: Job = field(default_factory=Job)
 
 
+@torch.inference_mode(False)  # which turns gradients on too
 def fit(
     rules: Rules,
     build: Callable[[], Network],

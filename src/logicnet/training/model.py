@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
+from zlib import crc32
 
 import torch
 from torch import Tensor
@@ -17,7 +18,7 @@ from logicnet.rules import Rules
 from logicnet.training.amounts import amounts_of
 from logicnet.training.examples import Examples, in_order
 from logicnet.training.networks import Network, TableNetwork
-from logicnet.training.relaxing import obeying_mode
+from logicnet.training.relaxing import obeying_mode, teaching_rules
 from logicnet.training.tagger import Tagger
 
 KIND, RULES_FILE, TEACHING_FILE = "rules", "rules.txt", "teaching.txt"
@@ -163,14 +164,23 @@ class Model:
         with open_model(path, KIND) as saved:
             config = saved.config
             rules = Rules.load(saved.folder / RULES_FILE)
-            teaching = Rules.load(saved.folder / TEACHING_FILE) if config["relaxed"] else rules
+            # What fit derived from the rules does not serve once somebody has edited them in the folder.
+            digest = crc32(str(rules).encode())
+            edited = config["summary"].get("findings", {}).get("digest", digest) != digest
+            teaching = rules
+            if config["relaxed"]:
+                teaching = teaching_rules(rules) if edited else Rules.load(saved.folder / TEACHING_FILE)
             network = {"table": TableNetwork, "tagger": Tagger}[config["network"]["kind"]](
                 config["network"], rules.layout
             )
+            numbers, scaling = sum(o.kind == "number" for o in rules.layout.outputs), network.config.get("scaling", {})
+            alike = (teaching.layout.columns, teaching.layout.givens) == (rules.layout.columns, rules.layout.givens)
+            if not alike or any(len(scaling.get(key, ())) != numbers for key in ("centre", "spread")):
+                raise ValueError("the outputs of its rules do not match the network")
             tensors, local = {name: torch.from_numpy(array) for name, array in saved.arrays.items()}, None
-            if "local_weights" in config:
+            if "local_weights" in config and not edited:
                 local = LocalWeights(teaching, **config["local_weights"])
-                local.load_state_dict({name: tensors.pop(LOCAL + name) for name in local.state_dict()})
-            network.load_state_dict(tensors)
+                local.load_state_dict({name: tensors[LOCAL + name] for name in local.state_dict()})
+            network.load_state_dict({name: t for name, t in tensors.items() if not name.startswith(LOCAL)})
             method, strength = config["method"], float(config["strength"])
             return cls(rules, teaching, network.eval(), method, strength, config["summary"], local)
