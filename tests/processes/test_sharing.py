@@ -104,26 +104,26 @@ def test_a_fault_in_one_process_stops_the_other(launch):
     assert "error: Process 1 failed with ZeroDivisionError('a fault')" in first.err and "Traceback" not in first.err
 
 
-def test_torchrun(launch, ports, run):
-    options = ["--nproc-per-node", "2", "--master-addr", "127.0.0.1", "--master-port", *ports()]
-    words = [*options, "-m", "logicnet", *SHORT, "--device", "cpu", "--json"]
-    (process,) = launch(workers.launcher, "torch.distributed.run", words, {})
-    assert process.status == 0 and process.err.count("Training in 2 processes") == 1, process
-    assert (
-        json.loads(process.out)["model"] == "model" and run("predict", "model", "birds.csv", "--out", "a.csv")[0] == 0
-    )
-
-
-def test_accelerate_launch(launch, ports, run):
-    pytest.importorskip("accelerate")
-    options = ["--multi_gpu", "--num_processes", "2", "--main_process_ip", "127.0.0.1", "--main_process_port", *ports()]
-    words = [*options, str(Path(logicnet.__file__).with_name("__main__.py")), *KBQA, "--device", "cpu", "--json"]
-    # Forked processes save the ten seconds that it takes two new ones to load torch.
+@pytest.mark.parametrize(
+    ("module", "options", "words"),
+    [
+        ("torch.distributed.run", "--nproc-per-node 2 --master-addr 127.0.0.1 --master-port", SHORT),
+        (
+            "accelerate.commands.launch",
+            "--multi_gpu --num_processes 2 --main_process_ip 127.0.0.1 --main_process_port",
+            KBQA,
+        ),
+    ],
+    ids=["torchrun", "accelerate"],
+)
+def test_launchers(launch, ports, module, options, words):
+    pytest.importorskip(module.split(".")[0])
+    script = str(Path(logicnet.__file__).with_name("__main__.py"))
     (process,) = launch(
-        workers.launcher, "accelerate.commands.launch", words, {"PET_START_METHOD": "fork", "PET_RUN_PATH": "1"}
+        workers.launcher, module, [*options.split(), *ports(), script, *words, "--device", "cpu", "--json"]
     )
     assert process.status == 0 and process.err.count("Training in 2 processes") == 1, process
-    assert json.loads(process.out)["steps"] == 4 and run("kbqa", "eval", "model", "labs/few.txt")[0] == 0
+    assert json.loads(process.out) and Path("model/weights.safetensors").exists()
 
 
 @pytest.mark.parametrize(

@@ -66,8 +66,9 @@ def command(words, fail_at=None, how="kill", rank=0):
     main(words)
 
 
-def launcher(module, words, variables):
-    os.environ.update(variables)
+def launcher(module, words):
+    """The launcher forks its processes, which saves the ten seconds that two new ones take to load torch."""
+    os.environ.update(PET_START_METHOD="fork", PET_RUN_PATH="1")
     sys.argv = [module, *words]
     import_module(module).main()
 
