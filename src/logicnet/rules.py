@@ -16,6 +16,7 @@ from logicnet.inference.givens import Given, Givens
 from logicnet.inference.inputs import Frame, Logits, read_logits, shaped_like
 from logicnet.inference.numeric import LOSS_MARGIN, STRICT_MARGIN, TOLERANCE, rewritten
 from logicnet.inference.pricing import Weights, rule_weights
+from logicnet.inference.shortcut import Shortcut
 from logicnet.inference.teacher import Teacher, eager
 from logicnet.io.files import PathLike, file_format, open_text
 from logicnet.language import builders
@@ -209,6 +210,9 @@ class Rules:
         """
         if by_rule:
             return breakdown.semantic_by_rule(self, logits, given, mask, known, strength, weights, reduction)
+        plain = given is mask is known is weights is None and type(strength) is float and strength == 1
+        if plain and self._shortcut and (loss := self._shortcut.loss(logits, reduction)) is not None:
+            return loss
         return self.teacher(logits, given, mask, known, strength, weights)._semantic_loss(reduction)
 
     @eager
@@ -351,6 +355,10 @@ class Rules:
         ]
         document = replace(self.document, rules=tuple(changed))
         return self if document == self.document else Rules(document, **self._options)
+
+    @cached_property
+    def _shortcut(self) -> Shortcut | None:
+        return Shortcut(self.engine) if self._options["backend"] == "auto" and Shortcut.serves(self.engine) else None
 
     @cached_property
     def _rewritten(self) -> list[Grounding]:

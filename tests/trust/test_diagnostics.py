@@ -92,3 +92,10 @@ def test_circuit_cost():
     assert (small.groundings, small.parts, small.largest_part, small.approximated) == (2, 2, 20, ())
     assert 8 < large.products / small.products < 14 and small.nodes < small.products
     assert diagnostics.circuit_cost(ln.Rules("label e[30]\nfew: at_most(9, e)", budget=1)).approximated == ("few",)
+
+
+def test_each_copy_of_a_rule_has_its_violations():
+    twice, once = ln.Rules("label a\n@ 0.5: a\n@ 2.5: a"), ln.Rules("label a\n@ 3: a")
+    torch.testing.assert_close(
+        twice.expected_violations(torch.zeros(1)), once.expected_violations(torch.zeros(1)).repeat(2)
+    )

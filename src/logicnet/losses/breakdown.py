@@ -1,5 +1,6 @@
 """The exact losses, rule by rule."""
 
+from collections import defaultdict
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -42,7 +43,11 @@ def expected_violations(
         frame = Frame(rules.layout, tuple(tensor.shape[:-1]), tensor.device, mask)
         table = rule_weights(rules.document.rules, frame, strength, weights).detach()
         table = table.expand(frame.rows, -1).reshape(*frame.shape, len(rules.names)).clone().requires_grad_()
-        soft = {name: w for name, w, hard in zip(rules.names, table.unbind(-1), rules.hard, strict=True) if not hard}
+        copies = defaultdict(list)  # a rule that is written twice has one name
+        for name, weight, hard in zip(rules.names, table.unbind(-1), rules.hard, strict=True):
+            if not hard:
+                copies[name].append(weight)
+        soft = {name: some[0] if len(some) == 1 else torch.stack(some).mean(0) for name, some in copies.items()}
         given, mask, known = _usable(given), _usable(mask), _usable(known)
         log_z = rules.teacher(tensor, given, mask, known, 1.0, soft).log_partition
         slopes = torch.autograd.grad(log_z.sum(), table, allow_unused=True)[0] if log_z.requires_grad else None

@@ -127,7 +127,7 @@ class Amounts:
                 return project(tried[None], {name: value[row, None] for name, value in given.items()})[0]
             except Unsatisfiable as latest:
                 error = latest
-        raise Unsatisfiable(str(error).replace("batch item 0", f"batch item {row}"), error.rules, row)
+        raise error.at(row)
 
 
 _cached = lru_cache(maxsize=16)(Amounts)

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from logicnet.errors import Unsatisfiable
 from logicnet.inference.relaxation import rules_to_drop
 from logicnet.inference.teacher import Teacher
 from logicnet.losses.supervised import columns_of
@@ -47,5 +48,8 @@ def repaired(rules: Rules, mode: Tensor, marginals: Callable[[], Tensor], given:
         shares = marginals().detach()[broken].double().clamp(1e-12, 1 - 1e-12)
         is_label = torch.from_numpy(columns_of(rules.layout).is_label).to(mode.device)
         logits = torch.where(is_label, shares.logit(), shares.log())
-        mode[broken] = rules.predict(logits, {name: value[broken] for name, value in given.items()}, strength=0.0)
+        try:
+            mode[broken] = rules.predict(logits, {name: value[broken] for name, value in given.items()}, strength=0.0)
+        except Unsatisfiable as error:
+            raise error.at(int(broken.nonzero()[error.row or 0])) from None
     return mode
