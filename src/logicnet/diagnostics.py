@@ -8,7 +8,7 @@ from torch import Tensor
 
 from logicnet.errors import RuleError
 from logicnet.inference.givens import Given
-from logicnet.inference.inputs import Frame, Logits, read_logits
+from logicnet.inference.inputs import Frame, Logits, read_logits, target_mask
 from logicnet.inference.pricing import Weights, per_row, rule_weights
 from logicnet.losses.supervised import columns_of
 from logicnet.rules import Rules
@@ -40,6 +40,8 @@ def spectral_radius(
     """
     if not 0 <= imitation <= 1:
         raise RuleError(f"The imitation weight should lie in [0, 1]; got {imitation}.")
+    if rules.engine.links:
+        raise RuleError("The spectral radius is found for each row on its own, so it serves no link.")
     with torch.inference_mode(False), torch.enable_grad():
         tensor, frame = _wide(rules, logits, mask)
         kept, columns = frame.kept().reshape(*frame.grid, 1), columns_of(rules.layout)
@@ -79,6 +81,7 @@ def sensitivity(
     `y` is an assignment, by default the mode; its unknown outputs are summed over. Summed over labelled rows, a
     value below zero says that the labels want a lower weight.
     """
+    mask = mask if y is None else target_mask(rules.layout, y, mask)
     tensor, frame = _wide(rules, logits, mask)
     y = rules.predict(tensor, given, mask, None, strength, weights) if y is None else y
     usual, own = (rules.expected_violations(tensor, given, mask, known, strength, weights) for known in (None, y))
@@ -89,13 +92,17 @@ def sensitivity(
 def teacher_gap(
     rules: Rules, logits: Logits, given: Given = None, mask: Any = None, strength: Any = 1.0, weights: Weights = None
 ) -> Tensor:
-    """KL(q, p) for each row, in nats: what is lost if the student is deployed without the rules."""
+    """KL(q, p) for each row, in nats: what is lost if the student is deployed without the rules.
+
+    Linked rows have one joint distribution, so only the sum over them means anything.
+    """
     tensor, frame = _wide(rules, logits, mask)
     violations = rules.expected_violations(tensor, given, mask, None, strength, weights)
     with torch.no_grad():
         table = rule_weights(rules.document.rules, frame, strength, weights)
         energy = (table * violations.reshape(frame.rows, len(rules.names))).sum(1).reshape(frame.shape)
-        return (rules.semantic_loss(tensor, given, mask, None, strength, weights, "none") - energy).clamp(min=0)
+        gap = rules.semantic_loss(tensor, given, mask, None, strength, weights, "none") - energy
+    return gap if rules.engine.links else gap.clamp(min=0)
 
 
 @dataclass(frozen=True)

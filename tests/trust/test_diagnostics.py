@@ -99,3 +99,19 @@ def test_each_copy_of_a_rule_has_its_violations():
     torch.testing.assert_close(
         twice.expected_violations(torch.zeros(1)), once.expected_violations(torch.zeros(1)).repeat(2)
     )
+
+
+def test_the_gaps_of_linked_rows_add_up_to_their_joint_gap():
+    linked = ln.Rules("label a\nlink same\n@ 2: forall (i, j) in same: a[i] <-> a[j]")
+    joint, logits, given = ln.Rules("label a, b\n@ 2: a <-> b"), torch.tensor([[1.0], [-0.5]]), {"same": [0, 0]}
+    wanted = diagnostics.teacher_gap(joint, logits.T).item()
+    assert diagnostics.teacher_gap(linked, logits, given).sum().item() == pytest.approx(wanted, abs=1e-4)
+    with pytest.raises(ln.RuleError, match="serves no link"):
+        diagnostics.spectral_radius(linked, logits, 1.0, given)
+
+
+def test_sensitivity_takes_out_padding_as_the_losses_do():
+    rules = ln.Rules("class tag[*]: O, I\n@ 1: forall t: tag[t] = I -> tag[t+1] = I")
+    logits, y = torch.zeros(1, 3, 2), torch.tensor([[0, 1, -100]])
+    wanted = diagnostics.sensitivity(rules, logits[:, :2], y[:, :2])
+    torch.testing.assert_close(diagnostics.sensitivity(rules, logits, y), wanted)

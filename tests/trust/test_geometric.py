@@ -134,3 +134,9 @@ def test_refusals():
         wide.teacher(torch.zeros(9), geometry="l2")
     with pytest.raises(ln.Unsatisfiable):
         RULES.teacher(torch.zeros(5), {"g": 0}, known=[1, 0, 2], geometry="euclidean")
+
+
+def test_a_listed_teacher_refuses_rules_past_the_budget():
+    rules = ln.Rules("label e[6]\ngiven g\nexactly(2, e)\ng -> exactly(3, e)", budget=10)
+    with pytest.raises(ln.RuleError, match="past the budget"):
+        rules.predict(torch.zeros(1, 6), {"g": 1}, geometry="euclidean")

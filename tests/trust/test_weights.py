@@ -157,5 +157,6 @@ def test_a_rule_that_no_row_bears_on_keeps_its_weight():
 def test_copies_of_a_rule_keep_the_sum_of_their_weights(geometry):
     twice, once = ln.Rules("label a\n@ 0.5: a\n@ 2.5: a"), ln.Rules("label a\n@ 3: a")
     weights = None if geometry else ln.LearnedWeights(twice).by_name()
+    assert ln.DualAscent(twice).by_name() == {"a": 1.5}
     found = twice.teacher(torch.zeros(1, 1), weights=weights, geometry=geometry).marginals
     torch.testing.assert_close(found, once.teacher(torch.zeros(1, 1), geometry=geometry).marginals)

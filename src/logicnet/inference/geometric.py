@@ -5,13 +5,13 @@ q also minimises D(q, p) + Σ w x expected violation, at the weights w = 2 x str
 Those weights minimise a smooth convex function, so each row searches for them and not for q.
 """
 
-from collections import defaultdict
 from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
 from logicnet.errors import RuleError
+from logicnet.inference.naming import by_soft_name
 from logicnet.inference.pricing import rule_weights
 from logicnet.inference.teacher import Teacher
 
@@ -92,11 +92,8 @@ def kl_weights(teacher: Teacher) -> dict[str, Tensor]:
                 return least, torch.zeros_like(weights)
             return least.detach(), torch.autograd.grad(least.sum(), weights, materialize_grads=True)[0]
 
-    copies = defaultdict(list)  # a rule that is written twice has one name, and only the sum of its weights matters
-    for rule, found in zip(engine.rules, fixed_point(_extended(inner), squared_costs(teacher)).T, strict=True):
-        if rule.weight is not None:
-            copies[rule.title].append(found.reshape(frame.shape))
-    return {name: torch.stack(weights).mean(0) for name, weights in copies.items()}
+    found = fixed_point(_extended(inner), squared_costs(teacher))
+    return by_soft_name(engine.rules, found.reshape(*frame.shape, len(engine.rules)))
 
 
 def _extended(inner: Inner) -> Inner:

@@ -60,6 +60,8 @@ def _parts(engine: Engine, geometry: str) -> list[_Part]:
         places = {rule: place for place, rule in enumerate(sorted({grounding.rule for grounding in own}))}
         scope = Scope([replace(grounding, rule=places[grounding.rule]) for grounding in own]) if own else None
         parts.append(_Part(members, states, states + first[members], list(places), scope))
+    if engine.compiled.oversized:  # the circuit has to find the rows that have no valid output
+        raise RuleError(f'geometry="{geometry}" needs an exact circuit, and these rules are past the budget.')
     return parts
 
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from logicnet.errors import RuleError, did_you_mean
+from logicnet.inference.naming import by_soft_name
 from logicnet.processes import pooled
 
 if TYPE_CHECKING:
@@ -27,7 +28,7 @@ class AdaptiveWeights(nn.Module):
 
     def __init__(self, rules: "Rules") -> None:
         super().__init__()
-        self.names, self.hard = rules.names, rules.hard
+        self.names, self._rules = rules.names, rules.document.rules
         written = torch.tensor([1.0 if rule.weight is None else rule.weight for rule in rules.document.rules])
         self.register_buffer("weights", written.clone())
         self.register_buffer("written", written, persistent=False)
@@ -55,7 +56,7 @@ class AdaptiveWeights(nn.Module):
 
     def by_name(self) -> dict[str, float]:
         """The weights of the soft rules, to pass as `weights=`."""
-        return {name: w for name, w, hard in zip(self.names, self.weights.tolist(), self.hard, strict=True) if not hard}
+        return {name: float(weight) for name, weight in by_soft_name(self._rules, self.weights.cpu()).items()}
 
     def _mean(self, values: Tensor) -> Tensor:
         if not isinstance(values, Tensor) or values.shape[-1:] != self.weights.shape:

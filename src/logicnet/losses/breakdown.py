@@ -1,6 +1,5 @@
 """The exact losses, rule by rule."""
 
-from collections import defaultdict
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -8,6 +7,7 @@ from torch import Tensor
 
 from logicnet.inference.givens import Given
 from logicnet.inference.inputs import Frame, Logits, read_logits
+from logicnet.inference.naming import by_soft_name
 from logicnet.inference.pricing import Weights, rule_weights
 from logicnet.inference.teacher import check_reduction
 
@@ -37,17 +37,16 @@ def _own(alone: "Rules", weights: Weights) -> Weights:
 def expected_violations(
     rules: "Rules", logits: Logits, given: Given, mask: Any, known: Any, strength: Any, weights: Weights
 ) -> Tensor:
-    """E_q[violation] for each rule, [..., rules]: minus the slope of log Z in the rule's strength x weight."""
+    """E_q[violation] for each rule, [..., rules]: minus the slope of log Z in the rule's strength x weight.
+
+    A linked pair counts at its first end, whose weight it takes.
+    """
     with torch.inference_mode(False), torch.enable_grad():
         tensor = read_logits(rules.engine.layout, logits).detach().clone()
         frame = Frame(rules.layout, tuple(tensor.shape[:-1]), tensor.device, mask)
         table = rule_weights(rules.document.rules, frame, strength, weights).detach()
         table = table.expand(frame.rows, -1).reshape(*frame.shape, len(rules.names)).clone().requires_grad_()
-        copies = defaultdict(list)  # a rule that is written twice has one name
-        for name, weight, hard in zip(rules.names, table.unbind(-1), rules.hard, strict=True):
-            if not hard:
-                copies[name].append(weight)
-        soft = {name: some[0] if len(some) == 1 else torch.stack(some).mean(0) for name, some in copies.items()}
+        soft = by_soft_name(rules.document.rules, table)
         given, mask, known = _usable(given), _usable(mask), _usable(known)
         log_z = rules.teacher(tensor, given, mask, known, 1.0, soft).log_partition
         slopes = torch.autograd.grad(log_z.sum(), table, allow_unused=True)[0] if log_z.requires_grad else None

@@ -1,9 +1,7 @@
 """Rule weights that make labelled rows as likely as possible under the teacher."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from math import inf
-from statistics import mean
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -14,6 +12,7 @@ from torch.nn import functional
 from logicnet.errors import RuleError
 from logicnet.inference.givens import Given
 from logicnet.inference.inputs import Logits, read_logits, target_mask
+from logicnet.inference.naming import by_soft_name
 from logicnet.losses.conditional import ConditionalLoss
 
 if TYPE_CHECKING:
@@ -26,12 +25,9 @@ PRIOR_SPREAD = 2.0  # in nats: how far a granule's weight is expected to lie fro
 
 
 def soft_weights(rules: "Rules") -> dict[str, float]:
-    """The written weight of each soft rule, by name. The copies of a rule that is written twice share their mean."""
-    copies = defaultdict(list)
-    for rule in rules.document.rules:
-        if rule.weight is not None:
-            copies[rule.title].append(rule.weight)
-    return {name: mean(weights) for name, weights in copies.items()}
+    """The written weight of each soft rule, by name."""
+    written = torch.tensor([rule.weight or 0 for rule in rules.document.rules], dtype=torch.float64)
+    return {name: float(weight) for name, weight in by_soft_name(rules.document.rules, written).items()}
 
 
 def checked_bounds(bounds: tuple[float, float]) -> tuple[float, float]:
