@@ -188,3 +188,10 @@ def test_the_examples():
     model.classifier.bias.data = torch.tensor([0.0, 2, 9])
     model.save_pretrained("bert")
     assert example("token_classifier")("bert", "new york is") == ["B-X", "I-X", "I-X"]
+
+
+@pytest.mark.parametrize("option", ["--ignore=x", "--text=x", "--categorical=x", "--givens-as-features"])
+def test_options_for_tables_are_refused_for_conll(run, option):
+    write_corpus("t.conll")
+    status, _, error = run("fit", "t.conll", "--scheme", "bio", "--out", "m", option)
+    assert status == 2 and f"{option.partition('=')[0]} is for tables" in error

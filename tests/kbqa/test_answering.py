@@ -192,3 +192,9 @@ def test_n_triples_are_asked_about_by_label(tmp_path):
     model = QuestionAnswerer.load(tmp_path / "model")
     assert model.ask("who made Low Tide?").path == [(iri("Film 4"), iri("by"), iri("Director 2"))]
     assert model.evaluate([Question("who made Low Tide?", ("Director 2",), path=("by",))])["paths"] == 1
+
+
+def test_fit_works_in_inference_mode():
+    wanted = QuestionAnswerer(steps=3).fit(FILMS, PAIRS).ask("who made [Film 1]?")
+    with torch.inference_mode():
+        assert QuestionAnswerer(steps=3).fit(FILMS, PAIRS).ask("who made [Film 1]?") == wanted

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from logicnet.cli.output import Json, ModelIn, ModelOut, Seed, note, print_json, print_table
+from logicnet.cli.output import Json, ModelIn, ModelOut, Seed, note, print_json, print_table, printable
 from logicnet.cli.training import CheckpointEvery, Device, job_for, report_on
 from logicnet.errors import InputError
 
@@ -161,4 +161,4 @@ def _readable(answer: "Answer") -> str:
     lines += [f"  since  {subject} | {relation} | {target}" for subject, relation, target in answer.path]
     if not answer.answers:
         lines.append(f"  {answer.error or 'No fact leads from this entity to an answer.'}")
-    return "\n".join("".join(c if c.isprintable() else " " for c in line) for line in lines)
+    return "\n".join(map(printable, lines))

@@ -37,6 +37,9 @@ class Tagger(Network):
 
     @classmethod
     def of(cls, corpus: Corpus, layout: Layout, inputs: Inputs, scheme: str | None) -> "Tagger":
+        for name in ("text", "categorical", "ignore", "givens_as_features"):
+            if getattr(inputs, name):
+                raise InputError(f"--{name.replace('_', '-')} is for tables, and {corpus.source} is read as CoNLL.")
         encoder = build_encoder((s.words for s in corpus.sentences), inputs.vectors, inputs.encoder, spelling=True)
         config = {"kind": "tagger", "encoder": encoder.config, "given": list(inputs.given), "scheme": scheme}
         return cls(config, layout, encoder)

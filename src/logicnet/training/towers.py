@@ -59,8 +59,6 @@ class Bag(nn.Module):
 class Reader(nn.Module):
     """Word vectors go through Kim's CNN, as in Hu et al. (2016). A pretrained encoder's are averaged."""
 
-    rate = 1.0
-
     def __init__(self, encoder: WordEncoder) -> None:
         super().__init__()
         self.encoder, self.config = encoder, {"kind": "reader", "encoder": encoder.config}
