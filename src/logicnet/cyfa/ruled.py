@@ -15,7 +15,7 @@ from logicnet.cyfa.inputs import as_array
 from logicnet.cyfa.targets import UNKNOWN, Targets, is_missing
 from logicnet.errors import InputError, Unsatisfiable, did_you_mean
 from logicnet.inference.inputs import as_tensor
-from logicnet.io.table import TRUTHS
+from logicnet.io.cells import TRUTHS
 from logicnet.language.layout import Output
 from logicnet.losses.conditional import ConditionalLoss
 from logicnet.rules import Rules

@@ -98,7 +98,7 @@ class AmortisedTeacher(nn.Module):
             hidden = hidden + layer(functional.gelu(hidden))
         own = (features[:, : self.own.numel()].unflatten(1, self.own.shape) * self.own).sum(1)
         found = logits.index_copy(1, self.columns, (scores + own + self.last(functional.gelu(hidden))).to(logits))
-        return logits.where(logits.isinf(), found)  # no rule makes the impossible possible
+        return logits.where(logits.isinf(), found)  # no soft rule outweighs an infinite logit
 
     def forward(self, logits: Logits, given: Given = None) -> Any:
         """Logits whose covered columns, with no rule applied, give the teacher's marginals."""
