@@ -1,12 +1,16 @@
 import errno
+import json
 import os
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
+from saved.make import HERE
 
 from logicnet.errors import InputError
 from logicnet.io.model_folder import open_model, save_model
+from logicnet.training.model import Model
 
 
 def save(folder, value):
@@ -64,3 +68,35 @@ def test_damage_and_later_versions_are_named(tmp_path):
     (tmp_path / "m" / "model.json").write_text('{"format": "logicnet", "version": 99}')
     with pytest.raises(InputError, match="version 99"):
         value_in(tmp_path / "m")
+
+
+def test_one_flipped_bit_in_the_weights_is_noticed(tmp_path):
+    save(tmp_path / "m", 1)
+    content = (tmp_path / "m" / "weights.safetensors").read_bytes()
+    (tmp_path / "m" / "weights.safetensors").write_bytes(content[:-1] + bytes([content[-1] ^ 1]))
+    with pytest.raises(InputError, match="fails its checksum"):
+        value_in(tmp_path / "m")
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda m: m["files"].append("../outside"), "files inside the folder"),
+        (lambda m: m["config"]["network"].update(hidden=100_000), "declares a larger network"),
+        (lambda m: m["config"]["network"].update(peers=10**9), "declares a larger network"),
+        (
+            lambda m: m["config"]["network"]["features"]["numbers"][1].update(scale="1"),
+            r"numbers\[1\].scale is missing",
+        ),
+    ],
+)
+def test_a_manifest_is_not_taken_on_trust(tmp_path, change, message):
+    folder = shutil.copytree(HERE / "table" / "model", tmp_path / "m")
+    manifest = json.loads((folder / "model.json").read_text())
+    change(manifest)
+    (folder / "model.json").write_text(json.dumps(manifest))
+    with pytest.raises(InputError, match=message):
+        Model.load(folder)
+    (tmp_path / "outside").write_text("mine")
+    save(folder, 1)
+    assert value_in(folder) == 1 and (tmp_path / "outside").read_text() == "mine"

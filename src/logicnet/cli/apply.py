@@ -34,10 +34,11 @@ def predict(
 ) -> None:
     """Answer for new rows with a saved model."""
     from logicnet.io.files import refuse_overwrite
+    from logicnet.io.model_folder import model_files
     from logicnet.training.model import Model
     from logicnet.training.streaming import predict_file
 
-    refuse_overwrite(out, data)
+    refuse_overwrite(out, data, *model_files(model))
     saved = Model.load(model)
     if bare and saved.method == "conditional":
         raise InputError(

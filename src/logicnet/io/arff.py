@@ -20,7 +20,7 @@ from logicnet.io.table import Table
 _QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 _ATTRIBUTE = re.compile(rf"(?i)@attribute\s+({_QUOTED}|[^\s{{]++)\s*(\S.*)")
 _CELL = re.compile(rf"\s*+((?:\d++\s++)?(?:{_QUOTED})(?=\s*,)|[^,]*+)\s*,")
-_COMMENT = re.compile(rf"((?:{_QUOTED}|(?!\s%).)*+)\s%.*")
+_COMMENT = re.compile(rf"((?:{_QUOTED}|(?!\s%)[^'\"])*+)\s%.*")
 MAX_DEPTH = 1_000
 FEWEST_ROWS = 500  # in a block, however many attributes there are
 _CONTROLS = {"n": "\n", "t": "\t", "r": "\r"}

@@ -1,8 +1,5 @@
 """NumPy's .npy and .npz files."""
 
-import tokenize
-import zipfile
-
 import numpy as np
 
 from logicnet.errors import InputError
@@ -17,7 +14,7 @@ def read_numpy(path: PathLike) -> dict[str, np.ndarray]:
             return {"x0": found} if isinstance(found, np.ndarray) else {n: np.asarray(v) for n, v in found.items()}
         except MemoryError as error:
             raise InputError(f"{path}: is damaged, or too large for the memory ({error}).") from error
-        except (ValueError, TypeError, SyntaxError, RuntimeError, tokenize.TokenError, zipfile.BadZipFile) as error:
+        except Exception as error:  # of the zip reader, or of the parser of an array's header
             raise InputError(
                 f"{path}: is damaged, or is not a readable .npz or .npy file of plain arrays. "
                 "Save arrays of numbers or text with numpy.savez."

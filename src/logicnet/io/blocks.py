@@ -11,6 +11,8 @@ from logicnet.errors import InputError
 from logicnet.io.table import Table, Whole
 
 MAX_COLUMNS = 200_000
+# Objects that each have keys of their own make a table of rows x rows cells out of a small file.
+DENSE_CELLS, SPARSEST = 100_000_000, 1000
 BLOCK_CELLS = 100_000  # held as Python objects at a time
 
 
@@ -61,6 +63,7 @@ class Columns:
         self._types: dict[str, pa.DataType] = {}
         self._places: dict[str, tuple[int, ...]] = {}
         self._last: pa.Schema | None = None
+        self._values = 0
 
     def add(self, block: Block) -> None:
         self.unit, self.rows = block.unit, self.rows + len(block.lines)
@@ -70,6 +73,13 @@ class Columns:
             for name, kind in zip(self._last.names, self._last.types, strict=True):
                 self._types[name] = _common(self._types.get(name, pa.null()), block.types.get(name, kind))
             check_width(len(self._types), self.source)
+        if block.places:
+            self._values += sum(len(column) - column.null_count for column in block.cells.columns)
+            if self.rows * len(self._types) > max(DENSE_CELLS, SPARSEST * self._values):
+                raise InputError(
+                    f"{self.source}: its keys spread into {len(self._types):,} columns or more, with a value in under "
+                    f"one cell of {SPARSEST:,}. Use the same keys in every row."
+                )
 
     def schema(self) -> pa.Schema:
         """Once every block is added. Of a nested column, the parts that hold nothing are left out."""
@@ -101,9 +111,10 @@ def conformed(cells: pa.Table, schema: pa.Schema) -> pa.Table:
 
 def joined(blocks: Iterable[Block], source: str) -> Table:
     """A whole file in memory."""
-    columns, kept = Columns(source), list(blocks)
-    for block in kept:
+    columns, kept = Columns(source), []
+    for block in blocks:
         columns.add(block)
+        kept.append(block)
     schema = columns.schema()
     cells = pa.concat_tables(conformed(block.cells, schema) for block in kept)
     return columns.table(cells, np.concatenate([block.lines for block in kept]))

@@ -25,8 +25,15 @@ def tidy(name: str) -> str:
     return (name if name.isascii() else unicodedata.normalize("NFC", name).replace("\xa0", " ")).strip()
 
 
+def without_period(word: str) -> str:
+    """A keyword without the period that someone typed after it."""
+    return word[:-1] if word[-1:] == "." and word[-2:-1].isalpha() else word
+
+
 def as_text(value: object) -> str:
     """A Python value as a name; "" for None, and for NumPy's and pandas' missing values."""
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
     return "" if not isinstance(value, str) and str(value) in ("None", "nan", "<NA>", "NaT") else str(value)
 
 

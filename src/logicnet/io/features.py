@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from logicnet.io.cells import MISSING, fold
+from logicnet.io.cells import MISSING, fold, without_period
 from logicnet.io.table import Table
 
 MOSTLY = 0.8  # of a column's filled cells; the others are then faults, and not a sign that it holds categories
@@ -32,8 +32,10 @@ def kind_of(table: Table, column: str, advice: str = "") -> str:
     if text.str.fullmatch(_DATE).mean() >= MOSTLY:
         return "date"
     numbers = len(np.unique(values[np.isfinite(values)]))
-    dressed = text.str.fullmatch(_DRESSED_NUMBER).mean() >= MOSTLY and text.nunique() > 12
-    if dressed or (len(text) - bad.sum() >= MOSTLY * len(text) and numbers > 1):
+    varied = min(12, max(len(text) / 2, 1))  # more distinct values than this are not a few categories
+    dressed = text.str.fullmatch(_DRESSED_NUMBER).mean() >= MOSTLY and text.nunique() > max(varied, 2)
+    placeholders = numbers > varied and table.text(column)[bad].nunique() <= 3  # such as "-" or "unknown"
+    if dressed or placeholders or (len(text) - bad.sum() >= MOSTLY * len(text) and numbers > 1):
         reason = f"is not a plain number, though the column looks numeric. Correct it{advice}."
         raise table.bad_cell(int(bad.argmax()), column, reason)
     wordy = text.str.count(r"\s+|[\u3040-\u30ff\u3400-\u9fff]").mean() >= 2
@@ -50,15 +52,16 @@ def _levels(cells: pd.Series) -> tuple[np.ndarray, pd.Index]:
 def level_counts(table: Table, column: str) -> pd.Series:
     """How often each level of a categorical column occurs, the commonest first."""
     codes, levels = _levels(table.text(column))
-    return pd.Series(levels[codes]).value_counts()
+    return pd.Series(pd.Index(map(without_period, levels.tolist()), dtype="str")[codes]).value_counts()
 
 
 def level_codes(table: Table, name: str, known: list[str]) -> np.ndarray:
     """Each cell's position among the `known` levels, or -1."""
     at, spelled = _levels(pd.Series(known, dtype="str"))
-    positions = {level: i for i, level in enumerate(spelled[at])} | {level: i for i, level in enumerate(known)}
+    positions = {level: i for some in (spelled[at].tolist(), known) for i, level in enumerate(some)}
     codes, levels = _levels(table.text(feature_column(table, name)))
-    return np.array([positions.get(level, -1) for level in levels.tolist()], np.int64)[codes]
+    found = [positions.get(level, positions.get(without_period(level), -1)) for level in levels.tolist()]
+    return np.array(found, np.int64)[codes]
 
 
 def _date_parts(table: Table, column: str) -> tuple[np.ndarray, np.ndarray]:

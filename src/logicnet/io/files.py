@@ -1,20 +1,18 @@
 """Opening users' files, and writing ours whole or not at all."""
 
 import io
-import lzma
 import os
 import secrets
 import shutil
 import tempfile
 import weakref
-import zlib
 from array import array
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
-from xopen import xopen, zstd
+from xopen import xopen
 
 from logicnet.errors import InputError
 
@@ -27,6 +25,7 @@ JSON_FORMATS, PARQUET_FORMATS, WORKBOOK_FORMATS = (
 )
 # Files that only a reader of whole tables can make sense of.
 TABLE_FORMATS = (*JSON_FORMATS, *PARQUET_FORMATS, *WORKBOOK_FORMATS, ".xls", ".ods", ".arff")
+_DECOMPRESSORS_ERRORS = ("error", "IsalError", "LZMAError", "ZstdError")
 SPOOL_BYTES = 4 << 20  # temporary data under this size stays in memory
 
 
@@ -42,7 +41,10 @@ def open_bytes(path: PathLike) -> Iterator[IO[bytes]]:
     try:
         with xopen(path, "rb", threads=0) as stream:
             yield stream
-    except (OSError, EOFError, lzma.LZMAError, zlib.error, zstd.ZstdError) as error:
+    except Exception as error:
+        # xopen takes whichever decompressors are installed, and each has an error class of its own.
+        if not isinstance(error, OSError | EOFError) and type(error).__name__ not in _DECOMPRESSORS_ERRORS:
+            raise
         raise InputError(f"{path}: cannot be read: {getattr(error, 'strerror', None) or error}.") from error
 
 

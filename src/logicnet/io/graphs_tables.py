@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import sparse
 
 from logicnet.errors import InputError, listing
-from logicnet.io.cells import PARTS
+from logicnet.io.cells import PARTS, without_period
 from logicnet.io.features import day_first, days, feature_column, kind_of, level_codes, level_counts
 from logicnet.io.files import PathLike
 from logicnet.io.graphs import GraphData, Matrix
@@ -68,8 +68,15 @@ def _label_column(table: Table) -> str:
     return column
 
 
+def _node_names(table: Table, column: str) -> pd.Series:
+    """Whole numbers are often saved as 1.0 in one of the two files."""
+    names = table.text(column)
+    whole = len(names) and names.iloc[0].endswith(".0") and names.str.fullmatch(r"-?\d+\.0").all()
+    return names.str.removesuffix(".0") if whole else names
+
+
 def _ids(table: Table, column: str) -> pd.Index:
-    ids = pd.Index(table.text(column))
+    ids = pd.Index(_node_names(table, column))
     if (ids == "").any():
         raise InputError(f'{table.where(int((ids == "").argmax()))}: the node has no id in column "{column}".')
     if ids.has_duplicates:
@@ -83,8 +90,8 @@ def _labels(table: Table, column: str) -> np.ndarray:
     codes, names = table.labels(column)
     first: dict[str, str] = {}
     for code, name in enumerate(names):
-        if first.setdefault(name.casefold(), name) != name:
-            reason = f'differs from "{first[name.casefold()]}" only in letter case. Spell each class one way.'
+        if (usual := first.setdefault(without_period(name).casefold(), name)) != name:
+            reason = f'differs from "{usual}" only in letter case or a period. Spell each class one way.'
             raise table.bad_cell(int((codes == code).argmax()), column, reason)
     return np.array(names, object)[codes]
 
@@ -139,7 +146,7 @@ def _edges(path: PathLike, ids: pd.Index, nodes: str) -> tuple[np.ndarray, np.nd
         raise InputError(f'{path}: needs two columns, "source" and "target", separated by commas or tabs.')
     edges = np.empty((2, len(table)), np.int64)
     for side, column in enumerate(ends):
-        codes, names = pd.factorize(table.text(column))
+        codes, names = pd.factorize(_node_names(table, column))
         edges[side] = ids.get_indexer(names)[codes]
     if (missing := edges < 0).any():
         row = int(missing.any(0).argmax())

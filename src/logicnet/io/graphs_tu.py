@@ -14,8 +14,9 @@ import numpy as np
 from scipy import sparse
 
 from logicnet.errors import InputError, listing
-from logicnet.io.files import COMPRESSED, PathLike, open_text
+from logicnet.io.files import COMPRESSED, PathLike
 from logicnet.io.graphs import GraphData
+from logicnet.io.lines import text_blocks
 
 _SEPARATORS = str.maketrans(",;", "  ")
 
@@ -36,8 +37,9 @@ class _File:
 
     def _text(self) -> str:
         """The file without quotation marks and comments, and with its lines where they were."""
-        with open_text(self.path) as stream:
-            return re.sub(r"(?m)^# .*", "", stream.read().replace('"', ""))
+        text = "\n".join(re.sub(r"(?m)^# .*", "", block.replace('"', "")) for _, block in text_blocks(self.path))
+        # Between semicolons or tabs, a comma inside a number is its decimal mark.
+        return re.sub(r"(?<=\d),(?=\d)", ".", text) if ";" in text or "\t" in text else text
 
     def _lines(self) -> list[tuple[int, str]]:
         lines = enumerate(self._text().split("\n"), 1)

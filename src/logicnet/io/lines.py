@@ -16,6 +16,7 @@ SEPARATORS = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": '"|"'}
 HEAD_LINES = 200  # the separator and the header are looked for this far into a file
 BLOCK_CHARACTERS = 1 << 20  # read at a time
 MAX_LINE = 20_000_000  # characters in a line, in a quoted cell, or in a JSON object
+MAX_CELL_LINES = 100_000
 _INSIDE = r'(?:[^"]++|"")*+'
 
 
@@ -23,7 +24,8 @@ def too_long(path: PathLike, number: int, unit: str = "line") -> InputError:
     return InputError(f"{path}, {unit} {number}: passes {MAX_LINE:,} characters, which is the limit for one {unit}.")
 
 
-def _blocks(path: PathLike) -> Iterator[Line]:
+def text_blocks(path: PathLike) -> Iterator[Line]:
+    """Many whole lines at a time, as one text without its last line end, and the number of the first."""
     with open_text(path) as stream:
         number = 1
         while text := stream.read(BLOCK_CHARACTERS):
@@ -39,7 +41,7 @@ class Lines:
     """A file's lines without their ends, each with its number. They can be taken in blocks, and put back."""
 
     def __init__(self, path: PathLike, blocks: Iterator[Line] | None = None) -> None:
-        self.path, self._blocks, self._pending = path, blocks or _blocks(path), deque[Line]()
+        self.path, self._blocks, self._pending = path, blocks or text_blocks(path), deque[Line]()
 
     def __iter__(self) -> Iterator[Line]:
         while self._pending or self.put_back_block(next(self._blocks, None)):
@@ -77,7 +79,7 @@ class Lines:
 def rereadable(path: PathLike) -> Callable[[], Lines]:
     """A function that gives the file's lines from the start, as often as it is called, even if the file is a pipe."""
     spool, starts = Spool(), []
-    for number, text in _blocks(path):
+    for number, text in text_blocks(path):
         spool.put(text.encode())
         starts.append(number)
     return lambda: Lines(path, zip(starts, map(bytes.decode, spool), strict=True))
@@ -135,7 +137,7 @@ def _closing(lines: Lines, separator: str, taken: list[Line]) -> tuple[list[str]
         if match and match[1]:
             return between, *_cut(f'"{line}', separator)
         between.append(line)
-        if not (match and match[2]) or (size := size + len(line) + 1) > MAX_LINE:
+        if not (match and match[2]) or (size := size + len(line) + 1) > MAX_LINE or len(between) >= MAX_CELL_LINES:
             break
     return None
 

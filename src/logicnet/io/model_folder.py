@@ -2,24 +2,28 @@
 
 import json
 import os
+import re
 import shutil
+import zlib
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from safetensors import SafetensorError
-from safetensors.numpy import load_file, save
+from safetensors import safe_open
+from safetensors.numpy import save
 
 from logicnet.errors import InputError
 from logicnet.io.files import PathLike, beside
+from logicnet.io.model_format import check_model
 
 FORMAT_VERSION = 1
 MANIFEST = "model.json"
 WEIGHTS = "weights.safetensors"
 REPORT = "report.html"  # written after the model, and never kept from an earlier one
+DECLARE_SIZES = ("rules", "kbqa")  # kinds whose configuration says how large a network to build
 
 
 @dataclass(frozen=True)
@@ -33,10 +37,28 @@ class SavedModel:
 
 def _manifest(folder: Path) -> dict[str, Any] | None:
     try:
-        manifest = json.loads((folder / MANIFEST).read_bytes())
+        manifest = json.loads((folder / MANIFEST).read_bytes()) if (folder / MANIFEST).is_file() else None
     except (OSError, ValueError, RecursionError):
         return None
     return manifest if isinstance(manifest, dict) and manifest.get("format") == "logicnet" else None
+
+
+def _listed(manifest: Mapping[str, Any]) -> list[str] | None:
+    """The model's own files, or None if the list has anything but plain names of files in the folder."""
+    names = manifest.get("files")
+    plain = isinstance(names, list) and all(
+        isinstance(name, str) and re.fullmatch(r"\w[\w .-]*", name) for name in names
+    )
+    return names if plain else None
+
+
+def _checksum(arrays: Mapping[str, np.ndarray]) -> str:
+    total = 0
+    for name, array in sorted(arrays.items()):
+        total = zlib.crc32(
+            array.reshape(-1).view(np.uint8).data, zlib.crc32(f"{name}{array.dtype}{array.shape}".encode(), total)
+        )
+    return f"{total:08x}"
 
 
 def check_destination(path: PathLike) -> None:
@@ -59,13 +81,14 @@ def save_model(
     """Write a model beside `path` and rename it into place. Files that the user added to an earlier model stay."""
     check_destination(path)
     folder = Path(path).resolve()
-    contents = {**(files or {}), WEIGHTS: save({name: np.asarray(a, order="C") for name, a in arrays.items()})}
+    arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    contents = {**(files or {}), WEIGHTS: save(arrays, {"crc32": _checksum(arrays)} if arrays else None)}
     manifest = {"format": "logicnet", "version": FORMAT_VERSION, "kind": kind, "files": sorted(contents)}
     contents[MANIFEST] = json.dumps({**manifest, "config": config}, indent=1, ensure_ascii=False)
     draft, earlier = beside(folder), beside(folder)
     try:
         if previous := _manifest(folder):
-            ours = [*previous.get("files", ()), *contents, REPORT]
+            ours = [*(_listed(previous) or ()), *contents, REPORT]
             shutil.copytree(folder, draft, symlinks=True, ignore=lambda at, _: ours if Path(at) == folder else ())
         draft.mkdir(parents=True, exist_ok=True)
         for name, content in contents.items():
@@ -91,15 +114,20 @@ def _checked_manifest(path: PathLike) -> dict[str, Any]:
         raise InputError(f"{path}: is not a saved model: it has no readable {MANIFEST}. Give the --out of a fit.")
     if manifest.get("version") != FORMAT_VERSION:
         raise InputError(
-            f"{path}: has format version {manifest.get('version')}, and this logicnet reads version "
+            f"{path}: has format version {manifest.get('version')!a:.20}, and this logicnet reads version "
             f"{FORMAT_VERSION}. Upgrade logicnet."
         )
     return manifest
 
 
+def model_files(path: PathLike) -> list[Path]:
+    """The files that a saved model consists of, which no command may write its result over."""
+    return [Path(path, name) for name in (MANIFEST, *(_listed(_checked_manifest(path)) or ()))]
+
+
 def model_kind(path: PathLike) -> str:
     """Which method saved the folder."""
-    return str(_checked_manifest(path).get("kind"))
+    return ascii(_checked_manifest(path).get("kind")).strip("'")[:40]
 
 
 @contextmanager
@@ -107,10 +135,47 @@ def open_model(path: PathLike, kind: str) -> Iterator[SavedModel]:
     """Read a folder. Rebuild the model inside the block, where contents that do not fit become an `InputError`."""
     manifest = _checked_manifest(path)
     if manifest.get("kind") != kind:
-        raise InputError(f'{path}: holds a "{manifest.get("kind")}" model, and this needs a "{kind}" model.')
+        raise InputError(f'{path}: holds a "{model_kind(path)}" model, and this needs a "{kind}" model.')
     try:
-        yield SavedModel(Path(path), manifest["config"], load_file(Path(path) / WEIGHTS))
+        saved = _read(Path(path), manifest)
+        with _no_larger_than(saved.arrays) if kind in DECLARE_SIZES else nullcontext():
+            yield saved
     except InputError:
         raise
-    except (OSError, SafetensorError, LookupError, TypeError, ValueError, AttributeError, RuntimeError) as error:
-        raise InputError(f"{path}: the saved model is damaged ({type(error).__name__}: {error}).") from error
+    except Exception as error:  # the libraries that rebuild a model raise every kind
+        cause = str(error) if type(error) is ValueError else f"{type(error).__name__}: {error}"
+        raise InputError(
+            f"{path}: the saved model is damaged ({cause:.400}). Fit it again, or copy it anew."
+        ) from error
+
+
+def _read(folder: Path, manifest: dict[str, Any]) -> SavedModel:
+    json.dumps(manifest, ensure_ascii=False).encode()  # half a surrogate pair is valid JSON, and cannot be printed
+    if _listed(manifest) is None:
+        raise ValueError(f'"files" in {MANIFEST} should name files inside the folder')
+    for entry in folder.iterdir():
+        if entry.exists() and not (entry.is_file() or entry.is_dir()):
+            raise ValueError(f"{entry.name} is a pipe or a device")
+    with safe_open(folder / WEIGHTS, "np") as file:
+        arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        if (expected := (file.metadata() or {}).get("crc32")) and expected != _checksum(arrays):
+            raise ValueError(f"{WEIGHTS} fails its checksum")
+    check_model(manifest["kind"], manifest.get("config"), arrays)
+    return SavedModel(folder, manifest["config"], arrays)
+
+
+def _no_larger_than(arrays: Mapping[str, np.ndarray]) -> Any:
+    """A context that stops this thread from building a network far larger than the saved weights could fill."""
+    import torch
+
+    class Budget(torch.overrides.TorchFunctionMode):
+        numbers, tensors = 4 * sum(array.size for array in arrays.values()) + 20_000_000, 10 * len(arrays) + 1000
+
+        def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+            if args and func in (torch.empty, torch.zeros, torch.ones, torch.randn, torch.rand):
+                self.numbers, self.tensors = self.numbers - torch.empty(*args, device="meta").numel(), self.tensors - 1
+                if min(self.numbers, self.tensors) < 0:
+                    raise ValueError(f"{MANIFEST} declares a larger network than {WEIGHTS} holds")
+            return func(*args, **(kwargs or {}))
+
+    return Budget()

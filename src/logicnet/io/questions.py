@@ -21,6 +21,8 @@ HEADINGS = {
     "path": ("path", "goldpath"),
 }
 LONGEST_QUESTION = 2000
+_PRINTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
+_PRINTED_LIST = re.compile(rf"\[(?:\s*+(?:{_PRINTED}),?)++\]")  # as pandas writes a list into a cell
 
 
 @dataclass(frozen=True)
@@ -83,10 +85,12 @@ def as_question(item: Any, place: str) -> Question:
 
 
 def _names(value: Any, place: str) -> tuple[str, ...]:
-    """The names in a list, or in a cell that holds a JSON list or has "|" between them."""
+    """The names in a list, or in a cell that holds a printed list or has "|" between them."""
     if isinstance(value, str):
         cell, value = value.strip(), value.split("|")
-        if cell.startswith('["'):
+        if _PRINTED_LIST.fullmatch(cell):
+            value = [re.sub(r"\\(.)", r"\1", name[1:-1]) for name in re.findall(_PRINTED, cell)]
+        if re.match(r'\[\s*["\d\]]', cell):
             with suppress(ValueError, RecursionError):
                 value = json.loads(cell)
     elif isinstance(value, Mapping) or not isinstance(value, Iterable):

@@ -75,7 +75,12 @@ class _Text:
 
     def record(self, unit: str, number: int) -> dict[str, Any]:
         if self.text[self.at : self.at + 1] not in ("{", ""):
-            raise InputError(f"{self.path}, {unit} {number}: should be a JSON object, with a key for each column.")
+            if self.text[self.at] == "]":
+                raise self.invalid('a "," stands before the "]"')
+            found = self.text[self.at : self.at + 40].partition("\n")[0]
+            raise InputError(
+                f"{self.path}, {unit} {number}: should be a JSON object, with a key for each column; got {found!r}."
+            )
         while True:
             try:
                 record, end = _DECODER.raw_decode(self.text, self.at)

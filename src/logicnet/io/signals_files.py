@@ -4,7 +4,6 @@ import io
 import re
 import struct
 import warnings
-import zlib
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 from itertools import islice
@@ -120,14 +119,14 @@ def read_wav(path: PathLike) -> list[Recording]:
 def _variables(path: PathLike) -> dict[str, np.ndarray]:
     if file_format(path) != ".mat":
         return read_numpy(path)
-    from scipy.io.matlab import MatReadError, loadmat
+    from scipy.io.matlab import loadmat
 
     content = _content(path)
     try:
         return dict(_fields(loadmat(content, struct_as_record=False)))
     except NotImplementedError as error:
         raise InputError(f"{path}: is a MATLAB 7.3 file, which is not read. Save it with the option -v7.") from error
-    except (MatReadError, ValueError, TypeError, OSError, IndexError, zlib.error) as error:
+    except Exception as error:  # SciPy's parser fails in many ways
         raise InputError(f"{path}: is not a readable .mat file ({error}).") from error
 
 

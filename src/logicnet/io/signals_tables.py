@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from logicnet.errors import InputError, did_you_mean, listing
-from logicnet.io.cells import MISSING, fold
+from logicnet.io.cells import MISSING, fold, without_period
 from logicnet.io.files import PathLike
 from logicnet.io.signals import (
     LABEL_NAMES,
@@ -34,7 +34,7 @@ WIDE = 8  # this many numbered columns, and no time column, make each row a sign
 
 
 def read_signal_table(path: PathLike, reading: Reading, listed: bool) -> list[Recording]:
-    table = read_table(path, [*reading.channels, reading.label or "label", "time", "file"])
+    table = read_table(path, [*reading.channels, reading.label or "label", "time", "timestamp", "date", "file"])
     columns = _Columns(table, reading)
     if not columns.label and not columns.id and not columns.time and mostly_numbers(table.columns):
         raise InputError(f"{path}: has numbers where its header should be. Add a first row that names each column.")
@@ -72,12 +72,12 @@ class _Columns:
         self.signals = [name for name in table.columns if name not in roles]
 
     def cells(self, column: str | None) -> np.ndarray:
-        """A column of names, None where it is empty. Spellings that differ only in case become the first of them."""
+        """A column of names, None where it is empty. Spellings that differ in case or a last period are one."""
         if column is None:
             return np.full(len(self.table), None)
         codes, labels = self.table.labels(column, missing=())
         usual: dict[str, str | None] = {"": None}
-        return np.array([usual.setdefault(text.casefold(), text) for text in labels], object)[codes]
+        return np.array([usual.setdefault(without_period(text).casefold(), text) for text in labels], object)[codes]
 
     def filled(self, column: str | None) -> np.ndarray:
         cells = self.cells(column)

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from logicnet.errors import InputError, did_you_mean
 from logicnet.io.cells import MISSING, PARTS, TRUTHS, fold, label_text
 
-__all__ = ["TRUTHS", "Table", "Whole", "arrow_cells", "holds", "spelled"]
+__all__ = ["TRUTHS", "Table", "Whole", "arrow_cells", "holds", "plain_numbers", "spelled"]
 _GROUPED = r"^[+-]?[1-9]\d{{0,2}}(?:{0}\d{{3}})+(?:{1}\d*)?$"
 _COMMA_GROUPS, _POINT_GROUPS = _GROUPED.format(",", r"\."), _GROUPED.format(r"\.", ",")
 _LAKHS = r"^[+-]?[1-9]\d?(?:,\d\d)+,\d{3}(?:\.\d*)?$"
@@ -196,7 +196,7 @@ class Table:
         cells = self._cells(column)
         commas = column in self.whole.commas if self.whole else holds(cells, ",")
         signs = self.signs(column, _comma_signs, "decimal") if commas else set()
-        if "decimal" not in signs and (values := _plain_numbers(cells)) is not None:
+        if "decimal" not in signs and (values := plain_numbers(cells)) is not None:
             return values, np.zeros(len(self), bool)
         text, codes = _number_spellings(cells)
         if "decimal" in signs:
@@ -234,8 +234,8 @@ def _plain(cells: pa.Array) -> pa.Array:
     return pc.utf8_trim_whitespace(cells)
 
 
-def _plain_numbers(cells: pa.Array) -> np.ndarray | None:
-    """The usual case, where each cell is a number as programs write it, or is empty."""
+def plain_numbers(cells: pa.Array) -> np.ndarray | None:
+    """The values of text cells that are all empty or numbers as programs write them; None if some are not."""
     if (empty := pc.equal(pc.binary_length(cells), 0)).true_count:
         cells = pc.if_else(empty, None, cells)
     try:

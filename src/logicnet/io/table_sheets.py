@@ -2,10 +2,9 @@
 
 import re
 import warnings
-import zipfile
-import zlib
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import chain, islice
 from typing import Any
 
@@ -21,6 +20,8 @@ from logicnet.io.files import PathLike, open_seekable
 from logicnet.io.lines import HEAD_LINES, Line, Lines, Row, find_separator, separated_rows
 
 TITLE_ROWS = 30  # wanted names are looked for this far down
+SHEET_ROWS = 1_048_576
+_UNCOMPUTED = re.compile(rb'<c r="(\w+)"(?![^<>]*t="str")[^<>]*><f[^<>]*(?:/>|>[^<]*</f>)(?:<v ?/>|<v></v>)?</c>')
 _TOTAL = r"(?i)^\s*(grand\s*)?total:?\s*$"
 
 
@@ -55,7 +56,8 @@ class _Sheet:
                 if any(map(str.strip, row if short else row[width:])):
                     raise InputError(
                         f"{self.source}, {self.unit} {line}: has {len(row)} cells, and the header on {self.unit} "
-                        f"{self.line} has {width}. Quote cells that hold the separator, and remove any notes."
+                        f"{self.line} has {width}. It starts {row[0][:40]!r}. Quote cells that hold the separator, and "
+                        "remove any notes."
                     )
                 row = [*row, *[""] * (width - len(row))]
             cells.append(row)
@@ -159,14 +161,18 @@ def workbook_blocks(path: PathLike, wanted: Collection[str]) -> Iterator[Block]:
 
     def blocks() -> Iterator[Block]:
         with open_seekable(path) as stream:
-            sheets = {title: _filled(rows) for title, rows in _sheets(stream, path)}
+            found = _sheets(stream, path)
+            sheets = {title: _filled(_sheet_rows(sheet, path)) for title, sheet in found.items()}
             heads = {title: top for title, rows in sheets.items() if len(top := list(islice(rows, HEAD_LINES))) > 1}
             named = [t for t, rows in heads.items() if any(fold(c) in wanted for r in rows[:TITLE_ROWS] for c in r[1])]
             title, *others = named or list(heads) or [""]
             if others:
                 raise InputError(f'{path}: sheets "{title}" and "{others[0]}" both hold a table. Save one on its own.')
-            width = max((len(cells) for _, cells in heads.get(title, ())), default=0)
-            head: list[Row] = [(n, [*cells, *[""] * (width - len(cells))]) for n, cells in heads.get(title, ())]
+            if not heads:
+                raise InputError(f"{path}: has no rows of data.")
+            _refuse_uncomputed(found[title], path)
+            width = max(len(cells) for _, cells in heads[title])
+            head: list[Row] = [(n, [*cells, *[""] * (width - len(cells))]) for n, cells in heads[title]]
             sheet = _Sheet(head, str(path), wanted, "row")
             body = chain(sheet.body, sheets[title])
             while rows := list(islice(body, max(BLOCK_CELLS // width, 1))):
@@ -175,26 +181,42 @@ def workbook_blocks(path: PathLike, wanted: Collection[str]) -> Iterator[Block]:
     return _without_totals(blocks(), str(path))
 
 
-_DAMAGE = (zipfile.BadZipFile, zlib.error, LookupError, ValueError, TypeError, SyntaxError, RuntimeError, EOFError)
+@contextmanager
+def _damage(path: PathLike) -> Iterator[None]:
+    """openpyxl passes on whatever its zip and XML parsers raise."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"{path}: is not a readable xlsx workbook ({error}).") from error
 
 
-def _sheets(stream: Any, path: PathLike) -> Iterator[tuple[str, Iterator[Row]]]:
+def _sheets(stream: Any, path: PathLike) -> dict[str, Any]:
     from openpyxl import load_workbook
 
-    def damaged(error: Exception) -> InputError:
-        return InputError(f"{path}: is not a readable xlsx workbook ({error}).")
+    with _damage(path), warnings.catch_warnings(action="ignore"):
+        book = load_workbook(stream, read_only=True, data_only=True, keep_links=False)
+    return {sheet.title: sheet for sheet in book.worksheets}
 
-    def rows(sheet: Any) -> Iterator[Row]:
-        sheet.reset_dimensions()
-        try:
-            for number, row in enumerate(sheet.iter_rows(values_only=True), 1):
-                yield number, ["" if cell is None else str(cell) for cell in row]
-        except _DAMAGE as error:
-            raise damaged(error) from error
 
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            sheets = load_workbook(stream, read_only=True, data_only=True, keep_links=False).worksheets
-    except _DAMAGE as error:
-        raise damaged(error) from error
-    return ((sheet.title, rows(sheet)) for sheet in sheets)
+def _sheet_rows(sheet: Any, path: PathLike) -> Iterator[Row]:
+    sheet.reset_dimensions()
+    with _damage(path):
+        for number, row in enumerate(sheet.iter_rows(values_only=True), 1):
+            if number > SHEET_ROWS:
+                raise ValueError(f"a sheet has more than {SHEET_ROWS:,} rows")
+            yield number, ["" if cell is None else str(cell) for cell in row]
+
+
+def _refuse_uncomputed(sheet: Any, path: PathLike) -> None:
+    """A formula that a program wrote has no value yet, and openpyxl would give it as an empty cell."""
+    with _damage(path), sheet._get_source() as source:
+        content = b""
+        while more := source.read(1 << 20):
+            content = content[-10_000:] + more
+            if b"<f" in content and (match := _UNCOMPUTED.search(content)):
+                raise InputError(
+                    f"{path}, cell {match[1].decode()}: holds a formula that was never computed. Open the workbook in "
+                    "a spreadsheet and save it."
+                )

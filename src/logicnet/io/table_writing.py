@@ -11,10 +11,11 @@ import pyarrow.compute as pc
 
 from logicnet.errors import InputError
 from logicnet.io.files import JSON_FORMATS, PARQUET_FORMATS, PathLike, file_format, writing
-from logicnet.io.table import arrow_cells, holds, spelled
+from logicnet.io.table import arrow_cells, holds, plain_numbers, spelled
+from logicnet.io.table_sheets import SHEET_ROWS
 
 Write = Callable[[pa.Table], None]
-SHEET_ROWS, SHEET_COLUMNS, SHEET_CHARACTERS = 1_048_576, 16_384, 32_767
+SHEET_COLUMNS, SHEET_CHARACTERS = 16_384, 32_767
 _FORMULA = r"^(\s*[=+\-@]|[\t\r])"  # what makes a spreadsheet run a cell
 _NUMBER = r"(?i)^\s*[+-]([\d.,' \x{a0}\x{202f}]*(e[+-]?\d+)?%?|inf|infinity|nan)\s*$"
 
@@ -80,7 +81,7 @@ def _is_number(kind: pa.DataType) -> bool:
 def _separated(stream: IO[bytes], schema: pa.Schema, separator: str) -> Iterator[Write]:
     def cell(column: pa.Array) -> pa.Array:
         text = spelled(column).fill_null("")
-        if _is_number(column.type):
+        if _is_number(column.type) or plain_numbers(text) is not None:
             return text
         if holds(text, "=+-@\t\r"):
             # An apostrophe is the spreadsheets' own mark for text.

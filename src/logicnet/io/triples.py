@@ -116,7 +116,7 @@ def _separated(lines: Lines) -> Iterator[Row]:
                 raise InputError(
                     f"{path}, line {number}: should have {width} parts (subject, relation, object) with "
                     f"{SEPARATORS[separator]} between, and has {len(cells)}: {line.strip()[:80]!r}. "
-                    "Quote a name that holds the separator."
+                    "Quote a name that holds the separator, and keep each fact on one line."
                 )
         yield number, (cells[first], cells[second], cells[third])
 

@@ -1,5 +1,7 @@
 """Word vectors in GloVe's text form, which word2vec and fastText share but for a first line of sizes."""
 
+import re
+import unicodedata
 from collections.abc import Collection
 
 import numpy as np
@@ -17,17 +19,21 @@ def read_vectors(path: PathLike, wanted: Collection[str]) -> dict[str, np.ndarra
     width = 0
     for number, line in Lines(path):
         cells = line.replace("\t", " ").strip(" ").split(" ")
-        if not line.strip() or (number == 1 and len(cells) == 2 and all(map(str.isdigit, cells))):
+        if not line.strip():
+            continue
+        if number == 1 and len(cells) == 2 and all(re.fullmatch("[0-9]{1,12}", cell) for cell in cells):
+            width = int(cells[1])
             continue
         width = width or len(cells) - 1
-        word = " ".join(cells[: len(cells) - width])  # a few of GloVe's own words hold a space
+        word = unicodedata.normalize("NFC", " ".join(cells[:-width]))  # a few of GloVe's words hold a space
         if len(vectors) >= COMMON_WORDS and word not in wanted:
             continue
         try:
-            vector = np.array(cells[-width:], np.float32)
+            with np.errstate(over="ignore"):
+                vector = np.array(cells[-width:], np.float32)
         except ValueError:
             vector = np.array([np.nan])
-        if not word or not np.isfinite(vector).all():
+        if not word or re.search(r" -?\d+\.\d+$", word) or not np.isfinite(vector).all():
             raise InputError(f"{path}, line {number}: should be a word and {width} numbers, with spaces between.")
         vectors.setdefault(word, vector)
     if not vectors:

@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -146,6 +147,8 @@ class Graph:
         sizes = [len(names[part]) for part in ("entities", "relations", "entities")]
         if ids.min() < 0 or (ids.max(0) >= sizes).any():
             raise ValueError("the facts do not match the names")
+        if set(map(type, chain(names["entities"], names["relations"], *names["labels"]))) != {str}:
+            raise ValueError("a name is not text")
         return cls(Triples(names["entities"], names["relations"], ids, [(a, b) for a, b in names["labels"]]))
 
 

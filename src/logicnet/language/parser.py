@@ -15,7 +15,7 @@ from logicnet.language.tree import ALWAYS, Declaration, Document, Expr, Rule, Va
 MAX_CHARACTERS = 5_000_000
 MAX_COLUMNS = 200_000
 _GRAMMAR = Path(__file__).with_name("rules.lark")
-_LAYOUT = re.compile(r'"(?:[^"\\\n]|\\.)*"|“[^”\n]*”|#[^\n]*|[(\[{}\])\n;]')
+_LAYOUT = re.compile(r'"(?:[^"\\\n]|\\.)*+"|“[^”\n]*+”|["“]|#[^\n]*|[(\[{}\])\n;]')
 _RENAMED = {"disjunction": "or", "conjunction": "and"}
 
 
@@ -24,7 +24,7 @@ def parse(text: str) -> Document:
     if not isinstance(text, str):
         raise RuleError(f"Rules are made from text; got {type(text).__name__}. For a file, use Rules.load(path).")
     if len(text) > MAX_CHARACTERS:
-        raise RuleError(f"The rules have {len(text):,} characters, and the limit is {MAX_CHARACTERS:,}.")
+        raise RuleError(f"The rules have more than {MAX_CHARACTERS:,} characters, which is the limit.")
     statements = parse_tree(_GRAMMAR, _mark_statements(text)).children
     declarations = [d for tree in statements if tree.data == "declaration" for d in _declarations(tree)]
     return Document(tuple(declarations), tuple(_rule(tree) for tree in statements if tree.data == "rule"))
@@ -40,6 +40,8 @@ def _mark_statements(text: str) -> str:
 
     def mark(match: re.Match[str]) -> str:
         piece = match[0]
+        if piece in ('"', "“"):
+            raise fail(match.start(), "this quotation mark is never closed.")
         if piece in "([{":
             opened.append(match.start())
             if len(opened) > MAX_DEPTH:

@@ -28,7 +28,14 @@ def error_at(line: int | None, column: int | None, message: str) -> RuleError:
 def parse_tree(path: Path, text: str) -> Tree:
     """Parse `text`, or raise a `RuleError` with the line, the column and what stood there."""
     try:
-        return grammar(path).parse(text)
+        parser, token = grammar(path).parse_interactive(text), None
+        for token in parser.iter_parse():
+            # No level of nesting leaves this many parts unfinished, so millions of levels are refused at once.
+            if len(parser.parser_state.value_stack) > 40 * MAX_DEPTH:
+                raise error_at(
+                    token.line, token.column, f"it is nested more than {MAX_DEPTH} deep, which is the limit."
+                )
+        return parser.feed_eof(token)
     except UnexpectedInput as error:
         if isinstance(error, UnexpectedToken) and error.token.strip():
             found = f'did not expect "{error.token}" here'
