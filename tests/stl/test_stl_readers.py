@@ -120,3 +120,15 @@ def test_wav_does_not_depend_on_bit_depth(tmp_path, dtype, samples):
     (tmp_path / "a.wav").write_bytes((tmp_path / "a.wav").read_bytes()[:-8])
     with pytest.raises(InputError, match="not a readable WAV"):
         read_recordings(tmp_path / "a.wav")
+
+
+def test_groups_come_from_an_array_or_a_column_and_later_files_may_keep_them(tmp_path):
+    np.savez(tmp_path / "a.npz", X=np.ones((3, 1, 5)), y=[0, 1, 0], machine=[7, 7, 8])
+    assert [r.group for r in read_recordings(tmp_path / "a.npz", Reading(group="machine"))] == ["7", "7", "8"]
+    assert len(read_recordings(tmp_path / "a.npz", Reading(["x0"]))) == 3
+    with pytest.raises(InputError, match='no variable "mashine"'):
+        read_recordings(tmp_path / "a.npz", Reading(group="mashine"))
+    with pytest.raises(InputError, match="no column for --group"):
+        read(tmp_path, "a.tsv", "1\t2\t3\n", group="machine")
+    text = "".join(f"t{i}," for i in range(8)) + "kind,machine\n" + "1," * 8 + "a,m\n"
+    assert read(tmp_path, "a.csv", text, channels=["x0"], rows=True)[0].values.shape == (1, 8)

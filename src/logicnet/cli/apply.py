@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from logicnet.cli.fit import RulesFile, Scheme, Strength
-from logicnet.cli.output import FileOut, Json, ModelIn, note, print_json
+from logicnet.cli.output import FileOut, Json, ModelIn, note, print_json, printable
 from logicnet.errors import InputError
 
 Data = Annotated[Path, typer.Argument(help="A table or a CoNLL file.")]
@@ -59,18 +59,20 @@ def check(data: Data, rules: RulesFile = None, scheme: Scheme = None, json: Json
             f'"rule": {dumps(n)}, "hard": {dumps(hard)}}}' for n, hard in zip(book.names, book.hard, strict=True)
         ]
     else:
-        endings = [f'{"" if hard else "the soft rule "}"{n}"' for n, hard in zip(book.names, book.hard, strict=True)]
+        endings = [
+            f'{"" if hard else "the soft rule "}"{printable(n)}"' for n, hard in zip(book.names, book.hard, strict=True)
+        ]
     # Nothing is printed until the whole file has been read, since its last line may still be an error.
     held, rows, broken_rows, count = Spool(), 0, 0, 0
     for some in verdicts:
-        at, rule = some.broken.nonzero()
+        (at, rule), place = some.broken.nonzero(), printable(some.place)
         for start in range(0, len(at) if json else min(len(at), SHOWN - count), SHOWN):
             part = slice(start, start + SHOWN if json else SHOWN - count)
             found = zip((at[part] + rows + 1).tolist(), some.lines[at[part]].tolist(), rule[part].tolist(), strict=True)
             if json:
                 text = "".join(f',\n  {{"row": {row}, "line": {line}, {endings[i]}' for row, line, i in found)
             else:
-                text = "".join(f"{some.place} {line}: breaks {endings[i]}\n" for _, line, i in found)
+                text = "".join(f"{place} {line}: breaks {endings[i]}\n" for _, line, i in found)
             held.put(text.removeprefix("," * (json and not len(held))).encode(errors="replace"))
         rows, broken_rows, count = rows + len(some.lines), broken_rows + int(some.broken.any(1).sum()), count + len(at)
     if json:

@@ -102,9 +102,10 @@ def predict(model: ModelIn, data: Data, out: FileOut, edges: Edges = None, as_js
 
     from logicnet.cyfa import NodeClassifier, commands, load
     from logicnet.io.files import refuse_overwrite
+    from logicnet.io.model_folder import model_files
     from logicnet.io.table_files import write_table
 
-    sources = [*model.glob("model.json"), *model.glob("*.safetensors"), *data.glob("*.txt*"), *data.glob("raw/*")]
+    sources = [*model_files(model), *data.glob("*.txt*"), *data.glob("raw/*")]
     refuse_overwrite(out, data, edges or data, *sources)
     classifier = load(model)
     if not classifier.schema and not isinstance(classifier, NodeClassifier):

@@ -97,12 +97,12 @@ def ask(
     from xopen import xopen
 
     from logicnet.io.files import refuse_overwrite, replacing
+    from logicnet.io.model_folder import model_files
 
     if (question is None) == (questions is None):
         raise InputError('Give one question in quotes, or a file of them with --questions: ask DIR "who ...?"')
     if out:
-        refuse_overwrite(out, *filter(None, [questions, graph, *(facts or ())]), *folder.glob("*.safetensors"))
-        refuse_overwrite(out, folder / "model.json", folder / "names.json")
+        refuse_overwrite(out, *filter(None, [questions, graph, *(facts or ())]), *model_files(folder))
     model = _load(folder, graph, facts)
     answers = model.ask_many(questions, top) if questions else [model.ask(question or "", top)]
     lines = (f"{json.dumps(a.to_dict(), ensure_ascii=False) if as_json else _readable(a)}\n" for a in answers)

@@ -299,7 +299,8 @@ def predict(
     """
     import numpy as np
 
-    from logicnet.stl.model import FORMULAS, scores
+    from logicnet.io.model_folder import model_files
+    from logicnet.stl.model import scores
 
     model, recordings = _load(folder, data, variable, rate, label)
     examples = model.pipeline.examples(recordings)
@@ -309,7 +310,7 @@ def predict(
         columns = {"recording": [recordings[i].name for i in examples.owners], "start": examples.starts}
         columns |= {"prediction": predicted, **({"label": labels} if labelled else {})}
         columns |= {f"robustness_{name}": column for name, column in zip(model.formulas, robustness.T, strict=True)}
-        _write(columns, out, recordings, data, folder / FORMULAS, folder / "model.json")
+        _write(columns, out, recordings, data, *model_files(folder))
     rows = []
     for recording, votes in zip(
         recordings, np.split(predicted, np.flatnonzero(np.diff(examples.owners)) + 1), strict=True

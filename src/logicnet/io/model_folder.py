@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shutil
+import sys
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
@@ -138,7 +139,7 @@ def open_model(path: PathLike, kind: str) -> Iterator[SavedModel]:
         raise InputError(f'{path}: holds a "{model_kind(path)}" model, and this needs a "{kind}" model.')
     try:
         saved = _read(Path(path), manifest)
-        with _no_larger_than(saved.arrays) if kind in DECLARE_SIZES else nullcontext():
+        with _no_larger_than(saved.arrays) if kind in DECLARE_SIZES and "torch" in sys.modules else nullcontext():
             yield saved
     except InputError:
         raise

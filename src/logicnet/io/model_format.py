@@ -133,7 +133,7 @@ def misfit(value: Any, form: Any, place: str = "config") -> str | None:
         tags = (place, f"{place}.kind", f"{place}.format")
         return None if None in found else next((at for at in found if at not in tags), place)
     if isinstance(form, list | dict):
-        if not isinstance(value, type(form)):
+        if type(value) is not type(form):
             return place
         if isinstance(form, list):
             parts = ((item, form[0], f"{place}[{i}]") for i, item in enumerate(value))
@@ -171,6 +171,7 @@ def _check_cyfa(config: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> Non
     needed += [name for name in _AXES if name.startswith("state.") and built_in and "sum" in config["backbone"]]
     for name in dict.fromkeys([*needed, *arrays]):
         array, axes = arrays[name], _AXES.get(name, "")
+        fits: Any
         if name in _INDICES:
             columns = name in ("state.countable", "state.node_types")
             fits = array.ndim == 1 and array.dtype == _INDICES[name] and (array >= 0).all()

@@ -42,7 +42,7 @@ class Reading:
     """What to take from a file.
 
     `channels` are the signals wanted, in order; none means all. `variables` pick arrays in a .mat or .npz file, and
-    may hold `*`. `label` and `group` name columns. With `rows`, a 2-D array holds one signal in each row. With
+    may hold `*`. `label` and `group` name columns or arrays. With `rows`, a 2-D array holds one signal in each row. With
     `labelled`, a table's recording is cut where its label changes.
     """
 
@@ -66,13 +66,16 @@ def read_recordings(path: PathLike, reading: Reading | None = None, listed: bool
     reading, extension = reading or Reading(), file_format(path)
     if reading.rate is not None and not 0 < reading.rate < np.inf:
         raise InputError(f"The sampling rate should be a positive number of Hz; got {reading.rate}.")
+    ucr = extension == ".tsv" and signals_files.is_ucr(path)
+    if reading.group and (ucr or extension in (".wav", ".ts")):
+        raise InputError(f"{path}: has no column for --group to name. List the files in an index table that has one.")
     if extension in (".npz", ".npy", ".mat"):
         found = signals_files.read_arrays(path, reading)
     elif extension == ".wav":
         found = signals_files.read_wav(path)
     elif extension == ".ts":
         found = signals_files.read_ts(path)
-    elif extension == ".tsv" and signals_files.is_ucr(path):
+    elif ucr:
         found = signals_files.read_ucr(path)
     else:
         from logicnet.io.signals_tables import read_signal_table

@@ -6,7 +6,7 @@ import struct
 import warnings
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
-from itertools import islice
+from itertools import cycle, islice
 
 import numpy as np
 
@@ -149,8 +149,9 @@ def read_arrays(path: PathLike, reading: Reading) -> list[Recording]:
     plain = {name: name.rpartition(".")[2].lower() for name in variables}
     numeric = {name: value for name, value in variables.items() if value.dtype.kind in "biuf"}
     counts = {size for value in numeric.values() if value.squeeze().ndim > 1 for size in value.shape[: 4 - value.ndim]}
-    if reading.label and reading.label not in variables:
-        raise InputError(f'{path}: has no variable "{reading.label}".{did_you_mean(reading.label, variables)}')
+    for name in filter(None, (reading.label, reading.group)):
+        if name not in variables:
+            raise InputError(f'{path}: has no variable "{name}".{did_you_mean(name, variables)}')
     label_name = reading.label or next(
         (
             name
@@ -160,12 +161,16 @@ def read_arrays(path: PathLike, reading: Reading) -> list[Recording]:
         None,
     )
     time_name = next((name for name in numeric if is_time(name) and numeric[name].squeeze().ndim == 1), None)
-    others = {name: value for name, value in numeric.items() if name not in (label_name, time_name) and value.size > 1}
+    taken = (label_name, time_name, reading.group)
+    others = {name: value for name, value in numeric.items() if name not in taken and value.size > 1}
     chosen = _choose(path, numeric, others, reading)
-    labels = None if label_name is None else [label_text(label) for label in variables[label_name].ravel()]
+    labels, groups = (
+        [*map(label_text, variables[name].ravel())] if name else [] for name in (label_name, reading.group)
+    )
     values = _stacked(path, {name: numeric[source] for name, source in chosen.items()}, labels, reading.rows)
-    if labels and len(labels) not in (1, len(values)):
-        raise InputError(f'{path}: "{label_name}" has {len(labels)} labels, for {len(values)} signals.')
+    for column, some, what in (label_name, labels, "labels"), (reading.group, groups, "groups"):
+        if some and len(some) not in (1, len(values)):
+            raise InputError(f'{path}: "{column}" has {len(some)} {what}, for {len(values)} signals.')
     rate = next((float(v.item()) for n, v in numeric.items() if plain[n] in RATE_NAMES and v.size == 1), None)
     if rate is not None and not 0 < rate < np.inf:
         raise InputError(f"{path}: gives a sampling rate of {rate}, which should be a positive number of Hz.")
@@ -178,10 +183,8 @@ def read_arrays(path: PathLike, reading: Reading) -> list[Recording]:
     named = named and (len(chosen) > 1 or set(chosen) <= set(reading.channels))
     channels = tuple(chosen) if named else numbered(values.shape[1])
     names = [f"{path}, signal {i}" for i in range(len(values))] if len(values) > 1 else [str(path)]
-    return [
-        Recording(name, signal, channels, name, labels[i % len(labels)] if labels else None, rate, times)
-        for i, (name, signal) in enumerate(zip(names, values, strict=True))
-    ]
+    rows = zip(names, values, cycle(groups or names), cycle(labels or [None]), strict=False)
+    return [Recording(name, signal, channels, group, label, rate, times) for name, signal, group, label in rows]
 
 
 def _choose(
@@ -196,6 +199,11 @@ def _choose(
     chosen = {}
     for pattern in reading.variables or ["*"]:
         matches = [pattern] if pattern in numeric else [name for name in others if fnmatchcase(name, pattern)]
+        if len(matches) > 1 and pattern == "*" and reading.channels:
+            # New data may still hold the vector of groups that the training data had beside its signals.
+            sets = [name for name in matches if others[name].squeeze().ndim > 1]
+            beside = len(sets) == 1 and all(others[n].size == len(others[sets[0]]) for n in matches if n != sets[0])
+            matches = sets if beside else matches
         if len(matches) > 1:
             raise InputError(
                 f"{path}: it is ambiguous which variable holds the signal: {listing(matches)}. "

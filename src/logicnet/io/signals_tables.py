@@ -38,15 +38,18 @@ def read_signal_table(path: PathLike, reading: Reading, listed: bool) -> list[Re
     columns = _Columns(table, reading)
     if not columns.label and not columns.id and not columns.time and mostly_numbers(table.columns):
         raise InputError(f"{path}: has numbers where its header should be. Add a first row that names each column.")
-    numbers = [re.fullmatch(r"(\D*)(\d+)\]?", name) for name in columns.signals]
+    stems = {name: match[1] for name in columns.signals if (match := re.fullmatch(r"(\D*)\d+\]?", name))}
     files = table.text(columns.file) if columns.file else None
     if files is not None and (files.is_unique or os.path.isfile(Path(path).parent / files.iloc[0])):
         if listed:
             raise InputError(f"{path}: is an index of files, and so cannot be listed in another.")
         return _read_index(table, columns, reading, Path(path).parent)
-    wide = len(numbers) >= WIDE and len({match and match[1] for match in numbers}) == 1 and numbers[0]
+    # A model of one nameless signal passes over other columns, such as the one that --group named in training.
+    lone = tuple(reading.channels) == ("x0",) and (reading.rows or table.find("x0") is None)
+    wide = len(stems) >= WIDE and len(set(stems.values())) == 1 and (lone or len(stems) == len(columns.signals))
     one_each = table.text(columns.id).is_unique if columns.id else columns.label and set(reading.channels) <= {"x0"}
     if wide and not columns.time and (one_each or reading.rows):
+        columns.signals = list(stems)
         return _read_rows(table, columns)
     return _read_samples(table, columns, reading)
 

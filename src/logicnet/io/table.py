@@ -13,7 +13,6 @@ import pyarrow.compute as pc
 from logicnet.errors import InputError, did_you_mean
 from logicnet.io.cells import MISSING, PARTS, TRUTHS, fold, label_text
 
-__all__ = ["TRUTHS", "Table", "Whole", "arrow_cells", "holds", "plain_numbers", "spelled"]
 _GROUPED = r"^[+-]?[1-9]\d{{0,2}}(?:{0}\d{{3}})+(?:{1}\d*)?$"
 _COMMA_GROUPS, _POINT_GROUPS = _GROUPED.format(",", r"\."), _GROUPED.format(r"\.", ",")
 _LAKHS = r"^[+-]?[1-9]\d?(?:,\d\d)+,\d{3}(?:\.\d*)?$"
