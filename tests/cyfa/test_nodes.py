@@ -1,12 +1,13 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from scipy import sparse
 
 from logicnet import InputError
-from logicnet.cyfa import Alignment, NodeClassifier, load, node_backbones
+from logicnet.cyfa import Alignment, FrozenClassifier, NodeClassifier, load, node_backbones
 from logicnet.cyfa.graph import Graph
 from logicnet.cyfa.scaling import Scaler
 
@@ -169,3 +170,14 @@ def test_misuse(network):
         NodeClassifier("wl")
     with pytest.raises(InputError, match="trainable weights"):
         NodeClassifier(method="cyfa", alignment=Alignment(backbone_period=5))
+
+
+def test_columns_of_a_dataframe_go_by_name(tmp_path):
+    x = pd.DataFrame(np.random.default_rng(0).normal(size=(60, 2)), columns=["a", "b"])
+    y = (x["a"] > 0).to_numpy()
+    for model, rest in ((NodeClassifier(), [[]]), (FrozenClassifier(), [])):
+        model.fit(x, *rest, y).save(tmp_path / "model")
+        loaded = load(tmp_path / "model")
+        assert (loaded.predict(x[["b", "a"]], *rest) == y).mean() > 0.9
+        with pytest.raises(InputError, match='lacks "a"'):
+            loaded.predict(x.rename(columns={"a": "c"}), *rest)

@@ -70,6 +70,7 @@ class Classifier:
         self.rules, self.seed, self.progress = rules, seed, progress
         self.module_: nn.Module | None = None
         self.scaler_: Scaler | None = None
+        self.columns_: list[str] | None = None
         self.schema: dict[str, Any] = {}  # saved with the model: how files' columns became features
         if self.alignment.backbone_period and self._candidates() not in (("gcn",), ("module",)):
             raise InputError('Backbone updates need a backbone with trainable weights: "gcn" or a torch module.')
@@ -229,6 +230,7 @@ class Classifier:
             "selection": self.selection_,
             "scores": self.scores_,
             "schema": self.schema,
+            "columns": self.columns_,
         }
         save_model(path, KIND, config, arrays)
 
@@ -272,6 +274,7 @@ def load(path: PathLike, backbone: "nn.Module | None" = None) -> Any:
         model.backbone_, model.state_, model.selection_ = name, group("state"), config["selection"]
         model.classes_ = config["classes"] and np.array(config["classes"][1], config["classes"][0])
         model._tensors, model.schema, model.scores_ = config["tensors"], config["schema"], config.get("scores", {})
+        model.columns_ = config.get("columns") and list(map(str, config["columns"]))
         model.fit_ = Fit(
             Head(config["norm"], **group("head")), losses=np.zeros(0), **{"accuracy": np.nan, **config["fit"]}
         )

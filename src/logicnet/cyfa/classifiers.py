@@ -8,7 +8,17 @@ from scipy import sparse
 from logicnet.cyfa.base import Classifier, Given
 from logicnet.cyfa.graph import Graph
 from logicnet.cyfa.graph_backbones import graph_features
-from logicnet.cyfa.inputs import as_array, as_batch, as_edges, as_matrix, as_weights, is_data, is_tensor
+from logicnet.cyfa.inputs import (
+    as_array,
+    as_batch,
+    as_edges,
+    as_matrix,
+    as_weights,
+    column_names,
+    in_columns,
+    is_data,
+    is_tensor,
+)
 from logicnet.cyfa.node_backbones import NODE_BACKBONES, node_features
 from logicnet.cyfa.scaling import Scaler, compact
 from logicnet.errors import InputError
@@ -38,6 +48,7 @@ class FrozenClassifier(Classifier):
 
     def fit(self, x: Any, y: Any, train_idx: Any = None, val_idx: Any = None, *, given: Given = None) -> Self:
         """Fit on the rows `train_idx` (by default all outside `val_idx`), each given as positions or as a mask."""
+        self.columns_ = column_names(x)
         data = self._data(x)
         rows, targets = self._targets(y, data.shape[0], train_idx, val_idx, given)
         if self._candidates() != ("module",):
@@ -54,6 +65,7 @@ class FrozenClassifier(Classifier):
         return self._answers(self._data(x), given)[1]
 
     def _data(self, x: Any) -> Any:
+        x = in_columns(x, self.columns_)
         if self._candidates() != ("module",):
             return compact(as_matrix(x))
         data = x if is_tensor(x) else sparse.csr_array(x) if sparse.issparse(x) else as_array(x)
@@ -98,6 +110,7 @@ class NodeClassifier(Classifier):
             y = getattr(x, "y", None) if y is None else y
             if train_idx is None and val_idx is None:
                 train_idx, val_idx = getattr(x, "train_mask", None), getattr(x, "val_mask", None)
+        self.columns_ = column_names(x)
         x, edges, weights = self._parts(x, edge_index, edge_weight)
         rows, targets = self._targets(y, x.shape[0], train_idx, val_idx, given, unlabelled=True)
         raw = set(self._candidates()) <= {"gcn", "module"}
@@ -126,7 +139,7 @@ class NodeClassifier(Classifier):
             x = x.x
         if x is None or edge_index is None:
             raise InputError("A graph needs node features x and edge_index. If it has no edges, pass an empty list.")
-        x = compact(as_matrix(x))
+        x = compact(as_matrix(in_columns(x, self.columns_)))
         edges = as_edges(edge_index, x.shape[0])
         return x, edges, as_weights(edge_weight, edges.shape[1])
 

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from logicnet.cyfa.head import blocks
-from logicnet.errors import InputError
+from logicnet.errors import InputError, listing
 from logicnet.io.graphs import GraphBatch, Matrix
 
 
@@ -28,6 +28,21 @@ def as_array(value: Any) -> np.ndarray:
     if isinstance(value, list | tuple) and value and is_tensor(value[0]):
         return np.stack([as_array(item) for item in value])
     return np.asarray(value)
+
+
+def column_names(x: Any) -> list[str] | None:
+    """The names of a DataFrame's columns, if each has its own."""
+    names = list(getattr(x, "columns", ()))
+    return names if names and all(isinstance(name, str) for name in names) and len(set(names)) == len(names) else None
+
+
+def in_columns(x: Any, fitted: list[str] | None) -> Any:
+    """A DataFrame with the columns that the model was fitted on, in their order. An array goes by position."""
+    if not fitted or not (names := column_names(x)):
+        return x
+    if missing := sorted(set(fitted) - set(names)):
+        raise InputError(f"x lacks {listing(missing)}, which the model was fitted on.")
+    return x[fitted]
 
 
 def as_matrix(x: Any, name: str = "x") -> Matrix:
