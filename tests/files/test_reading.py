@@ -42,7 +42,7 @@ def test_cells_and_line_numbers_are_those_of_pythons_csv(file, monkeypatch, sepa
     text, starts = io.StringIO(separator.join("abc") + "\n"), []
     text.seek(0, io.SEEK_END)
     for row in rows:
-        text.write(rng.choice(["", "", "", "", "\n", separator * 2 + "\n"]))
+        text.write(rng.choice(["", "", "", "", "", " \n", "\n", separator * 2 + "\n"]))
         starts.append(text.getvalue().count("\n") + 1)
         csv.writer(text, delimiter=separator, quoting=rng.choice([csv.QUOTE_ALL, csv.QUOTE_MINIMAL])).writerow(row)
     table = read_table(file("t.csv", text.getvalue()), "abc")

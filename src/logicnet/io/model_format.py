@@ -5,7 +5,7 @@ of keys, where one that ends in "?" may be absent. Keys that are not named here,
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -125,6 +125,16 @@ _INDICES = {
 }
 
 
+def _parts(value: Any, form: list | dict, place: str) -> Iterable[tuple[Any, Any, str]]:
+    """Each item of a list or a dict, with its form and its place."""
+    if isinstance(form, list):
+        return ((item, form[0], f"{place}[{i}]") for i, item in enumerate(value))
+    if str in form:
+        return ((item, form[str], f"{place}.{key}") for key, item in value.items())
+    keys = {key.rstrip("?"): one for key, one in form.items() if key[-1] != "?" or key[:-1] in value}
+    return ((value.get(key, ...), one, f"{place}.{key}") for key, one in keys.items())
+
+
 def misfit(value: Any, form: Any, place: str = "config") -> str | None:
     """The place of the first part of `value` that does not fit `form`, or None if all do."""
     if isinstance(form, tuple):
@@ -133,16 +143,9 @@ def misfit(value: Any, form: Any, place: str = "config") -> str | None:
         tags = (place, f"{place}.kind", f"{place}.format")
         return None if None in found else next((at for at in found if at not in tags), place)
     if isinstance(form, list | dict):
-        if type(value) is not type(form):
+        if not isinstance(value, list if isinstance(form, list) else dict):
             return place
-        if isinstance(form, list):
-            parts = ((item, form[0], f"{place}[{i}]") for i, item in enumerate(value))
-        elif str in form:
-            parts = ((item, form[str], f"{place}.{key}") for key, item in value.items())
-        else:
-            keys = {key.rstrip("?"): one for key, one in form.items() if key[-1] != "?" or key[:-1] in value}
-            parts = ((value.get(key, ...), one, f"{place}.{key}") for key, one in keys.items())
-        return next(filter(None, (misfit(*part) for part in parts)), None)
+        return next(filter(None, (misfit(*part) for part in _parts(value, form, place))), None)
     try:
         fits = isinstance(value, form) if isinstance(form, type) else form(value) if callable(form) else value == form
     except (TypeError, ValueError):

@@ -42,8 +42,8 @@ class Reading:
     """What to take from a file.
 
     `channels` are the signals wanted, in order; none means all. `variables` pick arrays in a .mat or .npz file, and
-    may hold `*`. `label` and `group` name columns or arrays. With `rows`, a 2-D array holds one signal in each row. With
-    `labelled`, a table's recording is cut where its label changes.
+    may hold `*`. `label` and `group` name columns or arrays. With `rows`, a 2-D array holds one signal in each row.
+    With `labelled`, a table's recording is cut where its label changes.
     """
 
     channels: Sequence[str] = ()

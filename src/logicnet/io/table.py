@@ -63,16 +63,11 @@ def holds(column: pa.Array | pa.ChunkedArray, characters: str) -> bool:
     """False if no cell is text with one of these ASCII characters. It looks at the bytes alone, which is quick."""
     if isinstance(column, pa.ChunkedArray):
         return any(holds(chunk, characters) for chunk in column.chunks)
-    if pa.types.is_dictionary(column.type):
+    if isinstance(column, pa.StringArray | pa.LargeStringArray):
+        return any(map(bytes(column.buffers()[2] or b"").__contains__, characters.encode()))
+    if isinstance(column, pa.DictionaryArray):
         return holds(column.dictionary, characters)
-    if pa.types.is_primitive(column.type) or pa.types.is_null(column.type):
-        return False
-    content = bytes(column.cast(pa.large_string()).buffers()[2] or b"") if _is_text(column.type) else None
-    return content is None or any(character in content for character in characters.encode())
-
-
-def _is_text(kind: pa.DataType) -> bool:
-    return kind in (pa.string(), pa.large_string())
+    return not (pa.types.is_primitive(column.type) or pa.types.is_null(column.type))
 
 
 @dataclass(frozen=True)

@@ -120,7 +120,7 @@ def separated_blocks(path: PathLike, wanted: Collection[str]) -> Iterator[Block]
         rows = separated_rows(lines, separator)
         sheet = _Sheet(list(islice(_filled(rows), HEAD_LINES)), str(path), wanted, "line")
         yield sheet.block(sheet.body)
-        while text := lines.block():
+        while text := _next_text(lines, min(len(sheet.names) // 100 + 1, 16)):
             if found := _by_arrow(text, separator, len(sheet.names)):
                 yield sheet.checked(*found)
                 continue
@@ -134,26 +134,47 @@ def separated_blocks(path: PathLike, wanted: Collection[str]) -> Iterator[Block]
     return _without_totals(blocks(), str(path))
 
 
+def _next_text(lines: Lines, blocks: int) -> Line | None:
+    """Some blocks as one, since each costs a fixed time for every column. It ends outside a quoted cell if it can."""
+    if not (found := list(islice(iter(lines.block, None), blocks))):
+        return None
+    parts = [text for _, text in found]
+    marks = sum(text.count('"') for text in parts)
+    for _, line in islice(lines, HEAD_LINES * (marks % 2)):
+        parts.append(line)
+        if (marks := marks + line.count('"')) % 2 == 0:
+            break
+    return found[0][0], "\n".join(parts)
+
+
 def _by_arrow(block: Line, separator: str, width: int) -> tuple[pa.Table, np.ndarray] | None:
-    """Cells and line numbers, far faster, if each line is a full row that Arrow cuts as `split_cells` does."""
+    """Cells and line numbers, far faster, if all rows are full and Arrow cuts them as `separated_rows` does."""
     (first, text), mark = block, re.escape(separator)
+
+    def cells_are(quoted: str, plain: str) -> bool:
+        cell = rf'(?:"(?:{quoted}|"")*"|[^" \n\x{{feff}}{mark}]{plain}*|)'
+        return pc.match_substring_regex(pa.array([text]), rf"^{cell}(?:[\n{mark}]{cell})*$")[0].as_py()
+
+    spanning = any(sign in text for sign in '" \ufeff') and not cells_are(r'[^"\n]', rf"[^\n{mark}]")
+    if spanning and (separator == "\t" or not cells_are('[^"]', rf'[^"\n{mark}]')):
+        return None
     content = text.encode()
-    if '"' in text or " " in text or "\ufeff" in text:
-        cell = rf'(?:"(?:[^"\n]|"")*"|[^" \n\x{{feff}}{mark}][^\n{mark}]*|)'
-        if not pc.match_substring_regex(pa.array([text]), rf"^{cell}(?:[\n{mark}]{cell})*$")[0].as_py():
-            return None
     names = list(map(str, range(width)))
     try:
         cells = pyarrow.csv.read_csv(
             pa.py_buffer(content),
             pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(content) + 1),
-            pyarrow.csv.ParseOptions(delimiter=separator),
+            pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=spanning),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
         )
     except pa.ArrowInvalid:
         return None
-    ends = np.flatnonzero(np.frombuffer(content, np.uint8) == ord("\n"))
-    return cells, first + np.flatnonzero(np.diff(ends, prepend=-1, append=len(content)) > 1)
+    codes = np.frombuffer(content, np.uint8)
+    starts = np.flatnonzero(np.append(True, codes == ord("\n")))
+    rows = np.diff(starts, append=len(content) + 1) > 1
+    if spanning:
+        rows &= np.flatnonzero(codes == ord('"')).searchsorted(starts) % 2 == 0
+    return cells, first + np.flatnonzero(rows)
 
 
 def workbook_blocks(path: PathLike, wanted: Collection[str]) -> Iterator[Block]:
