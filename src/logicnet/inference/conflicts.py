@@ -13,6 +13,7 @@ from logicnet.inference.approximate.graph import Graph
 from logicnet.inference.approximate.sat import Clauses, GaveUp, smallest_conflict
 from logicnet.inference.compiler import BUDGET, Part, compile_rules
 from logicnet.inference.engine import Engine
+from logicnet.inference.formulas import FALSE
 from logicnet.inference.inputs import Frame
 from logicnet.inference.truth import Facts
 
@@ -38,12 +39,29 @@ def _error(engine: Engine, rules: Sequence[int], circumstance: str, advice: str,
     return Unsatisfiable(f"No output satisfies {subject}{circumstance}. {advice}", titles, row)
 
 
+def _plainly_satisfiable(engine: Engine, part: Part) -> bool:
+    """Whether giving each variable in turn its first open value meets no contradiction, as in any hierarchy."""
+    store, current, domains = engine.compiled.lowering.store, list(part.formulas), dict[int, int]()
+    mentions = store.index(current)
+    for variable in (-1, *part.variables):
+        mask = domains.get(variable, -1)
+        found = store.propagate(
+            current, mentions, [(variable, mask & -mask)] if variable >= 0 else store.units(current)
+        )
+        if found is None:
+            return False
+        domains |= {other: narrowed & domains.get(other, -1) for other, narrowed in found.items()}
+        if not all(map(domains.__getitem__, found)):
+            return False
+    return FALSE not in current
+
+
 def require_satisfiable(engine: Engine) -> None:
     """Raise `Unsatisfiable` if the hard rules contradict each other whatever the givens are."""
     compiled, layout = engine.compiled, engine.layout
     parts = compiled.impossible or ([] if layout.sequence else compiled.oversized)
     suspects = sorted({rule for part in parts for rule, _ in part.constraints if engine.rules[rule].weight is None})
-    if not suspects:
+    if not suspects or (not compiled.impossible and all(_plainly_satisfiable(engine, part) for part in parts)):
         return
 
     def recompiled(rules: Collection[int]) -> list[int] | None:

@@ -192,15 +192,14 @@ class Formulas:
                 return [self.soft(operand, parts[1], parts[2] * weight) for operand, weight in terms if weight]
         return None
 
-    def settle(
-        self, constraints: Iterable[int], mentions: dict[int, list[int]], forced: list[tuple[int, int]]
-    ) -> tuple[dict[int, int], list[int], list[int]] | None:
-        """Propagate (variable, mask) restrictions through constraints; `mentions` is their `index`.
+    def propagate(
+        self, current: list[int] | dict[int, int], mentions: dict[int, list[int]], forced: list[tuple[int, int]]
+    ) -> dict[int, int] | None:
+        """Apply (variable, mask) restrictions, and all that they force, to the constraints in `current`.
 
-        Gives the narrowed domains, the constraints that remain, and those that no longer depend on any variable,
-        which are costs. None means a contradiction.
+        `mentions` has each variable's places in `current`. Gives the narrowed domains; None means a contradiction.
         """
-        current, domains = list(constraints), dict[int, int]()
+        domains: dict[int, int] = {}
         kind, parts, restrict, pieces = self.kind, self.parts, self.restrict, self.pieces
         while forced:
             variable, mask = forced.pop()
@@ -212,14 +211,27 @@ class Formulas:
                 continue
             domains[variable] = mask
             for i in mentions.get(variable, ()):
-                new = restrict(current[i], variable, mask)
-                if new != current[i]:
+                new = restrict(old := current[i], variable, mask)
+                if new != old:
                     current[i] = new
                     for piece in pieces(new):
                         if piece == FALSE:
                             return None
                         if kind[piece] == ATOM:
                             forced.append(parts[piece])
+        return domains
+
+    def settle(
+        self, constraints: Iterable[int], mentions: dict[int, list[int]], forced: list[tuple[int, int]]
+    ) -> tuple[dict[int, int], list[int], list[int]] | None:
+        """`propagate` through constraints whose `index` is `mentions`.
+
+        Gives the narrowed domains, the constraints that remain, and those that no longer depend on any variable,
+        which are costs. None means a contradiction.
+        """
+        current, kind, pieces = list(constraints), self.kind, self.pieces
+        if (domains := self.propagate(current, mentions, forced)) is None:
+            return None
         self.spend(5 + len(current))
         remaining, costs = list[int](), list[int]()
         seen: set[int] = set()

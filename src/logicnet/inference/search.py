@@ -5,14 +5,14 @@ from collections.abc import Generator
 from contextlib import suppress
 
 from logicnet.inference.circuit import ONE, ZERO
-from logicnet.inference.formulas import COUNT, SOFT, TooLarge, connected
+from logicnet.inference.formulas import COUNT, SOFT, TooLarge
 from logicnet.inference.leaves import Leaves
 from logicnet.inference.ordering import Order
+from logicnet.inference.splitting import Changes, Mentions, Part, mentions_of, split
 
 CHEAP = 100_000
-Part = tuple[int, ...]
 # A computation that asks for the nodes of smaller parts by yielding them, so that depth costs no Python stack.
-Steps = Generator[Part, int, int]
+Steps = Generator[tuple[Part, Mentions], int, int]
 
 
 def smallest_node(leaves: Leaves, order: Order, constraints: Part) -> int:
@@ -44,23 +44,22 @@ class Search:
         node = None
         while stack:
             try:
-                wanted = stack[-1][1].send(node)  # type: ignore[arg-type]
+                wanted, mentions = stack[-1][1].send(node)  # type: ignore[arg-type]
             except StopIteration as done:
                 node = self._compiled[stack.pop()[0]] = done.value
             else:
                 node = self._compiled.get(wanted)
                 if node is None:
-                    stack.append((wanted, self._solve(wanted)))
+                    stack.append((wanted, self._solve(wanted, mentions)))
         return self._compiled[()]
 
     def _whole(self, constraints: Part) -> Steps:
-        return self._under(constraints, self.store.index(constraints), self.store.units(constraints), -1)
+        return self._under(constraints, mentions_of(self.store, constraints), self.store.units(constraints), -1)
 
-    def _solve(self, part: Part) -> Steps:
+    def _solve(self, part: Part, mentions: Mentions) -> Steps:
         store = self.store
         if len(part) == 1 and (node := (yield from self._count(part[0]))) >= 0:
             return node
-        mentions = store.index(part)
         store.spend(len(part) + len(mentions))
         place = self.place
         variable = min(mentions, key=(lambda v: (-len(mentions[v]), place[v])) if self.greedy else place.__getitem__)
@@ -71,21 +70,24 @@ class Search:
         masks.pop(ZERO, None)
         return self.builder.sum([(self.leaves.values(variable, mask), node) for node, mask in masks.items()])
 
-    def _under(self, part: Part, mentions: dict[int, list[int]], forced: list[tuple[int, int]], decided: int) -> Steps:
-        """The node for `part` under some restrictions, over all its variables but `decided`."""
+    def _under(self, part: Part, mentions: Mentions, forced: list[tuple[int, int]], decided: int) -> Steps:
+        """The node for `part` under some restrictions, over all its variables but `decided`.
+
+        With none decided, the constraints need not be connected or in their smallest pieces.
+        """
         store, place = self.store, self.place
-        settled = store.settle(part, mentions, forced)
-        if settled is None:
+        changes = Changes(zip(part, part, strict=True) if decided < 0 else ())
+        if (domains := store.propagate(changes, mentions, forced)) is None:
             return ZERO
-        domains, remaining, costs = settled
-        factors, finished = [(0, self.leaves.costs(costs))], set(mentions) - {decided}
-        for constraints, variables in connected(remaining, store.scope.__getitem__):
-            finished.difference_update(variables)
-            constraints += [store.atom(v, domains[v]) for v in variables if v in domains]
-            node = yield tuple(sorted(constraints))
+        store.spend(5 + len(part))
+        if (rest := split(store, part, mentions, changes, domains)) is None:
+            return ZERO
+        factors, finished = [(0, self.leaves.costs(rest.costs))], [v for v in rest.freed if v != decided]
+        for smaller in rest.parts:
+            node = yield smaller
             if node == ZERO:
                 return ZERO
-            factors.append((min(map(place.__getitem__, variables)), node))
+            factors.append((min(map(place.__getitem__, smaller[1])), node))
         store.spend(3 * len(finished))
         factors += [(place[v], self.leaves.values(v, domains.get(v) or store.domain(v))) for v in finished]
         return self.builder.product(factors)
