@@ -74,7 +74,7 @@ class Givens:
             self._refuse(frame, widths, lambda x: x < 0, dict.fromkeys(self.used), reason, "is an interval of width")
             self._require_points(frame, widths, self.amounts | self.hard)
             return replace(low, upper=high.givens)
-        columns = [torch.zeros(frame.rows, frame.length, 0, dtype=frame.wide, device=frame.device)]
+        columns = []
         single: set[int] = set()
         for declaration in self.declarations:
             first, size = self.layout.first[declaration.name], prod(declaration.shape)
@@ -87,6 +87,7 @@ class Givens:
             if frame.mask is not None and declaration.sequence:
                 column = column.masked_fill(~frame.mask[..., None], 0)
             columns.append(column.to(frame.wide))
+        columns = columns or [torch.zeros(frame.rows, frame.length, 0, dtype=frame.wide, device=frame.device)]
         values, alive = torch.cat(columns, -1), frame.kept()
         self._check_values(frame, values)
         if packed and self.layout.sequence:
@@ -98,7 +99,7 @@ class Givens:
         return Facts(values.permute(2, 0, 1).contiguous(), alive, frozenset(single), moved)
 
     def _check_values(self, frame: Frame, values: Tensor) -> None:
-        if not ((values >= 0) & (values <= 1)).all():
+        if not torch.equal(values, values.detach().clamp(0, 1)):
             self._refuse(frame, values, torch.isnan, dict.fromkeys(self.used), "A given must be known for every row.")
             reason = 'Rule "{}" reads it as a truth, which lies in [0, 1].'
             self._refuse(frame, values, lambda x: (x < 0) | (x > 1), self.truths, reason)
@@ -106,6 +107,8 @@ class Givens:
 
     def require_yes_or_no(self, frame: Frame, facts: Facts, slots: Mapping[int, Rule]) -> None:
         reason = 'Rule "{}" adds up too many givens for the teacher to read them as fractions. Pass 0 or 1.'
+        if not slots:
+            return
         self._refuse(frame, facts.givens.permute(1, 2, 0), _is_fraction, slots, reason)
         if facts.upper is not None:
             self._require_points(frame, (facts.upper - facts.givens).permute(1, 2, 0), slots)
@@ -145,12 +148,13 @@ def _shaped(frame: Frame, declaration: Declaration, value: Any) -> Tensor:
     """[rows, time, size]. Leading batch axes may be left out, as for samples, and one value serves every row."""
     tensor = as_tensor(value, f'given "{declaration.name}"', frame.device)
     full = (*(frame.grid if declaration.sequence else frame.shape), *declaration.shape)
-    size = prod(declaration.shape)
+    size, length = prod(declaration.shape), frame.length if declaration.sequence else 1
+    if tensor.shape == full and length == frame.length:
+        return tensor.reshape(frame.rows, length, size)
     if tensor.shape == (*full[: len(full) - len(declaration.shape)], size):
         tensor = tensor.reshape(full)
     batched = min(1 + declaration.sequence + len(declaration.shape), len(full)) <= tensor.ndim <= len(full)
     stretches = batched and all(a in (1, b) for a, b in zip(tensor.shape[::-1], full[::-1], strict=False))
     if not (stretches or tensor.shape in ((), declaration.shape)):
         raise RuleError(f'The given "{declaration.name}" should have shape {full}; got {tuple(tensor.shape)}.')
-    length = frame.length if declaration.sequence else 1
     return tensor.expand(full).reshape(frame.rows, length, size).expand(-1, frame.length, -1)

@@ -13,6 +13,7 @@ from logicnet.language.layout import Layout
 from logicnet.language.tree import Declaration
 
 UNKNOWN = -100
+_CPU = torch.device("cpu")  # comparing with it is far quicker than asking a device for its type
 Logits = Tensor | Mapping[str, Tensor]
 
 
@@ -40,7 +41,7 @@ class Frame:
     @property
     def wide(self) -> torch.dtype:
         """The widest float that the device has."""
-        return torch.float32 if self.device.type == "mps" else torch.float64
+        return torch.float32 if self.device != _CPU and self.device.type == "mps" else torch.float64
 
     def item(self, row: int) -> str:
         """How a message names a row: "batch item 3"."""
@@ -49,7 +50,9 @@ class Frame:
 
     def kept(self) -> Tensor:
         """The mask, all true where none was given."""
-        return self.mask if self.mask is not None else torch.ones(self.rows, self.length, device=self.device).bool()
+        if self.mask is None:
+            return torch.ones(self.rows, self.length, dtype=torch.bool, device=self.device)
+        return self.mask
 
     def packing(self) -> tuple[Tensor, Tensor]:
         return packing(self.kept())

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from math import inf
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -19,8 +20,8 @@ Weights = Mapping[str, Any] | None
 
 def rule_weights(rules: Sequence[Rule], frame: Frame, strength: Any, weights: Weights) -> Tensor:
     """strength x λ for each rule, [rows or 1, rules]. A hard rule weighs the strength."""
-    table = torch.tensor([[1.0 if rule.weight is None else rule.weight for rule in rules]], dtype=frame.wide)
-    table = table.to(frame.device)
+    written = np.array([[1.0 if rule.weight is None else rule.weight for rule in rules]], float)
+    table = torch.from_numpy(written).to(frame.device, frame.wide)
     if weights:
         soft = {rule.title for rule in rules if rule.weight is not None}
         for name in weights.keys() - soft:
@@ -53,28 +54,42 @@ class Pricing:
         self.rules, self.prices = rules, prices
         self.plan = Plan([price.truth for price in prices])
         self.fixed = all(price.truth.op == "const" for price in prices)
-        self._rules, self._shares = [price.rule for price in prices], [price.share for price in prices]
+        self._rules = np.array([price.rule for price in prices], np.int64)
+        self._shares = np.array([price.share for price in prices], float)
+        self._hard = any(price.rule == HARD for price in prices)
         self._last: tuple[Any, Any] = None, None
 
     def log_weights(
         self, frame: Frame, facts: Callable[[], Facts], strength: Any, weights: Weights, dtype: torch.dtype
     ) -> Tensor:
         """[rows or 1, positions or 1, leaves], differentiable in the givens, the weights and the strength."""
-        if not (self.fixed and not weights and isinstance(strength, (float, int))):
+        if weights or not isinstance(strength, (float, int)):
             return self.under(rule_weights(self.rules, frame, strength, weights), facts).to(dtype)
+        # What the givens play no part in is kept from the last call.
         key, value = self._last
         if key != (wanted := (strength, dtype, frame.device)):
             with torch.inference_mode(False):
-                value = self.under(rule_weights(self.rules, frame, strength, None), facts).to(dtype)
+                value = self._rates(rule_weights(self.rules, frame, strength, None))
+                value = self._charged(value, facts).to(dtype) if self.fixed else value
             self._last = wanted, value
-        return value
+        return value if self.fixed else self._charged(value, facts).to(dtype)
 
     def under(self, table: Tensor, facts: Callable[[], Facts]) -> Tensor:
         """The same, from a table of `rule_weights`."""
+        return self._charged(self._rates(table), facts)
+
+    def _rates(self, table: Tensor) -> Tensor:
+        """What each leaf costs where its truth is zero, [rows or 1, 1, leaves]."""
+        rules = torch.from_numpy(self._rules).to(table.device)
+        return (table[:, rules] * torch.from_numpy(self._shares).to(table))[:, None]
+
+    def _charged(self, rates: Tensor, facts: Callable[[], Facts]) -> Tensor:
         if self.fixed:
-            truth = table.new_tensor([price.truth.data for price in self.prices])
+            truth = rates.new_tensor([price.truth.data for price in self.prices])
         else:
             truth = self.plan.run(facts().read)[:, -1].permute(1, 2, 0)
-        rules = torch.tensor(self._rules, dtype=torch.long, device=table.device)
-        soft = (table[:, rules] * table.new_tensor(self._shares))[:, None] * (truth - 1)
-        return torch.where(rules == HARD, torch.where(truth < NEARLY_ONE, -inf, 0.0), soft)
+        soft = rates * (truth - 1)
+        if not self._hard:
+            return soft
+        hard = torch.from_numpy(self._rules == HARD).to(rates.device)
+        return torch.where(hard, torch.where(truth < NEARLY_ONE, -inf, 0.0), soft)

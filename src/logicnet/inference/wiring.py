@@ -20,9 +20,12 @@ class Wiring:
         lengths = edges[sources + 1] - edges[sources]
         self.sources, self.shape = sources.tolist(), operands.shape
         self.index = (operands - edges[block] + (lengths.cumsum() - lengths)[rank.reshape(block.shape)]).ravel()
+        self.in_order = np.array_equal(self.index, np.arange(lengths.sum())) and len(self.index) > 0
 
     def gather(self, blocks: Sequence[Tensor]) -> Tensor:
         """The operands' values, shaped `operands.shape` + the blocks' other axes."""
         chosen = [blocks[source] for source in self.sources] or [blocks[0]]
         joined = torch.cat(chosen) if len(chosen) > 1 else chosen[0]
-        return joined.index_select(0, torch.from_numpy(self.index).to(joined.device)).unflatten(0, self.shape)
+        if not self.in_order:
+            joined = joined.index_select(0, torch.from_numpy(self.index).to(joined.device))
+        return joined.view(*self.shape, *joined.shape[1:])

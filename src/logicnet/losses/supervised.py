@@ -27,7 +27,8 @@ class Columns:
         """[..., outputs] to [..., width], repeating each output's entry over its columns."""
         if len(self.first) == len(self.output):
             return by_output
-        return by_output[..., torch.from_numpy(self.output).to(by_output.device)]
+        index = torch.from_numpy(self.output).to(by_output.device)
+        return by_output.gather(-1, index.expand(*by_output.shape[:-1], -1))  # several times as quick as indexing
 
     def one_hot(self, assignment: Tensor) -> Tensor:
         """Whether each column is the assignment's choice. False where the output is unknown."""

@@ -62,21 +62,36 @@ class _WindowSum(torch.autograd.Function):
         return _WindowSum.apply(gradient, *ctx.mirrored), None, None, None
 
 
+def _by_one_shift(f: Map, traces: Sequence[Tensor], add_up: Callable[..., Tensor]) -> Tensor | None:
+    """log add_up(exp f(trace), ...) in float64, or None if f's range is too wide or the device may lack that type.
+
+    One shift serves a whole row, which spares an exp and a log at every step of the scans.
+    """
+    if not traces[0].is_cpu:
+        return None
+    values = torch.stack(list(traces)).double()
+    terms = f(values)
+    top = terms.detach().amax((0, -1), keepdim=True)
+    bottom = terms.detach().masked_fill(values.isinf(), math.inf).amin((0, -1), keepdim=True)
+    if not (top - bottom < EXP_RANGE).all():
+        return None
+    sums = add_up(*(terms - top).exp()).clamp(min=math.exp(-2 - EXP_RANGE))
+    return sums.log() + top.view(*top.shape[1:-1], *[1] * (sums.ndim - top.ndim + 2))
+
+
 def _sliding(values: Tensor, start: int, width: int, steps: int) -> Group:
     def add_up(terms: Tensor) -> Tensor:
         if on_kernel(terms):
             return _WindowSum.apply(terms, start, width, steps)
         return by_blocks(terms[..., start:], width, steps, 0.0, lambda x: x.cumsum(-1), torch.add)
 
+    def by_logs(f: Map) -> Tensor:
+        terms = f(values.double() if values.is_cpu else values)[..., start:]
+        return by_blocks(terms, width, steps, _floor(terms), lambda x: x.logcumsumexp(-1), torch.logaddexp)
+
     def log_total(f: Map) -> Tensor:
-        terms = f(values.double() if values.is_cpu else values)
-        top, bottom = terms.detach().amax(-1, keepdim=True), terms.detach().masked_fill(values.isinf(), math.inf)
-        if values.is_cpu and (top - bottom.amin(-1, keepdim=True) < EXP_RANGE).all():
-            # One shift serves a whole row, which spares an exp and a log at every step of the scans.
-            sums = add_up((terms - top).exp()).clamp(min=math.exp(-2 - EXP_RANGE))
-            return (sums.log() + top).to(values.dtype)
-        logs = by_blocks(terms[..., start:], width, steps, _floor(terms), lambda x: x.logcumsumexp(-1), torch.logaddexp)
-        return logs.to(values.dtype)
+        logs = _by_one_shift(f, [values], add_up)
+        return (by_logs(f) if logs is None else logs).to(values.dtype)
 
     least = Exact().always(values.detach(), start, start + width - 1, steps)
     return Group(least, lambda f: add_up(f(values)), log_total)
@@ -85,17 +100,22 @@ def _sliding(values: Tensor, start: int, width: int, steps: int) -> Group:
 def _prefixes(p: Tensor, q: Tensor, width: int, steps: int) -> Group:
     """For each time t and offset j < width, the conjunction of q(t + j) and of p over `[t, t + j)`."""
 
-    def fold(f: Map, fill: float, scan: Map, join: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
-        before = padded(scan(unfolded(f(p), 0, width, steps, fill))[..., :-1], 1, 0, fill)
-        return join(before, unfolded(f(q), 0, width, steps, fill))
+    def fold(p: Tensor, q: Tensor, fill: float, scan: Map, join: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
+        before = padded(scan(unfolded(p, 0, width, steps, fill))[..., :-1], 1, 0, fill)
+        return join(before, unfolded(q, 0, width, steps, fill))
+
+    def add_up(p: Tensor, q: Tensor) -> Tensor:
+        return fold(p, q, 0.0, lambda x: x.cumsum(-1), torch.add)
+
+    def log_total(f: Map) -> Tensor:
+        if (logs := _by_one_shift(f, [p, q], add_up)) is not None:
+            return logs.to(p.dtype)
+        return fold(f(p), f(q), _floor(p), lambda x: x.logcumsumexp(-1), torch.logaddexp)
 
     # Past the end q never comes, whatever p did.
     past_end = unfolded(torch.zeros(p.shape[-1], dtype=torch.bool, device=p.device), 0, width, steps, True)
-    return Group(
-        fold(Tensor.detach, math.inf, running_minimum, torch.minimum).masked_fill(past_end, -math.inf),
-        lambda f: fold(f, 0.0, lambda x: x.cumsum(-1), torch.add),
-        lambda f: fold(f, _floor(p), lambda x: x.logcumsumexp(-1), torch.logaddexp),
-    )
+    least = fold(p.detach(), q.detach(), math.inf, running_minimum, torch.minimum).masked_fill(past_end, -math.inf)
+    return Group(least, lambda f: add_up(f(p), f(q)), log_total)
 
 
 def in_chunks(window: Callable[..., Tensor], traces: Sequence[Tensor], reach: int, steps: int) -> Tensor:
