@@ -1,5 +1,7 @@
 """The entry point: gathers the commands, and turns bad input into one message and exit status 2."""
 
+import atexit
+import gc
 import sys
 
 import typer
@@ -23,6 +25,10 @@ app.add_typer(stl.app, name="stl")
 
 def main(arguments: list[str] | None = None) -> None:
     """Run the command line, and exit."""
+    if arguments is None:  # a process of its own
+        # Full collections, as libraries load and again at exit, take a second and find next to nothing.
+        gc.set_threshold(2000, 10, 1000)
+        atexit.register(gc.freeze)
     try:
         app(arguments, prog_name="logicnet")
     except InputError as error:
