@@ -34,3 +34,6 @@ def main(arguments: list[str] | None = None) -> None:
     except InputError as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2)
+    except MemoryError:
+        print("error: there is not enough memory for this input.", file=sys.stderr)
+        sys.exit(2)
