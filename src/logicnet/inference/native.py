@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import _C, Tensor
+from torch.autograd import forward_ad
 
 from logicnet.inference import walker
 from logicnet.inference.circuit import Circuit
@@ -48,13 +49,13 @@ def compiled(double: bool, directed: bool) -> Callable[..., float]:
 
 
 def readable(*tensors: Tensor | None) -> bool:
-    """Whether the kernel can read them. Those of torch.func, of tracers and of wrappers have no memory of their own."""
+    """Whether the kernel sees all of them. Wrappers and tracers have no memory, and dual tensors carry a tangent."""
     for tensor in tensors:
         if tensor is not None and not (
             tensor.is_cpu and type(tensor).__torch_dispatch__ is _PLAIN and _C._has_storage(tensor)
         ):
             return False
-    return not _C._are_functorch_transforms_active()
+    return not _C._are_functorch_transforms_active() and forward_ad._current_level < 0
 
 
 def work(circuit: Circuit, positions: int) -> int:

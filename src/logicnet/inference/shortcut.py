@@ -5,7 +5,7 @@ error included, is left to the teacher.
 """
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from math import isfinite
 from typing import Any
 
@@ -26,10 +26,12 @@ class Shortcut:
     def __init__(self, engine: Engine) -> None:
         self.circuit = circuit = engine.circuit
         frame = Frame(engine.layout, (1,), torch.device("cpu"))
+        facts = partial(engine.givens.facts, frame, None)
         with torch.inference_mode(False):
-            self.extras = engine.pricing.log_weights(frame, None, 1.0, None, float32).contiguous()  # type: ignore[arg-type]
+            self.extras = engine.pricing.log_weights(frame, facts, 1.0, None, float32).contiguous()
         self.width, self.work = circuit.width, native.work(circuit, 1)
-        self.code, self.optional = circuit.lean_code.data_ptr(), (self.extras.data_ptr(), 1, 1, *[0] * 6)
+        self.words = circuit.lean_code  # held, so that its address stays valid
+        self.code, self.optional = self.words.data_ptr(), (self.extras.data_ptr(), 1, 1, *[0] * 6)
 
     @cached_property
     def walk(self) -> Callable[..., float]:

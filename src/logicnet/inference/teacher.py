@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from logicnet.errors import RuleError
 from logicnet.inference import native, walker
@@ -26,7 +27,7 @@ def eager(function: Function) -> Function:
 
     @wraps(function)
     def run(*args: Any, **keywords: Any) -> Any:
-        if torch.compiler.is_compiling():
+        if is_dynamo_compiling():
             return torch.compiler.disable(function)(*args, **keywords)
         return function(*args, **keywords)
 
