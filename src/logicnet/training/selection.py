@@ -20,6 +20,7 @@ from logicnet.training.estimator import labelled_table
 
 MOST_SIGNALS, MOST_ROWS, FEWEST_ROWS, TREES = 40, 5_000, 20, 60
 MARGIN = 1.5  # by which a feature has to beat every shuffled one
+LEADING = 0.1  # of the best feature's importance for a signal; far weaker ones only echo it
 
 
 class RuleSelector(SelectorMixin, BaseEstimator):
@@ -71,9 +72,7 @@ class RuleSelector(SelectorMixin, BaseEstimator):
         for i in np.argsort(variation, kind="stable")[::-1][: min(MOST_SIGNALS, np.count_nonzero(variation))]:
             rows = random.permutation(known[i])[:MOST_ROWS]
             halves = X[rows], X[random.permutation(rows)]
-            forest = ExtraTreesRegressor(
-                TREES, min_samples_leaf=5, max_features=0.3, bootstrap=True, oob_score=True, random_state=random
-            )
+            forest = ExtraTreesRegressor(TREES, min_samples_leaf=5, bootstrap=True, oob_score=True, random_state=random)
             forest.fit(sparse.hstack(halves, "csc") if sparse.issparse(X) else np.hstack(halves), signals[i, rows])
             found[i] = forest.feature_importances_ * max(forest.oob_score_, 0)
         real, shuffled = np.hsplit(found, 2)
@@ -84,7 +83,9 @@ class RuleSelector(SelectorMixin, BaseEstimator):
     def _get_support_mask(self) -> np.ndarray:
         check_is_fitted(self)
         if self.k is None:
-            return self.feature_importances_ > self.threshold_
+            signals = np.vstack([self.activation_importances_, self.violation_importances_])
+            leading = (signals > LEADING * signals.max(1, keepdims=True)).any(0)
+            return leading & (self.feature_importances_ > self.threshold_)
         return np.argsort(np.argsort(-self.feature_importances_, kind="stable")) < self.k
 
     def __sklearn_tags__(self) -> Any:
