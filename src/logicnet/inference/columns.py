@@ -125,17 +125,15 @@ def set_literals(m: Pointer, e: Pointer, sizes: Pointer, outputs: int, columns: 
 
 
 @inner
-def condition(e: Pointer, sizes: Pointer, outputs: int, known: Pointer, lane: int) -> None:
-    """Make the literals that contradict one row's known outputs impossible."""
+def condition(e: Pointer, sizes: Pointer, outputs: int, known: Pointer) -> None:
+    """Make the literals that contradict the known outputs impossible. An unknown output is negative."""
     slot = 2
     for output in range(outputs):
-        size = sizes[output] if sizes[output] else 2
-        if known[output] >= 0:
-            kept = e[(slot + known[output]) * LANES + lane]
-            for value in range(size):
-                e[(slot + value) * LANES + lane] = -np.inf
-            e[(slot + known[output]) * LANES + lane] = kept
-        slot += size
+        wanted = load(known, output)
+        penalty = if_signed(wanted, 0.0, -np.inf)
+        for value in range(sizes[output] if sizes[output] else 2):
+            store(e, slot, load(e, slot) + if_less(with_sign(wanted - value, 1.0), 0.5, 0.0, penalty))
+            slot += 1
 
 
 @inner

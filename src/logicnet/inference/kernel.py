@@ -97,6 +97,7 @@ def walk(
     length: int,
     logits: int,
     logit_rows: int,
+    loss: int,
     log_z: int,
     result: int,
     optional: tuple[int, ...],
@@ -107,11 +108,12 @@ def walk(
     """Answer `query` for rows `start` to `stop`, and give the sum of their log Z.
 
     Arrays are given by address, or by 0 if unused: wrapping them would double the cost of a small call. They are
-    contiguous [rows, time, columns], with floats of the type of `scale`. An input that is too short repeats. `extras`
+    contiguous [rows, time, columns], of floats like `scale` but for the mask. A short input repeats. `extras`
     and `flows` count only unmasked positions along their time axis, and end with one more for the final program.
 
-    GRADIENT multiplies `result` and `flows` by `scale`. With a `direction` for the logits and the extras, shaped like
-    those results, MARGINALS gives the derivatives along it. Numba compiles that case separately.
+    `loss` gets the sum times `scale`, and GRADIENT multiplies `result` and `flows` by it too. With a `direction` for
+    the logits and the extras, shaped like those results, MARGINALS gives the derivatives along it. Numba compiles that
+    case separately.
     """
     extras, extra_rows, extra_length, flows, mask, mask_rows, known, known_rows, seed = optional
     head = at_address(code, np.int32(0))
@@ -127,14 +129,15 @@ def walk(
     copies, widest = 1 if direction is None else 2, max(width, count)
     stride = width + copies * step[SHARES]  # what a position leaves for the walk down: columns, shares, then gaps
     taped, spare = stride * (length if query else 1), widest + states + step[SHARES] + final[SHARES] + 3
-    floats = np.empty(LANES * ((1 + copies) * slots + 2 * widest + 2 * final[SHARES] + taped + spare + 2), type(scale))
-    integers = np.empty(LANES * (length + 5), np.int64)
-    m = ahead(pointer(floats), -address(pointer(floats)) % 64 // floats.itemsize)
+    groups = (1 + copies) * slots + taped + 2 * final[SHARES] + 1 + spare + 2 * widest
+    # Integers follow the floats, and take up to two groups for each of theirs. One group is for alignment.
+    memory = np.empty(LANES * (groups + 2 * (length + 5) + 1), type(scale))
+    m = ahead(pointer(memory), -address(pointer(memory)) % 64 // memory.itemsize)
     e, slopes, tape = group(m, slots), group(m, 2 * slots), group(m, (1 + copies) * slots)
     final_shares = group(tape, taped)
     lengths = group(final_shares, 2 * final[SHARES])
     scratch, blank, dump = group(lengths, 1), group(lengths, 1 + spare), group(lengths, 1 + spare + widest)
-    rows = pointer(integers)
+    rows = at_address(address(group(m, groups)), 0)
     ends, counted, seeds, positions = group(rows, 1), group(rows, 2), group(rows, 3), group(rows, 4)
     for i in range(widest):
         blank[i] = 0
@@ -159,11 +162,12 @@ def walk(
                 aim(rows, logits, (logit_rows, length, width), first, at, blank)
                 read_rows(rows, cells, width)
                 nan = set_literals(m, e, sizes, outputs, cells, nan)
-                for lane in range(LANES if known or count else 0):
+                if known:
+                    aim(rows, known, (known_rows, length, outputs), first, at, blank)
+                    read_rows(rows, scratch, outputs)
+                    condition(e, sizes, outputs, scratch)
+                for lane in range(LANES if count else 0):
                     counted[lane] = t if at[lane] >= 0 else -1
-                    if known and at[lane] >= 0:
-                        offset = ((first + lane) % known_rows * length + at[lane]) * outputs
-                        condition(e, sizes, outputs, ahead(at_address(known, 0), offset), lane)
                 if direction is not None:
                     aim(rows, direction[0], (stop, length, width), first, at, blank)
                     read_rows(rows, cells, width)
@@ -224,8 +228,9 @@ def walk(
                     counted[lane] = t if at[lane] >= 0 else -1
                 aim(rows, flows, (stop, length + 1, count), first, places, dump)
                 take_extras(group(m if direction is None else slopes, first_extra), rows, scratch, count, nan + scale)
-    # Numba frees an array after its last use, and pointers into it do not count as uses.
-    floats[0], integers[0] = 0, 0
+    if loss:
+        at_address(loss, scale)[0] = total * scale + 0.0
+    memory[0] = 0  # Numba frees an array after its last use, and pointers into it do not count as uses
     return total
 
 
@@ -233,4 +238,4 @@ def compiled(double: bool, directed: bool) -> Callable[..., float]:
     """`walk` for float64 or float32, with or without a direction. Calling it skips Numba's look at the types."""
     direction = types.UniTuple(types.int64, 2) if directed else types.none
     real, whole = types.float64 if double else types.float32, types.int64
-    return walk.compile((real, *[whole] * 7, types.UniTuple(whole, 9), direction, whole, whole))
+    return walk.compile((real, *[whole] * 8, types.UniTuple(whole, 9), direction, whole, whole))

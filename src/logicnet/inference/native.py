@@ -80,8 +80,8 @@ def _run(
     circuit, logits, extras, mask, known, rows, length = problem
     logits, optional = logits.contiguous(), _NO_OPTIONS
     if circuit.extras or mask is not None or known is not None or query == SAMPLE:
-        extras = extras.to(logits.dtype).contiguous()
-        mask, known = mask if mask is None else mask.contiguous(), known if known is None else known.long().contiguous()
+        extras, mask = extras.to(logits.dtype).contiguous(), mask if mask is None else mask.contiguous()
+        known = known if known is None else known.to(logits.dtype).contiguous()
         optional = (
             *(extras.data_ptr(), *extras.shape[:2], _address(flows)),
             *((0, 0) if mask is None else (mask.data_ptr(), mask.shape[0])),
@@ -97,6 +97,7 @@ def _run(
         length,
         logits.data_ptr(),
         logits.numel() // (cells or 1),
+        0,
         0 if log_z is None else log_z.data_ptr(),
         0 if result is None else result.data_ptr(),
         optional,

@@ -19,6 +19,8 @@ from logicnet.inference.engine import Engine
 from logicnet.inference.inputs import Frame
 from logicnet.inference.problem import Problem
 
+_NUMBER = torch.zeros((), dtype=float32, device="cpu")
+
 
 class Shortcut:
     """For exact rules that have no sequence and read no given."""
@@ -62,14 +64,14 @@ class _Loss(torch.autograd.Function):
         """`call` holds the shortcut, the number of rows and the scale, and gets the sum of log Z."""
         own, rows, scale = ctx.call = call
         ctx.save_for_backward(logits)
-        ctx.gradient = gradient = empty_like(logits)
-        arguments = scale, own.code, GRADIENT, 1, logits.data_ptr(), rows, 0, gradient.data_ptr(), own.optional, None
+        ctx.gradient, loss = empty_like(logits), empty_like(_NUMBER)
+        before = scale, own.code, GRADIENT, 1, logits.data_ptr(), rows
+        after = 0, ctx.gradient.data_ptr(), own.optional, None
         if rows * own.work < 2 * native.THREAD_WORK:
-            total = own.walk(*arguments, 0, rows)
-        else:
-            total = sum(native.in_threads(own.walk, arguments, rows, rows * own.work, LANES))
-        call.append(total)
-        return logits.new_full((), total * scale + 0.0)
+            call.append(own.walk(*before, loss.data_ptr(), *after, 0, rows))
+            return loss
+        call.append(sum(native.in_threads(own.walk, (*before, 0, *after), rows, rows * own.work, LANES)))
+        return loss.fill_(call[3] * scale + 0.0)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Any:
