@@ -65,7 +65,7 @@ def sequences(large: bool) -> SimpleNamespace:
 
 
 def linked(large: bool) -> SimpleNamespace:
-    count = 600 if large else 12
+    count = 60 if large else 6
     rules = ln.Rules(inputs.catalogue(20, False) + "\nlink pair\n@ 1: forall (i, j) in pair: x[i, 1] <-> x[j, 1]")
     y = torch.from_numpy(inputs.labelled(count, 20)[1])
     return batch(rules, (count,), y, given={"pair": torch.arange(count) // 3})
@@ -102,6 +102,67 @@ add(
 )
 add(sequences, {f"{name}, sequences": call for name, call in QUERIES.items()})
 add(linked, {f"{name}, linked": QUERIES[name] for name in ("semantic_loss", "predict", "marginals")})
+
+
+def doubtful(large: bool) -> SimpleNamespace:
+    """A small part with soft rules, as the geometric teachers need."""
+    count, text = (
+        2048 if large else 64,
+        "label a, b, c\ngiven hint\na -> b\nhinted @ 2: hint <-> a\nfollows @ 1: b -> c",
+    )
+    features, y = torch.randn(count, 4), torch.rand(count, 1).lt(torch.tensor([0.3, 0.6, 0.5])).long()
+    given = {"hint": torch.where(features[:, 0] > 0, y[:, 0], torch.randint(2, (count,)))}
+    scene = batch(ln.Rules(text), (count,), y, given=given)
+    scene.features, scene.given, scene.logits = features, given, scene.x.detach()
+    scene.network = torch.nn.Sequential(torch.nn.Linear(4, 16), torch.nn.ReLU(), torch.nn.Linear(16, 3))
+    return scene
+
+
+def hidden_loss(s: SimpleNamespace) -> None:
+    hidden = ln.HiddenLoss(s.network, "1", s.rules, ln.ConditionalLoss(s.rules))
+    s.network(s.features)
+    hidden(s.y, s.given).backward()
+    hidden.remove()
+
+
+def geometric(geometry: str, s: SimpleNamespace) -> torch.Tensor:
+    return s.rules.teacher(s.logits, s.given, geometry=geometry).marginals
+
+
+add(doubtful, {f"teacher, {name}": partial(geometric, name) for name in ("kl", "euclidean", "wasserstein")})
+add(
+    doubtful,
+    {
+        "Interval": lambda s: s.rules.teacher(s.logits, {"hint": ln.Interval(s.given["hint"] / 2, 1.0)}).marginals,
+        "LearnedWeights.fit": lambda s: ln.LearnedWeights(s.rules).fit(s.logits, s.y, s.given),
+        "LocalWeights.fit": lambda s: ln.LocalWeights(s.rules, features=4).fit(s.features, s.logits, s.y, s.given),
+        "GatedImitation": lambda s: ln.DistillationLoss(s.rules, imitation=ln.GatedImitation())(s.x, s.y, s.given),
+        "HiddenLoss": hidden_loss,
+        "AmortisedTeacher.fit": lambda s: ln.AmortisedTeacher(s.rules).fit(s.logits, s.given, steps=100),
+        "RuleSelector.fit": lambda s: ln.RuleSelector(s.rules).fit(s.features.numpy(), s.y.numpy(), s.given),
+    },
+)
+
+
+def amortised(large: bool) -> SimpleNamespace:
+    scene = doubtful(large)
+    scene.options["amortised"] = ln.AmortisedTeacher(scene.rules).fit(scene.logits[:64], {"hint": 1}, steps=20)
+    return scene
+
+
+add(amortised, {"predict, amortised": QUERIES["predict"]})
+add(
+    rows,
+    {
+        "activations": lambda s: s.rules.activations(s.y, **s.options),
+        "reweighted": lambda s: s.rules.reweighted({"hinted": 1.0}),
+        "diagnostics.teacher_gap": lambda s: ln.diagnostics.teacher_gap(s.rules, s.x, **s.options),
+        "diagnostics.sensitivity": lambda s: ln.diagnostics.sensitivity(s.rules, s.x, **s.options),
+        "diagnostics.spectral_radius": lambda s: ln.diagnostics.spectral_radius(s.rules, s.x, 0.5, **s.options),
+        "diagnostics.flat_share": lambda s: ln.diagnostics.flat_share(s.rules, s.x, **s.options),
+        "diagnostics.circuit_cost": lambda s: ln.diagnostics.circuit_cost(s.rules),
+    },
+)
 
 
 def numbers(large: bool) -> SimpleNamespace:

@@ -70,6 +70,7 @@ GROUPS = [
             repair="repair scores.csv --rules table.rules --out repaired.csv",
             fit="fit table.csv --rules table.rules --out model --epochs 3",
             predict="predict model table.csv --out answers.csv",
+            report="report model --data table.csv --out report.html",
         ),
     ),
     (

@@ -74,7 +74,8 @@ def _cut_off(store: Formulas, mentions: Mentions, seeds: list[int]) -> list[tupl
     scope, kind = store.scope, store.kind
     # A search is its constraints, its variables, and those of them that it has yet to spread from.
     owner = {seed: (list[int](), [seed], deque([seed])) for seed in seeds}
-    turns, going, seen, done = deque(owner.values()), len(seeds), set[int](), []
+    turns, going, seen = deque(owner.values()), len(seeds), set[int]()
+    done: list[tuple[list[int], list[int]]] = []
     while going > 1:
         if not (search := turns.popleft())[2]:
             continue
