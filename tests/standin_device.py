@@ -6,7 +6,7 @@
         x.numpy()          # TypeError
 
 It takes PyTorch's spare device type, under the name "standin", for the rest of the process, but is available only
-inside the block. It says nothing about speed, streams, or which operators a real device lacks.
+inside the block. It cannot hold lazy modules, and says nothing about speed, streams, or a real device's operators.
 """
 
 from contextlib import contextmanager, nullcontext

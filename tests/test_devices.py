@@ -168,6 +168,51 @@ def test_adaptive_weights(device):
     agree(device, weighed, x, given)
 
 
+def partly_true():
+    rules, random = ln.Rules("label a, b\ngiven g\na -> b\nsoft @ 2: g <-> a"), torch.Generator().manual_seed(0)
+    x, y = torch.randn(12, 2, generator=random), torch.rand(12, 1, generator=random) < torch.tensor([0.4, 0.7])
+    return rules, x, {"g": torch.rand(12, generator=random).round()}, y.long()
+
+
+@pytest.mark.parametrize("geometry", ["kl", "euclidean", "wasserstein"])
+def test_geometric_teachers(device, geometry):
+    rules, x, given, _ = partly_true()
+
+    def queries(x, given):
+        q = rules.teacher(x, given, geometry=geometry)
+        return q.marginals, q.mode, q.entropy(), q.topk(2).log_probs, q.log_prob(q.mode)
+
+    agree(device, queries, x[:2], {"g": given["g"][:2]})
+
+
+def test_diagnostics_and_intervals(device):
+    rules, x, given, y = partly_true()
+
+    def measures(x, given, y):
+        vague, found = {"g": ln.Interval(given["g"] / 2, 1.0)}, ln.diagnostics
+        truths = rules.violations(y.to(x.device), vague, worst=True), rules.activations(y.to(x.device), given)
+        slopes = found.sensitivity(rules, x, None, given), found.spectral_radius(rules, x, 0.5, given)
+        return rules.teacher(x, vague).marginals, truths, slopes, found.teacher_gap(rules, x, given)
+
+    agree(device, measures, x, given, y)
+
+
+def test_what_is_fitted_to_a_batch(device):
+    rules, x, given, y = partly_true()
+    expected = ln.LearnedWeights(rules).fit(x, y, given).by_name()["soft"].item()
+    x, given, y = tree_map_only(torch.Tensor, lambda t: t.to(device), (x, given, y))
+    learned = ln.LearnedWeights(rules).to(device).fit(x, y, given).by_name()
+    assert learned["soft"].item() == pytest.approx(expected, rel=1e-3)
+    local = ln.LocalWeights(rules, features=2, count=2).to(device).fit(x, x, y, given)
+    amortised = ln.AmortisedTeacher(rules, hidden=4).to(device).fit(x, given, steps=2)
+    network = torch.nn.Sequential(torch.nn.Linear(2, 3), torch.nn.Linear(3, 2)).to(device)
+    hidden = ln.HiddenLoss(network, "0", rules, ln.ConditionalLoss(rules), features=3)
+    gated = ln.DistillationLoss(rules, imitation=ln.GatedImitation())
+    losses = [gated(network(x), y, given, weights=local(x), epoch=epoch) for epoch in range(2)]
+    results = [*losses, hidden(y, given), rules.predict(x, given, amortised=amortised), *learned.values()]
+    assert {result.device for result in results} == {device}
+
+
 def test_searches_over_inputs(device):
     torch.manual_seed(0)
     model, x = torch.nn.Linear(3, 2).to(device), torch.rand(4, 3, device=device)
