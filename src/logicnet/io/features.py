@@ -38,7 +38,7 @@ def kind_of(table: Table, column: str, advice: str = "") -> str:
     if dressed or placeholders or (len(text) - bad.sum() >= MOSTLY * len(text) and numbers > 1):
         reason = f"is not a plain number, though the column looks numeric. Correct it{advice}."
         raise table.bad_cell(int(bad.argmax()), column, reason)
-    wordy = text.str.count(r"\s+|[\u3040-\u30ff\u3400-\u9fff]").mean() >= 2
+    wordy = text.str.count("\\s+|[\u3040-\u30ff\u3400-\u9fff]").mean() >= 2
     return "text" if wordy and text.nunique() > min(0.2 * len(text), 500) else "category"
 
 
