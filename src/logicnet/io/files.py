@@ -60,11 +60,11 @@ def open_seekable(path: PathLike) -> Iterator[IO[bytes]]:
 
 
 @contextmanager
-def open_text(path: PathLike, newline: str | None = None) -> Iterator[IO[str]]:
+def open_text(path: PathLike) -> Iterator[IO[str]]:
     """Read a UTF-8 file, compressed or not, with or without a byte-order mark."""
     with open_bytes(path) as stream:
         try:
-            yield io.TextIOWrapper(stream, encoding="utf-8-sig", newline=newline)
+            yield io.TextIOWrapper(stream, encoding="utf-8-sig")
         except UnicodeDecodeError as error:
             near = error.object[max(error.start - 20, 0) : error.end + 5]
             raise InputError(f"{path}: is not UTF-8 text (near {near!r}). Save it as UTF-8.") from error

@@ -185,5 +185,7 @@ def _check_cyfa(config: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> Non
             raise ValueError(f'the array "{name}" does not fit the others')
     if sizes.get("i") not in (None, sizes.get("s", sizes.get("x", 0)) + 1):
         raise ValueError('the array "state.weights0" does not fit the others')
+    if config["bag"] is None and config["backbone"] != "module":
+        raise ValueError("the scaling of the features is missing")
     if config["tensors"] and config["classes"] and np.dtype(config["classes"][0]).kind not in "biuf":
         raise ValueError("the classes cannot be tensors")

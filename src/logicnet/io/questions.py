@@ -135,7 +135,7 @@ def _read_table(path: PathLike) -> Iterator[tuple[str, Any]]:
     headings = [re.sub(r"\[\d+\]$", "", column) for column in table.columns]
     if not set(map(fold_heading, headings)) & set(HEADINGS["question"]):
         table.need("question", ". Start the file with the header: question,answers")
-    for row, cells in enumerate(table.frame.astype("str").fillna("").itertuples(index=False)):
+    for row, cells in enumerate(table.rows(table.columns)):
         record: dict[str, Any] = {}
         for heading, column, cell in zip(headings, table.columns, cells, strict=True):
             if heading == column:

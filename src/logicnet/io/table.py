@@ -1,7 +1,7 @@
 """A user's table in memory: cells as they were written, and their meaning as numbers or truths on request."""
 
 import unicodedata
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -148,7 +148,8 @@ class Table:
             self.whole.signs[column, look] = seen
         return self.whole.signs[column, look]
 
-    def _cells(self, column: str) -> pa.Array:
+    def cells(self, column: str) -> pa.Array:
+        """Cells as text, just as they were written; null where a typed column has a gap."""
         cells = self.frame[column]
         if cells.dtype == "object":  # each by its own spelling, whatever the others are
             return arrow_cells(cells.astype("str"))
@@ -157,9 +158,14 @@ class Table:
             return pc.replace_substring_regex(spelled(found), " 00:00:00$", "")
         return spelled(found)
 
+    def rows(self, columns: Iterable[str]) -> Iterator[tuple[str, ...]]:
+        """`cells` row by row, with "" for a gap."""
+        batches = pa.table({name: self.cells(name).fill_null("") for name in columns}).to_batches(10_000)
+        return (row for batch in batches for row in zip(*batch.to_pydict().values(), strict=True))
+
     def text(self, column: str) -> pd.Series:
         """Cells as trimmed text in one Unicode form; "" where the cell is empty."""
-        return pd.Series(_plain(self._cells(column)), self.frame.index, "str")
+        return pd.Series(_plain(self.cells(column)), self.frame.index, "str")
 
     def names(self, column: str) -> pd.Series:
         """`text`, with NaN for every spelling of a missing cell."""
@@ -187,7 +193,7 @@ class Table:
         """
         if (series := self.frame[column]).dtype.kind in "biuf":
             return series.to_numpy(np.float64, na_value=np.nan), np.zeros(len(self), bool)
-        cells = self._cells(column)
+        cells = self.cells(column)
         commas = column in self.whole.commas if self.whole else holds(cells, ",")
         signs = self.signs(column, _comma_signs, "decimal") if commas else set()
         if "decimal" not in signs and (values := plain_numbers(cells)) is not None:
@@ -253,7 +259,7 @@ def _number_spellings(cells: pa.Array) -> tuple[pa.Array, np.ndarray]:
 
 def _comma_signs(table: Table, column: str) -> set[str]:
     """ "decimal" if a comma cannot be grouping thousands, and "point" if something shows that commas do."""
-    text = _number_spellings(table._cells(column))[0]
+    text = _number_spellings(table.cells(column))[0]
     grouping = pc.match_substring_regex(text, f"{_COMMA_GROUPS}|{_LAKHS}")
     found = {
         "decimal": pc.and_not(pc.match_substring_regex(text, _WITH_COMMA), grouping),

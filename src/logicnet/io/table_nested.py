@@ -17,6 +17,7 @@ from logicnet.io.table import Table
 
 MAX_NESTING = 32
 _LISTS = (list, tuple, np.ndarray)
+_TYPES: dict[type | None, pa.DataType] = {float: pa.float64(), int: pa.int64(), str: pa.string(), bool: pa.bool_()}
 Place = tuple[int, ...]
 
 
@@ -34,10 +35,15 @@ class _Spreader:
         check_width(len(self._places), self.source)
 
     def keys(self, objects: Sequence[dict], name: str = "", place: Place = ()) -> Iterator[tuple[str, Place, list]]:
-        for key in dict.fromkeys(chain.from_iterable(objects)):
+        if len(orders := dict.fromkeys(map(tuple, objects))) == 1:  # the usual case, which can be turned at once
+            columns = dict(zip(*orders, map(list, zip(*map(dict.values, objects), strict=True)), strict=True))
+        else:
+            columns = {}
+        for key in dict.fromkeys(chain.from_iterable(orders)):
             rank = self._ranks.setdefault((place, key), len(self._ranks))
             inner = f"{name}.{key}" if place else key.strip()
-            yield from self.leaves([cell.get(key) for cell in objects], inner, (*place, -1, rank)[not place :])
+            cells = columns.get(key) or [cell.get(key) for cell in objects]
+            yield from self.leaves(cells, inner, (*place, -1, rank)[not place :])
 
     def leaves(self, cells: list, name: str, place: Place) -> Iterator[tuple[str, Place, list]]:
         """The cells that are neither lists nor objects under `name`, and then each part of those that are."""
@@ -61,7 +67,7 @@ def _typed(cells: list) -> tuple[pa.Array, pa.DataType]:
     kinds = set(map(type, cells)) - {type(None)}
     try:
         if len(kinds) < 2:
-            column = pa.array(cells, from_pandas=True)
+            column = pa.array(cells, _TYPES.get(next(iter(kinds), None)), from_pandas=True)
             return (column, column.type) if column.null_count < len(column) else (pa.nulls(len(cells)), pa.null())
         parts = [pa.array([cell if type(cell) is kind else None for cell in cells], from_pandas=True) for kind in kinds]
     except OverflowError:  # whole numbers past 64 bits

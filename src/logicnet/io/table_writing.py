@@ -30,17 +30,19 @@ def table_writer(path: PathLike) -> Iterator[Callable[[pd.DataFrame], None]]:
         writers: list[Write] = []
 
         def write(frame: pd.DataFrame) -> None:
-            cells = pa.Table.from_arrays([_column(column) for _, column in frame.items()], list(map(str, frame)))
+            columns = [_column(column, extension in PARQUET_FORMATS) for _, column in frame.items()]
+            cells = pa.Table.from_arrays(columns, list(map(str, frame)))
             writers[:] = writers or [stack.enter_context(_format(extension, stream, cells.schema, path))]
             writers[0](cells)
 
         yield write
 
 
-def _column(cells: pd.Series) -> pa.Array:
+def _column(cells: pd.Series, coded: bool) -> pa.Array:
     column = arrow_cells(cells)
     if pa.types.is_dictionary(column.type):  # pandas fits the codes to the categories that each piece happens to hold
-        return column.cast(pa.dictionary(pa.int32(), column.type.value_type))
+        kind = column.type.value_type
+        return column.cast(pa.dictionary(pa.int32(), kind) if coded else kind)
     return column
 
 

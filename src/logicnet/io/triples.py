@@ -155,5 +155,5 @@ def _read_table(path: PathLike) -> Triples:
     columns = _columns(table.columns)
     if columns is None:
         raise InputError(f'{path}: needs columns named "subject", "relation" and "object".')
-    cells = table.frame.iloc[:, columns].astype("str").fillna("").itertuples(index=False)
+    cells = table.rows([table.columns[i] for i in columns])
     return _numbered(zip(table.frame.index, cells, strict=True), str(path), table.unit)
