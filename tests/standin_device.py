@@ -11,6 +11,7 @@ inside the block. It cannot hold lazy modules, and says nothing about speed, str
 
 from contextlib import contextmanager, nullcontext
 from functools import cache, partial
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -133,6 +134,9 @@ def _recurrent(operator, *args):
 def _backend():
     if not hasattr(backend_registration, "_setup_privateuseone_for_python_backend"):
         pytest.skip("this version of torch has no back ends written in Python")
+    # Autograd starts a thread for each device that its first pass sees, and with one it refuses to run after a fork.
+    with torch.inference_mode(False):
+        torch.ones((), requires_grad=True).backward()
     backend = backend_registration._DummyBackendModule()
     backend.is_available = lambda: backend.active
     backend.active = False
@@ -145,6 +149,12 @@ def _backend():
     return backend
 
 
+def _backward_in_this_thread(*args, **kwargs):
+    """Set for each pass, since `inference_mode(False)` turns autograd's threads back on."""
+    with torch.autograd.set_multithreading_enabled(False):
+        return torch.autograd.graph._engine_run_backward(*args, **kwargs)
+
+
 @contextmanager
 def standin():
     """Gives the device, which works in this thread until the block ends."""
@@ -154,7 +164,7 @@ def standin():
     # Otherwise torch.tensor(..., device=...) copies to the device out of the mode's sight.
     torch._C._set_only_lift_cpu_tensors(True)
     try:
-        with _Factories(), torch.autograd.set_multithreading_enabled(False):
+        with _Factories(), patch("torch.autograd._engine_run_backward", _backward_in_this_thread):
             yield torch.device(NAME, 0)
     finally:
         _backend().active = False
