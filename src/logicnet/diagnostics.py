@@ -51,18 +51,19 @@ def spectral_radius(
         scale = ((-log_variance.clamp(min=-25) / 2).exp() * kept).reshape(frame.rows, frame.length * rules.width)
         marginals = rules.teacher(tensor.requires_grad_(), given, mask, None, strength, weights).marginals
         start = torch.randn(scale.shape, dtype=scale.dtype, generator=torch.Generator().manual_seed(0))
-        basis, images = [torch.nn.functional.normalize(start.to(scale.device))], []
-        for _ in range(max(min(LANCZOS_STEPS, scale.shape[1]), 1)):
-            direction = (scale * basis[-1]).view_as(marginals)
-            images.append(
-                scale * torch.autograd.grad(marginals, tensor, direction, retain_graph=True)[0].reshape(scale.shape)
-            )
-            rest, spanned = images[-1], torch.stack(basis, 1)
+        steps = max(min(LANCZOS_STEPS, scale.shape[1]), 1)
+        basis, small = scale.new_empty(frame.rows, steps, scale.shape[1]), scale.new_zeros(frame.rows, steps, steps)
+        latest = torch.nn.functional.normalize(start.to(scale.device))
+        for step in range(steps):
+            basis[:, step], direction = latest, (scale * latest).view_as(marginals)
+            image = scale * torch.autograd.grad(marginals, tensor, direction, retain_graph=True)[0].reshape(scale.shape)
+            rest, spanned = image[:, None], basis[:, : step + 1]
             for _ in range(2):  # once leaves rounding errors that grow
-                rest = rest - ((spanned @ rest[..., None]) * spanned).sum(1)
-            size = rest.norm(dim=1, keepdim=True)
-            basis.append(torch.where(size > 1e-9 * images[-1].norm(dim=1, keepdim=True), rest / size, 0))
-    small = torch.stack(basis[:-1], 1) @ torch.stack(images, 2)
+                overlaps = rest @ spanned.mT
+                small[:, step, : step + 1] += overlaps[:, 0]  # eigvalsh reads only the lower triangle
+                rest = rest - overlaps @ spanned
+            size = rest.norm(dim=2)
+            latest = torch.where(size > 1e-9 * image.norm(dim=1, keepdim=True), rest[:, 0] / size, 0)
     largest = torch.linalg.eigvalsh(small.nan_to_num(0.0))[:, -1] + 0 * small[:, 0, 0]
     return (imitation * largest).reshape(frame.shape)
 
