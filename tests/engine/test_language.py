@@ -147,3 +147,17 @@ def test_dimacs(tmp_path):
         path.write_text(text)
         with pytest.raises(ln.RuleError, match=message):
             ln.Rules.load(path)
+
+
+@pytest.mark.parametrize(
+    ("rule", "message"),
+    [
+        ("!" * 1_000_000 + "a", "nested more than 100 deep"),
+        ('"\\' * 100_000, "line 2, column 1: this quotation mark is never closed"),
+        ("forall i in 0..9999, v in {" + "a, " * 9999 + "}: v", "more than 2,000,000 terms"),
+    ],
+    ids=["nesting", "quotation marks", "combinations"],
+)
+def test_huge_faults_are_refused_before_the_work(rule, message):
+    with pytest.raises(ln.RuleError, match=message):
+        ln.Rules(f"label a\n{rule}")

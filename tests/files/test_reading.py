@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 
 from logicnet.errors import InputError
-from logicnet.io import blocks, lines, records, table_sheets
+from logicnet.io import blocks, lines, records, table_nested, table_sheets
 from logicnet.io.graphs_tables import read_graph_tables
 from logicnet.io.graphs_tu import read_tu
 from logicnet.io.questions import read_questions
@@ -169,3 +169,21 @@ def test_a_private_file_stays_private(file):
     (path := file("t.csv", "earlier")).chmod(0o600)
     write_table(pd.DataFrame({"x": [1]}), path)
     assert path.read_text() == "x\n1\n" and path.stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize("name", ["t.json", "t.jsonl"])
+def test_arrow_and_python_read_json_alike(file, monkeypatch, name):
+    rng, by_arrow, taken = random.Random(name), table_nested._by_arrow, []
+    usual = {"n": [1, -7], "x": [0.1, 2.5e-7], "t": ["2024-01-01", "é"], "b": [True, False]}
+    odd = [None, 2, 2**70, 0.5, float("nan"), "1", "}, {", "a\nb", True, [1], {"k": 1}]
+    monkeypatch.setattr(records, "BLOCK_CHARACTERS", 300)
+    for _ in range(25):
+        objects = [{key: rng.choice(values) for key, values in usual.items()} for _ in range(30)]
+        for one in rng.sample(objects, 2):
+            one[rng.choice([*usual, "late"])] = rng.choice(odd)
+        path = file(name, json.dumps(objects, indent=1) if name == "t.json" else "\n".join(map(json.dumps, objects)))
+        monkeypatch.setattr(table_nested, "_by_arrow", lambda *a: taken.append(by_arrow(*a)) or taken[-1])
+        quick = read_table(path).frame
+        monkeypatch.setattr(table_nested, "_by_arrow", None)
+        pd.testing.assert_frame_equal(quick, read_table(path).frame, check_exact=True)
+    assert 0.3 < np.mean([found is not None for found in taken]) < 0.95

@@ -3,14 +3,16 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from logicnet.errors import InputError
 from logicnet.io.files import PathLike, open_text
 from logicnet.io.lines import BLOCK_CHARACTERS, MAX_LINE, too_long
 
-Record = tuple[str, int, dict[str, Any]]  # "line" or "row", its number, and the object
+AtOnce = Callable[[str, int], Any]
+Record = tuple[str, int, Any]  # "line" or "row", its number, and the object
+_BETWEEN = re.compile(r"\}\s*,\s*\{")
 _SPACE = re.compile(r"\s*")
 
 
@@ -24,22 +26,28 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 _DECODER = json.JSONDecoder(object_pairs_hook=_object)
 
 
-def read_records(path: PathLike) -> Iterator[Record]:
-    """The objects of a JSON array are counted as rows, and all others by the line on which they start."""
+def read_records(path: PathLike, at_once: AtOnce | None = None) -> Iterator[Record]:
+    """The objects of a JSON array are counted as rows, and all others by the line on which they start.
+
+    `at_once` is offered the text of many objects, and their number. What it makes of them, unless None, is given in
+    their place, with the number of the first.
+    """
     with open_text(path) as stream:
-        text = _Text(path, stream)
+        text = _Text(path, stream, at_once)
         if text.peek() != "[":
             while text.peek():
                 line = text.line()
-                yield "line", line, text.record("line", line)
+                yield "line", line, text.many("line")[1] or text.record("line", line)
             return
         text.at, row = text.at + 1, 0
         while text.peek() != "]":
             if row and text.peek() != ",":
                 raise text.invalid('a "," or "]" is missing')
-            text.at, row = text.at + bool(row), row + 1
+            text.at += bool(row)
             text.peek()
-            yield "row", row, text.record("row", row)
+            count, many = text.many("row")
+            yield "row", row + 1, many or text.record("row", row + 1)
+            row += count
         text.at += 1
         if text.peek():
             raise text.invalid("more follows the array")
@@ -48,9 +56,9 @@ def read_records(path: PathLike) -> Iterator[Record]:
 class _Text:
     """A window on a stream. `at` is the position of the next character to read."""
 
-    def __init__(self, path: PathLike, stream: Any) -> None:
+    def __init__(self, path: PathLike, stream: Any, at_once: AtOnce | None) -> None:
         self.path, self.stream, self.text, self.at = path, stream, "", 0
-        self._line, self._counted = 1, 0
+        self._line, self._counted, self._at_once, self._offered = 1, 0, at_once, False
 
     def line(self) -> int:
         self._line, self._counted = self._line + self.text.count("\n", self._counted, self.at), self.at
@@ -60,6 +68,7 @@ class _Text:
         """Drop what was read, and at least double the rest. False at the end of the stream."""
         if more := self.stream.read(max(BLOCK_CHARACTERS, len(self.text) - self.at)):
             self.line()
+            self._offered = False
             self.text, self.at, self._counted = self.text[self.at :] + more, 0, 0
         return bool(more)
 
@@ -72,6 +81,19 @@ class _Text:
 
     def invalid(self, reason: str) -> InputError:
         return InputError(f"{self.path}, line {self.line()}: is not valid JSON ({reason}). Write one object a line.")
+
+    def many(self, unit: str) -> tuple[int, Any]:
+        """Offer each window's objects once. How many were taken and what was made of them, or else 1 and None."""
+        if self._offered or not self._at_once:
+            return 1, None
+        self._offered, text = True, self.text[self.at : self.text.rfind("}") + 1]
+        # A match inside a string puts a line break there, which no JSON parser takes.
+        text, gaps = (text, text.count("\n")) if unit == "line" else _BETWEEN.subn("}\n{", text)
+        sound = text[:1] == "{" and len(text) < MAX_LINE and text.count("}\n{") == gaps
+        if not sound or not (found := self._at_once(text, gaps + 1)):
+            return 1, None
+        self.at = self.text.rfind("}") + 1
+        return gaps + 1, found
 
     def record(self, unit: str, number: int) -> dict[str, Any]:
         if self.text[self.at : self.at + 1] not in ("{", ""):

@@ -1,7 +1,8 @@
 """Tables whose cells have types, and may hold lists and objects: JSON, Parquet and DataFrames."""
 
+import json
 from collections.abc import Iterator, Sequence
-from itertools import chain, islice
+from itertools import chain, groupby, islice
 from typing import Any
 
 import numpy as np
@@ -91,15 +92,48 @@ def _rows_to_hold(rows: int, cells: int, size: int) -> int:
 
 
 def json_blocks(path: PathLike) -> Iterator[Block]:
-    records, spreader, size = read_records(path), _Spreader(str(path)), 1
-    while some := list(islice(records, size)):
-        units, lines, objects = zip(*some, strict=True)
-        try:
-            block = _block(list(spreader.keys(objects)), np.array(lines), units[0])
-        except UnicodeEncodeError as error:
-            raise InputError(f"{path}: the text {error.object[:60]!a} has half of a surrogate pair.") from None
-        size = min(_rows_to_hold(size, size * block.cells.num_columns, block.cells.get_total_buffer_size()), 8 * size)
-        yield block
+    spreader, size = _Spreader(str(path)), 1
+    for flat, records in groupby(read_records(path, _by_arrow), lambda record: isinstance(record[2], pa.Table)):
+        for unit, first, cells in records if flat else ():
+            columns = [
+                (name, place, cells[key]) for key in cells.column_names for name, place, _ in spreader.keys([{key: 0}])
+            ]
+            yield _block(columns, np.arange(first, first + len(cells)), unit)
+        while some := list(islice(records, size)):
+            units, lines, objects = zip(*some, strict=True)
+            try:
+                block = _block(list(spreader.keys(objects)), np.array(lines), units[0])
+            except UnicodeEncodeError as error:
+                raise InputError(f"{path}: the text {error.object[:60]!a} has half of a surrogate pair.") from None
+            held = _rows_to_hold(len(some), len(some) * block.cells.num_columns, block.cells.get_total_buffer_size())
+            size = min(held, 8 * size)
+            yield block
+
+
+def _by_arrow(text: str, rows: int) -> pa.Table | None:
+    """Flat objects as columns, several times as fast, if Arrow reads them just as `_typed` would."""
+    import pyarrow.json
+
+    content = pa.py_buffer(text.encode())
+    whole = pyarrow.json.ReadOptions(use_threads=False, block_size=len(content) + 1)
+    try:
+        first = json.JSONDecoder().raw_decode(text)[0]
+        if not first or not set(map(type, first.values())) <= {*_TYPES, type(None)} or len(first) * rows > len(text):
+            return None
+        # The first object names the columns. Arrow declines another key, or a value of another type.
+        kinds = {key: _TYPES.get(type(value), pa.null()) for key, value in first.items()}
+        options = pyarrow.json.ParseOptions(
+            pa.schema(kinds), newlines_in_values=True, unexpected_field_behavior="error"
+        )
+        cells = pyarrow.json.read_json(content, whole, options)
+        cells.validate(full=True)
+    except (ValueError, RecursionError, pa.ArrowException):
+        return None
+    for column in cells.columns:
+        # Among floats, Arrow would round a long whole number, and it takes spellings of NaN that JSON does not.
+        if column.type == pa.float64() and pc.all(pc.less(pc.abs(column), 1e9)).as_py() is False:
+            return None
+    return cells if len(cells) == rows else None
 
 
 def parquet_blocks(path: PathLike) -> Iterator[Block]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from logicnet.errors import RuleError, did_you_mean, listing
 from logicnet.language.comparisons import Arithmetic
-from logicnet.language.ground import FALSE, NUMERIC, TRUE, Grounding, Node, Nodes
+from logicnet.language.ground import FALSE, MAX_STEPS, NUMERIC, TRUE, Grounding, Node, Nodes
 from logicnet.language.layout import Layout
 from logicnet.language.scope import (
     CLOCK,
@@ -90,6 +90,9 @@ class _Grounder:
             if domain is None and size is None:
                 raise Misuse(binder, f'"{name}" needs a range, as in "{name} in 0..3".')
             domain = domain or Expr("range", (Expr("number", data=0), Expr("number", data=(size or 0) - 1)))
+            listed = sum(item.op in ("name", "number") for item in domain.args) if domain.op == "set" else 0
+            if listed * len(combinations) > MAX_STEPS:  # refused before the combinations fill the memory
+                self.nodes.spend(listed * len(combinations))
             members = [self.members(domain, bound) for bound in combinations]
             combinations = [bound | {name: m} for bound, some in zip(combinations, members, strict=True) for m in some]
         self.nodes.spend(len(combinations))
