@@ -1,11 +1,12 @@
 """The entry point: gathers the commands, and turns bad input into one message and exit status 2."""
 
-import atexit
 import gc
 import sys
+from typing import Annotated
 
 import typer
 
+from logicnet import __version__
 from logicnet.cli import apply, cyfa, fit, kbqa, report, stl
 from logicnet.errors import InputError
 
@@ -15,6 +16,7 @@ app = typer.Typer(
     add_completion=False,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 for command in (fit.demo, fit.fit, apply.predict, apply.check, apply.repair, report.report):
     app.command()(command)
@@ -23,12 +25,25 @@ app.add_typer(kbqa.app, name="kbqa")
 app.add_typer(stl.app, name="stl")
 
 
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"logicnet {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
+) -> None:
+    """Options that come before a command."""
+
+
 def main(arguments: list[str] | None = None) -> None:
     """Run the command line, and exit."""
     if arguments is None:  # a process of its own
-        # Full collections, as libraries load and again at exit, take a second and find next to nothing.
+        # Full collections, as libraries load, take half a second and find next to nothing. The one at exit stays:
+        # without it Triton, which comes with torch, prints pages about leaked objects.
         gc.set_threshold(2000, 10, 1000)
-        atexit.register(gc.freeze)
     try:
         app(arguments, prog_name="logicnet")
     except InputError as error:
