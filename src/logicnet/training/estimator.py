@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -10,7 +10,7 @@ from scipy.sparse import issparse
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
-from logicnet.errors import InputError
+from logicnet.errors import InputError, listing
 from logicnet.io.files import PathLike
 from logicnet.io.table import Table
 from logicnet.io.table_files import from_frame
@@ -22,7 +22,7 @@ from logicnet.training.model import Answers, Model
 from logicnet.training.networks import Inputs, TableNetwork
 from logicnet.training.scores import Scoring
 
-Given = Mapping[str, Any] | None
+Given: TypeAlias = Mapping[str, Any] | pd.DataFrame | None
 
 
 class RuleClassifier(ClassifierMixin, BaseEstimator):
@@ -60,7 +60,7 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
             self.strength,
             self.epochs,
             refit=self.refit,
-            note=warnings.warn,
+            note=lambda text: warnings.warn(text.replace("--weights written", 'weights="written"'), stacklevel=2),
             weights=self.weights,
             job=Job(self.device),
         )
@@ -80,8 +80,10 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
         return values[:, 0] if len(rules.outputs) == 1 else values
 
     def predict_proba(self, X: Any, given: Given = None) -> np.ndarray:
-        """The teacher's marginals, in the order of `rules.columns`. A single label has two columns."""
-        shares = self._answer(X, given).probabilities.numpy()
+        """The teacher's marginals: in the order of `classes_` for one label or class, or else of `rules.columns`."""
+        shares, layout = self._answer(X, given).probabilities.numpy(), self.model_.rules.layout
+        if layout.single_class:
+            return shares[:, np.argsort(np.array(layout.outputs[0].values))]
         return np.hstack([1 - shares, shares]) if shares.shape[1] == 1 else shares
 
     def score(self, X: Any, y: Any, given: Given = None) -> float:
@@ -110,7 +112,8 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
     def _fitted(self, model: Model, features: int) -> "RuleClassifier":
         self.model_, self.summary_, self.n_features_in_ = model, model.summary, features
         classes = [np.array(output.values or (0, 1)) for output in model.rules.layout.outputs]
-        self.classes_ = classes[0] if len(classes) == 1 else classes
+        # Sorted, because log_loss and roc_auc_score take that for granted in the columns of predict_proba.
+        self.classes_ = np.sort(classes[0]) if len(classes) == 1 else classes
         return self
 
 
@@ -130,12 +133,17 @@ def labelled_table(rules: Rules, X: Any, y: Any, given: Given) -> Table:
                 f"y should have {len(rules.outputs)} column(s), one for each output; got {targets.shape[1]}."
             )
         targets.columns = rules.outputs
+    if isinstance(X, pd.DataFrame) and (leaked := [name for name in targets if name in X.columns]):
+        raise InputError(f"X holds {listing(map(str, leaked))}, which y holds too. Drop the targets from X.")
     return _table(X, given, targets)
 
 
 def _table(X: Any, given: Given, targets: pd.DataFrame | None = None) -> Table:
     parts = [_features(X)]
-    parts += [pd.DataFrame({name: np.asarray(value).tolist()}) for name, value in (given or {}).items()]
+    if given is not None:
+        if not isinstance(given, Mapping | pd.DataFrame):
+            raise InputError(f"given should be a dict by name, or a DataFrame; got {type(given).__name__}.")
+        parts += [pd.DataFrame({name: np.asarray(value).tolist()}) for name, value in given.items()]
     parts += [] if targets is None else [targets]
     if len({len(part) for part in parts}) > 1:
         raise InputError(

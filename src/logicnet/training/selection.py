@@ -1,6 +1,5 @@
 """Choosing the features that tell where rules apply, and where they fail."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,7 @@ from logicnet.errors import InputError
 from logicnet.rules import Rules
 from logicnet.training.amounts import amounts_of
 from logicnet.training.columns import table_examples
-from logicnet.training.estimator import labelled_table
+from logicnet.training.estimator import Given, labelled_table
 
 MOST_SIGNALS, MOST_ROWS, FEWEST_ROWS, TREES = 40, 5_000, 20, 60
 MARGIN = 1.5  # by which a feature has to beat every shuffled one
@@ -37,7 +36,7 @@ class RuleSelector(SelectorMixin, BaseEstimator):
     def __init__(self, rules: Rules | str | None = None, k: int | None = None, random_state: Any = 0) -> None:
         self.rules, self.k, self.random_state = rules, k, random_state
 
-    def fit(self, X: Any, y: Any, given: Mapping[str, Any] | None = None) -> "RuleSelector":
+    def fit(self, X: Any, y: Any, given: Given = None) -> "RuleSelector":
         rules = self.rules if isinstance(self.rules, Rules) else Rules(self.rules)  # type: ignore[arg-type]
         # Only givens are read from X here, and a sparse one has no names to find them by.
         named = pd.DataFrame(index=range(X.shape[0])) if sparse.issparse(X) else X
