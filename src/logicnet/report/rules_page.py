@@ -12,7 +12,7 @@ from logicnet.report.ledger import Entry, entries
 from logicnet.report.verdicts import FLAGS, judge
 from logicnet.report.wording import Verdict, counted, number, percent
 
-# Each score's heading, and whether it is a share. The first that a model has is its headline.
+# Each score's heading, and whether it is a share. The first that a model has is its headline, but see `_gain`.
 SCORES = {
     "strict_f1": ("strict F1", True),
     "lenient_f1": ("lenient F1", True),
@@ -127,20 +127,23 @@ def _comparison(summary: dict[str, Any]) -> dict[str, Any]:
 def _gain(comparison: dict[str, Any]) -> Verdict:
     """The chosen method against no rules, before any refitting, so that both saw the same rows."""
     plain, chosen, keys = comparison["plain"], comparison["chosen"], comparison["keys"]
-    gain, broken = chosen["values"][0] - plain["values"][0], keys.index("broken")
-    title = f"With the rules, {comparison['columns'][0]} "
-    if plain["cells"][0] == chosen["cells"][0]:
-        title += f"stays at {plain['cells'][0]}"
+    # Class accuracy says nothing of the labels beside the classes, which may be all that the rules are about.
+    mixed = keys[:3] == ["accuracy", "auprc", "exact"]
+    at, what = (2, "the share of wholly right rows") if mixed else (0, comparison["columns"][0])
+    gain, broken = chosen["values"][at] - plain["values"][at], keys.index("broken")
+    title = f"With the rules, {what} "
+    if plain["cells"][at] == chosen["cells"][at]:
+        title += f"stays at {plain['cells'][at]}"
     else:
-        title += f"{'rises' if gain > 0 else 'falls'} from {plain['cells'][0]} to {chosen['cells'][0]}"
+        title += f"{'rises' if gain > 0 else 'falls'} from {plain['cells'][at]} to {chosen['cells'][at]}"
     text = f'That is "{chosen["variant"]}" against the plain network, in one run, on {comparison["set"]}'
     text += "." if comparison["tested"] else ", which also chose it. Give fit a --test file for a fair figure."
     saved = next(row for row in comparison["rows"] if row["saved"])
     if saved is not chosen:
-        text += f" The saved model, trained again with the validation rows, gets {saved['cells'][0]}."
+        text += f" The saved model, trained again with the validation rows, gets {saved['cells'][at]}."
     if plain["values"][broken]:
         text += f" Answers that break a hard rule go from {plain['cells'][broken]} to {chosen['cells'][broken]}."
-    return Verdict("gain", "good" if gain > 0 and saved["values"][0] > plain["values"][0] else "note", title, text)
+    return Verdict("gain", "good" if gain > 0 and saved["values"][at] > plain["values"][at] else "note", title, text)
 
 
 def _named(row: dict[str, Any], place: str, ledger: list[Entry], cells: dict[int, Any]) -> dict[str, Any]:
