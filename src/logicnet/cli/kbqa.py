@@ -96,12 +96,14 @@ def ask(
     """Give ranked answers, their scores, and a path of triples that supports the first."""
     from xopen import xopen
 
-    from logicnet.io.files import refuse_overwrite, replacing
+    from logicnet.io.files import file_format, refuse_overwrite, replacing
     from logicnet.io.model_folder import model_files
 
     if (question is None) == (questions is None):
         raise InputError('Give one question in quotes, or a file of them with --questions: ask DIR "who ...?"')
     if out:
+        if file_format(out) in (".csv", ".tsv", ".xlsx", ".parquet"):
+            raise InputError(f"{out}: ask writes JSON Lines, or text with --text. Name a .jsonl or .txt file.")
         refuse_overwrite(out, *filter(None, [questions, graph, *(facts or ())]), *model_files(folder))
     model = _load(folder, graph, facts)
     answers = model.ask_many(questions, top) if questions else [model.ask(question or "", top)]

@@ -35,7 +35,8 @@ class Logic(NamedTuple):
             name = _chosen(logic, {"log_product": "log_product"}, "logic")
             return cls(*[name.removeprefix("log_")] * 3, name == "log_product")  # type: ignore[call-arg, arg-type]
         for key in logic.keys() - _OPERATORS.keys():
-            raise RuleError(f'logic has the key "{key}". Its keys are {listing(_OPERATORS)}.')
+            hint = "" if isinstance(logic[key], str) else " Pass the givens by keyword: given=..."
+            raise RuleError(f'logic has the key "{key}". Its keys are {listing(_OPERATORS)}.{hint}')
         first, second, third = (
             _chosen(logic.get(k, FAMILIES[0]), more, f'logic["{k}"]') for k, more in _OPERATORS.items()
         )

@@ -44,7 +44,7 @@ class HiddenLoss(nn.Module):
     def __init__(
         self,
         model: nn.Module,
-        layer: str,
+        layer: str | int,
         rules: "Rules",
         loss: Callable[..., Tensor],
         features: int | None = None,
@@ -52,8 +52,9 @@ class HiddenLoss(nn.Module):
     ) -> None:
         super().__init__()
         layers = {name: module for name, module in model.named_modules() if name}
+        layer = str(layer)  # a Sequential names its layers "0", "1", ...
         if layer not in layers:
-            advice = did_you_mean(str(layer), layers) or f" It has {listing(layers) or 'no layers'}."
+            advice = did_you_mean(layer, layers) or f" It has {listing(layers) or 'no layers'}."
             raise RuleError(f'The model has no layer "{layer}".{advice}')
         self.layer, self.rules, self.loss, self.pool = layer, rules, loss, pool
         own = next(model.parameters(), None)

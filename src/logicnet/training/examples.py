@@ -130,6 +130,11 @@ class Examples:
         groups = np.arange(len(self)) if self.groups is None else self.groups.numpy()
         labelled = np.unique(groups[self.count_targets().numpy() > 0])
         if len(labelled) < 2:
+            if (self.count_targets() > 0).sum() > 1:
+                raise InputError(
+                    f"{self.where(0)}: all the rows with a target are in one document or linked group, so none can be "
+                    "held out. Give --valid, or divide them (in CoNLL, with -DOCSTART- lines)."
+                )
             raise InputError(f"{self.where(0)}: too few rows have a target to hold any out. Give more, or --valid.")
         if isinstance(self.targets, Tensor):
             known = self.targets != UNKNOWN

@@ -1,0 +1,87 @@
+"""What a newcomer tries first gives the right result, or one message that shows the way out."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from sklearn.metrics import log_loss
+from sklearn.model_selection import KFold, cross_val_score
+
+import logicnet as ln
+from logicnet.report import write_report
+
+QUICK = {"method": "plain", "epochs": 10, "refit": False}
+MIXED = "label urgent, late\nclass level: low, medium, high\ngiven hint\nhinted @ 3: hint <-> urgent"
+
+
+@pytest.fixture
+def tickets():
+    random = np.random.default_rng(0)
+    X = pd.DataFrame({"x": random.normal(size=300), "hint": random.integers(2, size=300)})
+    level = np.array(["low", "medium", "high"])[np.digitize(X.x, [-0.5, 0.5])]
+    return X, pd.DataFrame({"urgent": X.hint, "late": (X.x > 0).astype(int), "level": level})
+
+
+def test_probabilities_of_a_class_are_in_the_order_that_scikit_learn_scores(tickets):
+    X, y = tickets
+    model = ln.RuleClassifier("class level: low, medium, high", **QUICK).fit(X, y.level)
+    shares = model.predict_proba(X)
+    assert (model.classes_[shares.argmax(1)] == model.predict(X)).all()
+    assert log_loss(y.level, shares) < np.log(3)
+
+
+def test_givens_may_be_a_frame_of_their_own(tickets):
+    X, y = tickets
+    model = ln.RuleClassifier(MIXED, **QUICK).fit(X[["x"]], y, given=X[["hint"]])
+    assert (model.predict(X[["x"]], given=X[["hint"]])[:, 0] == X.hint).all()
+    with pytest.raises(ln.InputError, match="given should be a dict by name"):
+        model.predict(X[["x"]], given=X.hint.to_numpy())
+    assert cross_val_score(model, X, y, cv=KFold(2)).min() > 0.3
+
+
+def test_targets_left_among_the_features_are_named(tickets):
+    X, y = tickets
+    with pytest.raises(ln.InputError, match='X holds "late", which y holds too'):
+        ln.RuleClassifier(MIXED).fit(X.assign(late=y.late), y)
+
+
+def test_the_estimator_warns_in_its_own_terms(tickets):
+    X, y = tickets
+    with pytest.warns(UserWarning, match='give weights="written"'):
+        ln.RuleClassifier(MIXED, **QUICK).fit(X, y.assign(urgent=1 - y.urgent))
+
+
+def test_the_report_sees_a_gain_on_labels_beside_a_class(tickets, tmp_path):
+    ln.RuleClassifier(MIXED, **QUICK).fit(*tickets).save(tmp_path / "model")
+    gain = next(v for v in write_report(tmp_path / "model", None)["verdicts"] if v["kind"] == "gain")
+    assert "wholly right rows rises" in gain["title"]
+
+
+def test_one_linked_document_cannot_be_split(run, tmp_path):
+    (tmp_path / "a.conll").write_text("We O\nmet O\nAnn B-PER\n\n" * 30)
+    status, _, error = run("fit", tmp_path / "a.conll", "--scheme", "bio", "--link-repeats", 1, "--out", tmp_path / "m")
+    assert status == 2 and "in one document" in error
+
+
+def test_ask_writes_no_json_under_the_name_of_a_table(run, tmp_path):
+    status, _, error = run("kbqa", "ask", tmp_path / "model", "who?", "--out", tmp_path / "answers.csv")
+    assert status == 2 and "ask writes JSON Lines" in error
+
+
+def test_version_and_short_help(run):
+    assert run("--version")[:2] == (0, f"logicnet {ln.__version__}\n")
+    assert run("stl", "fit", "-h") == run("stl", "fit", "--help")
+    assert "Teach neural networks" in run("-h")[1]
+
+
+def test_a_layer_may_be_named_by_its_position():
+    rules, network = ln.Rules("label a"), torch.nn.Sequential(torch.nn.Linear(2, 3), torch.nn.Linear(3, 1))
+    hidden = ln.HiddenLoss(network, 0, rules, ln.ConditionalLoss(rules))
+    network(torch.ones(4, 2))
+    hidden(torch.ones(4, 1))
+    assert hidden.probe.in_features == 3
+
+
+def test_givens_in_the_place_of_the_logic():
+    with pytest.raises(ln.RuleError, match="given="):
+        ln.Rules("label a\ngiven g\ng -> a").fuzzy_loss(torch.zeros(2, 1), {"g": torch.ones(2)})
