@@ -132,3 +132,12 @@ def test_groups_come_from_an_array_or_a_column_and_later_files_may_keep_them(tmp
         read(tmp_path, "a.tsv", "1\t2\t3\n", group="machine")
     text = "".join(f"t{i}," for i in range(8)) + "kind,machine\n" + "1," * 8 + "a,m\n"
     assert read(tmp_path, "a.csv", text, channels=["x0"], rows=True)[0].values.shape == (1, 8)
+
+
+def test_a_mat_file_that_would_crash_scipy_is_refused(run, tmp_path):
+    savemat(tmp_path / "a.mat", {"x": np.arange(9.0)})
+    content = bytearray((tmp_path / "a.mat").read_bytes())
+    content[-80:-76] = (0).to_bytes(4, "little")  # the type code of the numbers
+    (tmp_path / "a.mat").write_bytes(content)
+    status, _, err = run("stl", "check", tmp_path / "a.mat", "--formula", "x > 0")
+    assert status == 2 and "a.mat" in err

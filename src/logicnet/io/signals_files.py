@@ -1,11 +1,14 @@
 """Recordings in the formats made for them: UCR .tsv and .ts, NumPy and MATLAB arrays, and WAV."""
 
+import faulthandler
 import io
+import os
 import re
 import struct
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from fnmatch import fnmatchcase
+from functools import partial
 from itertools import cycle, islice
 
 import numpy as np
@@ -122,12 +125,31 @@ def _variables(path: PathLike) -> dict[str, np.ndarray]:
     from scipy.io.matlab import loadmat
 
     content = _content(path)
+    load = partial(loadmat, content, struct_as_record=False)
+    if _crashes(load):
+        raise InputError(f"{path}: is a damaged .mat file. Save it again.")
     try:
-        return dict(_fields(loadmat(content, struct_as_record=False)))
+        return dict(_fields(load()))
     except NotImplementedError as error:
         raise InputError(f"{path}: is a MATLAB 7.3 file, which is not read. Save it with the option -v7.") from error
     except Exception as error:  # SciPy's parser fails in many ways
         raise InputError(f"{path}: is not a readable .mat file ({error}).") from error
+
+
+def _crashes(load: Callable[[], object]) -> bool:
+    """SciPy trusts a .mat file's type codes, and a wrong one kills the process. So a copy of it goes first."""
+    if not hasattr(os, "fork"):
+        return False
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # the copy needs no other thread
+        child = os.fork()
+    if not child:
+        try:
+            faulthandler.disable()
+            warnings.simplefilter("ignore")
+            load()
+        finally:
+            os._exit(0)
+    return os.waitpid(child, 0)[1] != 0
 
 
 def _fields(record: dict, prefix: str = "") -> Iterator[tuple[str, np.ndarray]]:
