@@ -85,3 +85,32 @@ def test_a_layer_may_be_named_by_its_position():
 def test_givens_in_the_place_of_the_logic():
     with pytest.raises(ln.RuleError, match="given="):
         ln.Rules("label a\ngiven g\ng -> a").fuzzy_loss(torch.zeros(2, 1), {"g": torch.ones(2)})
+
+
+@pytest.mark.parametrize(
+    ("text", "advice"),
+    [
+        ("label a, b\n@ 1: a <- b", 'write "b -> a"'),
+        ("label a, b\nif a then b", 'as "a -> b"'),
+        ("label a, b\na -> b @ 2", "A weight comes first"),
+        ("label a, b\na ->\n  b", "only inside brackets"),
+        ("label a, b\na -> b // note", "A comment starts"),
+        ("class tag: O, B-PER", "a space or a hyphen"),
+        ("class c: x, y\nc = 'x'", "double quotes"),
+        ("data/zoo.rules", "Rules.load"),
+    ],
+)
+def test_rules_in_another_syntax(text, advice):
+    with pytest.raises(ln.RuleError, match=advice):
+        ln.Rules(text)
+
+
+def test_less_than_a_negative_still_parses():
+    assert len(ln.Rules('label a, "b<-c"\ngiven x\nx<-1 -> a\na<->"b<-c"  # <- note').names) == 2
+
+
+def test_a_tagger_writes_no_conll_under_the_name_of_a_table(run, tmp_path):
+    (data := tmp_path / "a.conll").write_text("We O\nmet O\nAnn B-PER\n\n" * 9)
+    run("fit", data, "--scheme", "bio", "--method", "plain", "--epochs", 1, "--out", tmp_path / "m")
+    status, _, error = run("predict", tmp_path / "m", data, "--out", tmp_path / "a.xlsx")
+    assert status == 2 and "a tagger writes CoNLL" in error and not (tmp_path / "a.xlsx").exists()

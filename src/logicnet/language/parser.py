@@ -15,8 +15,21 @@ from logicnet.language.tree import ALWAYS, Declaration, Document, Expr, Rule, Va
 MAX_CHARACTERS = 5_000_000
 MAX_COLUMNS = 200_000
 _GRAMMAR = Path(__file__).with_name("rules.lark")
-_LAYOUT = re.compile(r'"(?:[^"\\\n]|\\.)*+"|“[^”\n]*+”|["“]|#[^\n]*|[(\[{}\])\n;]')
+_LAYOUT = re.compile(r'"(?:[^"\\\n]|\\.)*+"|“[^”\n]*+”|["“]|#[^\n]*|[(\[{}\])\n;]|<-(?!>|\s*[\d.])')
 _RENAMED = {"disjunction": "or", "conjunction": "and"}
+# What newcomers write, for a line that does not parse.
+_HINTS = (
+    (r"^\S+\.(rules|txt|cnf)$", "This is read as rule text. For a file, use Rules.load(path)."),
+    (r"(^|:\s*)if\b|\bthen\b", 'Write "if a then b" as "a -> b".'),
+    (r"'", "Quote a name with double quotes."),
+    (r"(^|\s)//", 'A comment starts with "#".'),
+    (r"(->|,|\band|\bor)$|^(->|and\b|or\b)", "A statement goes on to the next line only inside brackets."),
+    (
+        r"^(label|class|given|number)(e?s)?[\s:]",
+        'Declare as in "label a, b" or "class c: x, y", with double quotes round a name that has a space or a hyphen.',
+    ),
+    (r"@[^:]*$|^[\d.]+\s*:", 'A weight comes first, and ends in a colon: "name @ 2: a -> b".'),
+)
 
 
 def parse(text: str) -> Document:
@@ -25,7 +38,7 @@ def parse(text: str) -> Document:
         raise RuleError(f"Rules are made from text; got {type(text).__name__}. For a file, use Rules.load(path).")
     if len(text) > MAX_CHARACTERS:
         raise RuleError(f"The rules have more than {MAX_CHARACTERS:,} characters, which is the limit.")
-    statements = parse_tree(_GRAMMAR, _mark_statements(text)).children
+    statements = parse_tree(_GRAMMAR, _mark_statements(text), _HINTS).children
     declarations = [d for tree in statements if tree.data == "declaration" for d in _declarations(tree)]
     return Document(tuple(declarations), tuple(_rule(tree) for tree in statements if tree.data == "rule"))
 
@@ -42,6 +55,8 @@ def _mark_statements(text: str) -> str:
         piece = match[0]
         if piece in ('"', "“"):
             raise fail(match.start(), "this quotation mark is never closed.")
+        if piece == "<-":  # it would be read as a comparison with a negative, which labels allow too
+            raise fail(match.start(), 'there is no "<-". For "a if b" write "b -> a", and to compare write "a < -b".')
         if piece in "([{":
             opened.append(match.start())
             if len(opened) > MAX_DEPTH:

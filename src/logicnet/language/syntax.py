@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
@@ -25,8 +26,11 @@ def error_at(line: int | None, column: int | None, message: str) -> RuleError:
     return RuleError(f"line {line}, column {column}: {message}")
 
 
-def parse_tree(path: Path, text: str) -> Tree:
-    """Parse `text`, or raise a `RuleError` with the line, the column and what stood there."""
+def parse_tree(path: Path, text: str, hints: Sequence[tuple[str, str]] = ()) -> Tree:
+    """Parse `text`, or raise a `RuleError` with the line, the column and what stood there.
+
+    `hints` pairs a pattern with advice. The first pattern that is found in the quoted line adds its advice.
+    """
     try:
         parser, token = grammar(path).parse_interactive(text), None
         for token in parser.iter_parse():
@@ -46,7 +50,9 @@ def parse_tree(path: Path, text: str) -> Tree:
         line = text.split("\n")[error.line - 1]
         start = max(error.column - 60, 0)
         shown = line[start : start + 120].replace("\t", " ")
-        raise error_at(error.line, error.column, f"{found}.\n  {shown}\n  {'^':>{error.column - start}}") from None
+        hint = next((f" {advice}" for pattern, advice in hints if re.search(pattern, shown.strip(), re.I)), "")
+        message = f"{found}.{hint}\n  {shown}\n  {'^':>{error.column - start}}"
+        raise error_at(error.line, error.column, message) from None
 
 
 def unquote(token: str) -> str:

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from logicnet.errors import InputError
 from logicnet.io.chunks import Chunks
 from logicnet.io.conll import Corpus, conll_chunks
-from logicnet.io.files import PathLike, writing
+from logicnet.io.files import TABLE_FORMATS, PathLike, file_format, writing
 from logicnet.io.lines import Lines, rereadable
 from logicnet.io.table import Table
 from logicnet.io.table_files import table_writer
@@ -84,6 +85,8 @@ def predict_file(model: Model, path: PathLike, out: PathLike, projected: bool = 
 
         _answer_table(path, out, model.rules, answer_rows, tally, network.features.names)
         return tally
+    if file_format(out) in (".csv", *TABLE_FORMATS):
+        raise InputError(f"{out}: a tagger writes CoNLL, a token on each line. Name a .conll or .txt file.")
     tags = [str(value) for value in model.rules.layout.outputs[0].values]
     with writing(out) as stream:
         for corpus in conll_chunks(Lines(path), tagged=False, together=_together(model.rules)):
