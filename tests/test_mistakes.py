@@ -114,3 +114,31 @@ def test_a_tagger_writes_no_conll_under_the_name_of_a_table(run, tmp_path):
     run("fit", data, "--scheme", "bio", "--method", "plain", "--epochs", 1, "--out", tmp_path / "m")
     status, _, error = run("predict", tmp_path / "m", data, "--out", tmp_path / "a.xlsx")
     assert status == 2 and "a tagger writes CoNLL" in error and not (tmp_path / "a.xlsx").exists()
+
+
+def test_a_frame_of_targets_is_read_by_name():
+    rules = ln.Rules("label bird, animal\nbird -> animal")
+    frame = pd.DataFrame({"note": ["x", "y"], "animal": [1, 0], "bird": [0, 1]})
+    assert rules.check(frame).tolist() == [[True], [False]]
+    logits = torch.tensor([[1.0, -2.0]])
+    assert ln.ConditionalLoss(rules)(logits, frame[:1]) == ln.ConditionalLoss(rules)(logits, torch.tensor([[0, 1]]))
+
+
+def test_weights_that_are_no_dict():
+    rules = ln.Rules("label a\nr @ 1: a")
+    for weights, message in (([2.0], "got list"), (torch.ones(2), "got Tensor"), (ln.LearnedWeights(rules), "by_name")):
+        with pytest.raises(ln.RuleError, match=message):
+            rules.predict(torch.zeros(2, 1), weights=weights)
+
+
+def test_a_bound_of_zero_is_met_exactly():
+    values = torch.randn(200, 2, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
+    found = ln.Rules("number rain, snow\nrain >= 0\nrain + snow <= 1").project(values, scale=[5.7, 0.3])[:, 0]
+    assert (found[found < 1e-9] == 0).all() and not found.signbit().any()
+
+
+def test_a_search_that_is_set_up_wrongly():
+    with pytest.raises(ln.RuleError, match="same units"):
+        ln.Box.around(torch.full((2, 3), 255.0), 0.1, low=0, high=1)
+    with pytest.raises(ln.RuleError, match="start="):
+        ln.find_input(ln.Rules("number y\ngiven x[3]\ny > 0"), torch.nn.Linear(3, 1), torch.zeros(3))

@@ -149,6 +149,8 @@ class _Query:
     def __init__(self, rules: "Rules", model: Model, names: list[str], given: Given, start: Any) -> None:
         layout, self.model, self.given, self.outputs = rules.layout, model, given, rules.layout
         declared = [declaration.name for declaration in layout.of_kind("given")]
+        if not all(isinstance(name, str) for name in names):
+            raise RuleError('inputs should name the givens to search, as in "x". Pass a first guess as start=.')
         if layout.sequence or not names or len(set(names)) < len(names):
             raise RuleError("find_input needs rules without a [*] sequence, and each input named once.")
         for name in set(names).difference(declared):

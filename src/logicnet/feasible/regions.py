@@ -49,6 +49,8 @@ class Box:
         """The inputs within `radius` of `centre` in every entry, that lie between `low` and `high`."""
         centre = _inputs(centre, "centre")
         reach, least, most = (_beside(v, centre, n) for v, n in ((radius, "radius"), (low, "low"), (high, "high")))
+        if ((centre + reach < least) | (centre - reach > most))[reach >= 0].any():
+            raise RuleError("centre lies further than radius outside low and high. Are they in the same units?")
         return cls((centre - reach).maximum(least), (centre + reach).minimum(most))
 
     def sample(self) -> Tensor:

@@ -269,6 +269,11 @@ def _search(shape: Shape, w: Space, a: Array, forces: Array, part: int, slack: f
                 best = min(distance, 1e308)
                 for v in range(begin[3], end[3]):
                     w.best[v] = w.point[v]
+                for j in range(count):  # a bound on one value is met exactly: -1e-17 will not do for "y >= 0"
+                    bound = w.active[j]
+                    entry = shape.starts[bound]
+                    if shape.starts[bound + np.uint64(1)] - entry == 1:
+                        w.best[shape.columns[entry]] = w.limits[bound] / a[entry] + 0.0
                 for i in range(begin[0], end[0] if len(forces) else 0):
                     forces[i] = 0.0
                 for j in range(count if len(forces) else 0):

@@ -15,6 +15,7 @@ from logicnet.inference.inputs import (
     UNKNOWN,
     Frame,
     as_tensor,
+    in_order,
     read_assignment,
     read_logits,
     target_mask,
@@ -77,7 +78,7 @@ class Checker:
     def violations(self, y: Any, given: Given, mask: Any, tolerance: float, crisp: bool, skip_nan: bool) -> Tensor:
         """How far each row falls short of each rule, [..., rules]. With `crisp`, only zero or not means anything."""
         layout = self.layout
-        y = read_logits(layout, y, "y") if isinstance(y, Mapping) else as_tensor(y, "y", None)
+        y = read_logits(layout, y, "y") if isinstance(y, Mapping) else as_tensor(in_order(layout, y), "y", None)
         allowed = Tolerance.of(tolerance, y.dtype)
         if _holds_values(layout, y):
             frame = Frame(layout, tuple(y.shape[:-1]), y.device, mask)

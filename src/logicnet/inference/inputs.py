@@ -132,9 +132,17 @@ def shaped_like(logits: Logits, layout: Layout, columns: Tensor) -> Any:
     return {d.name: piece.reshape(logits[d.name].shape) for d, piece in zip(outputs, pieces, strict=True)}
 
 
+def in_order(layout: Layout, value: Any) -> Any:
+    """A DataFrame that names every output, or every column, is read by those names and not by position."""
+    for names in ([output.name for output in layout.outputs], layout.columns) if hasattr(value, "columns") else ():
+        if set(names) <= set(value.columns):
+            return value[names[0] if layout.single_class and len(names) == 1 else list(names)]
+    return value
+
+
 def with_output_axis(layout: Layout, value: Any, what: str, device: torch.device | None) -> Tensor:
     """An assignment that ends in an axis of outputs, even where a single class drops it."""
-    tensor = as_tensor(value, what, device)
+    tensor = as_tensor(in_order(layout, value), what, device)
     tensor = tensor[..., None] if layout.single_class else tensor
     if tensor.ndim <= layout.sequence or tensor.shape[-1] != len(layout.outputs):
         axes = ["...", *["time"] * layout.sequence, *[str(len(layout.outputs))] * (not layout.single_class)]

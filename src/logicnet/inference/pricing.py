@@ -18,11 +18,20 @@ from logicnet.language.tree import Rule
 Weights = Mapping[str, Any] | None
 
 
+def unweighted(weights: Weights) -> bool:
+    """Whether `weights` replaces none."""
+    if weights is not None and not isinstance(weights, Mapping):
+        hint = " Pass its by_name()." * hasattr(weights, "by_name")
+        raise RuleError(f"weights should be a dict by rule name; got {type(weights).__name__}.{hint}")
+    return not weights
+
+
 def rule_weights(rules: Sequence[Rule], frame: Frame, strength: Any, weights: Weights) -> Tensor:
     """strength x λ for each rule, [rows or 1, rules]. A hard rule weighs the strength."""
     written = np.array([[1.0 if rule.weight is None else rule.weight for rule in rules]], float)
     table = torch.from_numpy(written).to(frame.device, frame.wide)
-    if weights:
+    if not unweighted(weights):
+        assert weights is not None
         soft = {rule.title for rule in rules if rule.weight is not None}
         for name in weights.keys() - soft:
             if any(rule.title == name for rule in rules):
@@ -63,7 +72,7 @@ class Pricing:
         self, frame: Frame, facts: Callable[[], Facts], strength: Any, weights: Weights, dtype: torch.dtype
     ) -> Tensor:
         """[rows or 1, positions or 1, leaves], differentiable in the givens, the weights and the strength."""
-        if weights or not isinstance(strength, (float, int)):
+        if not unweighted(weights) or not isinstance(strength, (float, int)):
             return self.under(rule_weights(self.rules, frame, strength, weights), facts).to(dtype)
         # What the givens play no part in is kept from the last call.
         key, value = self._last

@@ -17,7 +17,7 @@ from logicnet.inference.givens import Given, Givens
 from logicnet.inference.inputs import Frame, Logits, read_logits
 from logicnet.inference.links import link_pairs
 from logicnet.inference.numeric import TOLERANCE, Tolerance
-from logicnet.inference.pricing import Weights, rule_weights
+from logicnet.inference.pricing import Weights, rule_weights, unweighted
 from logicnet.inference.teacher import check_reduction
 from logicnet.language.ground import CONTINUOUS, Grounding, Node, walk
 from logicnet.language.layout import Layout
@@ -105,7 +105,7 @@ class Penalty:
             raise RuleError(f"margin should be a number above zero; got {margin!r}.")
         setting = Setting(None, Tolerance.of(tolerance, tensor.dtype), margin, inset)
         columns = tensor if from_logits else read_values(frame, tensor, "logits")
-        plain = not by_rule and not weights and isinstance(strength, float | int) and 0 <= strength < inf
+        plain = not by_rule and unweighted(weights) and isinstance(strength, float | int) and 0 <= strength < inf
         scale = (strength if plain else 1) / (max(frame.rows, 1) if reduction == "mean" else 1)
         if plain and self.code and given is None and from_logits and tensor.is_cpu and not transformed():
             losses = self._fused(frame, tensor, setting, None if reduction == "none" else scale)
