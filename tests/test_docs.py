@@ -27,5 +27,9 @@ def test_examples_run_and_links_lead_somewhere(page, tmp_path, monkeypatch, run)
                 words = shlex.split(command, comments=True)
                 status, _, err = run(*words)
                 assert status == 0 or (status == 1 and "check" in words[:2]), f"{command}\n{err}"
-    for target in re.findall(r"\]\((?!https?:)([^)#]+)", BLOCK.sub("", text)):
-        assert (page.parent / target).exists(), target
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", BLOCK.sub("", text)):
+        linked = page.parent / target if target else page
+        assert linked.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", BLOCK.sub("", linked.read_text("utf-8")), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings], (target, anchor)
