@@ -1,5 +1,7 @@
 """What a newcomer tries first gives the right result, or one message that shows the way out."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -142,3 +144,15 @@ def test_a_search_that_is_set_up_wrongly():
         ln.Box.around(torch.full((2, 3), 255.0), 0.1, low=0, high=1)
     with pytest.raises(ln.RuleError, match="start="):
         ln.find_input(ln.Rules("number y\ngiven x[3]\ny > 0"), torch.nn.Linear(3, 1), torch.zeros(3))
+
+
+def test_running_text_is_not_tagged_by_its_first_word(run, tmp_path):
+    (tmp_path / "in.txt").write_text("Ada Bo saw Cyton .\n")
+    model = Path(__file__).parent / "saved" / "tagger" / "model"
+    status, _, err = run("predict", model, tmp_path / "in.txt", "--out", tmp_path / "out.conll")
+    assert status == 2 and "one token on a line" in err
+
+
+def test_the_model_before_the_rules():
+    with pytest.raises(ln.RuleError, match="the rules, then the model"):
+        ln.worst_case_loss(torch.nn.Linear(1, 1), ln.Rules("label a\na"), ln.Box.around(torch.zeros(1, 1), 0.1))

@@ -62,6 +62,8 @@ def worst_input(
     each restart. The result carries no gradient, and rules that hold there may still break elsewhere.
     """
     require_counts(steps=steps, restarts=restarts)
+    if not callable(model) or not hasattr(rules, "dl2_loss"):
+        raise RuleError(f"Give the rules, then the model; got {type(rules).__name__} and {type(model).__name__}.")
     if not isinstance(region, Box | Ball):
         raise RuleError(f"region should be a Box or a Ball; got {type(region).__name__}.")
     signed, size = rules._penalties.dl2("min", decided, signed=True), 2.5 / steps if step_size is None else step_size

@@ -13,6 +13,7 @@ from logicnet.io.lines import Lines
 NO_TAG = ("_", "?", "-")
 MAX_TOKENS = 20_000  # in one sentence
 CHUNK_LINES = 50_000
+_TAG = re.compile(r"[A-Z]+([-_].+)?|[_?-]")
 _SPACES = re.compile(r"[ \xa0]+")
 
 
@@ -66,6 +67,9 @@ def conll_chunks(lines: Lines, tagged: bool = True, together: int | None = 1) ->
     widths = Counter(len(row) for _, row in tokens)
     # Under a long comment, the first token settles the columns.
     width = max(widths, key=lambda size: (widths[size], size), default=0)
+    # Running text has lines of one width only if they are few, and then they end in a word and not in a tag.
+    if not tagged and width > 2 and len(tokens) < 4 and not any("\t" in t or _TAG.fullmatch(r[-1]) for t, r in tokens):
+        raise InputError(f'{path}: "{tokens[0][0][:60]}" looks like running text. Put one token on a line.')
     sentences, text, start, separator = list[Sentence](), list[str](), 1, ""
     sentence, document, count = None, 0, 0
     for number, line in lines:

@@ -57,7 +57,7 @@ class FormulaClassifier(ClassifierMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "FormulaClassifier":
         values, lengths = as_batch(X)
-        y = column_or_1d(y, warn=True)
+        y = column_or_1d(y.cpu() if hasattr(y, "cpu") else y, warn=True)
         check_classification_targets(y)
         weights = np.ones(len(y)) if sample_weight is None else np.asarray(sample_weight, np.float64)
         if len(y) != len(values) or weights.shape != y.shape:
