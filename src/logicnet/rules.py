@@ -20,7 +20,7 @@ from logicnet.inference.shortcut import Shortcut
 from logicnet.inference.teacher import Teacher, eager
 from logicnet.io.files import PathLike, file_format, open_text
 from logicnet.language import builders
-from logicnet.language.ground import CONTINUOUS, FALSE, TRUE, Grounding, Nodes
+from logicnet.language.ground import CONTINUOUS, Grounding
 from logicnet.language.grounder import ground
 from logicnet.language.layout import Layout
 from logicnet.language.parser import MAX_CHARACTERS, parse
@@ -374,14 +374,7 @@ class Rules:
 
     @cached_property
     def _premise_checker(self) -> Checker:
-        nodes = Nodes()
-        idle = [nodes.negate(g.node.args[0]) if g.node.op == "implies" else FALSE for g in self._rewritten]
-        groundings = [
-            replace(g, node=node) for g, node in zip(self._rewritten, idle, strict=True) if g.node is not TRUE
-        ]
-        checker = Checker(len(self.document.rules), groundings, self.givens)
-        checker.continuous = self._checker.continuous
-        return checker
+        return self._checker.of_premises()
 
     @cached_property
     def _penalties(self) -> "Penalties":

@@ -25,7 +25,7 @@ from logicnet.inference.links import link_pairs
 from logicnet.inference.numeric import Tolerance, columns_of_atom
 from logicnet.inference.plan import Plan
 from logicnet.inference.truth import NEARLY_ONE, Facts, Measured
-from logicnet.language.ground import CONTINUOUS, Grounding, Node, walk
+from logicnet.language.ground import CONTINUOUS, FALSE, TRUE, Grounding, Node, Nodes, walk
 from logicnet.language.layout import Layout
 
 CHUNK_CELLS = 4_000_000  # truths held at a time
@@ -74,6 +74,14 @@ class Checker:
         self.continuous = bool(self.layout.of_kind("number")) or any(g.node.uses & CONTINUOUS for g in groundings)
         links = dict.fromkeys(grounding.link for grounding in groundings)
         self.scopes = {link: Scope([g for g in groundings if g.link == link]) for link in links}
+
+    def of_premises(self) -> "Checker":
+        """A checker whose violations count the groundings that fire. It reads outputs in the same form."""
+        nodes, live = Nodes(), [g for g in self.groundings if g.node is not TRUE]
+        idle = [replace(g, node=nodes.negate(g.node.args[0]) if g.node.op == "implies" else FALSE) for g in live]
+        checker = Checker(self.rules, idle, self.givens)
+        checker.continuous = self.continuous
+        return checker
 
     def violations(self, y: Any, given: Given, mask: Any, tolerance: float, crisp: bool, skip_nan: bool) -> Tensor:
         """How far each row falls short of each rule, [..., rules]. With `crisp`, only zero or not means anything."""
