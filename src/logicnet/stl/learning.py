@@ -68,10 +68,9 @@ def _learn_one(
 ) -> Candidate:
     search = Search(task, grid) if grid else None
     starts = [search.run(max_terms)] if search else [Candidate(), Candidate(negated=True)]
-    if method == "search":
+    # A formula that is right on all of many signals leaves the network nothing to mend, and loading it takes seconds.
+    if method == "search" or (search and task.flawless(starts[0])):
         return starts[0]
-    if search and task.flawless(starts[0]):
-        max_terms = len(starts[0].terms)
     import torch
 
     from logicnet.stl.tlnn import learn
