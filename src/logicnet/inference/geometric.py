@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from logicnet.errors import RuleError
+from logicnet.inference.inputs import savable
 from logicnet.inference.naming import by_soft_name
 from logicnet.inference.pricing import rule_weights
 from logicnet.inference.teacher import Teacher
@@ -80,8 +81,8 @@ def kl_weights(teacher: Teacher) -> dict[str, Tensor]:
         teacher._checked(*teacher._log_z(teacher._problem))
     with torch.inference_mode(False):  # autograd cannot save what was made in inference mode
         problem = teacher._wide_problem()
-        mask, known = (None if own is None else own.clone() for own in (problem.mask, problem.known))
-        problem = problem._replace(logits=problem.logits.detach().clone(), mask=mask, known=known)
+        logits, mask, known = map(savable, (problem.logits, problem.mask, problem.known))
+        problem = problem._replace(logits=logits, mask=mask, known=known)
 
     def inner(weights: Tensor) -> tuple[Tensor, Tensor]:
         with torch.inference_mode(False), torch.enable_grad():

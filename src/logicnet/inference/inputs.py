@@ -81,6 +81,13 @@ def as_tensor(value: Any, what: str, device: torch.device | None) -> Tensor:
     return (tensor.float() if narrow else tensor).to(device)
 
 
+def savable(value: Any) -> Any:
+    """Outside inference mode, a copy that autograd can save of a tensor, or a dict of them, that was made inside it."""
+    if isinstance(value, dict):
+        return {name: savable(item) for name, item in value.items()}
+    return value.detach().clone() if isinstance(value, Tensor) else value
+
+
 def read_logits(layout: Layout, logits: Logits, what: str = "logits") -> Tensor:
     """One float tensor [..., width], or [..., time, width] for a sequence."""
     if not isinstance(logits, Tensor):

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from logicnet.inference.givens import Given
-from logicnet.inference.inputs import Frame, Logits, read_logits
+from logicnet.inference.inputs import Frame, Logits, read_logits, savable
 from logicnet.inference.naming import by_soft_name
 from logicnet.inference.pricing import Weights, rule_weights
 from logicnet.inference.teacher import check_reduction
@@ -47,14 +47,7 @@ def expected_violations(
         table = rule_weights(rules.document.rules, frame, strength, weights).detach()
         table = table.expand(frame.rows, -1).reshape(*frame.shape, len(rules.names)).clone().requires_grad_()
         soft = by_soft_name(rules.document.rules, table)
-        given, mask, known = _usable(given), _usable(mask), _usable(known)
+        given, mask, known = map(savable, (given, mask, known))
         log_z = rules.teacher(tensor, given, mask, known, 1.0, soft).log_partition
         slopes = torch.autograd.grad(log_z.sum(), table, allow_unused=True)[0] if log_z.requires_grad else None
     return (torch.zeros_like(table) if slopes is None else 0 - slopes).to(tensor.dtype)
-
-
-def _usable(value: Any) -> Any:
-    """A copy that autograd can save, of a tensor that may have been made in inference mode."""
-    if isinstance(value, dict):
-        return {name: _usable(item) for name, item in value.items()}
-    return value.detach().clone() if isinstance(value, Tensor) else value

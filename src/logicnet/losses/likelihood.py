@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from logicnet.errors import RuleError
 from logicnet.inference.givens import Given
-from logicnet.inference.inputs import Logits, read_logits, target_mask
+from logicnet.inference.inputs import Logits, read_logits, savable, target_mask
 from logicnet.inference.naming import by_soft_name
 from logicnet.losses.conditional import ConditionalLoss
 
@@ -48,8 +48,7 @@ class Labelled(NamedTuple):
     @torch.inference_mode(False)
     def of(cls, rules: "Rules", logits: Logits, targets: Any, given: Given, mask: Any) -> "Labelled":
         """With copies of the tensors, since autograd cannot save those that were made in inference mode."""
-        tensor = read_logits(rules.layout, logits).detach().clone()
-        targets, mask = (part.clone() if isinstance(part, Tensor) else part for part in (targets, mask))
+        tensor, targets, mask = map(savable, (read_logits(rules.layout, logits), targets, mask))
         if tensor.ndim != 2 + rules.layout.sequence or not len(tensor):
             raise RuleError(
                 f"To fit weights, logits should have one axis of rows, not empty; got {tuple(tensor.shape)}."

@@ -48,9 +48,7 @@ class AmortisedTeacher(nn.Module):
                 "An amortised teacher answers for one row of fixed width, so it serves no sequence or link."
             )
         self.rules, self.strength = rules, strength
-        covered = (
-            torch.zeros(len(layout.outputs), dtype=torch.bool) if oversized else torch.ones(len(layout.outputs)) > 0
-        )
+        covered = torch.full((len(layout.outputs),), not oversized)
         covered[[output for part in oversized for output in part.variables if output < len(covered)]] = True
         self.register_buffer("columns", columns_of(layout).spread(covered).nonzero()[:, 0], persistent=False)
         self._around = rules if oversized else Rules(replace(rules.document, rules=()), **rules._options)
