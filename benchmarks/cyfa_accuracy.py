@@ -22,8 +22,8 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from logicnet.cyfa import Alignment, GraphClassifier, NodeClassifier
-from logicnet.io.graphs import GraphBatch, read_npz
-from logicnet.io.graphs_tu import read_tu
+from logicnet.cyfa.readers.graphs import GraphBatch, read_npz
+from logicnet.cyfa.readers.tu import read_tu
 
 SETS = ("cora", "citeseer", "mutag", "proteins")
 NODE_GRID = [

@@ -18,7 +18,7 @@ from torch import nn
 from torch.nn import functional
 
 from logicnet.cyfa.graph import undirected
-from logicnet.io.graphs import GraphBatch
+from logicnet.cyfa.readers.graphs import GraphBatch
 from logicnet.training.loop import Settings, seeded, train
 
 WIDTH, EPOCHS, PATIENCE, BATCH = 64, 200, 50, 64

@@ -11,9 +11,9 @@ from pathlib import Path
 from kbqa_data import load
 
 from logicnet.cli.output import print_table
-from logicnet.io.triples import read_triples
 from logicnet.kbqa import Graph, Question
 from logicnet.kbqa.names import Missing, Names, learn_wording
+from logicnet.kbqa.readers.triples import read_triples
 
 BRACKETS = re.compile(r"\[(.*)\]")
 

@@ -26,7 +26,7 @@ from logicnet.kbqa.graph import STAY, spans
 from logicnet.kbqa.names import Names, Wording
 from logicnet.kbqa.network import GAIN, Hop, Shape, StateMachine
 from logicnet.kbqa.teacher import reasoning_loss
-from logicnet.training.words import build_encoder
+from logicnet.models.word_encoders import build_encoder
 
 NODES, ITERATIONS, RESTART = 500, 20, 0.2
 

@@ -10,10 +10,10 @@ import torch
 from transformers import AutoModelForTokenClassification, AutoTokenizer
 
 import logicnet as ln
+from logicnet.automl.model import answer
 from logicnet.io.conll import read_conll
-from logicnet.training.model import answer
-from logicnet.training.tagger import corpus_examples
-from logicnet.training.tags import in_scheme, same_type_rule, span_f1
+from logicnet.models.tagger import corpus_examples
+from logicnet.models.tags import in_scheme, same_type_rule, span_f1
 
 
 def main() -> None:

@@ -18,8 +18,8 @@ from sklearn.metrics import accuracy_score, balanced_accuracy_score
 from sklearn.tree import DecisionTreeClassifier
 
 from logicnet import stl
-from logicnet.io.signals import Reading, read_recordings
 from logicnet.stl.model import Pipeline
+from logicnet.stl.readers.recordings import Reading, read_recordings
 
 
 def archive(folder, name, data):

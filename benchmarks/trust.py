@@ -23,11 +23,11 @@ from torch import Tensor, nn
 from trust_data import FAULTS, PLANTED, hints, steel
 
 import logicnet as ln
+from logicnet.automl.fit import Options, fit
 from logicnet.cli.main import app
 from logicnet.io.arff import read_arff
-from logicnet.training.fitting import Options, fit
+from logicnet.models.networks import Inputs, TableNetwork
 from logicnet.training.loop import Settings, Step, seeded, train
-from logicnet.training.networks import Inputs, TableNetwork
 
 WRITTEN = 4.0
 RULES = ln.Rules(f"class fault: 0..6\ngiven hint\nhinted @ {WRITTEN}: forall k in 0..6: hint = k -> fault = k")

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from sklearn.datasets import load_svmlight_file
 
-from logicnet.training.demo import RULES, write_demo
+from logicnet.automl.demo import RULES, write_demo
 
 FAULTS, RIGHT_HINTS, SPLITTER = 7, 0.9, "Log_X_Index"
 

@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 
 from logicnet.errors import RuleError
-from logicnet.inference.givens import Given
-from logicnet.inference.inputs import Frame, Logits, read_logits, target_mask
-from logicnet.inference.pricing import Weights, per_row, rule_weights
-from logicnet.losses.supervised import columns_of
 from logicnet.rules import Rules
+from logicnet.teachers.leaf_weights import Weights, per_row, rule_weights
+from logicnet.tensors.givens import Given
+from logicnet.tensors.inputs import Frame, Logits, read_logits, target_mask
+from logicnet.tensors.layout_index import columns_of
 
 LANCZOS_STEPS = 40
 FLAT = 1e-6  # the slope in the logits below which a penalty teaches nothing
@@ -121,7 +121,7 @@ def flat_share(
     rules: Rules, logits: Logits, logic: Any = "lukasiewicz", given: Given = None, mask: Any = None
 ) -> FlatRegions:
     """Where `fuzzy_loss` has no slope, over all rows. A rule about every position of a sequence counts once a row."""
-    from logicnet.losses.penalties import Penalties
+    from logicnet.losses.penalties.penalty import Penalties
 
     tensor, frame = _wide(rules, logits, mask)
     owner = torch.tensor([grounding.rule for grounding in rules._rewritten], dtype=torch.long, device=frame.device)

@@ -8,28 +8,28 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
+from logicnet.compiler.compile import BUDGET
 from logicnet.errors import RuleError, Unsatisfiable
-from logicnet.inference.checking import Checker, passes
-from logicnet.inference.compiler import BUDGET
-from logicnet.inference.engine import Engine
-from logicnet.inference.givens import Given, Givens
-from logicnet.inference.inputs import Frame, Logits, read_logits, shaped_like
-from logicnet.inference.numeric import LOSS_MARGIN, STRICT_MARGIN, TOLERANCE, rewritten
-from logicnet.inference.pricing import Weights, rule_weights
-from logicnet.inference.shortcut import Shortcut
-from logicnet.inference.teacher import Teacher, eager
+from logicnet.evaluation.checker import Checker, passes
+from logicnet.evaluation.comparisons import LOSS_MARGIN, STRICT_MARGIN, TOLERANCE, rewritten
 from logicnet.io.files import PathLike, file_format, open_text
-from logicnet.language import builders
-from logicnet.language.ground import CONTINUOUS, Grounding
+from logicnet.language import presets
+from logicnet.language.ast import Document
 from logicnet.language.grounder import ground
+from logicnet.language.ir import CONTINUOUS, Grounding
 from logicnet.language.layout import Layout
 from logicnet.language.parser import MAX_CHARACTERS, parse
-from logicnet.language.tree import Document
-from logicnet.losses import breakdown
+from logicnet.losses import per_rule
+from logicnet.teachers.engine import Engine
+from logicnet.teachers.exact import Teacher, eager
+from logicnet.teachers.leaf_weights import Weights, rule_weights
+from logicnet.teachers.shortcut import Shortcut
+from logicnet.tensors.givens import Given, Givens
+from logicnet.tensors.inputs import Frame, Logits, read_logits, shaped_like
 
 if TYPE_CHECKING:
-    from logicnet.feasible.projection import Projector
-    from logicnet.losses.penalties import Penalties
+    from logicnet.losses.penalties.penalty import Penalties
+    from logicnet.projection.projector import Projector
 
 BACKENDS = ("auto", "torch")
 
@@ -67,11 +67,11 @@ class Rules:
             return
         compiled = self._engine.compiled
         if compiled.oversized or compiled.impossible:
-            from logicnet.inference.conflicts import require_satisfiable
+            from logicnet.teachers.conflicts import require_satisfiable
 
             require_satisfiable(self._engine)
         if compiled.oversized or self._engine.links:
-            from logicnet.inference.approximate.teacher import ApproximateTeacher
+            from logicnet.teachers.approximate.teacher import ApproximateTeacher
 
             self._teacher = ApproximateTeacher
 
@@ -81,8 +81,8 @@ class Rules:
         with open_text(path) as stream:
             text = stream.read(MAX_CHARACTERS + 1)
         try:
-            dimacs = len(text) <= MAX_CHARACTERS and builders.is_dimacs(text, file_format(path))
-            return cls(builders.dimacs(text) if dimacs else text, **options)
+            dimacs = len(text) <= MAX_CHARACTERS and presets.is_dimacs(text, file_format(path))
+            return cls(presets.dimacs(text) if dimacs else text, **options)
         except Unsatisfiable as error:
             raise Unsatisfiable(f"{path}: {error}", error.rules) from None
         except RuleError as error:
@@ -93,12 +93,12 @@ class Rules:
         cls, edges: Iterable[tuple[str, str]] | Mapping[str, str], labels: Sequence[str] | None = None, **options: Any
     ) -> "Rules":
         """A hard `child -> parent` for each (child, parent) of a tree or DAG. `labels` fixes the column order."""
-        return cls(builders.hierarchy(edges, labels), **options)
+        return cls(presets.hierarchy(edges, labels), **options)
 
     @classmethod
     def tagging(cls, tags: Sequence[str] | Mapping[int, str], scheme: str = "bio", **options: Any) -> "Rules":
         """`class tag[*]` with the hard rules of "bio", "bioes", "bilou" or "iob1". `tags` may be an `id2label`."""
-        return cls(builders.tagging(tags, scheme), **options)
+        return cls(presets.tagging(tags, scheme), **options)
 
     @property
     def width(self) -> int:
@@ -164,8 +164,8 @@ class Rules:
             return self._teacher(*arguments)
         if geometry is None:
             return amortised.teacher(self, *arguments[1:-1])
-        from logicnet.inference.geometric import kl_weights
-        from logicnet.inference.listed import MAX_STATES, ListedTeacher
+        from logicnet.teachers.enumerated import MAX_STATES, ListedTeacher
+        from logicnet.teachers.geometric import kl_weights
 
         if amortised is not None or geometry not in ("kl", *MAX_STATES):
             raise RuleError(
@@ -209,7 +209,7 @@ class Rules:
         rules share no output.
         """
         if by_rule:
-            return breakdown.semantic_by_rule(self, logits, given, mask, known, strength, weights, reduction)
+            return per_rule.semantic_by_rule(self, logits, given, mask, known, strength, weights, reduction)
         plain = given is mask is known is weights is None and type(strength) is float and strength == 1
         if plain and self._shortcut and (loss := self._shortcut.loss(logits, reduction)) is not None:
             return loss
@@ -226,7 +226,7 @@ class Rules:
         weights: Weights = None,
     ) -> Tensor:
         """The mean of `violations` under the teacher, [..., rules], with no gradient. A hard rule has none."""
-        return breakdown.expected_violations(self, logits, given, mask, known, strength, weights)
+        return per_rule.expected_violations(self, logits, given, mask, known, strength, weights)
 
     @eager
     def fuzzy_loss(
@@ -378,13 +378,13 @@ class Rules:
 
     @cached_property
     def _penalties(self) -> "Penalties":
-        from logicnet.losses.penalties import Penalties
+        from logicnet.losses.penalties.penalty import Penalties
 
         return Penalties(self.document.rules, self._rewritten, self.givens, self._options["backend"] == "auto")
 
     @cached_property
     def _projector(self) -> "Projector":
-        from logicnet.feasible.projection import Projector
+        from logicnet.projection.projector import Projector
 
         return Projector(self.document.rules, self._rewritten, self.givens)
 

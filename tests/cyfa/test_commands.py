@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 from logicnet.cyfa import GraphClassifier
-from logicnet.io.graphs_tables import read_graph_tables
-from logicnet.io.graphs_tu import read_tu
+from logicnet.cyfa.readers.tables import read_graph_tables
+from logicnet.cyfa.readers.tu import read_tu
 
 NAMES = np.array(["ant", "bee", "cat"])
 NODES = "id,size,colour,label\na,1,red,x\nb,2,Red,y\nc,,blue,x\nd,6,blue,\n"

@@ -11,8 +11,8 @@ from logicnet.kbqa import Graph
 from logicnet.kbqa.frontier import Bounds, Rows, step_from
 from logicnet.kbqa.network import GAIN, Batch, Shape, StateMachine
 from logicnet.kbqa.teacher import Teacher, imitation_loss, reasoning_loss
+from logicnet.models.word_encoders import build_encoder
 from logicnet.training.loop import seeded
-from logicnet.training.words import build_encoder
 
 EVERYTHING = Bounds(beam=999, least=999, fanout=999)
 HOPS, WIDTH = 3, 6

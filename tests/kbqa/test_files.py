@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 from logicnet.errors import InputError
-from logicnet.io.questions import Question, read_questions
-from logicnet.io.triples import from_tuples, read_triples
+from logicnet.kbqa.readers.questions import Question, read_questions
+from logicnet.kbqa.readers.triples import from_tuples, read_triples
 
 FACTS = [("Zoë", "born in", "Paris, Texas"), ('"Weird Al" Y', "knows", "Zoë"), ("NA", "year", "007")]
 QUESTIONS = [Question("where was [Zoë] born?", ("Paris, Texas",)), Question("who knows Zoë, really?", ("Al", "007"))]

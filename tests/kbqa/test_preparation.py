@@ -5,11 +5,11 @@ import pytest
 from scipy.sparse.csgraph import shortest_path
 
 from logicnet.errors import InputError
-from logicnet.io.triples import from_tuples
 from logicnet.kbqa import Graph, Options, Question, read_questions
+from logicnet.kbqa.infer_settings import Distances
 from logicnet.kbqa.names import TOPIC, Missing, Names, Wording
 from logicnet.kbqa.preparation import prepare
-from logicnet.kbqa.survey import Distances
+from logicnet.kbqa.readers.triples import from_tuples
 
 ENTITIES = "New York", "York", "Rocky", "Her", "director", "[REC] 2", "C", "anne_of_france", "france", "Al Bo", "al bo"
 WORDING = Wording(frozenset(["who", "is", "the", "director", "of", "her", "in", "and", "s"]), most=2)

@@ -7,12 +7,12 @@ import pandas as pd
 import pytest
 import torch
 
+from logicnet.automl.loading import read_rows
+from logicnet.automl.model import Model
+from logicnet.automl.summary import rule_stats
+from logicnet.automl.summary.attribution import Changes
 from logicnet.io.conll import read_conll
 from logicnet.report import write_report
-from logicnet.training import findings
-from logicnet.training.explaining import Changes
-from logicnet.training.model import Model
-from logicnet.training.sources import read_rows
 
 # The premise and the conclusion of each rule of the animals. A row is bird, fish, animal, flies, =1+1, size, age.
 ANIMALS = [
@@ -71,7 +71,7 @@ def test_changes_are_those_of_putting_each_output_back(animals):
     assert [found[key] for key in ("changed", "better", "worse")] == [changed.tolist(), better.tolist(), worse.tolist()]
     assert changed.sum() > 10 and not acting[2]
     assert found["teacher"] == sum(map(breaks, after)).tolist()
-    assert findings.in_answers(model, model, examples)["student"] == sum(map(breaks, before)).tolist()
+    assert rule_stats.in_answers(model, model, examples)["student"] == sum(map(breaks, before)).tolist()
     for example in found["examples"]:
         output = model.rules.outputs.index(example["changes"][0]["output"])
         assert before[example["line"] - 2][output] != after[example["line"] - 2][output]
@@ -93,11 +93,11 @@ def test_every_change_in_a_tree_names_the_edge_beside_it(topics):
 def test_the_rows_looked_at_are_bounded(topics, monkeypatch):
     model, examples = loaded(topics, "train.csv")
     for name, value in {"COUNTED": 40, "ANSWERED": 40, "BATCH_CELLS": 1, "TRACED_CELLS": 1}.items():
-        monkeypatch.setattr(findings, name, value)
-    found = findings.findings(model, None, examples, {"valid": examples})
+        monkeypatch.setattr(rule_stats, name, value)
+    found = rule_stats.findings(model, None, examples, {"valid": examples})
     assert (found["data"]["rows"], found["data"]["of"]) == (40, 150)
     assert (found["answers"]["rows"], found["answers"]["traced"]) == (40, 16)
-    assert len(found["answers"]["examples"]) <= findings.EXAMPLES and "student" not in found["answers"]
+    assert len(found["answers"]["examples"]) <= rule_stats.EXAMPLES and "student" not in found["answers"]
 
 
 def test_linked_sentences(run, tmp_path):

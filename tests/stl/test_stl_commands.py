@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 from scipy.io import wavfile
 
-from logicnet.io.signals import Recording
 from logicnet.stl.model import hold_out
+from logicnet.stl.readers.recordings import Recording
 
 
 @pytest.fixture(autouse=True)

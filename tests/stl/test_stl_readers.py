@@ -3,7 +3,7 @@ import pytest
 from scipy.io import savemat, wavfile
 
 from logicnet import InputError
-from logicnet.io.signals import Reading, read_recordings
+from logicnet.stl.readers.recordings import Reading, read_recordings
 
 
 def read(folder, name, text, **options):

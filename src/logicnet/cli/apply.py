@@ -33,10 +33,10 @@ def predict(
     json: Json = False,
 ) -> None:
     """Answer for new rows with a saved model."""
+    from logicnet.automl.model import Model
+    from logicnet.automl.streaming import predict_file
     from logicnet.io.files import refuse_overwrite
     from logicnet.io.model_folder import model_files
-    from logicnet.training.model import Model
-    from logicnet.training.streaming import predict_file
 
     refuse_overwrite(out, data, *model_files(model))
     saved = Model.load(model)
@@ -50,8 +50,8 @@ def predict(
 
 def check(data: Data, rules: RulesFile = None, scheme: Scheme = None, json: Json = False) -> None:
     """Say which rows break which rule. Exits 1 if any does."""
+    from logicnet.automl.streaming import check_file
     from logicnet.io.files import Spool
-    from logicnet.training.streaming import check_file
 
     book, verdicts = check_file(data, rules, scheme)
     if json:
@@ -99,9 +99,9 @@ def repair(
     json: Json = False,
 ) -> None:
     """Turn any model's probabilities into the likeliest answers that obey the rules, and numbers into the nearest."""
+    from logicnet.automl.streaming import repair_file
     from logicnet.io.files import refuse_overwrite
     from logicnet.rules import Rules
-    from logicnet.training.streaming import repair_file
 
     refuse_overwrite(out, scores, rules)
     tally = repair_file(Rules.load(rules), scores, out, logits, strength)

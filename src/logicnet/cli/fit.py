@@ -60,10 +60,10 @@ def fit(
 ) -> None:
     """Train a model whose answers never break a hard rule."""
     with job_for(out, device, checkpoint_every) as job:
-        from logicnet.training import fitting
-        from logicnet.training.networks import Inputs, Network, TableNetwork
-        from logicnet.training.sources import read_sources
-        from logicnet.training.tagger import Tagger
+        from logicnet.automl import fit as fitting
+        from logicnet.automl.loading import read_sources
+        from logicnet.models.networks import Inputs, Network, TableNetwork
+        from logicnet.models.tagger import Tagger
 
         sources = read_sources([train, valid, test], rules, scheme, link_repeats, note)
         layout = sources.rules.layout
@@ -110,7 +110,7 @@ def demo(
     json: Json = False,
 ) -> None:
     """Learn handwritten digits from 20 labels and three rules. Needs no download."""
-    from logicnet.training.demo import DIGIT_LABELS, EPOCHS, write_demo
+    from logicnet.automl.demo import DIGIT_LABELS, EPOCHS, write_demo
 
     for name in write_demo(out, seed):
         note(f"Keeping your {out / name}.")

@@ -14,9 +14,9 @@ from logicnet.cli.training import report_on
 from logicnet.errors import InputError, RuleError, listing
 
 if TYPE_CHECKING:
-    from logicnet.io.signals import Recording
     from logicnet.stl.check import Verdict
     from logicnet.stl.model import Model, Pipeline
+    from logicnet.stl.readers.recordings import Recording
 
 app = typer.Typer(help="Temporal logic: check signals, and learn formulas from them.", no_args_is_help=True)
 
@@ -51,9 +51,9 @@ def check(
     --out writes the robustness at every sample.
     """
     from logicnet.io.files import open_text
-    from logicnet.io.signals import Reading, read_recordings
     from logicnet.stl import check as checking
     from logicnet.stl.parser import parse
+    from logicnet.stl.readers.recordings import Reading, read_recordings
 
     if (formula is None) == (formula_file is None):
         raise InputError('Give one formula, with --formula "always(x > 0)" or with --formula-file.')
@@ -138,8 +138,8 @@ def _load(
     folder: Path, data: Path, variables: list[str] | None, rate: float | None, label: str | None = None
 ) -> tuple["Model", list["Recording"]]:
     """A saved model, and recordings read as its training data was."""
-    from logicnet.io.signals import Reading, read_recordings
     from logicnet.stl.model import Model
+    from logicnet.stl.readers.recordings import Reading, read_recordings
 
     model = Model.load(folder)
     pipeline = model.pipeline
@@ -200,8 +200,8 @@ def fit(
 
     refuse_several("stl fit")
     from logicnet.io.model_folder import check_destination
-    from logicnet.io.signals import Reading, read_recordings
     from logicnet.stl.model import PICTURE, Model, hold_out, refuse_leak, scores
+    from logicnet.stl.readers.recordings import Reading, read_recordings
 
     started = time.perf_counter()
     check_destination(out)

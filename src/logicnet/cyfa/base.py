@@ -117,7 +117,7 @@ class Classifier:
         if self.rules is None:
             self.classes_, targets = encode(labels[rows], train)
         else:
-            self.classes_, targets = _torch_part("ruled").encode(self.rules, labels, rows, train, given)
+            self.classes_, targets = _torch_part("rule_head").encode(self.rules, labels, rows, train, given)
         return rows, targets
 
     def _check_given(self, given: Given) -> None:
@@ -151,7 +151,7 @@ class Classifier:
 
     def _closed_form(self, features: np.ndarray, targets: Targets, norm: str) -> Fit:
         if self.rules is not None:
-            return _torch_part("ruled").fit_ruled(features, targets, norm)
+            return _torch_part("rule_head").fit_ruled(features, targets, norm)
         methods = (self.method,) if self.method in ("ridge", "lda") else ("ridge", "lda")
         return fit_closed_form(features, targets, norm, methods)
 
@@ -191,7 +191,7 @@ class Classifier:
         if self.rules is None:
             codes, probabilities = logits.argmax(1), softmax(logits, axis=1)
         else:
-            codes, probabilities = _torch_part("ruled").decide(self.rules, logits, given)
+            codes, probabilities = _torch_part("rule_head").decide(self.rules, logits, given)
         answers = (codes if self.classes_ is None else self.classes_[codes]), probabilities
         return tuple(map(import_module("torch").from_numpy, answers)) if self._tensors else answers
 

@@ -11,11 +11,11 @@ import numpy as np
 
 from logicnet.cyfa.classifiers import GraphClassifier, NodeClassifier
 from logicnet.cyfa.inputs import as_rows
+from logicnet.cyfa.readers.graphs import GraphBatch, GraphData, read_npz
+from logicnet.cyfa.readers.tu import read_tu
 from logicnet.cyfa.targets import as_labels, is_missing, split_rows
 from logicnet.errors import InputError
 from logicnet.io.files import file_format
-from logicnet.io.graphs import GraphBatch, GraphData, read_npz
-from logicnet.io.graphs_tu import read_tu
 
 if TYPE_CHECKING:
     from logicnet.rules import Rules
@@ -65,7 +65,7 @@ def read(
         if layout and data.y is not None:
             data = replace(data, y=data.y.astype(str))  # the file's labels are values, not positions
     else:
-        from logicnet.io.graphs_tables import read_graph_tables
+        from logicnet.cyfa.readers.tables import read_graph_tables
 
         if edges is None:
             raise InputError(f"{path}: is read as a table of nodes, so it needs a table of edges: add --edges FILE.")
@@ -139,7 +139,7 @@ def fit(model: Model, data: GraphData, path: Path) -> dict[str, Any]:
 
 def _accuracy(model: Model, predicted: np.ndarray, truth: np.ndarray) -> float:
     if model.rules is not None and model.classes_ is None:
-        from logicnet.cyfa.ruled import positions
+        from logicnet.cyfa.rule_head import positions
 
         truth = positions(model.rules, truth).reshape(predicted.shape)
     known = ~is_missing(truth)
@@ -155,7 +155,7 @@ def predict(model: Model, data: GraphData, path: Path) -> dict[str, np.ndarray]:
     if model.rules is None:
         name = data.schema.get("labels", ["label"])[0]
         return columns | {name: answers, f"p_{name}": probabilities.max(1)}
-    from logicnet.cyfa.ruled import positions
+    from logicnet.cyfa.rule_head import positions
 
     for output, codes in zip(model.rules.layout.outputs, positions(model.rules, answers).T, strict=True):
         columns[output.name] = np.array([str(value) for value in output.values])[codes] if output.values else codes

@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
+from logicnet.cyfa.readers.graphs import Matrix
 from logicnet.cyfa.scaling import Scaler
-from logicnet.io.graphs import Matrix
 
 
 def undirected(edges: np.ndarray, nodes: int, values: np.ndarray | None = None) -> sparse.csr_array:

@@ -7,8 +7,8 @@ import numpy as np
 from scipy import sparse
 
 from logicnet.cyfa.head import blocks
+from logicnet.cyfa.readers.graphs import GraphBatch, Matrix
 from logicnet.errors import InputError, listing
-from logicnet.io.graphs import GraphBatch, Matrix
 
 
 def is_tensor(value: Any) -> bool:

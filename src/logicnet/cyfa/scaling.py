@@ -6,8 +6,8 @@ import numpy as np
 from scipy import sparse
 
 from logicnet.cyfa.head import blocks, one_thread_if
+from logicnet.cyfa.readers.graphs import Matrix
 from logicnet.errors import InputError
-from logicnet.io.graphs import Matrix
 
 SPARSE_SHARE = 0.1
 POWER_STEPS = 2

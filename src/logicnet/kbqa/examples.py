@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from logicnet.io.questions import Question
 from logicnet.kbqa.frontier import Rows
 from logicnet.kbqa.graph import Graph
 from logicnet.kbqa.names import Missing, Names, Wording
 from logicnet.kbqa.network import Batch
-from logicnet.training.words import WordEncoder
+from logicnet.kbqa.readers.questions import Question
+from logicnet.models.word_encoders import WordEncoder
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,7 +11,7 @@ import numpy as np
 
 from logicnet.errors import InputError, did_you_mean
 from logicnet.io.files import PathLike
-from logicnet.io.triples import Triples, from_tuples, read_triples
+from logicnet.kbqa.readers.triples import Triples, from_tuples, read_triples
 
 # A move is a relation with a direction. Move 0 stays in place; relation r is move 2r + 1, and backwards 2r + 2.
 STAY = 0

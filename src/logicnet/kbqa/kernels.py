@@ -7,7 +7,7 @@ A batch is a flat list of rows, each an entity that one question has met; questi
 
 import numpy as np
 
-from logicnet.compiling import kernel
+from logicnet._numba import kernel
 from logicnet.kbqa.graph import STAY, Adjacency
 
 Array = np.ndarray

@@ -13,19 +13,19 @@ import torch
 from logicnet.errors import InputError, listing
 from logicnet.io.files import PathLike
 from logicnet.io.model_folder import open_model, save_model
-from logicnet.io.questions import Question, Questions, as_question, read_questions
 from logicnet.kbqa import scoring
 from logicnet.kbqa.examples import Example
 from logicnet.kbqa.graph import Facts, Graph
 from logicnet.kbqa.names import Missing, Names, UnknownEntity, Wording
 from logicnet.kbqa.network import Shape, StateMachine
 from logicnet.kbqa.preparation import prepare
+from logicnet.kbqa.readers.questions import Question, Questions, as_question, read_questions
 from logicnet.kbqa.reasoning import reason
 from logicnet.kbqa.routes import routes
 from logicnet.kbqa.training import Course, Options
+from logicnet.models.word_encoders import build_encoder, restore_encoder
 from logicnet.training.job import Job
 from logicnet.training.loop import seeded
-from logicnet.training.words import build_encoder, restore_encoder
 
 KIND, NAMES_FILE = "kbqa", "names.json"
 TRACED = 300  # questions whose routes the report counts

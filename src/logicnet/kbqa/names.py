@@ -12,9 +12,9 @@ from urllib.parse import unquote
 import numpy as np
 
 from logicnet.errors import InputError, listing
-from logicnet.io.questions import Question
 from logicnet.kbqa.graph import Graph
-from logicnet.training.words import split_words
+from logicnet.kbqa.readers.questions import Question
+from logicnet.models.word_encoders import split_words
 
 TOPIC = "[topic]"  # the word that the network reads in place of a name
 LONGEST_NAME = 32  # tokens; a longer name needs brackets

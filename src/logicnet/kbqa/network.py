@@ -12,7 +12,7 @@ from torch.nn import functional
 from logicnet.kbqa import kernels
 from logicnet.kbqa.frontier import Bounds, Rows, Step, probabilities, step_from
 from logicnet.kbqa.graph import STAY, reverse, spans
-from logicnet.training.words import WordEncoder
+from logicnet.models.word_encoders import WordEncoder
 
 # Probability is spread over many entities, so messages are faint. This fixed factor of a weight speeds learning.
 GAIN = 8.0

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from logicnet.errors import InputError
-from logicnet.io.questions import Question
-from logicnet.kbqa import survey
+from logicnet.kbqa import infer_settings
 from logicnet.kbqa.examples import Example
 from logicnet.kbqa.names import Missing, Names, Wording, learn_wording
 from logicnet.kbqa.network import Shape
+from logicnet.kbqa.readers.questions import Question
 from logicnet.kbqa.training import Options
 
 WATCHED = 1000  # the most validation questions that are scored during training
@@ -35,7 +35,7 @@ class Task:
 
 def prepare(names: Names, questions: Sequence[Question], valid: Sequence[Question] | None, options: Options) -> Task:
     """Find the topics, work out the hops, and set aside the questions whose answers cannot be reached."""
-    graph, distance, random = names.graph, survey.Distances(names.graph), np.random.default_rng(options.seed)
+    graph, distance, random = names.graph, infer_settings.Distances(names.graph), np.random.default_rng(options.seed)
 
     def near(question: Question, entity: int) -> bool:
         return all(distance([entity], names.find(answer), 2) is not None for answer in question.answers[:5])
@@ -56,8 +56,8 @@ def prepare(names: Names, questions: Sequence[Question], valid: Sequence[Questio
         else:
             left_out["unknown_answers"].append((question, names.missing(question.answers[0])))
 
-    hops = options.hops or survey.count_hops(graph, examples)
-    returns, train = survey.topic_answers(examples), []
+    hops = options.hops or infer_settings.count_hops(graph, examples)
+    returns, train = infer_settings.topic_answers(examples), []
     for example in examples:
         goals = example.answers if returns else np.setdiff1d(example.answers, example.topics, assume_unique=True)
         if distance(example.topics, goals, hops) is None:
@@ -75,7 +75,9 @@ def prepare(names: Names, questions: Sequence[Question], valid: Sequence[Questio
             f"None of the {len(questions):,} training questions can be answered from the graph. {shown[0]}"
         )
 
-    shape = Shape(graph.moves, hops, options.width, returns or survey.through_topic(graph, train, hops), returns)
+    shape = Shape(
+        graph.moves, hops, options.width, returns or infer_settings.through_topic(graph, train, hops), returns
+    )
     sample = [Example.attempt(valid[at], names, wording) for at in random.permutation(len(valid))[:WATCHED]]
     watched = [item for item in sample if isinstance(item, Example) and len(item.answers)]
     if valid and not watched:

@@ -15,9 +15,9 @@ from logicnet.kbqa.frontier import TRAINING, probabilities
 from logicnet.kbqa.graph import Graph
 from logicnet.kbqa.network import Batch, Shape, StateMachine
 from logicnet.kbqa.teacher import Teacher, imitation_loss, reasoning_loss
+from logicnet.models.word_encoders import WordEncoder
 from logicnet.training.job import Job
 from logicnet.training.loop import History, Settings, Step, train
-from logicnet.training.words import WordEncoder
 
 TEACHERS = ("hybrid", "parallel", "none")
 MOST_HOPS = 8

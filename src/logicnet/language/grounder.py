@@ -6,8 +6,9 @@ from math import inf
 from typing import Any
 
 from logicnet.errors import RuleError, did_you_mean, listing
-from logicnet.language.comparisons import Arithmetic
-from logicnet.language.ground import FALSE, MAX_STEPS, NUMERIC, TRUE, Grounding, Node, Nodes
+from logicnet.language.arithmetic import Arithmetic
+from logicnet.language.ast import Expr, Rule
+from logicnet.language.ir import FALSE, MAX_STEPS, NUMERIC, TRUE, Grounding, Node, Nodes
 from logicnet.language.layout import Layout
 from logicnet.language.scope import (
     CLOCK,
@@ -23,7 +24,6 @@ from logicnet.language.scope import (
     look_up,
     require_current,
 )
-from logicnet.language.tree import Expr, Rule
 
 COUNTS = ("at_most", "at_least", "exactly")
 FUNCTIONS = (*COUNTS, "mean", "all", "any", "sum", "count", "abs", "min", "max", "norm", "p")

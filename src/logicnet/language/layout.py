@@ -7,9 +7,9 @@ from itertools import product
 from math import prod
 
 from logicnet.errors import RuleError
+from logicnet.language.ast import Declaration, Value
+from logicnet.language.lark_utils import error_at
 from logicnet.language.parser import MAX_COLUMNS
-from logicnet.language.syntax import error_at
-from logicnet.language.tree import Declaration, Value
 
 
 @dataclass(frozen=True, slots=True)

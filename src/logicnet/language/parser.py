@@ -9,8 +9,8 @@ from typing import Any
 from lark import Token
 
 from logicnet.errors import RuleError
-from logicnet.language.syntax import COMPARISONS, MAX_DEPTH, OPERATORS, error_at, parse_tree, unquote
-from logicnet.language.tree import ALWAYS, Declaration, Document, Expr, Rule, Value
+from logicnet.language.ast import ALWAYS, Declaration, Document, Expr, Rule, Value
+from logicnet.language.lark_utils import COMPARISONS, MAX_DEPTH, OPERATORS, error_at, parse_tree, unquote
 
 MAX_CHARACTERS = 5_000_000
 MAX_COLUMNS = 200_000

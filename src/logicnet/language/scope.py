@@ -5,9 +5,9 @@ from itertools import product
 from typing import Any
 
 from logicnet.errors import RuleError, did_you_mean
-from logicnet.language.ground import TRUE, Node, Nodes, Place
+from logicnet.language.ast import Declaration, Expr
+from logicnet.language.ir import TRUE, Node, Nodes, Place
 from logicnet.language.layout import Layout
-from logicnet.language.tree import Declaration, Expr
 
 Bindings = dict[str, Any]
 # A key that no name can spell: the binder whose position is the current one.

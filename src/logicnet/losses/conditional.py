@@ -4,10 +4,10 @@ from typing import TYPE_CHECKING, Any
 
 from torch import Tensor, nn
 
-from logicnet.inference.givens import Given
-from logicnet.inference.inputs import Logits, target_mask
-from logicnet.inference.pricing import Weights
-from logicnet.inference.teacher import check_reduction, eager, reduce
+from logicnet.teachers.exact import check_reduction, eager, reduce
+from logicnet.teachers.leaf_weights import Weights
+from logicnet.tensors.givens import Given
+from logicnet.tensors.inputs import Logits, target_mask
 
 if TYPE_CHECKING:
     from logicnet.rules import Rules

@@ -7,12 +7,12 @@ import torch
 from torch import Tensor, nn
 
 from logicnet.errors import RuleError
-from logicnet.inference.givens import Given
-from logicnet.inference.inputs import UNKNOWN, Logits, read_assignment, read_logits, target_mask
-from logicnet.inference.pricing import Weights
-from logicnet.inference.teacher import check_reduction, eager, reduce
-from logicnet.losses.gating import GatedImitation, hu_schedule
-from logicnet.losses.supervised import columns_of
+from logicnet.teachers.exact import check_reduction, eager, reduce
+from logicnet.teachers.leaf_weights import Weights
+from logicnet.tensors.givens import Given
+from logicnet.tensors.inputs import UNKNOWN, Logits, read_assignment, read_logits, target_mask
+from logicnet.tensors.layout_index import columns_of
+from logicnet.weights.imitation import GatedImitation, hu_schedule
 
 if TYPE_CHECKING:
     from logicnet.rules import Rules

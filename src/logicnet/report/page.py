@@ -46,7 +46,7 @@ def write_report(
         refuse_overwrite(out, data)
     options = {}
     if data is not None:
-        from logicnet.report.examining import examine
+        from logicnet.report.recompute import examine
 
         options["fresh"] = examine(folder, data, row, line)
     with open_model(folder, kind) as saved:

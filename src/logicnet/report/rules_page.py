@@ -8,7 +8,7 @@ from logicnet.io.files import open_text
 from logicnet.io.model_folder import SavedModel
 from logicnet.language.parser import parse
 from logicnet.report.charts import by_epoch, line_chart
-from logicnet.report.ledger import Entry, entries
+from logicnet.report.rule_table import Entry, entries
 from logicnet.report.verdicts import FLAGS, judge
 from logicnet.report.wording import Verdict, counted, number, percent
 
@@ -36,7 +36,7 @@ def content(saved: SavedModel, fresh: dict[str, Any] | None = None) -> dict[str,
             raise InputError(f"{source}, {error}") from None
     found, notes = summary.get("findings") or {}, []
     if found.get("digest") != crc32(str(document).encode()):
-        from logicnet.report.examining import rules_alone
+        from logicnet.report.recompute import rules_alone
 
         cause = "The rules were edited after training" if found else "This model was saved without counts for its rules"
         advice = "To count how often each is broken, and see the rows that it changes, run logicnet report with --data."

@@ -5,7 +5,7 @@ from math import sqrt
 from typing import Any
 
 from logicnet.errors import listing
-from logicnet.report.ledger import Entry
+from logicnet.report.rule_table import Entry
 from logicnet.report.wording import Item, Verdict, counted, number, percent
 
 SURE = 2  # standard errors

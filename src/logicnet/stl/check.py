@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from logicnet.errors import InputError
-from logicnet.io.signals import Recording
 from logicnet.stl.formula import Formula
+from logicnet.stl.readers.recordings import Recording
 
 _AHEAD = ("always", "eventually", "until", "unless", "next", "s_next")
 _REACHED_BY = {"always": "once", "historically": "eventually"}

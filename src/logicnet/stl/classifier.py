@@ -12,8 +12,8 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from logicnet.errors import InputError
-from logicnet.stl.batch import as_batch, class_robustness, needed_length
 from logicnet.stl.learning import learn_formulas
+from logicnet.stl.signals import as_batch, class_robustness, needed_length
 
 
 class FormulaClassifier(ClassifierMixin, BaseEstimator):

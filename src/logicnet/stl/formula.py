@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from logicnet.errors import RuleError
-from logicnet.language.syntax import quote
+from logicnet.language.lark_utils import quote
 
 WINDOWS = ("always", "eventually", "historically", "once")
 SPANS = ("until", "unless", "since")

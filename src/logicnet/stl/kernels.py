@@ -8,7 +8,7 @@ Indices are unsigned where that spares Numba's test for negative ones.
 import numpy as np
 from numba import uint64
 
-from logicnet.compiling import kernel
+from logicnet._numba import kernel
 
 
 @kernel()

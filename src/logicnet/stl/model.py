@@ -10,10 +10,10 @@ import numpy as np
 from logicnet.errors import InputError, RuleError, listing
 from logicnet.io.files import PathLike, open_text
 from logicnet.io.model_folder import open_model, save_model
-from logicnet.io.signals import Recording, same_rate
-from logicnet.stl.batch import as_batch, class_robustness
 from logicnet.stl.formula import Formula
 from logicnet.stl.parser import parse
+from logicnet.stl.readers.recordings import Recording, same_rate
+from logicnet.stl.signals import as_batch, class_robustness
 from logicnet.stl.vibration import VibrationFeatures, windows
 
 KIND, FORMULAS, PICTURE = "stl", "formulas.stl", "formulas.png"

@@ -8,7 +8,7 @@ from typing import Any
 from lark import Token, Tree
 
 from logicnet.errors import RuleError, listing
-from logicnet.language import syntax
+from logicnet.language import lark_utils
 from logicnet.stl.formula import (
     SECONDS,
     STEPS,
@@ -43,24 +43,24 @@ def parse(text: str) -> Formula:
     if len(text) > MAX_CHARACTERS:
         raise RuleError(f"The formula has {len(text):,} characters, and the limit is {MAX_CHARACTERS:,}.")
     try:
-        return _formula(syntax.parse_tree(GRAMMAR, text).children[0], 0)
+        return _formula(lark_utils.parse_tree(GRAMMAR, text).children[0], 0)
     except RuleError:
         # RTAMT names its output, as in "out = always(...)". Blanks keep the columns of later errors right.
         if not (named := re.match(r"\s*[^\W\d]\w*\s*=(?![=>])", text)):
             raise
     unnamed = re.sub(r"\S", " ", named[0]) + text[named.end() :]
-    return _formula(syntax.parse_tree(GRAMMAR, unnamed).children[0], 0)
+    return _formula(lark_utils.parse_tree(GRAMMAR, unnamed).children[0], 0)
 
 
 def _error(node: Tree | Token, message: str) -> RuleError:
     while isinstance(node, Tree):
         node = node.children[0]
-    return syntax.error_at(node.line, node.column, message)
+    return lark_utils.error_at(node.line, node.column, message)
 
 
 def _deeper(tree: Tree, depth: int) -> int:
-    if depth >= syntax.MAX_DEPTH:
-        raise _error(tree, f"the formula is nested more than {syntax.MAX_DEPTH} deep.")
+    if depth >= lark_utils.MAX_DEPTH:
+        raise _error(tree, f"the formula is nested more than {lark_utils.MAX_DEPTH} deep.")
     return depth + 1
 
 
@@ -72,7 +72,7 @@ def _formula(tree: Any, depth: int) -> Formula:
     kind, depth = _kind(tree), _deeper(tree, depth)
     if kind == "predicate":
         left, op, right = tree.children
-        op = syntax.COMPARISONS.get(op, str(op))
+        op = lark_utils.COMPARISONS.get(op, str(op))
         return Formula(_ALIASES.get(op, op), (_expression(left, depth), _expression(right, depth)))
     if kind == "name" and tree.children[0].lower() in ("true", "false"):
         return Formula(tree.children[0].lower())
@@ -96,14 +96,16 @@ def _expression(tree: Any, depth: int) -> Expression:
         case "number", [token]:
             return _number(token)
         case "name", [token]:
-            return syntax.unquote(token)
+            return lark_utils.unquote(token)
         case "positive", [_, operand]:
             return _expression(operand, depth)
         case "negative", [_, operand]:
             value = _expression(operand, depth)
             return -value if isinstance(value, float) else Arithmetic("negative", (value,))
         case "arithmetic", [left, op, right]:
-            return Arithmetic(syntax.OPERATORS.get(op, str(op)), (_expression(left, depth), _expression(right, depth)))
+            return Arithmetic(
+                lark_utils.OPERATORS.get(op, str(op)), (_expression(left, depth), _expression(right, depth))
+            )
         case "call", [name, *arguments]:
             if name.lower() not in FUNCTIONS:
                 raise _error(name, f'"{name}" is not an operator or a function. Functions: {listing(FUNCTIONS)}.')
@@ -140,7 +142,7 @@ def _bound(tokens: list[Token]) -> Bound:
     sign = -1 if tokens[0].type == "MINUS" else 1
     first, *unit = tokens[sign < 0 :]
     if first.type != "NUMBER":
-        return math.inf if first.lower() == "inf" else syntax.unquote(first)
+        return math.inf if first.lower() == "inf" else lark_utils.unquote(first)
     if unit and unit[0] not in SECONDS:
         raise _error(unit[0], f'"{unit[0]}" is not a unit of time. The units are {listing(SECONDS)}.')
     return Duration(sign * _number(first), str(unit[0])) if unit else sign * _number(first)
@@ -155,7 +157,7 @@ def _weights(tree: Any, op: str, operands: int, interval: tuple[Bound, Bound]) -
     else:
         raise _error(tree, f"{op} with weights needs an interval of whole samples, such as [0,2].")
     if tree.children[0].type != "NUMBER":
-        return syntax.unquote(tree.children[0])
+        return lark_utils.unquote(tree.children[0])
     weights = tuple(map(_number, tree.children))
     if len(weights) != count:
         raise _error(tree, f"{op} needs {count} weights, one for each {each}; got {len(weights)}.")

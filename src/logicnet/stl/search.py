@@ -7,7 +7,7 @@ from itertools import product
 
 import numpy as np
 
-from logicnet.compiling import kernel
+from logicnet._numba import kernel
 from logicnet.stl.terms import Candidate, Feature, Signals, Task, Term
 
 GRID_CELLS = 12_000_000  # features x signals in the grid

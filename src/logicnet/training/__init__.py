@@ -1,1 +1,1 @@
-"""The training loop, and the default networks that `fit` trains with it."""
+"""What every method's training shares: the loop, jobs, checkpoints and data parallelism."""

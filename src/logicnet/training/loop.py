@@ -13,8 +13,8 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from torch import Tensor, nn
 
 from logicnet.errors import InputError
+from logicnet.training.ddp import SharedLoss, shard
 from logicnet.training.job import Job
-from logicnet.training.sharing import SharedLoss, shard
 from logicnet.training.state import History, State
 
 

@@ -1,0 +1,1 @@
+"""What `fit` finds out about each rule, for the report."""

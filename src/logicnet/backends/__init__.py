@@ -1,0 +1,1 @@
+"""Walking a circuit on a batch."""

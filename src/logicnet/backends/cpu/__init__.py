@@ -1,0 +1,1 @@
+"""The Numba kernel, and the bytecode that it reads."""

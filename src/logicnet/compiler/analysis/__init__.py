@@ -1,0 +1,1 @@
+"""Questions about the rules themselves, put to a SAT solver."""

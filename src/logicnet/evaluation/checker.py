@@ -1,0 +1,186 @@
+"""Which rules an assignment breaks, from the rules as written and with no circuit."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from logicnet.errors import RuleError
+from logicnet.evaluation.comparisons import Tolerance, columns_of_atom
+from logicnet.evaluation.evaluator import NEARLY_ONE, Facts, Measured
+from logicnet.evaluation.schedule import Plan
+from logicnet.language.ir import CONTINUOUS, FALSE, TRUE, Grounding, Node, Nodes, walk
+from logicnet.language.layout import Layout
+from logicnet.tensors.givens import Given, Givens
+from logicnet.tensors.inputs import (
+    UNKNOWN,
+    Frame,
+    as_tensor,
+    in_order,
+    read_assignment,
+    read_logits,
+    target_mask,
+    with_output_axis,
+)
+from logicnet.tensors.links import link_pairs
+
+CHUNK_CELLS = 4_000_000  # truths held at a time
+
+
+class Scope:
+    """The groundings of one link, or those of no link."""
+
+    def __init__(self, groundings: Sequence[Grounding]) -> None:
+        self.roots = [grounding.node for grounding in groundings]
+        self.plan = Plan(self.roots)
+        self.rules = [grounding.rule for grounding in groundings]
+        self.every_step = [grounding.every_step for grounding in groundings]
+
+    @cached_property
+    def atoms(self) -> tuple[list[float], list[float]]:
+        """How many probabilities each grounding adds up: a fixed number, and a number for each position."""
+        sizes: dict[Node, np.ndarray] = {}
+        for node in walk(self.roots):
+            weights = node.data[2] if node.op == "count" else [node.op != "near"] * len(node.args)
+            below = sum((w * sizes[arg] for w, arg in zip(weights, node.args, strict=True)), np.zeros(2))
+            over_time = node.op in ("all", "any", "total")
+            sizes[node] = np.array([0, below.sum()]) if over_time else below + [node.op == "is", 0]
+        fixed, each = np.array([sizes[root] for root in self.roots]).T.tolist()
+        return fixed, each
+
+    def shortfall(self, facts: Facts, rules: int, forgiven: Tensor | None, worst: bool) -> Tensor:
+        """1 - truth, summed over each rule's groundings: [rows or pairs, rules]."""
+        missing = 1 - self.plan.run(facts.read)[:, 0 if worst else -1]
+        device = missing.device
+        if forgiven is not None:
+            missing = (missing > forgiven[:, None, None]).to(missing)
+        if missing.shape[-1] > 1 or any(self.every_step):
+            steps = torch.tensor(self.every_step, device=device)[:, None]
+            missing = torch.where(steps, (missing * facts.alive).sum(-1), missing[..., 0])[..., None]
+        total = missing.new_zeros(rules, missing.shape[1])
+        return total.index_add(0, torch.tensor(self.rules, device=device), missing[..., 0]).T
+
+
+class Checker:
+    """`groundings` come from `numeric.rewritten`. Unknown outputs and intervals do their best, or else `worst`."""
+
+    def __init__(self, rules: int, groundings: Sequence[Grounding], givens: Givens, worst: bool = False) -> None:
+        self.worst = worst
+        self.rules, self.groundings, self.givens, self.layout = rules, groundings, givens, givens.layout
+        self.continuous = bool(self.layout.of_kind("number")) or any(g.node.uses & CONTINUOUS for g in groundings)
+        links = dict.fromkeys(grounding.link for grounding in groundings)
+        self.scopes = {link: Scope([g for g in groundings if g.link == link]) for link in links}
+
+    def of_premises(self) -> "Checker":
+        """A checker whose violations count the groundings that fire. It reads outputs in the same form."""
+        nodes, live = Nodes(), [g for g in self.groundings if g.node is not TRUE]
+        idle = [replace(g, node=nodes.negate(g.node.args[0]) if g.node.op == "implies" else FALSE) for g in live]
+        checker = Checker(self.rules, idle, self.givens)
+        checker.continuous = self.continuous
+        return checker
+
+    def violations(self, y: Any, given: Given, mask: Any, tolerance: float, crisp: bool, skip_nan: bool) -> Tensor:
+        """How far each row falls short of each rule, [..., rules]. With `crisp`, only zero or not means anything."""
+        layout = self.layout
+        y = read_logits(layout, y, "y") if isinstance(y, Mapping) else as_tensor(in_order(layout, y), "y", None)
+        allowed = Tolerance.of(tolerance, y.dtype)
+        if _holds_values(layout, y):
+            frame = Frame(layout, tuple(y.shape[:-1]), y.device, mask)
+            columns = read_values(frame, y, "y", unknown=True)
+        else:
+            tensor = with_output_axis(layout, y, "y", y.device)
+            mask = mask if layout.of_kind("number") else target_mask(layout, y, mask)
+            frame = Frame(layout, tuple(tensor.shape[:-1]), y.device, mask)
+            if not self.continuous:
+                return self._run(frame, read_assignment(frame, y, "y"), given, None, crisp)
+            columns = _spread(frame, tensor)
+        found = self.measure(frame, columns, given, allowed, crisp)
+        numbers = torch.tensor([o.kind == "number" for o in layout.outputs for _ in range(o.width)], device=y.device)
+        if not skip_nan and (broken := (columns.isnan() & numbers).any(1)).any():
+            rules, read = torch.tensor(self.reads, device=y.device).reshape(-1, 2).T
+            hit = found.new_zeros(frame.rows, self.rules).index_add(1, rules, broken[:, read].to(found))
+            found = found.masked_fill(hit.view_as(found) > 0, torch.nan)
+        return found
+
+    def measure(self, frame: Frame, columns: Tensor, given: Given, tolerance: Tolerance, crisp: bool) -> Tensor:
+        """The violations of numbers and probabilities [rows, time, columns], as `Measured` reads them."""
+        return self._run(frame, columns.detach().to(frame.wide), given, tolerance, crisp)
+
+    @cached_property
+    def reads(self) -> list[tuple[int, int]]:
+        """Each rule with each column of a number that it reads."""
+        numbers = ((g.rule, node) for g in self.groundings for node in walk([g.node]) if node.op == "number")
+        return sorted({(rule, columns_of_atom(self.layout, node)[0]) for rule, node in numbers})
+
+    def _run(self, frame: Frame, outputs: Tensor, given: Given, tolerance: Tolerance | None, crisp: bool) -> Tensor:
+        """A linked pair gives half to each end."""
+        given = self.givens.check_names(given)
+        total = torch.zeros(frame.rows, self.rules, dtype=frame.wide, device=frame.device)
+        for link, scope in self.scopes.items():
+            facts, forgiven = (
+                replace(self.givens.facts(frame, given, outputs, packed=link is None, intervals=True), rounded=crisp),
+                None,
+            )
+            if tolerance:
+                facts = Measured(**vars(facts), layout=self.layout, tolerance=tolerance)
+            if tolerance and crisp:
+                fixed, each = total.new_tensor(scope.atoms)
+                # The tolerance is for rounding here: however wide it is, a false formula stays false.
+                forgiven = tolerance.allowance(fixed + each * frame.length).clamp(1e-12, 1 / 4)
+            assert facts.outputs is not None
+            size = max(CHUNK_CELLS // (scope.plan.size * (1 if link else frame.length + 1)), 1)
+            for pairs in link_pairs(frame, link, given).split(size) if link else ():
+                half = scope.shortfall(replace(facts, pairs=pairs), self.rules, forgiven, self.worst) / 2
+                total.index_add_(0, pairs.T.flatten() // max(frame.length, 1), half.repeat(2, 1))
+            for start in () if link else range(0, frame.rows, size):
+                rows = slice(start, start + size)
+                total[rows] += scope.shortfall(facts.some(rows), self.rules, forgiven, self.worst)
+        return total.reshape(*frame.shape, self.rules)
+
+
+def passes(violations: Tensor) -> Tensor:
+    return violations < (1 - NEARLY_ONE) / 2
+
+
+def _holds_values(layout: Layout, y: Tensor) -> bool:
+    """Whether `y` has a value for each logit column, as `project` returns, where it could be an assignment."""
+    if not y.is_floating_point() or y.ndim <= layout.sequence or y.shape[-1] != layout.width:
+        return False
+    if layout.single_class:
+        return bool((y.frac() != 0).any() or (y.sum(-1) == 1).all())
+    return layout.width > len(layout.outputs) or (not layout.of_kind("class") and bool((y.frac() != 0).any()))
+
+
+def read_values(frame: Frame, values: Tensor, what: str, unknown: bool = False) -> Tensor:
+    """Numbers and probabilities [rows, time, width], zero under the mask. With `unknown`, a -100 label becomes NaN."""
+    layout = frame.layout
+    columns = values.reshape(frame.rows, frame.length, layout.width)
+    columns = columns if frame.mask is None else columns.masked_fill(~frame.mask[..., None], 0)
+    chances = torch.tensor([o.kind != "number" for o in layout.outputs for _ in range(o.width)], device=frame.device)
+    blank = (columns == UNKNOWN) & chances & unknown
+    if (bad := chances & ~((columns >= 0) & (columns <= 1) | blank)).any():
+        row, step, column = bad.nonzero()[0].tolist()
+        raise RuleError(
+            f'{what} holds {columns[row, step, column].item():g} for "{layout.columns[column]}" in {frame.item(row)}. '
+            f"It should be a probability, from 0 to 1{f', or {UNKNOWN} for unknown' * unknown}."
+        )
+    return columns.masked_fill(blank, torch.nan)
+
+
+def _spread(frame: Frame, tensor: Tensor) -> Tensor:
+    """An assignment with numbers in it as columns [rows, time, width]: a class is one-hot, and NaN where unknown."""
+    outputs = frame.layout.outputs
+    cells = tensor.reshape(frame.rows, frame.length, len(outputs)).to(frame.wide)
+    cells = cells if frame.mask is None else cells.masked_fill(~frame.mask[..., None], 0)
+    numbers = torch.tensor([output.kind == "number" for output in outputs], device=frame.device)
+    discrete = cells.masked_fill(numbers, UNKNOWN).reshape(tensor.shape)
+    read_assignment(frame, discrete[..., 0] if frame.layout.single_class else discrete, "y")
+    cells = cells.masked_fill((cells == UNKNOWN) & ~numbers, torch.nan)
+    spread = [(i, value if o.values else -1) for i, o in enumerate(outputs) for value in range(o.width)]
+    owner, value = torch.tensor(spread, device=frame.device).T
+    columns = cells[..., owner]
+    return torch.where((value < 0) | columns.isnan(), columns, (columns == value).to(columns))

@@ -1,1 +1,0 @@
-"""Rules as a feasible set: the nearest outputs that obey them, and searches over inputs."""

@@ -1,1 +1,0 @@
-"""Groundings to circuits, the kernels that walk them, and the teacher."""

@@ -1,0 +1,1 @@
+"""The default networks and text encoders, and the tensors that they read."""

@@ -1,0 +1,1 @@
+"""The nearest numbers and probabilities that obey the hard rules."""

@@ -1,0 +1,1 @@
+"""Sensor recordings in files."""

@@ -1,0 +1,1 @@
+"""A network's distribution reweighted by the rules: exact, approximate, geometric and amortised."""

@@ -1,0 +1,77 @@
+"""Everything that is worked out once for a set of rules, so that a teacher's queries only have to run it."""
+
+import threading
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from logicnet.compiler.compile import compile_rules
+from logicnet.errors import RuleError
+from logicnet.language.ast import Rule
+from logicnet.language.ir import CONTINUOUS, Grounding, walk
+from logicnet.language.layout import Layout
+from logicnet.teachers.leaf_weights import Pricing
+from logicnet.tensors.givens import Givens
+
+if TYPE_CHECKING:
+    from logicnet.teachers.approximate.graph import Graph
+
+
+class Engine:
+    """Raises `RuleError` if the teacher cannot serve the rules."""
+
+    def __init__(
+        self, layout: Layout, rules: Sequence[Rule], groundings: Sequence[Grounding], givens: Givens, budget: int
+    ) -> None:
+        _refuse_numbers(layout, rules, groundings)
+        self.layout, self.rules, self.givens, self.groundings = layout, rules, givens, groundings
+        self.links: dict[str, list[Grounding]] = defaultdict(list)
+        for grounding in groundings:
+            if grounding.link:
+                self.links[grounding.link].append(grounding)
+        self.compiled = compile_rules(layout, rules, [g for g in groundings if not g.link], budget)
+        self.circuit = self.compiled.circuit
+        self.pricing = Pricing(rules, self.compiled.prices)
+        # Graphs are built on first use, in a store of formulas that two threads must not grow at once.
+        self.lock = threading.RLock()
+
+    @cached_property
+    def oversized(self) -> "Graph":
+        """The parts that the circuit leaves out."""
+        from logicnet.teachers.approximate.graph import Graph
+
+        parts = self.compiled.oversized
+        outputs = [variable for part in parts for variable in part.variables]
+        with self.lock:
+            return Graph(
+                self.layout, self.compiled.lowering, parts, outputs, {}, lambda f, p, o: f.factors(p, o, False)
+            )
+
+    @cached_property
+    def linked(self) -> "Graph":
+        """Every part and every link, for the rows that are linked."""
+        from logicnet.teachers.approximate.graph import Graph
+
+        parts, outputs = self.compiled.parts, range(len(self.layout.outputs))
+        with self.lock:
+            return Graph(
+                self.layout, self.compiled.lowering, parts, outputs, self.links, lambda f, p, o: f.factors(p, o, True)
+            )
+
+
+def _refuse_numbers(layout: Layout, rules: Sequence[Rule], groundings: Sequence[Grounding]) -> None:
+    for grounding in groundings:
+        if grounding.node.uses & CONTINUOUS:
+            numbers = any(node.op == "number" for node in walk([grounding.node]))
+            subject = "number outputs" if numbers else "probabilities"
+            methods = "dl2_loss or project" if numbers else "dl2_loss, fuzzy_loss or project"
+            raise RuleError(
+                f'Rule "{rules[grounding.rule].title}" is about {subject}, and the teacher serves only rules about '
+                f"labels and classes. Use {methods}."
+            )
+    for declaration in layout.of_kind("number"):
+        raise RuleError(
+            f'"{declaration.name}" is a number, and the teacher serves only labels and classes. '
+            "Use dl2_loss or project."
+        )

@@ -1,0 +1,1 @@
+"""Rule weights that adapt during training or are learned from labels."""

@@ -1,0 +1,76 @@
+"""Compiled kernels outlive a process where they can be written, and still run where they cannot."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+import logicnet as ln
+
+# Root may write anywhere, until it gives up its capabilities.
+UNPRIVILEGED = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"] if getattr(os, "getuid", lambda: 1)() == 0 else []
+# Numba looks for a folder as soon as a module with kernels is imported.
+OTHER_KERNELS = """
+import logicnet.backends.cpu.kernel, logicnet.backends.cpu.topk, logicnet.teachers.approximate.kernels
+import logicnet.losses.penalties.numba_backend, logicnet.projection.solver, logicnet.kbqa.kernels, logicnet.stl.search
+"""
+SMALL_KERNEL = """
+import os, numpy as np, logicnet
+from logicnet.stl.kernels import window_sum
+assert not os.access(os.path.dirname(logicnet.__file__), os.W_OK)
+print(window_sum(np.arange(4.0)[None], 0, 2, 3).tolist(), sum(window_sum.stats.cache_hits.values()))
+"""
+
+
+def python(code, *arguments, before=(), **environment):
+    command = [*before, sys.executable, "-c", code, *map(str, arguments)]
+    done = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()
+
+
+@pytest.mark.skipif(os.name != "posix" or bool(UNPRIVILEGED and not shutil.which("setpriv")), reason="needs file modes")
+def test_a_read_only_install(tmp_path):
+    site, home = tmp_path / "site", tmp_path / "home"
+    shutil.copytree(Path(ln.__file__).parent, site / "logicnet", ignore=shutil.ignore_patterns("__pycache__"))
+    home.mkdir()
+    folders = [home, *(path for path in site.rglob("*") if path.is_dir())]
+    places = {"PYTHONPATH": str(site), "HOME": str(home), "XDG_CACHE_HOME": str(home), "NUMBA_CACHE_DIR": ""}
+    try:
+        for folder in folders:
+            folder.chmod(0o555)
+        assert python(OTHER_KERNELS + SMALL_KERNEL, before=UNPRIVILEGED, **places) == "[[1.0, 3.0, 5.0]] 0"
+        assert not list(tmp_path.rglob("*.nbc"))
+        home.chmod(0o755)
+        runs = [python(SMALL_KERNEL, before=UNPRIVILEGED, **places) for _ in range(2)]
+        assert runs == ["[[1.0, 3.0, 5.0]] 0", "[[1.0, 3.0, 5.0]] 1"]
+    finally:
+        for folder in folders:
+            folder.chmod(0o755)
+
+
+def test_a_second_process_compiles_nothing():
+    call = "ln.Rules('label a, b\\na -> b').predict(torch.tensor([[2.0, -1.0]])).tolist()"
+    assert ln.Rules("label a, b\na -> b").predict(torch.tensor([[2.0, -1.0]])).tolist() == [[1, 1]]
+    code = f"""
+import torch, logicnet as ln
+from numba.core import event
+with event.install_recorder("numba:compile") as compiled:
+    print({call}, len(compiled.buffer))"""
+    assert python(code) == "[[1, 1]] 0"
+
+
+def test_a_change_to_a_part_of_a_kernel_compiles_it_again(tmp_path):
+    (tmp_path / "whole.py").write_text(
+        "import part\nfrom logicnet._numba import kernel\n@kernel(part)\ndef run():\n    return part.value()\n"
+    )
+    for value in (1, 22):
+        source = f"from logicnet._numba import inner\n@inner\ndef value():\n    return {value}\n"
+        (tmp_path / "part.py").write_text(source)
+        assert python("import sys; sys.path.append(sys.argv[1]); import whole; print(whole.run())", tmp_path) == str(
+            value
+        )

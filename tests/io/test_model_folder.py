@@ -1,0 +1,102 @@
+import errno
+import json
+import os
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from saved.make import HERE
+
+from logicnet.automl.model import Model
+from logicnet.errors import InputError
+from logicnet.io.model_folder import open_model, save_model
+
+
+def save(folder, value):
+    save_model(folder, "test", {"value": value}, {"w": np.full(2, value)})
+
+
+def value_in(folder):
+    with open_model(folder, "test") as saved:
+        assert saved.arrays["w"].tolist() == [saved.config["value"]] * 2
+        return saved.config["value"]
+
+
+def test_a_new_model_keeps_the_users_own_files(tmp_path):
+    save(tmp_path / "m", 1)
+    (tmp_path / "m" / "notes.txt").write_text("mine")
+    save(tmp_path / "m", 2)
+    assert value_in(tmp_path / "m") == 2 and (tmp_path / "m" / "notes.txt").read_text() == "mine"
+    with pytest.raises(InputError, match="not a saved model"):
+        save(tmp_path, 3)
+
+
+def test_a_full_disk_leaves_the_earlier_model(tmp_path, monkeypatch):
+    def full(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    save(tmp_path / "m", 1)
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(InputError, match="No space left"):
+        save(tmp_path / "m", 2)
+    assert value_in(tmp_path / "m") == 1 and os.listdir(tmp_path) == ["m"]
+
+
+@pytest.mark.parametrize("failing", [1, 2])
+def test_ctrl_c_between_the_renames_leaves_the_earlier_model(tmp_path, monkeypatch, failing):
+    rename, calls = Path.rename, []
+
+    def interrupted(self, target):
+        calls.append(target)
+        if len(calls) == failing:
+            raise KeyboardInterrupt
+        return rename(self, target)
+
+    save(tmp_path / "m", 1)
+    monkeypatch.setattr(Path, "rename", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        save(tmp_path / "m", 2)
+    assert value_in(tmp_path / "m") == 1 and os.listdir(tmp_path) == ["m"]
+
+
+def test_damage_and_later_versions_are_named(tmp_path):
+    save(tmp_path / "m", 1)
+    (tmp_path / "m" / "weights.safetensors").write_bytes(b"junk")
+    with pytest.raises(InputError, match="damaged"):
+        value_in(tmp_path / "m")
+    (tmp_path / "m" / "model.json").write_text('{"format": "logicnet", "version": 99}')
+    with pytest.raises(InputError, match="version 99"):
+        value_in(tmp_path / "m")
+
+
+def test_one_flipped_bit_in_the_weights_is_noticed(tmp_path):
+    save(tmp_path / "m", 1)
+    content = (tmp_path / "m" / "weights.safetensors").read_bytes()
+    (tmp_path / "m" / "weights.safetensors").write_bytes(content[:-1] + bytes([content[-1] ^ 1]))
+    with pytest.raises(InputError, match="fails its checksum"):
+        value_in(tmp_path / "m")
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda m: m["files"].append("../outside"), "files inside the folder"),
+        (lambda m: m["config"]["network"].update(hidden=100_000), "declares a larger network"),
+        (lambda m: m["config"]["network"].update(peers=10**9), "declares a larger network"),
+        (
+            lambda m: m["config"]["network"]["features"]["numbers"][1].update(scale="1"),
+            r"numbers\[1\].scale is missing",
+        ),
+    ],
+)
+def test_a_manifest_is_not_taken_on_trust(tmp_path, change, message):
+    folder = shutil.copytree(HERE / "table" / "model", tmp_path / "m")
+    manifest = json.loads((folder / "model.json").read_text())
+    change(manifest)
+    (folder / "model.json").write_text(json.dumps(manifest))
+    with pytest.raises(InputError, match=message):
+        Model.load(folder)
+    (tmp_path / "outside").write_text("mine")
+    save(folder, 1)
+    assert value_in(folder) == 1 and (tmp_path / "outside").read_text() == "mine"
