@@ -3,7 +3,7 @@
 from torch import Tensor, distributed
 
 
-def pooled(tensor: Tensor) -> Tensor:
+def all_reduce_sum(tensor: Tensor) -> Tensor:
     """The sum of `tensor` over all processes of the default group, detached; without a group, `tensor` itself.
 
     Every process must make the call, with the same shape and dtype.

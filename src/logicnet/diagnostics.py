@@ -10,16 +10,16 @@ from logicnet.errors import RuleError
 from logicnet.rules import Rules
 from logicnet.teachers.leaf_weights import Weights, per_row, rule_weights
 from logicnet.tensors.givens import Given
-from logicnet.tensors.inputs import Frame, Logits, read_logits, target_mask
-from logicnet.tensors.layout_index import columns_of
+from logicnet.tensors.inputs import BatchShape, Logits, read_logits, target_mask
+from logicnet.tensors.layout_index import layout_index_of
 
 LANCZOS_STEPS = 40
 FLAT = 1e-6  # the slope in the logits below which a penalty teaches nothing
 
 
-def _wide(rules: Rules, logits: Logits, mask: Any) -> tuple[Tensor, Frame]:
+def _wide(rules: Rules, logits: Logits, mask: Any) -> tuple[Tensor, BatchShape]:
     tensor = read_logits(rules.layout, logits)
-    frame = Frame(rules.layout, tuple(tensor.shape[:-1]), tensor.device, mask)
+    frame = BatchShape(rules.layout, tuple(tensor.shape[:-1]), tensor.device, mask)
     return tensor.detach().to(frame.wide, copy=True), frame
 
 
@@ -44,7 +44,7 @@ def spectral_radius(
         raise RuleError("The spectral radius is found for each row on its own, so it serves no link.")
     with torch.inference_mode(False), torch.enable_grad():
         tensor, frame = _wide(rules, logits, mask)
-        kept, columns = frame.kept().reshape(*frame.grid, 1), columns_of(rules.layout)
+        kept, columns = frame.kept().reshape(*frame.grid, 1), layout_index_of(rules.layout)
         tensor = tensor.masked_fill(~kept, 0)
         is_label = torch.from_numpy(columns.is_label).to(frame.device)
         log_variance = columns.log_probs(tensor) + torch.nn.functional.logsigmoid(-tensor) * is_label
@@ -124,8 +124,10 @@ def flat_share(
     from logicnet.losses.penalties.penalty import Penalties
 
     tensor, frame = _wide(rules, logits, mask)
-    owner = torch.tensor([grounding.rule for grounding in rules._rewritten], dtype=torch.long, device=frame.device)
-    alone = [replace(grounding, rule=i) for i, grounding in enumerate(rules._rewritten)]
+    owner = torch.tensor(
+        [grounding.rule for grounding in rules._lowered_groundings], dtype=torch.long, device=frame.device
+    )
+    alone = [replace(grounding, rule=i) for i, grounding in enumerate(rules._lowered_groundings)]
     unweighted = [replace(rules.document.rules[rule], weight=None) for rule in owner.tolist()]
     penalty, step = Penalties(unweighted, alone, rules.givens, False).fuzzy(logic), 1e-5
     # A random direction has a slope wherever any direction has one.

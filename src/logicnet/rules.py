@@ -11,7 +11,7 @@ from torch import Tensor
 from logicnet.compiler.compile import BUDGET
 from logicnet.errors import RuleError, Unsatisfiable
 from logicnet.evaluation.checker import Checker, passes
-from logicnet.evaluation.comparisons import LOSS_MARGIN, STRICT_MARGIN, TOLERANCE, rewritten
+from logicnet.evaluation.comparisons import LOSS_MARGIN, STRICT_MARGIN, TOLERANCE, lower_comparisons
 from logicnet.io.files import PathLike, file_format, open_text
 from logicnet.language import presets
 from logicnet.language.ast import Document
@@ -21,11 +21,11 @@ from logicnet.language.layout import Layout
 from logicnet.language.parser import MAX_CHARACTERS, parse
 from logicnet.losses import per_rule
 from logicnet.teachers.engine import Engine
-from logicnet.teachers.exact import Teacher, eager
+from logicnet.teachers.exact import Teacher, no_compile
 from logicnet.teachers.leaf_weights import Weights, rule_weights
 from logicnet.teachers.shortcut import Shortcut
 from logicnet.tensors.givens import Given, Givens
-from logicnet.tensors.inputs import Frame, Logits, read_logits, shaped_like
+from logicnet.tensors.inputs import BatchShape, Logits, read_logits, shaped_like
 
 if TYPE_CHECKING:
     from logicnet.losses.penalties.penalty import Penalties
@@ -62,7 +62,9 @@ class Rules:
         except RuleError as error:
             self._refusal = str(error)  # the other routes may still serve these rules
             hard = self.hard
-            if not self.layout.sequence and any(g.node.uses & CONTINUOUS and hard[g.rule] for g in self._rewritten):
+            if not self.layout.sequence and any(
+                g.node.uses & CONTINUOUS and hard[g.rule] for g in self._lowered_groundings
+            ):
                 self._projector.require_satisfiable()
             return
         compiled = self._engine.compiled
@@ -137,7 +139,7 @@ class Rules:
             raise RuleError(self._refusal)
         return self._engine
 
-    @eager
+    @no_compile
     def teacher(
         self,
         logits: Logits,
@@ -164,7 +166,7 @@ class Rules:
             return self._teacher(*arguments)
         if geometry is None:
             return amortised.teacher(self, *arguments[1:-1])
-        from logicnet.teachers.enumerated import MAX_STATES, ListedTeacher
+        from logicnet.teachers.enumerated import MAX_STATES, EnumeratedTeacher
         from logicnet.teachers.geometric import kl_weights
 
         if amortised is not None or geometry not in ("kl", *MAX_STATES):
@@ -172,7 +174,7 @@ class Rules:
                 f'geometry should be "kl", "euclidean" or "wasserstein", without amortised; got {geometry!r}.'
             )
         if geometry != "kl":
-            return ListedTeacher(geometry, *arguments)
+            return EnumeratedTeacher(geometry, *arguments)
         return self.teacher(logits, given, mask, known, 1.0, kl_weights(self._teacher(*arguments)))
 
     def predict(
@@ -190,7 +192,7 @@ class Rules:
         """The teacher's most probable assignment, which never breaks a hard rule."""
         return self.teacher(logits, given, mask, known, strength, weights, geometry=geometry, amortised=amortised).mode
 
-    @eager
+    @no_compile
     def semantic_loss(
         self,
         logits: Logits,
@@ -215,7 +217,7 @@ class Rules:
             return loss
         return self.teacher(logits, given, mask, known, strength, weights)._semantic_loss(reduction)
 
-    @eager
+    @no_compile
     def expected_violations(
         self,
         logits: Logits,
@@ -228,7 +230,7 @@ class Rules:
         """The mean of `violations` under the teacher, [..., rules], with no gradient. A hard rule has none."""
         return per_rule.expected_violations(self, logits, given, mask, known, strength, weights)
 
-    @eager
+    @no_compile
     def fuzzy_loss(
         self,
         logits: Logits,
@@ -254,7 +256,7 @@ class Rules:
         """
         return self._penalties.fuzzy(logic)(logits, given, mask, strength, weights, reduction, by_rule, from_logits)
 
-    @eager
+    @no_compile
     def dl2_loss(
         self,
         logits: Logits,
@@ -282,13 +284,13 @@ class Rules:
         penalty = self._penalties.dl2(disjunction, decided)
         return penalty(logits, given, mask, strength, weights, reduction, by_rule, from_logits, margin, tolerance)
 
-    @eager
+    @no_compile
     def probabilities(self, logits: Logits) -> Any:
         """What `project` takes: a sigmoid for each label, a softmax over each class, and numbers as they are."""
         columns = read_logits(self.layout, logits).movedim(-1, 0)
         return shaped_like(logits, self.layout, self._penalties.activation(columns).movedim(0, -1))
 
-    @eager
+    @no_compile
     def project(
         self,
         values: Logits,
@@ -312,7 +314,7 @@ class Rules:
         """
         return self._projector(values, given, mask, scale, margin, numbers_only)
 
-    @eager
+    @no_compile
     def check(
         self, y: Any, given: Given = None, mask: Any = None, *, tolerance: float = TOLERANCE, skip_nan: bool = False
     ) -> Tensor:
@@ -327,7 +329,7 @@ class Rules:
         """
         return passes(self._checker.violations(y, given, mask, tolerance, True, skip_nan))
 
-    @eager
+    @no_compile
     def violations(self, y: Any, given: Given = None, mask: Any = None, *, worst: bool = False) -> Tensor:
         """1 - truth summed over each rule's groundings, [..., rules]. The teacher's energy is this times C λ.
 
@@ -335,7 +337,7 @@ class Rules:
         """
         return (self._worst_checker if worst else self._checker).violations(y, given, mask, TOLERANCE, False, False)
 
-    @eager
+    @no_compile
     def activations(self, y: Any, given: Given = None, mask: Any = None) -> Tensor:
         """How many of each rule's groundings fire, [..., rules].
 
@@ -345,7 +347,7 @@ class Rules:
 
     def reweighted(self, weights: Mapping[str, float]) -> "Rules":
         """These rules with other weights for some soft ones, by name. A rule whose weight is 0 is left out."""
-        rule_weights(self.document.rules, Frame(self.layout, (1, 1), torch.device("cpu")), 1.0, weights)
+        rule_weights(self.document.rules, BatchShape(self.layout, (1, 1), torch.device("cpu")), 1.0, weights)
         changed = [
             replace(rule, weight=torch.as_tensor(weights[rule.title], dtype=torch.float64).item())
             if rule.weight is not None and rule.title in weights
@@ -361,16 +363,16 @@ class Rules:
         return Shortcut(self.engine) if self._options["backend"] == "auto" and Shortcut.serves(self.engine) else None
 
     @cached_property
-    def _rewritten(self) -> list[Grounding]:
-        return rewritten(self.layout, self.document.rules, self.groundings)
+    def _lowered_groundings(self) -> list[Grounding]:
+        return lower_comparisons(self.layout, self.document.rules, self.groundings)
 
     @cached_property
     def _checker(self) -> Checker:
-        return Checker(len(self.document.rules), self._rewritten, self.givens)
+        return Checker(len(self.document.rules), self._lowered_groundings, self.givens)
 
     @cached_property
     def _worst_checker(self) -> Checker:
-        return Checker(len(self.document.rules), self._rewritten, self.givens, worst=True)
+        return Checker(len(self.document.rules), self._lowered_groundings, self.givens, worst=True)
 
     @cached_property
     def _premise_checker(self) -> Checker:
@@ -380,13 +382,13 @@ class Rules:
     def _penalties(self) -> "Penalties":
         from logicnet.losses.penalties.penalty import Penalties
 
-        return Penalties(self.document.rules, self._rewritten, self.givens, self._options["backend"] == "auto")
+        return Penalties(self.document.rules, self._lowered_groundings, self.givens, self._options["backend"] == "auto")
 
     @cached_property
     def _projector(self) -> "Projector":
         from logicnet.projection.projector import Projector
 
-        return Projector(self.document.rules, self._rewritten, self.givens)
+        return Projector(self.document.rules, self._lowered_groundings, self.givens)
 
     @cached_property
     def _one_by_one(self) -> list["Rules"]:

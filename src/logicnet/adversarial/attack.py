@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from logicnet.adversarial.regions import Ball, Box
 from logicnet.errors import RuleError
 from logicnet.evaluation.comparisons import LOSS_MARGIN
-from logicnet.teachers.exact import eager
+from logicnet.teachers.exact import no_compile
 from logicnet.tensors.inputs import Logits
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ def require_counts(**counts: Any) -> None:
             raise RuleError(f"{name} should be a whole number, 1 or more; got {count!r}.")
 
 
-@eager
+@no_compile
 def worst_input(
     rules: "Rules",
     model: Model,

@@ -21,8 +21,8 @@ from logicnet.losses.penalties.operators import Setting
 from logicnet.losses.penalties.torch_backend import Program
 from logicnet.projection.linear import Linear, NotLinear
 from logicnet.tensors.givens import Given
-from logicnet.tensors.inputs import Frame, as_tensor, read_logits, shaped_like
-from logicnet.tensors.layout_index import columns_of
+from logicnet.tensors.inputs import BatchShape, as_tensor, read_logits, shaped_like
+from logicnet.tensors.layout_index import layout_index_of
 
 if TYPE_CHECKING:
     from logicnet.rules import Rules
@@ -168,7 +168,7 @@ class _Query:
             *(pieces if _are_tensors(starts) else ()),
         ]
         self.like = next((tensor.detach() for tensor in tensors if tensor.is_floating_point()), torch.zeros(()))
-        self.frame = Frame(self.rules.layout, (1,), self.like.device)
+        self.frame = BatchShape(self.rules.layout, (1,), self.like.device)
         self.lowest = inf
         self.best: Tensor | None = None
         self.answer: tuple[dict[str, Tensor], dict[str, Tensor]] | None = None
@@ -177,7 +177,7 @@ class _Query:
         """The tightest bounds that the rules put on single entries of the inputs."""
         layout: Layout = self.rules.layout
         linear, first, rows = Linear(layout, 1), self.outputs.width, []
-        for grounding in self.rules._rewritten:
+        for grounding in self.rules._lowered_groundings:
             for node in grounding.node.args if grounding.node.op == "and" else [grounding.node]:
                 try:
                     found = linear.region(replace(grounding, node=node)).rows
@@ -225,7 +225,7 @@ class _Query:
         rules = self.rules
         if self.best is None or self.best.isnan().any():
             return rules.names
-        columns, values = columns_of(rules.layout), rules.probabilities(self.best)
+        columns, values = layout_index_of(rules.layout), rules.probabilities(self.best)
         numbers = torch.tensor([output.kind == "number" for output in rules.layout.outputs], device=values.device)
         decided = torch.where(columns.spread(numbers), values, columns.one_hot(columns.argmax(self.best, 0.0)))
         both, allowed = torch.cat([values, decided], 1)[:, None], Tolerance.of(TOLERANCE, values.dtype)

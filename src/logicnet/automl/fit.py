@@ -18,7 +18,7 @@ from logicnet.automl.pruning import teaching_rules
 from logicnet.automl.rule_weights import Weighing, check_weighing, weigh
 from logicnet.automl.summary.rule_stats import findings
 from logicnet.errors import InputError
-from logicnet.models.dataset import Examples
+from logicnet.models.dataset import Dataset
 from logicnet.models.networks import MANY_OUTPUTS, Network, TableNetwork
 from logicnet.rules import Rules
 from logicnet.training.job import Job
@@ -121,8 +121,8 @@ def fit(
 
 
 def _divided(
-    rules: Rules, start: Network, written: Examples, valid: Any, test: Any, options: Options
-) -> tuple[Examples, dict[str, Examples]]:
+    rules: Rules, start: Network, written: Dataset, valid: Any, test: Any, options: Options
+) -> tuple[Dataset, dict[str, Dataset]]:
     """The rows to train on, and by name those to score: "valid", and "test" if there are any."""
     training = without_broken_targets(rules, written, start, options.note)
     sets = {name: start.examples(rows, False) for name, rows in (("valid", valid), ("test", test)) if rows is not None}
@@ -135,7 +135,7 @@ def _divided(
     return training, sets
 
 
-def _identify(rules: Rules, start: Network, sets: list[Examples], options: Options) -> None:
+def _identify(rules: Rules, start: Network, sets: list[Dataset], options: Options) -> None:
     """By content, not by path: a file may move or be a pipe, and a path may hold another file."""
     chosen = {name: value for name, value in vars(options).items() if name not in ("progress", "note", "job")}
     data = str(rules), chosen, start.config["given"], [replace(examples, place="") for examples in sets]
@@ -151,7 +151,7 @@ class _Run:
     scoring: Scoring
 
     def train(
-        self, name: str, examples: Examples, valid: Examples | None, epochs: int | None = None
+        self, name: str, examples: Dataset, valid: Dataset | None, epochs: int | None = None
     ) -> tuple[Model, History]:
         method, options = METHODS[name], self.options
         network = deepcopy(self.start, {id(self.start.layout): self.start.layout})
@@ -201,7 +201,7 @@ class _Run:
             )
         return model, history
 
-    def refit(self, name: str, examples: Examples, epochs: int) -> Model:
+    def refit(self, name: str, examples: Dataset, epochs: int) -> Model:
         """Train for a fixed time. Many labels are ranked better by the mean of several networks, if it is cheap."""
         model = self.train(name, examples, None, epochs)[0]
         if isinstance(model.network, TableNetwork) and not model.network.towers and self.rules.width > MANY_OUTPUTS:
@@ -212,7 +212,7 @@ class _Run:
                 model.network.join(run.train(name, examples, None, epochs)[0].network)
         return model
 
-    def row(self, variant: str, model: Model, projected: bool, sets: dict[str, Examples]) -> dict[str, Any]:
+    def row(self, variant: str, model: Model, projected: bool, sets: dict[str, Dataset]) -> dict[str, Any]:
         row: dict[str, Any] = {
             "variant": variant,
             "method": model.method,

@@ -13,14 +13,14 @@ from logicnet.errors import InputError, did_you_mean, listing
 from logicnet.language.ir import CONTINUOUS
 from logicnet.losses.conditional import ConditionalLoss
 from logicnet.losses.distillation import DistillationLoss
-from logicnet.models.dataset import Examples
+from logicnet.models.dataset import Dataset
 from logicnet.rules import Rules
 from logicnet.tensors.inputs import UNKNOWN
-from logicnet.tensors.layout_index import columns_of
+from logicnet.tensors.layout_index import layout_index_of
 from logicnet.weights.imitation import hu_schedule
 
 # The loss of a model on a batch, at an epoch that counts in fractions.
-Objective = Callable[[Model, Examples, float], Tensor]
+Objective = Callable[[Model, Dataset, float], Tensor]
 
 
 @dataclass(frozen=True)
@@ -33,13 +33,13 @@ class Method:
     uses_unlabelled: bool = False
 
 
-def supervised(model: Model, batch: Examples, logits: Tensor) -> Tensor:
+def supervised(model: Model, batch: Dataset, logits: Tensor) -> Tensor:
     """Cross-entropy on the known targets, summed over a row and averaged over the batch.
 
     A number adds half its squared error, in units of its spread.
     """
     layout = model.rules.layout
-    columns, targets = columns_of(layout), batch.padded_targets(layout).reshape(*logits.shape[:-1], -1)
+    columns, targets = layout_index_of(layout), batch.padded_targets(layout).reshape(*logits.shape[:-1], -1)
     mass, weight = columns.one_hot(targets).float(), columns.spread(targets >= 0).float()
     if not (amounts := amounts_of(model.rules)) or not amounts.is_number.any():
         return columns.cross_entropy(logits, mass, weight).sum() / len(batch)
@@ -49,16 +49,16 @@ def supervised(model: Model, batch: Examples, logits: Tensor) -> Tensor:
     return (entropy.sum() + errors.square().sum() / 2) / len(batch)
 
 
-def _arguments(model: Model, batch: Examples) -> tuple[Any, ...]:
+def _arguments(model: Model, batch: Dataset) -> tuple[Any, ...]:
     logits, given = model.score(batch)
     return logits, batch.padded_targets(model.rules.layout), given, batch.mask()
 
 
-def _plain(model: Model, batch: Examples, epoch: float) -> Tensor:
+def _plain(model: Model, batch: Dataset, epoch: float) -> Tensor:
     return supervised(model, batch, model.logits(batch))
 
 
-def _distilled(model: Model, batch: Examples, epoch: float) -> Tensor:
+def _distilled(model: Model, batch: Dataset, epoch: float) -> Tensor:
     """A row with gaps tells its teacher the targets that it has, so that the rules can fill in the others."""
     logits, targets, given, mask = _arguments(model, batch)
     whole = (batch.count_targets(unknown=True) == 0).view(-1, *[1] * (targets.ndim - 1))
@@ -68,14 +68,14 @@ def _distilled(model: Model, batch: Examples, epoch: float) -> Tensor:
     )
 
 
-def _conditional(model: Model, batch: Examples, epoch: float) -> Tensor:
+def _conditional(model: Model, batch: Dataset, epoch: float) -> Tensor:
     return ConditionalLoss(model.teaching, model.strength)(*_arguments(model, batch), weights=model.weights(batch))
 
 
 def _penalised(penalty: Callable[[Model, Tensor, dict[str, Any]], Tensor]) -> Objective:
     """The supervised loss plus a rule loss, which is phased in while the network learns something from the targets."""
 
-    def objective(model: Model, batch: Examples, epoch: float) -> Tensor:
+    def objective(model: Model, batch: Dataset, epoch: float) -> Tensor:
         logits, given = model.score(batch)
         options = {"given": given, "mask": batch.mask(), "strength": model.strength, "weights": model.weights(batch)}
         return supervised(model, batch, logits) + hu_schedule(epoch) * penalty(model, logits, options)
@@ -133,7 +133,7 @@ def starting_bias(rules: Rules, targets: Tensor, through_rules: bool) -> Tensor:
     Rules move probability about: under a hierarchy, a deep label needs far higher odds than its frequency. Matching
     the frequencies is a convex problem. It is skipped where givens or gaps could make them impossible to match.
     """
-    columns, layout = columns_of(rules.layout), rules.layout
+    columns, layout = layout_index_of(rules.layout), rules.layout
     counts, known = columns.one_hot(targets).sum(0).double(), columns.spread(targets >= 0).sum(0)
     frequency = (counts + 0.1) / (known + 0.2)
     bias = torch.where(torch.from_numpy(columns.is_label), frequency.logit(), frequency.log())

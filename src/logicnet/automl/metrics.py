@@ -8,11 +8,11 @@ from torch import Tensor
 
 from logicnet.automl.model import Answers
 from logicnet.automl.numeric_outputs import amounts_of
-from logicnet.models.dataset import Examples
+from logicnet.models.dataset import Dataset
 from logicnet.models.tags import span_f1
 from logicnet.rules import Rules
 from logicnet.tensors.inputs import UNKNOWN
-from logicnet.tensors.layout_index import columns_of
+from logicnet.tensors.layout_index import layout_index_of
 
 # The Gene Ontology's three roots say nothing about a gene, and published scores leave them out.
 ONTOLOGY_ROOTS = ("GO0003674", "GO0005575", "GO0008150")
@@ -30,7 +30,7 @@ class Scoring:
         #: The field of `Answers` that `main` reads.
         self.needs = ("probabilities",) if self.ranked or self.mixed else ("assignments",)
 
-    def main(self, answers: Answers, examples: Examples) -> float:
+    def main(self, answers: Answers, examples: Dataset) -> float:
         """What `fit` stops and chooses on: strict span F1, accuracy, or AU(PRC) for several labels.
 
         With both classes and labels it is the geometric mean of the probabilities of the known targets. Unlike a
@@ -44,10 +44,10 @@ class Scoring:
             parts.append(self._discrete(answers, examples))
         return float(torch.tensor(parts).nanmean())
 
-    def _targets(self, examples: Examples) -> Tensor:
+    def _targets(self, examples: Dataset) -> Tensor:
         return examples.cells().masked_fill(self.numbers, UNKNOWN)
 
-    def _amounts(self, answers: Answers, examples: Examples) -> dict[str, float]:
+    def _amounts(self, answers: Answers, examples: Dataset) -> dict[str, float]:
         """R² is the mean over the numbers, and RMSE is taken over all their known cells."""
         amounts = amounts_of(self.rules)
         assert amounts
@@ -57,13 +57,13 @@ class Scoring:
         explained = 1 - errors.nanmean(0) / variance.masked_fill(variance == 0, 1)
         return {"r2": float(explained.nanmean()), "rmse": float(errors.nanmean().sqrt())}
 
-    def _discrete(self, answers: Answers, examples: Examples) -> float:
+    def _discrete(self, answers: Answers, examples: Dataset) -> float:
         if self.scheme:
             return self._spans(answers, examples)["strict_f1"]
         targets = self._targets(examples)
         if not self.mixed:
             return next(iter(self._by_kind(answers, targets).values()))
-        columns = torch.from_numpy(columns_of(self.rules.layout).first) + targets.clamp(min=0) * self.classes
+        columns = torch.from_numpy(layout_index_of(self.rules.layout).first) + targets.clamp(min=0) * self.classes
         shares = answers.probabilities.gather(1, columns)
         return float(
             torch.where(self.classes | (targets == 1), shares, 1 - shares)[targets >= 0]
@@ -73,7 +73,7 @@ class Scoring:
             .exp()
         )
 
-    def all(self, answers: Answers, examples: Examples) -> dict[str, float]:
+    def all(self, answers: Answers, examples: Dataset) -> dict[str, float]:
         """`exact` is the share of rows with every known target right, and `broken` of those that break a hard rule."""
         targets, hard = self._targets(examples), torch.tensor(self.rules.hard, dtype=torch.bool)
         scores = self._spans(answers, examples) if self.scheme else self._by_kind(answers, targets)
@@ -98,7 +98,7 @@ class Scoring:
             scores["auprc"] = average_precision(truth[known].numpy() == 1, belief[known].numpy())
         return scores
 
-    def _spans(self, answers: Answers, examples: Examples) -> dict[str, float]:
+    def _spans(self, answers: Answers, examples: Dataset) -> dict[str, float]:
         assert self.scheme and examples.lengths is not None
         names = [str(value) for value in self.rules.layout.outputs[0].values]
         pairs = zip(examples.targets, answers.assignments.split(examples.lengths.tolist()), strict=True)

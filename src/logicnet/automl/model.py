@@ -12,13 +12,13 @@ from logicnet.automl.numeric_outputs import amounts_of
 from logicnet.automl.pruning import obeying_mode, teaching_rules
 from logicnet.io.files import PathLike
 from logicnet.io.model_folder import open_model, save_model
-from logicnet.models.dataset import Examples, in_order
+from logicnet.models.dataset import Dataset, in_order
 from logicnet.models.networks import Network, TableNetwork
 from logicnet.models.tagger import Tagger
 from logicnet.rules import Rules
 from logicnet.teachers.exact import Teacher
 from logicnet.teachers.leaf_weights import Weights
-from logicnet.tensors.layout_index import columns_of
+from logicnet.tensors.layout_index import layout_index_of
 from logicnet.weights.local import LocalWeights
 
 KIND, RULES_FILE, TEACHING_FILE = "rules", "rules.txt", "teaching.txt"
@@ -26,7 +26,7 @@ LOCAL = "local weights."  # starts the names of their arrays
 EVERYTHING = ("assignments", "probabilities", "holds")
 BATCH_CELLS = 500_000  # logits answered at a time
 # For a batch, its logits and its givens.
-Scorer = Callable[[Examples], tuple[Tensor, dict[str, Any]]]
+Scorer = Callable[[Dataset], tuple[Tensor, dict[str, Any]]]
 
 
 @dataclass(frozen=True)
@@ -45,14 +45,14 @@ class Answers:
 @torch.no_grad()
 def answer(
     rules: Rules,
-    examples: Examples,
+    examples: Dataset,
     scorer: Scorer,
     strength: float = 1.0,
     projected: bool = True,
     parts: tuple[str, ...] = ("assignments", "probabilities"),
     teaching: Rules | None = None,
     spread: list[float] | None = None,
-    weights: Callable[[Examples], Weights] = lambda batch: None,
+    weights: Callable[[Dataset], Weights] = lambda batch: None,
 ) -> Answers:
     """The teacher's answers, or without `projected` those of the bare logits. `parts` names the fields to fill.
 
@@ -60,7 +60,7 @@ def answer(
     all the hard ones. Numbers are projected in units of their `spread`.
     """
     teaching = teaching or rules
-    layout, columns, amounts, exact = rules.layout, columns_of(rules.layout), amounts_of(rules, teaching), True
+    layout, columns, amounts, exact = rules.layout, layout_index_of(rules.layout), amounts_of(rules, teaching), True
     whole = sum(teaching.hard) == sum(rules.hard)
     size = 64 if examples.lengths is not None else max(BATCH_CELLS // max(layout.width, 100), 16)
     batches, found = examples.batches(size), dict[str, list[Tensor]]()
@@ -94,7 +94,7 @@ def answer(
     return Answers(exact=exact, **{name: joined.get(name, torch.empty(0)) for name in EVERYTHING})
 
 
-def coordinates(batch: Examples) -> Tensor:
+def coordinates(batch: Dataset) -> Tensor:
     """Where the rows of a table lie, for local weights: their numbers, and the codes of their categories."""
     return torch.cat([torch.as_tensor(batch.inputs[name]).float() for name in ("numbers", "categories")], 1)
 
@@ -115,7 +115,7 @@ class Model:
     summary: dict[str, Any] = field(default_factory=dict)
     local: LocalWeights | None = None
 
-    def logits(self, batch: Examples) -> Tensor:
+    def logits(self, batch: Dataset) -> Tensor:
         """The network's output, with its numbers in the units of the data."""
         logits, amounts = self.network(batch), amounts_of(self.rules)
         if not amounts or not amounts.is_number.any():
@@ -126,20 +126,20 @@ class Model:
             amounts.in_column.expand_as(logits), numbers + logits.new_tensor(scaling["centre"])
         )
 
-    def score(self, batch: Examples) -> tuple[Tensor, dict[str, Any]]:
+    def score(self, batch: Dataset) -> tuple[Tensor, dict[str, Any]]:
         logits = self.logits(batch)
         return logits, self.network.given(batch, logits)
 
-    def weights(self, batch: Examples) -> Weights:
+    def weights(self, batch: Dataset) -> Weights:
         return self.local(coordinates(batch)) if self.local else None
 
-    def teacher(self, batch: Examples, weights: Weights = None) -> Teacher:
+    def teacher(self, batch: Dataset, weights: Weights = None) -> Teacher:
         """The teacher that answers for a batch, with other `weights` for some rules. Not for number outputs."""
         logits, given = self.score(batch)
         weights = {**(self.weights(batch) or {}), **(weights or {})}
         return self.teaching.teacher(logits, given, batch.mask(), strength=self.strength, weights=weights)
 
-    def answer(self, examples: Examples, projected: bool = True, **options: Any) -> Answers:
+    def answer(self, examples: Dataset, projected: bool = True, **options: Any) -> Answers:
         spread = self.network.config.get("scaling", {}).get("spread")
         options = {"teaching": self.teaching, "weights": self.weights, "spread": spread, **options}
         return answer(self.rules, examples, self.score, self.strength, projected, **options)

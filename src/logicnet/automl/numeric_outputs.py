@@ -12,10 +12,10 @@ from torch import Tensor
 from logicnet.errors import InputError, RuleError, Unsatisfiable
 from logicnet.language.ast import Document, Expr
 from logicnet.language.ir import CONTINUOUS
-from logicnet.models.dataset import AMOUNTS, Examples
+from logicnet.models.dataset import AMOUNTS, Dataset
 from logicnet.rules import Rules
 from logicnet.tensors.inputs import UNKNOWN
-from logicnet.tensors.layout_index import columns_of
+from logicnet.tensors.layout_index import layout_index_of
 
 CANDIDATES = 64  # label sets to try in turn, where the likeliest leaves no room for the numbers
 
@@ -37,7 +37,7 @@ class Amounts:
         if layout.sequence:
             raise InputError("The commands take rules about numbers or probabilities only for tables, with no [*].")
         self.is_number = torch.tensor([output.kind == "number" for output in layout.outputs])
-        self.in_column = columns_of(layout).spread(self.is_number)
+        self.in_column = layout_index_of(layout).spread(self.is_number)
         numeric = {rule for rule, _ in rules._checker.reads}
         chancy = {grounding.rule for grounding in rules.groundings if grounding.node.uses & CONTINUOUS}
         stated = {grounding.rule for grounding in rules.groundings if grounding.node.uses}
@@ -57,7 +57,7 @@ class Amounts:
             advice = 'Give it a weight, as in "@ 1:", so that --method dl2 can teach it.'
             raise InputError(str(error).replace("Use dl2_loss.", advice)) from None
 
-    def targets(self, batch: Examples) -> Tensor:
+    def targets(self, batch: Dataset) -> Tensor:
         """The targets as `check` takes them, with NaN for an unknown number."""
         found = batch.cells().double()
         if self.is_number.any():
@@ -65,7 +65,7 @@ class Amounts:
             found[:, self.is_number] = amounts.masked_fill(found[:, self.is_number] == UNKNOWN, torch.nan)
         return found
 
-    def scaling(self, examples: Examples) -> dict[str, list[float]]:
+    def scaling(self, examples: Dataset) -> dict[str, list[float]]:
         """The mean and the spread of each number's known targets. The network works in those units."""
         values = self.targets(examples)[:, self.is_number]
         centre = values.nanmean(0).nan_to_num()
@@ -82,7 +82,7 @@ class Amounts:
 
     def bare(self, logits: Tensor) -> tuple[Tensor, Tensor]:
         """The assignments and the probabilities of the logits alone. Both hold the numbers too."""
-        chosen = columns_of(self.rules.layout).argmax(logits, 0).double()
+        chosen = layout_index_of(self.rules.layout).argmax(logits, 0).double()
         chosen[:, self.is_number] = logits[:, self.in_column].double()
         return chosen, self.rules.probabilities(logits.double())
 
@@ -113,7 +113,7 @@ class Amounts:
         return chosen, shares, teacher is None or teacher.exact
 
     def _projected(self, scale: Tensor, chosen: Tensor, given: dict[str, Any]) -> Tensor:
-        columns = columns_of(self.rules.layout)
+        columns = layout_index_of(self.rules.layout)
         values = torch.where(self.in_column, columns.spread(chosen), columns.one_hot(chosen))
         moved = self.rules.project(values, given, scale=scale, numbers_only=True)
         return chosen.masked_scatter(self.is_number.expand_as(chosen), moved[:, self.in_column])

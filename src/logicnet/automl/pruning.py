@@ -15,7 +15,7 @@ from logicnet.compiler.relaxation import rules_to_drop
 from logicnet.errors import Unsatisfiable
 from logicnet.rules import Rules
 from logicnet.teachers.exact import Teacher
-from logicnet.tensors.layout_index import columns_of
+from logicnet.tensors.layout_index import layout_index_of
 
 MOST_DROPPED = 0.1  # of the groundings
 WIDTHS = (8, 5)
@@ -46,7 +46,7 @@ def repaired(rules: Rules, mode: Tensor, marginals: Callable[[], Tensor], given:
     broken = (~rules.check(mode, given) & torch.tensor(rules.hard, dtype=torch.bool, device=mode.device)).any(-1)
     if broken.any():
         shares = marginals().detach()[broken].double().clamp(1e-12, 1 - 1e-12)
-        is_label = torch.from_numpy(columns_of(rules.layout).is_label).to(mode.device)
+        is_label = torch.from_numpy(layout_index_of(rules.layout).is_label).to(mode.device)
         logits = torch.where(is_label, shares.logit(), shares.log())
         try:
             mode[broken] = rules.predict(logits, {name: value[broken] for name, value in given.items()}, strength=0.0)

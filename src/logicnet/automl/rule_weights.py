@@ -21,7 +21,7 @@ from logicnet.automl.numeric_outputs import amounts_of
 from logicnet.errors import InputError, did_you_mean, listing
 from logicnet.language.ir import walk
 from logicnet.losses.conditional import ConditionalLoss
-from logicnet.models.dataset import Examples
+from logicnet.models.dataset import Dataset
 from logicnet.models.networks import Network, TableNetwork
 from logicnet.rules import Rules
 from logicnet.training.loop import seeded
@@ -68,7 +68,7 @@ def check_weighing(name: str, rules: Rules, network: Network) -> None:
 
 
 def weigh(
-    name: str, rules: Rules, start: Network, plain: Callable[[], Model], training: Examples, valid: Examples
+    name: str, rules: Rules, start: Network, plain: Callable[[], Model], training: Dataset, valid: Dataset
 ) -> Weighing:
     """`plain` trains the plain network, and is called only if the labels break a soft rule.
 
@@ -95,7 +95,7 @@ def weigh(
     return Weighing(teaching, local, entries)
 
 
-def _by_score(rules: Rules, plain: Model, valid: Examples, found: Found, trials: list[Trial]) -> None:
+def _by_score(rules: Rules, plain: Model, valid: Dataset, found: Found, trials: list[Trial]) -> None:
     """Weights that make the labels likelier may make the answers worse, so the validation score has the last word."""
     scoring = Scoring(plain.rules, plain.network.config.get("scheme"))
     with seeded(0):
@@ -117,7 +117,7 @@ def _by_score(rules: Rules, plain: Model, valid: Examples, found: Found, trials:
                 found[name] |= {"learned": weight, "contradicted": unreliable}
 
 
-def _by_count(rules: Rules, broken: Tensor, training: Examples) -> Found:
+def _by_count(rules: Rules, broken: Tensor, training: Dataset) -> Found:
     """A rule about numbers has no likelihood. It is left out if most of the rows that can judge it break it."""
     judged, found = _judged(rules, training), {}
     numeric = {rules.names[rule]: rule for rule, _ in rules._checker.reads}
@@ -129,7 +129,7 @@ def _by_count(rules: Rules, broken: Tensor, training: Examples) -> Found:
 
 
 def _by_likelihood(
-    rules: Rules, plain: Model, training: Examples, valid: Examples, by_row: bool
+    rules: Rules, plain: Model, training: Dataset, valid: Dataset, by_row: bool
 ) -> tuple[Found, LocalWeights | None, list[Trial]]:
     """What was found for each soft rule, the local weights if `by_row`, and what is left for the score to decide."""
     (training, batches), (valid, held) = (_scored(rules, plain, examples) for examples in (training, valid))
@@ -180,7 +180,7 @@ def _by_likelihood(
     return found, None, trials + [(lowered, False)] * bool(lowered)
 
 
-def _judged(rules: Rules, examples: Examples, whole: Rules | None = None) -> Tensor:
+def _judged(rules: Rules, examples: Dataset, whole: Rules | None = None) -> Tensor:
     """[rows, soft rules]: whether the row has every target that the rule reads. The examples were read for `whole`.
 
     In other rows a rule would be judged by how it moves the known targets, and a true one could lose.
@@ -198,7 +198,7 @@ def _judged(rules: Rules, examples: Examples, whole: Rules | None = None) -> Ten
 
 
 @torch.no_grad()
-def _scored(rules: Rules, model: Model, examples: Examples) -> tuple[Examples, list[Labelled]]:
+def _scored(rules: Rules, model: Model, examples: Dataset) -> tuple[Dataset, list[Labelled]]:
     """A sample of the labelled rows, and the same rows as batches with the model's logits."""
     if examples.groups is None:
         examples = examples.take(examples.count_targets().nonzero()[:, 0])

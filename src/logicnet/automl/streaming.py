@@ -30,7 +30,7 @@ from logicnet.models.tabular import (
 from logicnet.models.tagger import DOCUMENT, corpus_examples
 from logicnet.models.tags import in_scheme
 from logicnet.rules import Rules
-from logicnet.tensors.layout_index import columns_of
+from logicnet.tensors.layout_index import layout_index_of
 
 
 @dataclass
@@ -111,7 +111,7 @@ def repair_file(rules: Rules, path: PathLike, out: PathLike, logits: bool = Fals
         values, columns = read_scores(table, layout, logits)
         examples.inputs["logits"] = values
         found = answer(rules, examples, lambda batch: (batch.inputs["logits"], batch.padded_given(layout)), strength)  # type: ignore[arg-type, return-value]
-        before = amounts.bare(values)[0] if amounts else columns_of(layout).argmax(values, 0)
+        before = amounts.bare(values)[0] if amounts else layout_index_of(layout).argmax(values, 0)
         tally.changed += int((found.assignments != before).any(1).sum())
         used.update(columns)
         return found

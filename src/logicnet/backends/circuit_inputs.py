@@ -7,7 +7,7 @@ from torch import Tensor
 from logicnet.compiler.circuit import Circuit
 
 
-class Problem(NamedTuple):
+class CircuitInputs(NamedTuple):
     """A batch for a circuit. An input with fewer than `rows` rows repeats, which is how samples share their logits.
 
     `logits` keeps the caller's leading axes, in float32 or float64. `extras` holds the log weights of the extra

@@ -11,10 +11,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from logicnet.backends.circuit_inputs import Problem
+from logicnet.backends.circuit_inputs import CircuitInputs
 from logicnet.backends.cpu.bytecode import MAX_LOGIT
 from logicnet.compiler.circuit import Circuit, Program
-from logicnet.evaluation.gather import Wiring
+from logicnet.evaluation.gather import Gather
 from logicnet.tensors.inputs import UNKNOWN, packing, unpacked
 
 CHUNK_CELLS = 20_000_000  # back-pointers held at a time
@@ -30,8 +30,8 @@ class _Wired:
         arities = program.runs[:, 0]
         pieces = np.split(program.operands, np.cumsum(arities * program.runs[:, 1]))
         self.operands = [piece.reshape(-1, arity, 2) for piece, arity in zip(pieces, arities, strict=False)]
-        self.runs = [Wiring(self.starts, operands) for operands in self.operands]
-        self.outputs, self.output_slots = Wiring(self.starts, program.outputs), program.outputs
+        self.runs = [Gather(self.starts, operands) for operands in self.operands]
+        self.outputs, self.output_slots = Gather(self.starts, program.outputs), program.outputs
 
     def up(self, literals: Tensor, extras: Tensor, states: Tensor, combine: Combine) -> Tensor:
         constants = torch.full_like(states[:1], -inf).repeat(2, 1, 1)
@@ -116,7 +116,7 @@ def literal_marginals(circuit: Circuit, columns: Tensor) -> Tensor:
     return torch.where(false, 1 - columns[..., column], columns[..., column])
 
 
-def literal_weights(problem: Problem) -> Tensor:
+def literal_weights(problem: CircuitInputs) -> Tensor:
     """[rows, length, literals] in the widest float: log p, -inf against `known`, and all NaN for a row with a NaN."""
     tables, logits = _tables(problem.circuit), problem.logits
     logits = logits.to(torch.float32 if logits.device.type == "mps" else torch.float64)
@@ -145,7 +145,7 @@ class Leaves:
     order: Tensor
 
     @classmethod
-    def of(cls, problem: Problem) -> "Leaves":
+    def of(cls, problem: CircuitInputs) -> "Leaves":
         literals = literal_weights(problem)
         mask = torch.ones_like(literals[..., 0]) if problem.mask is None else _repeated(problem.mask, problem.rows)
         order, alive = packing(mask)
@@ -193,14 +193,14 @@ def _suspect(log_z: Tensor) -> Tensor | None:
     return None if log_z.isfinite().all() else log_z.detach()
 
 
-def log_partition(problem: Problem, scale: float | None = None) -> tuple[Tensor, Tensor | None]:
+def log_partition(problem: CircuitInputs, scale: float | None = None) -> tuple[Tensor, Tensor | None]:
     """As `native.log_partition`."""
     log_z = Leaves.of(problem).up(problem.circuit, _total)[:, 0]
     log_z = capped(log_z, problem.extras)
     return (log_z if scale is None else log_z.sum() * scale).to(problem.logits.dtype), _suspect(log_z)
 
 
-def marginals(problem: Problem, flows: bool = True) -> tuple[Tensor, Tensor, Tensor | None]:
+def marginals(problem: CircuitInputs, flows: bool = True) -> tuple[Tensor, Tensor, Tensor | None]:
     """As `native.marginals`: the gradient of log Z with respect to the leaves."""
     leaves = Leaves.of(problem)
     again = leaves.literals.requires_grad or leaves.extras.requires_grad and torch.is_grad_enabled()
@@ -213,14 +213,14 @@ def marginals(problem: Problem, flows: bool = True) -> tuple[Tensor, Tensor, Ten
     return result.reshape(problem.logits.shape).to(problem.logits), extras.to(problem.logits), _suspect(log_z)
 
 
-def _chunks(problem: Problem, k: int) -> Iterator[Leaves]:
+def _chunks(problem: CircuitInputs, k: int) -> Iterator[Leaves]:
     leaves = Leaves.of(problem._replace(logits=problem.logits.detach(), extras=problem.extras.detach()))
     size = max(CHUNK_CELLS // (k * (problem.circuit.terms + 1) * max(problem.length, k.bit_length())), 1)
     for parts in zip(*(tensor.split(size) for tensor in vars(leaves).values()), strict=True):
         yield Leaves(*parts)
 
 
-def _decode(problem: Problem, k: int, choose: Callable[[Tensor], tuple[Tensor, Any]]) -> tuple[Tensor, Tensor]:
+def _decode(problem: CircuitInputs, k: int, choose: Callable[[Tensor], tuple[Tensor, Any]]) -> tuple[Tensor, Tensor]:
     """Assignments [k, rows, length, outputs] and their log weights [k, rows].
 
     `choose` gives a run's values and its back-pointers [3, nodes, rows, k]: the term, and each operand's rank.
@@ -254,7 +254,7 @@ def rank_pairs(k: int, device: torch.device) -> Tensor:
     return torch.tensor([(i, j) for i in range(k) for j in range(k // (i + 1))], device=device)
 
 
-def top(problem: Problem, k: int) -> tuple[Tensor, Tensor]:
+def top(problem: CircuitInputs, k: int) -> tuple[Tensor, Tensor]:
     """The k best assignments and their log weights, which are -inf where fewer exist."""
     pairs = rank_pairs(k, problem.logits.device)
 
@@ -272,7 +272,7 @@ def _draw(operands: Tensor) -> tuple[Tensor, Tensor]:
     return log_sum(terms, 1), torch.stack([term, term * 0, term * 0])
 
 
-def assignment(problem: Problem, sample: bool) -> tuple[Tensor, Tensor | None]:
+def assignment(problem: CircuitInputs, sample: bool) -> tuple[Tensor, Tensor | None]:
     """As `native.assignment`."""
     found, scores = _decode(problem, 1, _draw) if sample else top(problem, 1)
     return found[0], _suspect(scores[0])

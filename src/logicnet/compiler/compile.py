@@ -10,7 +10,7 @@ from logicnet.compiler.automata import Automaton, unfold, variables_of
 from logicnet.compiler.circuit import ONE, ZERO, Builder, Circuit
 from logicnet.compiler.ddnnf import smallest_node
 from logicnet.compiler.formulas import TooLarge, connected
-from logicnet.compiler.leaves import Leaves, Price
+from logicnet.compiler.leaves import LeafWeight, Leaves
 from logicnet.compiler.lowering import Lowering
 from logicnet.compiler.variable_order import HOPELESS_WIDTH, Order, elimination_order
 from logicnet.language.ast import Rule
@@ -43,7 +43,7 @@ class Compiled:
 
     lowering: Lowering
     circuit: Circuit = field(init=False)
-    prices: list[Price] = field(default_factory=list)
+    prices: list[LeafWeight] = field(default_factory=list)
     parts: list[Part] = field(default_factory=list)
     oversized: list[Part] = field(default_factory=list)
     impossible: list[Part] = field(default_factory=list)

@@ -11,7 +11,7 @@ HARD = -1
 
 
 @dataclass(frozen=True)
-class Price:
+class LeafWeight:
     """A log weight of -strength x weight of `rule` x `share` x (1 - truth); for HARD, -inf unless the truth is 1."""
 
     truth: Node
@@ -19,18 +19,18 @@ class Price:
     share: float = 1.0
 
 
-def price_of(lowering: Lowering, cost: int) -> Price:
+def cost_leaf_weight(lowering: Lowering, cost: int) -> LeafWeight:
     """The price of a constraint that has no variables left."""
     if lowering.store.kind[cost] != SOFT:
-        return Price(lowering.node(cost))
+        return LeafWeight(lowering.node(cost))
     operand, rule, share = lowering.store.parts[cost]
-    return Price(lowering.node(operand), rule, float(share))
+    return LeafWeight(lowering.node(operand), rule, float(share))
 
 
-def condition_price(lowering: Lowering, variable: int, value: int) -> Price:
+def condition_leaf_weight(lowering: Lowering, variable: int, value: int) -> LeafWeight:
     """The weight of one value of a condition: one if the givens agree with it, and zero if not."""
     truth = lowering.conditions[variable]
-    return Price(truth if value else lowering.nodes.negate(truth))
+    return LeafWeight(truth if value else lowering.nodes.negate(truth))
 
 
 class Leaves:
@@ -38,10 +38,10 @@ class Leaves:
 
     def __init__(self, lowering: Lowering, builder: Builder) -> None:
         self.lowering, self.builder = lowering, builder
-        self.priced: dict[Price, int] = {}
+        self.priced: dict[LeafWeight, int] = {}
         self._costs: dict[int, int] = {}
 
-    def _leaf(self, price: Price) -> int:
+    def _leaf(self, price: LeafWeight) -> int:
         if price not in self.priced:
             self.priced[price] = self.builder.leaf()
         return self.priced[price]
@@ -50,11 +50,11 @@ class Leaves:
         """The total weight of the values in `mask`."""
         if variable not in self.lowering.conditions:
             return self.builder.literals(variable, mask)
-        return ONE if mask == 3 else self._leaf(condition_price(self.lowering, variable, mask >> 1))
+        return ONE if mask == 3 else self._leaf(condition_leaf_weight(self.lowering, variable, mask >> 1))
 
     def costs(self, costs: list[int] | tuple[int, ...]) -> int:
         """The product of the prices of constraints that have no variables left."""
         for cost in costs:
             if cost not in self._costs:
-                self._costs[cost] = self._leaf(price_of(self.lowering, cost))
+                self._costs[cost] = self._leaf(cost_leaf_weight(self.lowering, cost))
         return self.builder.product(enumerate(sorted(map(self._costs.__getitem__, costs)))) if costs else ONE

@@ -18,7 +18,7 @@ from logicnet.language.layout import Layout
 from logicnet.tensors.givens import Given, Givens
 from logicnet.tensors.inputs import (
     UNKNOWN,
-    Frame,
+    BatchShape,
     as_tensor,
     in_order,
     read_assignment,
@@ -89,12 +89,12 @@ class Checker:
         y = read_logits(layout, y, "y") if isinstance(y, Mapping) else as_tensor(in_order(layout, y), "y", None)
         allowed = Tolerance.of(tolerance, y.dtype)
         if _holds_values(layout, y):
-            frame = Frame(layout, tuple(y.shape[:-1]), y.device, mask)
+            frame = BatchShape(layout, tuple(y.shape[:-1]), y.device, mask)
             columns = read_values(frame, y, "y", unknown=True)
         else:
             tensor = with_output_axis(layout, y, "y", y.device)
             mask = mask if layout.of_kind("number") else target_mask(layout, y, mask)
-            frame = Frame(layout, tuple(tensor.shape[:-1]), y.device, mask)
+            frame = BatchShape(layout, tuple(tensor.shape[:-1]), y.device, mask)
             if not self.continuous:
                 return self._run(frame, read_assignment(frame, y, "y"), given, None, crisp)
             columns = _spread(frame, tensor)
@@ -106,7 +106,7 @@ class Checker:
             found = found.masked_fill(hit.view_as(found) > 0, torch.nan)
         return found
 
-    def measure(self, frame: Frame, columns: Tensor, given: Given, tolerance: Tolerance, crisp: bool) -> Tensor:
+    def measure(self, frame: BatchShape, columns: Tensor, given: Given, tolerance: Tolerance, crisp: bool) -> Tensor:
         """The violations of numbers and probabilities [rows, time, columns], as `Measured` reads them."""
         return self._run(frame, columns.detach().to(frame.wide), given, tolerance, crisp)
 
@@ -116,7 +116,9 @@ class Checker:
         numbers = ((g.rule, node) for g in self.groundings for node in walk([g.node]) if node.op == "number")
         return sorted({(rule, columns_of_atom(self.layout, node)[0]) for rule, node in numbers})
 
-    def _run(self, frame: Frame, outputs: Tensor, given: Given, tolerance: Tolerance | None, crisp: bool) -> Tensor:
+    def _run(
+        self, frame: BatchShape, outputs: Tensor, given: Given, tolerance: Tolerance | None, crisp: bool
+    ) -> Tensor:
         """A linked pair gives half to each end."""
         given = self.givens.check_names(given)
         total = torch.zeros(frame.rows, self.rules, dtype=frame.wide, device=frame.device)
@@ -155,7 +157,7 @@ def _holds_values(layout: Layout, y: Tensor) -> bool:
     return layout.width > len(layout.outputs) or (not layout.of_kind("class") and bool((y.frac() != 0).any()))
 
 
-def read_values(frame: Frame, values: Tensor, what: str, unknown: bool = False) -> Tensor:
+def read_values(frame: BatchShape, values: Tensor, what: str, unknown: bool = False) -> Tensor:
     """Numbers and probabilities [rows, time, width], zero under the mask. With `unknown`, a -100 label becomes NaN."""
     layout = frame.layout
     columns = values.reshape(frame.rows, frame.length, layout.width)
@@ -171,7 +173,7 @@ def read_values(frame: Frame, values: Tensor, what: str, unknown: bool = False) 
     return columns.masked_fill(blank, torch.nan)
 
 
-def _spread(frame: Frame, tensor: Tensor) -> Tensor:
+def _spread(frame: BatchShape, tensor: Tensor) -> Tensor:
     """An assignment with numbers in it as columns [rows, time, width]: a class is one-hot, and NaN where unknown."""
     outputs = frame.layout.outputs
     cells = tensor.reshape(frame.rows, frame.length, len(outputs)).to(frame.wide)

@@ -70,7 +70,7 @@ class Tolerance(NamedTuple):
         return (gap < 0 if mark == "<" else distance > 0) & ~self.tied(gap, size, bare)
 
 
-def rewritten(layout: Layout, rules: Sequence[Rule], groundings: Sequence[Grounding]) -> list[Grounding]:
+def lower_comparisons(layout: Layout, rules: Sequence[Rule], groundings: Sequence[Grounding]) -> list[Grounding]:
     """The groundings with "near" nodes, and with each p(formula) spelled out in the probabilities of its atoms."""
     rewriter, found = _Rewriter(layout), []
     for grounding in groundings:

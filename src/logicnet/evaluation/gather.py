@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 
-class Wiring:
+class Gather:
     """Where some operands lie, given as positions in all the blocks joined. `starts` ends with their total length.
 
     Only the blocks that hold an operand are joined, so neither pass costs more for a longer computation.

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from logicnet.evaluation.gather import Wiring
+from logicnet.evaluation.gather import Gather
 from logicnet.language.ir import Node, walk
 
 
@@ -19,7 +19,7 @@ class Group:
     op: str
     variant: Any
     nodes: list[Node]
-    operands: Wiring | None
+    operands: Gather | None
     cache: dict[Hashable, Any]
 
 
@@ -45,12 +45,12 @@ class Plan:
         starts = [0]
         self.groups: list[Group] = []
         for (_, op, arity, variant), nodes in sorted(alike.items(), key=lambda item: item[0][0]):
-            operands = Wiring(starts, np.array([[position[a] for a in n.args] for n in nodes])) if arity else None
+            operands = Gather(starts, np.array([[position[a] for a in n.args] for n in nodes])) if arity else None
             self.groups.append(Group(op, variant, nodes, operands, {}))
             position.update(zip(nodes, range(starts[-1], starts[-1] + len(nodes)), strict=True))
             starts.append(len(position))
         self.size = len(position) + sum(len(node.args) for node in position)
-        self.roots = Wiring(starts, np.array([position[root] for root in roots], np.int64))
+        self.roots = Gather(starts, np.array([position[root] for root in roots], np.int64))
 
     def run(self, read: Callable[[Group, Any], Tensor]) -> Tensor:
         """The values of the roots, [roots, ...]. There must be at least one."""

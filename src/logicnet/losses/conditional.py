@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from torch import Tensor, nn
 
-from logicnet.teachers.exact import check_reduction, eager, reduce
+from logicnet.teachers.exact import check_reduction, no_compile, reduce
 from logicnet.teachers.leaf_weights import Weights
 from logicnet.tensors.givens import Given
 from logicnet.tensors.inputs import Logits, target_mask
@@ -25,7 +25,7 @@ class ConditionalLoss(nn.Module):
         super().__init__()
         self.rules, self.strength, self.reduction = rules, strength, check_reduction(reduction)
 
-    @eager
+    @no_compile
     def forward(
         self,
         logits: Logits,

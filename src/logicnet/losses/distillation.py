@@ -7,11 +7,11 @@ import torch
 from torch import Tensor, nn
 
 from logicnet.errors import RuleError
-from logicnet.teachers.exact import check_reduction, eager, reduce
+from logicnet.teachers.exact import check_reduction, no_compile, reduce
 from logicnet.teachers.leaf_weights import Weights
 from logicnet.tensors.givens import Given
 from logicnet.tensors.inputs import UNKNOWN, Logits, read_assignment, read_logits, target_mask
-from logicnet.tensors.layout_index import columns_of
+from logicnet.tensors.layout_index import layout_index_of
 from logicnet.weights.imitation import GatedImitation, hu_schedule
 
 if TYPE_CHECKING:
@@ -61,7 +61,7 @@ class DistillationLoss(nn.Module):
             raise RuleError(f"The imitation weight should lie in [0, 1]; got {weight}.")
         return weight
 
-    @eager
+    @no_compile
     def forward(
         self,
         logits: Logits,
@@ -79,7 +79,7 @@ class DistillationLoss(nn.Module):
         teacher = self.rules.teacher(
             logits, given, mask, known, strength, weights, geometry=self.geometry, amortised=self.amortised
         )
-        frame, columns = teacher._frame, columns_of(layout)
+        frame, columns = teacher._frame, layout_index_of(layout)
         scores = (
             read_logits(layout, logits)
             .to(teacher._problem.logits.dtype)

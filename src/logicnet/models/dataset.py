@@ -30,7 +30,7 @@ def _join(first: Column, second: Column) -> Column:
 
 
 @dataclass(frozen=True)
-class Examples:
+class Dataset:
     """Each column has an entry for each row: a tensor, or a list where entries differ in length.
 
     `targets` has [outputs] for a row and [length, outputs] for a sentence. Rows with equal `groups` are linked, and
@@ -51,14 +51,14 @@ class Examples:
     def where(self, row: int) -> str:
         return f"{self.place} {int(self.lines[row])}"
 
-    def take(self, rows: Tensor) -> "Examples":
+    def take(self, rows: Tensor) -> "Dataset":
         inputs, given = ({name: _take(c, rows) for name, c in part.items()} for part in (self.inputs, self.given))
         groups, lengths = (None if column is None else column[rows] for column in (self.groups, self.lengths))
-        return Examples(inputs, _take(self.targets, rows), given, self.place, self.lines[rows], groups, lengths)
+        return Dataset(inputs, _take(self.targets, rows), given, self.place, self.lines[rows], groups, lengths)
 
-    def join(self, other: "Examples") -> "Examples":
+    def join(self, other: "Dataset") -> "Dataset":
         """Both sets of rows. No group of one is linked to a group of the other."""
-        return Examples(
+        return Dataset(
             {name: _join(column, other.inputs[name]) for name, column in self.inputs.items()},
             _join(self.targets, other.targets),
             {name: _join(column, other.given[name]) for name, column in self.given.items()},
@@ -78,7 +78,7 @@ class Examples:
             return ((self.targets == UNKNOWN) == unknown).sum(1)
         return torch.stack([((targets == UNKNOWN) == unknown).sum() for targets in self.targets])
 
-    def unlabelled(self, rows: Tensor) -> "Examples":
+    def unlabelled(self, rows: Tensor) -> "Dataset":
         """With the targets of the rows that are True in `rows` made unknown."""
         if isinstance(self.targets, Tensor):
             return replace(self, targets=self.targets.masked_fill(rows[:, None], UNKNOWN))
@@ -122,7 +122,7 @@ class Examples:
         batches = [batch for pool in pools for batch in pool.split(size)]
         return [batches[i] for i in torch.randperm(len(batches))] if shuffle else batches
 
-    def split(self, share: float, seed: int) -> tuple["Examples", "Examples"]:
+    def split(self, share: float, seed: int) -> tuple["Dataset", "Dataset"]:
         """Hold out a share of the rows that have targets, in whole groups.
 
         Rows with a scarce target stay: a few of them would add more noise to a score than they tell.

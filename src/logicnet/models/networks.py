@@ -13,13 +13,13 @@ from logicnet.io.files import PathLike
 from logicnet.io.table import Table
 from logicnet.language.layout import Layout
 from logicnet.models.byte_dropout import Dropout
-from logicnet.models.dataset import Examples
+from logicnet.models.dataset import Dataset
 from logicnet.models.features import Features, feature_column
 from logicnet.models.tabular import find_column, rule_columns, table_examples
 from logicnet.models.text_encoders import Bag, Reader, restore_tower
 from logicnet.models.text_givens import Derived
 from logicnet.models.word_encoders import Pretrained, build_encoder, split_words
-from logicnet.tensors.layout_index import columns_of
+from logicnet.tensors.layout_index import layout_index_of
 from logicnet.training.loop import Settings
 
 EMBEDDING = 16
@@ -43,7 +43,7 @@ class Inputs:
 class Network(nn.Module, ABC):
     """A network that also knows how to read its kind of file. `config` is JSON, and rebuilds it untrained.
 
-    On any device it takes `Examples` that lie on the CPU, and its logits come back there, where the rules run.
+    On any device it takes `Dataset` that lie on the CPU, and its logits come back there, where the rules run.
     """
 
     head: nn.Linear
@@ -54,13 +54,13 @@ class Network(nn.Module, ABC):
         self.derived = [Derived.parse(text, layout) for text in config["given"]]
 
     @abstractmethod
-    def examples(self, data: Any, targets: bool | None) -> Examples:
+    def examples(self, data: Any, targets: bool | None) -> Dataset:
         """`targets` is True if every output must be there, False to read those that are, and None to read none."""
 
     @abstractmethod
     def settings(self, rows: int) -> Settings: ...
 
-    def given(self, batch: Examples, logits: Tensor) -> dict[str, Any]:
+    def given(self, batch: Dataset, logits: Tensor) -> dict[str, Any]:
         """The givens of a batch, as the rules take them."""
         return batch.padded_given(self.layout)
 
@@ -125,7 +125,7 @@ class TableNetwork(Network):
         }
         return cls({**config, **shape, "peers": 0, "given": list(inputs.given)}, layout, towers)
 
-    def examples(self, data: Table, targets: bool | None) -> Examples:
+    def examples(self, data: Table, targets: bool | None) -> Dataset:
         found = table_examples(data, self.layout, targets, [derived.name for derived in self.derived])
         found.inputs.update(numbers=self.features.read_numbers(data), categories=self.features.read_categories(data))
         for i, (name, tower) in enumerate(zip(self.features.texts, self.towers, strict=True)):
@@ -141,7 +141,7 @@ class TableNetwork(Network):
                 found = replace(found, lengths=torch.tensor([len(words) for words in texts]))
         return found
 
-    def forward(self, batch: Examples) -> Tensor:
+    def forward(self, batch: Dataset) -> Tensor:
         pieces = [tower(batch.inputs[f"text {i}"]) for i, tower in enumerate(self.towers)]
         if len(self.body) > 1:
             device = self.head.weight.device
@@ -156,7 +156,7 @@ class TableNetwork(Network):
         self.config = {**self.config, "peers": len(self.peers)}
 
     @torch.no_grad()
-    def given(self, batch: Examples, logits: Tensor) -> dict[str, Any]:
+    def given(self, batch: Dataset, logits: Tensor) -> dict[str, Any]:
         """A row whose text does not split reads the whole text in place of a part."""
         given, training = super().given(batch, logits), self.training
         for derived in [derived for derived in self.derived if derived.kind != "has"]:
@@ -166,7 +166,7 @@ class TableNetwork(Network):
                 some.inputs["text 0"] = some.inputs[f"part {derived.name}"]
                 scores[rows] = self.eval()(some)
                 self.train(training)
-            given[derived.name] = columns_of(self.layout).log_probs(scores)[:, derived.column].exp()
+            given[derived.name] = layout_index_of(self.layout).log_probs(scores)[:, derived.column].exp()
         return given
 
     def settings(self, rows: int) -> Settings:

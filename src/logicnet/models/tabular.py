@@ -15,7 +15,7 @@ from logicnet.io.cells import MISSING, fold, label_text
 from logicnet.io.chunks import linked_groups
 from logicnet.io.table import Table
 from logicnet.language.layout import Layout, Output
-from logicnet.models.dataset import AMOUNTS, Column, Examples
+from logicnet.models.dataset import AMOUNTS, Column, Dataset
 from logicnet.tensors.inputs import UNKNOWN
 
 SUREST = 1e-12  # a probability of exactly 0 or 1 may still have to give way to a rule
@@ -97,7 +97,7 @@ def link_columns(table: Table, layout: Layout) -> list[str]:
     return [table.need(link.name, ", which the rules declare as a link") for link in layout.of_kind("link")]
 
 
-def table_examples(table: Table, layout: Layout, targets: bool | None, skip: Collection[str] = ()) -> Examples:
+def table_examples(table: Table, layout: Layout, targets: bool | None, skip: Collection[str] = ()) -> Dataset:
     """Examples with no inputs yet. `targets` is True if each output needs a column, and None to read none."""
     if layout.sequence:
         raise InputError(f"{table.source}: is a table, and these rules are about sequences. Give a .conll file.")
@@ -110,7 +110,7 @@ def table_examples(table: Table, layout: Layout, targets: bool | None, skip: Col
         amounts = [table.numbers(name) if name else np.full(len(table), np.nan) for name in names]
         inputs[AMOUNTS] = torch.from_numpy(np.stack(amounts, 1))
     lines = torch.tensor(table.frame.index.to_numpy())
-    return Examples(inputs, found, given, f"{table.source}, {table.unit}", lines, groups)
+    return Dataset(inputs, found, given, f"{table.source}, {table.unit}", lines, groups)
 
 
 def read_scores(table: Table, layout: Layout, logits: bool) -> tuple[Tensor, set[str]]:

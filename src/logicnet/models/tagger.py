@@ -12,7 +12,7 @@ from logicnet.errors import InputError, did_you_mean
 from logicnet.io.conll import Corpus, Sentence
 from logicnet.language.layout import Layout
 from logicnet.models.byte_dropout import Dropout
-from logicnet.models.dataset import Column, Examples
+from logicnet.models.dataset import Column, Dataset
 from logicnet.models.networks import Inputs, Network
 from logicnet.models.tags import REPEATS
 from logicnet.models.text_givens import Derived
@@ -44,12 +44,12 @@ class Tagger(Network):
         config = {"kind": "tagger", "encoder": encoder.config, "given": list(inputs.given), "scheme": scheme}
         return cls(config, layout, encoder)
 
-    def examples(self, data: Corpus, targets: bool | None) -> Examples:
+    def examples(self, data: Corpus, targets: bool | None) -> Dataset:
         found = corpus_examples(data, self.layout, targets, self.derived)
         found.inputs["words"] = [self.encoder.prepare(sentence.words) for sentence in data.sentences]
         return found
 
-    def forward(self, batch: Examples) -> Tensor:
+    def forward(self, batch: Dataset) -> Tensor:
         vectors = self.dropout(self.encoder(batch.inputs["words"]))
         if self.pretrained:
             return self.head(vectors).cpu()
@@ -69,7 +69,7 @@ class Tagger(Network):
         )
 
 
-def corpus_examples(corpus: Corpus, layout: Layout, targets: bool | None, derived: Sequence[Derived] = ()) -> Examples:
+def corpus_examples(corpus: Corpus, layout: Layout, targets: bool | None, derived: Sequence[Derived] = ()) -> Dataset:
     """Examples with no inputs yet. With `targets` None, the file's tags are not read."""
     if not layout.single_class:
         raise InputError('Rules for a CoNLL file declare one output, such as "class tag[*]: O, B, I".')
@@ -94,7 +94,7 @@ def corpus_examples(corpus: Corpus, layout: Layout, targets: bool | None, derive
                 raise InputError(f'{corpus.source}, line {line}: "{tag}" is not a tag of the rules.{hint}')
     tags = [torch.tensor([[UNKNOWN if targets is None else names[tag]] for tag in s.tags]) for s in sentences]
     lines, lengths = torch.tensor([(s.lines[0], len(s.words)) for s in sentences]).unbind(1)
-    return Examples({}, tags, given, f"{corpus.source}, line", lines, groups, lengths)
+    return Dataset({}, tags, given, f"{corpus.source}, line", lines, groups, lengths)
 
 
 def _repeats(sentences: Sequence[Sentence]) -> tuple[list[Tensor], Tensor]:

@@ -52,7 +52,7 @@ def same_type_rule(tags: Sequence[str], scheme: str, weight: float) -> str:
     return f"link {REPEATS}\nsame_type @ {weight}: forall (i, j) in {REPEATS}: {same}\n"
 
 
-def _rewritten(tags: Sequence[tuple[str, str]], scheme: str) -> list[str]:
+def _lowered_groundings(tags: Sequence[tuple[str, str]], scheme: str) -> list[str]:
     """The same spans in `scheme`. A span starts wherever it cannot be going on, as the CoNLL scorer reads it."""
     joined = [
         i > 0 and prefix in "IEL" and tags[i - 1][0] in "BI" and tags[i - 1][1] == kind
@@ -81,7 +81,7 @@ def in_scheme(corpus: Corpus, scheme: str, note: Callable[[str], None], convert:
     sentences, changes = [], []
     for sentence in corpus.sentences:
         tags, before = [parsed[tag] for tag in sentence.tags], [spellings[tag] for tag in sentence.tags]
-        after = before if None in tags or not convert else _rewritten(tags, scheme)  # type: ignore[arg-type]
+        after = before if None in tags or not convert else _lowered_groundings(tags, scheme)  # type: ignore[arg-type]
         changes += [change for change in zip(sentence.lines, before, after, strict=True) if change[1] != change[2]]
         sentences.append(replace(sentence, tags=list(after)))
     if changes:

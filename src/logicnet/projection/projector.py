@@ -25,7 +25,7 @@ from logicnet.projection import solver
 from logicnet.projection.linear import Linear, NotLinear, Region
 from logicnet.projection.system import NO_RULE, System
 from logicnet.tensors.givens import Given, Givens
-from logicnet.tensors.inputs import Frame, Logits, as_tensor, read_logits, shaped_like
+from logicnet.tensors.inputs import BatchShape, Logits, as_tensor, read_logits, shaped_like
 
 Options = tuple[float, float, float]
 
@@ -141,7 +141,7 @@ class Projector:
         if not isinstance(margin, Real) or not 0 <= float(margin) < inf:
             raise RuleError(f"margin should be a number, finite and not negative; got {margin!r}.")
         tensor = read_logits(layout, values, "values")
-        frame = Frame(layout, tuple(tensor.shape)[:-1], tensor.device, mask)
+        frame = BatchShape(layout, tuple(tensor.shape)[:-1], tensor.device, mask)
         columns = tensor.reshape(frame.rows, frame.length, layout.width)
         kept = columns if frame.mask is None else columns.masked_fill(~frame.mask[..., None], 0)
         if not kept.detach().sum().isfinite() and (bad := ~kept.isfinite()).any():
@@ -163,7 +163,7 @@ class Projector:
                 result[places] = nearest(some, rows).flatten(0, 1)
         return shaped_like(values, layout, result.reshape(tensor.shape))
 
-    def _units(self, scale: Any, frame: Frame) -> Tensor | None:
+    def _units(self, scale: Any, frame: BatchShape) -> Tensor | None:
         if scale is None:
             return None
         units = as_tensor(scale, "scale", frame.device).detach().to(frame.wide)
@@ -173,7 +173,7 @@ class Projector:
 
     def _rows(
         self,
-        frame: Frame,
+        frame: BatchShape,
         facts: Callable[[], Facts],
         units: Tensor | None,
         numbers_only: bool,

@@ -14,7 +14,7 @@ from logicnet.errors import InputError
 from logicnet.io.conll import Corpus, read_conll
 from logicnet.io.files import PathLike
 from logicnet.io.table import Table
-from logicnet.models.dataset import Examples
+from logicnet.models.dataset import Dataset
 from logicnet.models.networks import TableNetwork
 from logicnet.models.tabular import rule_columns
 from logicnet.models.tags import in_scheme
@@ -52,7 +52,7 @@ def examine(folder: PathLike, path: PathLike, row: int | None, line: int | None)
     return found | ({"data": in_data(model, examples)} if examples.count_targets().any() else {})
 
 
-def _position(source: Table | Corpus, examples: Examples, row: int | None, line: int | None) -> int | None:
+def _position(source: Table | Corpus, examples: Dataset, row: int | None, line: int | None) -> int | None:
     """Any line of a sentence names it."""
     if row is not None and not 1 <= row <= len(examples):
         raise InputError(f"{source.source}: has no row {row}. Its rows run from 1 to {len(examples):,}.")

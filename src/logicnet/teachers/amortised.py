@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from logicnet.automl.pruning import repaired
-from logicnet.backends.circuit_inputs import Problem
+from logicnet.backends.circuit_inputs import CircuitInputs
 from logicnet.errors import RuleError
 from logicnet.evaluation.evaluator import Facts
 from logicnet.rules import Rules
@@ -17,8 +17,8 @@ from logicnet.teachers.engine import Engine
 from logicnet.teachers.exact import Teacher
 from logicnet.teachers.leaf_weights import Weights
 from logicnet.tensors.givens import Given
-from logicnet.tensors.inputs import Frame, Logits, read_logits, shaped_like
-from logicnet.tensors.layout_index import columns_of
+from logicnet.tensors.inputs import BatchShape, Logits, read_logits, shaped_like
+from logicnet.tensors.layout_index import layout_index_of
 from logicnet.training.loop import Settings, Step, seeded, train
 
 LOGIT_RANGE = 15.0
@@ -50,7 +50,7 @@ class AmortisedTeacher(nn.Module):
         self.rules, self.strength = rules, strength
         covered = torch.full((len(layout.outputs),), not oversized)
         covered[[output for part in oversized for output in part.variables if output < len(covered)]] = True
-        self.register_buffer("columns", columns_of(layout).spread(covered).nonzero()[:, 0], persistent=False)
+        self.register_buffer("columns", layout_index_of(layout).spread(covered).nonzero()[:, 0], persistent=False)
         self._around = rules if oversized else Rules(replace(rules.document, rules=()), **rules._options)
         width = len(self.columns)
         features = 2 * width + len(layout.givens)
@@ -69,10 +69,10 @@ class AmortisedTeacher(nn.Module):
     def worst(self) -> float:
         return float(self.errors[1])
 
-    def _read(self, logits: Logits, given: Given) -> tuple[Tensor, Facts, Frame]:
+    def _read(self, logits: Logits, given: Given) -> tuple[Tensor, Facts, BatchShape]:
         """The logits as [rows, columns], and the givens."""
         tensor = read_logits(self.rules.layout, logits)
-        frame = Frame(self.rules.layout, tuple(tensor.shape[:-1]), tensor.device)
+        frame = BatchShape(self.rules.layout, tuple(tensor.shape[:-1]), tensor.device)
         return tensor.reshape(frame.rows, tensor.shape[-1]), self.rules.givens.facts(frame, given), frame
 
     def _givens(self, facts: Facts) -> Tensor:
@@ -82,7 +82,7 @@ class AmortisedTeacher(nn.Module):
 
     def _features(self, logits: Tensor, givens: Tensor) -> tuple[Tensor, Tensor]:
         """The covered logits in a form that no shift of a class changes, and the network's input."""
-        columns, logits = columns_of(self.rules.layout), logits.to(self.centre.dtype)
+        columns, logits = layout_index_of(self.rules.layout), logits.to(self.centre.dtype)
         logs = columns.log_probs(logits.clamp(-1e4, 1e4))
         scores = torch.where(torch.from_numpy(columns.is_label).to(logits.device), logits, logs)
         scores = scores[:, self.columns].clamp(-LOGIT_RANGE, LOGIT_RANGE)
@@ -113,7 +113,7 @@ class AmortisedTeacher(nn.Module):
         The network moves to the device of the logits.
         """
         flat, facts, _ = self._read(logits, given)
-        flat, givens, columns = flat.detach().float(), self._givens(facts).detach(), columns_of(self.rules.layout)
+        flat, givens, columns = flat.detach().float(), self._givens(facts).detach(), layout_index_of(self.rules.layout)
         if len(flat) < 10 or flat.isnan().any():
             raise RuleError(f"fit needs at least 10 rows of logits, with no NaN; got {len(flat)} rows.")
         self.to(flat.device)
@@ -196,10 +196,10 @@ class _Amortised(Teacher):
         flat = mode.reshape(rows, *[len(layout.outputs)] * (not layout.single_class))
         return repaired(self._rules, flat, lambda: self._marginals(True).reshape(rows, layout.width), given)
 
-    def _log_z(self, problem: Problem, scale: float | None = None) -> tuple[Tensor, Tensor | None]:
+    def _log_z(self, problem: CircuitInputs, scale: float | None = None) -> tuple[Tensor, Tensor | None]:
         raise self._refusal()
 
-    def _entropy(self, problem: Problem) -> Tensor:
+    def _entropy(self, problem: CircuitInputs) -> Tensor:
         raise self._refusal()
 
     def _refusal(self) -> RuleError:

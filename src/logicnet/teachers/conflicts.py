@@ -15,7 +15,7 @@ from logicnet.teachers.approximate.factors import Factor, Factory
 from logicnet.teachers.approximate.graph import Graph
 from logicnet.teachers.approximate.sat import Clauses, GaveUp, smallest_conflict
 from logicnet.teachers.engine import Engine
-from logicnet.tensors.inputs import Frame
+from logicnet.tensors.inputs import BatchShape
 
 
 def _by_rule(factory: Factory, part: Part, order: Callable[[int], int]) -> list[Factor]:
@@ -72,7 +72,7 @@ def require_satisfiable(engine: Engine) -> None:
         if layout.sequence:
             suspects = smallest_conflict(suspects, recompiled)
         else:
-            (job,) = _graph(engine, parts, False).jobs(Frame(layout, (1,), torch.device("cpu")), np.arange(1), {})
+            (job,) = _graph(engine, parts, False).jobs(BatchShape(layout, (1,), torch.device("cpu")), np.arange(1), {})
             clauses = Clauses(job.network, np.zeros(job.index.shape[1]), job.rules.tolist())
             if clauses.conflict(suspects) is None:
                 return
@@ -85,7 +85,7 @@ def require_satisfiable(engine: Engine) -> None:
 
 def explain_row(
     engine: Engine,
-    frame: Frame,
+    frame: BatchShape,
     row: int,
     literals: Tensor,
     pairs: Mapping[str, Tensor],

@@ -11,7 +11,7 @@ from logicnet.errors import RuleError
 from logicnet.language.ast import Rule
 from logicnet.language.ir import CONTINUOUS, Grounding, walk
 from logicnet.language.layout import Layout
-from logicnet.teachers.leaf_weights import Pricing
+from logicnet.teachers.leaf_weights import LeafWeigher
 from logicnet.tensors.givens import Givens
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ class Engine:
                 self.links[grounding.link].append(grounding)
         self.compiled = compile_rules(layout, rules, [g for g in groundings if not g.link], budget)
         self.circuit = self.compiled.circuit
-        self.pricing = Pricing(rules, self.compiled.prices)
+        self.pricing = LeafWeigher(rules, self.compiled.prices)
         # Graphs are built on first use, in a store of formulas that two threads must not grow at once.
         self.lock = threading.RLock()
 

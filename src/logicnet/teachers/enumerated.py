@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from logicnet.backends import pytorch
-from logicnet.backends.circuit_inputs import Problem
+from logicnet.backends.circuit_inputs import CircuitInputs
 from logicnet.compiler.formulas import connected
 from logicnet.errors import RuleError, listing
 from logicnet.evaluation.checker import Scope
@@ -88,7 +88,7 @@ def _transported(
     return (p * (least[..., 0] - temperature * totals.log())).sum(1), ((p / totals)[:, None] @ moves)[:, 0] * allowed
 
 
-class ListedTeacher(Teacher):
+class EnumeratedTeacher(Teacher):
     """For each part on its own, the q nearest to p in squared Euclidean distance, or in Wasserstein distance with a
     cost of one for each output that changes. It is held constant, so no query has a gradient.
     """
@@ -150,7 +150,7 @@ class ListedTeacher(Teacher):
     def log_partition(self) -> Tensor:
         raise RuleError('Only the usual teacher and geometry="kl" have a partition function.')
 
-    def _log_z(self, problem: Problem, scale: float | None = None) -> tuple[Tensor, Tensor | None]:
+    def _log_z(self, problem: CircuitInputs, scale: float | None = None) -> tuple[Tensor, Tensor | None]:
         """log q of the problem's known outputs."""
         copies = problem.rows // max(self._frame.rows, 1)
         pairs = zip(self._parts, self._q, strict=True)
@@ -191,7 +191,7 @@ class ListedTeacher(Teacher):
             rank = earlier.gather(1, rank)
         return self._joined(picks[::-1]), scores.T
 
-    def _entropy(self, problem: Problem) -> Tensor:
+    def _entropy(self, problem: CircuitInputs) -> Tensor:
         return torch.stack([torch.special.entr(q).sum(1) for q in self._q]).sum(0)
 
 

@@ -10,20 +10,20 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from logicnet.backends import pytorch
-from logicnet.backends.circuit_inputs import Problem
+from logicnet.backends.circuit_inputs import CircuitInputs
 from logicnet.backends.cpu import backend
 from logicnet.errors import RuleError
 from logicnet.evaluation.evaluator import Facts
 from logicnet.teachers.engine import Engine
 from logicnet.teachers.leaf_weights import Weights
 from logicnet.tensors.givens import Given
-from logicnet.tensors.inputs import UNKNOWN, Frame, Logits, read_assignment, read_logits, shaped_like
+from logicnet.tensors.inputs import UNKNOWN, BatchShape, Logits, read_assignment, read_logits, shaped_like
 
 MAX_K = 10_000
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def eager(function: Function) -> Function:
+def no_compile(function: Function) -> Function:
     """Keep `torch.compile` out of a function. Unlike `torch.compiler.disable`, this costs nothing until then."""
 
     @wraps(function)
@@ -81,40 +81,40 @@ class Teacher:
         tensor = read_logits(engine.layout, logits)
         self._dtype = tensor.dtype
         tensor = tensor if tensor.itemsize >= 4 else tensor.float()
-        self._frame = frame = Frame(engine.layout, tuple(tensor.shape)[:-1], tensor.device, mask)
+        self._frame = frame = BatchShape(engine.layout, tuple(tensor.shape)[:-1], tensor.device, mask)
         self._found_facts: dict[bool, Facts] = {}
         if given is not None or engine.givens.used:
             engine.givens.require_yes_or_no(frame, self._facts(True), engine.compiled.lowering.yes_or_no)
         extras = engine.pricing.log_weights(frame, lambda: self._facts(True), strength, weights, tensor.dtype)
         known = None if known is None else read_assignment(frame, known, "known")
-        self._problem = Problem(engine.circuit, tensor, extras, frame.mask, known, frame.rows, frame.length)
+        self._problem = CircuitInputs(engine.circuit, tensor, extras, frame.mask, known, frame.rows, frame.length)
         self._backend: Any = backend if use_kernel and backend.readable(tensor, extras) else pytorch
 
     @property
-    @eager
+    @no_compile
     def log_partition(self) -> Tensor:
         """log E_p[exp(-energy)] for each row; with `known`, only outputs that agree with it count."""
         return self._checked(*self._log_z(self._problem)).reshape(self._frame.shape).to(self._dtype)
 
     @property
-    @eager
+    @no_compile
     def marginals(self) -> Any:
         """q(label is true) and q(class has this value), shaped like the logits. Zero at masked positions."""
         return shaped_like(self._logits, self._engine.layout, self._marginals(refined=True).to(self._dtype))
 
     @property
-    @eager
+    @no_compile
     def mode(self) -> Tensor:
         """The most probable assignment. Of tied ones it gives one, never a blend."""
         return self._shaped(self._assignments(None), ())
 
-    @eager
+    @no_compile
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         """Independent assignments, [*sample_shape, ...], drawn with torch's random state."""
         shape = (sample_shape,) if isinstance(sample_shape, int) else tuple(sample_shape)
         return self._shaped(self._assignments(prod(shape)), shape)
 
-    @eager
+    @no_compile
     def topk(self, k: int) -> TopK:
         """The k most probable assignments of each row, and their log probabilities, which carry no gradient."""
         if not isinstance(k, int) or not 1 <= k <= MAX_K:
@@ -126,7 +126,7 @@ class Teacher:
         log_probs = (scores - log_z).clamp(max=0).reshape(k, *self._frame.shape)
         return TopK(self._shaped(found, (k,)), log_probs.to(self._dtype))
 
-    @eager
+    @no_compile
     def log_prob(self, assignment: Any) -> Tensor:
         """log q of assignments, which may have further leading axes; -inf for one that breaks a hard rule.
 
@@ -134,7 +134,7 @@ class Teacher:
         """
         return self._log_prob(assignment, None).to(self._dtype)
 
-    @eager
+    @no_compile
     def entropy(self) -> Tensor:
         """The entropy of q for each row, in nats."""
         entropy = self._entropy(self._wide_problem())
@@ -167,7 +167,7 @@ class Teacher:
 
     # What an approximation replaces. Each works on flat rows.
 
-    def _log_z(self, problem: Problem, scale: float | None = None) -> tuple[Tensor, Tensor | None]:
+    def _log_z(self, problem: CircuitInputs, scale: float | None = None) -> tuple[Tensor, Tensor | None]:
         return self._backend.log_partition(problem, scale)
 
     def _marginals(self, refined: bool) -> Tensor:
@@ -181,14 +181,14 @@ class Teacher:
     def _top(self, k: int) -> tuple[Tensor, Tensor]:
         return self._ranked(self._problem, k)
 
-    def _ranked(self, problem: Problem, k: int) -> tuple[Tensor, Tensor]:
+    def _ranked(self, problem: CircuitInputs, k: int) -> tuple[Tensor, Tensor]:
         if self._backend is pytorch:
             return pytorch.top(problem, k)
         from logicnet.backends.cpu import topk
 
         return topk.top(problem, k)
 
-    def _entropy(self, problem: Problem) -> Tensor:
+    def _entropy(self, problem: CircuitInputs) -> Tensor:
         marginals, flows, suspect = self._backend.marginals(problem, True)
         self._checked(marginals, suspect)
         weights = pytorch.literal_weights(problem)
@@ -210,7 +210,7 @@ class Teacher:
         layout = self._engine.layout
         return assignments.reshape((*lead, *self._frame.grid, *[len(layout.outputs)] * (not layout.single_class)))
 
-    def _wide_problem(self) -> Problem:
+    def _wide_problem(self) -> CircuitInputs:
         """For results that are the small difference of two log weights, which are large when the logits are."""
         problem, wide = self._problem, self._frame.wide
         return problem._replace(logits=problem.logits.to(wide), extras=problem.extras.to(wide))
@@ -223,7 +223,7 @@ class Teacher:
         return self._checked(result, suspect)
 
     def _checked(
-        self, result: Tensor, suspect: Tensor | None, problem: Problem | None = None, known: str = "known outputs"
+        self, result: Tensor, suspect: Tensor | None, problem: CircuitInputs | None = None, known: str = "known outputs"
     ) -> Tensor:
         """`result`, unless `suspect`, each row's log Z, shows that one has no valid output."""
         if suspect is None:

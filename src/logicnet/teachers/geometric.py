@@ -13,7 +13,7 @@ from torch import Tensor
 from logicnet.errors import RuleError
 from logicnet.teachers.exact import Teacher
 from logicnet.teachers.leaf_weights import rule_weights
-from logicnet.tensors.inputs import savable
+from logicnet.tensors.inputs import clone_for_autograd
 from logicnet.tensors.rule_weights import by_soft_name
 
 # From weights [rows, rules] to the least of D(q, p) + weights x violations, and the violations of that q.
@@ -81,7 +81,7 @@ def kl_weights(teacher: Teacher) -> dict[str, Tensor]:
         teacher._checked(*teacher._log_z(teacher._problem))
     with torch.inference_mode(False):  # autograd cannot save what was made in inference mode
         problem = teacher._wide_problem()
-        logits, mask, known = map(savable, (problem.logits, problem.mask, problem.known))
+        logits, mask, known = map(clone_for_autograd, (problem.logits, problem.mask, problem.known))
         problem = problem._replace(logits=logits, mask=mask, known=known)
 
     def inner(weights: Tensor) -> tuple[Tensor, Tensor]:

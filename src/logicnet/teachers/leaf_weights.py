@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from logicnet.compiler.leaves import HARD, Price
+from logicnet.compiler.leaves import HARD, LeafWeight
 from logicnet.errors import RuleError, did_you_mean
 from logicnet.evaluation.evaluator import NEARLY_ONE, Facts
 from logicnet.evaluation.schedule import Plan
 from logicnet.language.ast import Rule
-from logicnet.tensors.inputs import Frame, as_tensor
+from logicnet.tensors.inputs import BatchShape, as_tensor
 
 Weights = Mapping[str, Any] | None
 
@@ -26,7 +26,7 @@ def unweighted(weights: Weights) -> bool:
     return not weights
 
 
-def rule_weights(rules: Sequence[Rule], frame: Frame, strength: Any, weights: Weights) -> Tensor:
+def rule_weights(rules: Sequence[Rule], frame: BatchShape, strength: Any, weights: Weights) -> Tensor:
     """strength x λ for each rule, [rows or 1, rules]. A hard rule weighs the strength."""
     written = np.array([[1.0 if rule.weight is None else rule.weight for rule in rules]], float)
     table = torch.from_numpy(written).to(frame.device, frame.wide)
@@ -45,7 +45,7 @@ def rule_weights(rules: Sequence[Rule], frame: Frame, strength: Any, weights: We
     return table * per_row(frame, strength, "strength")
 
 
-def per_row(frame: Frame, value: Any, what: str) -> Tensor:
+def per_row(frame: BatchShape, value: Any, what: str) -> Tensor:
     tensor = as_tensor(value, what, frame.device).to(frame.wide)
     if tensor.numel() != 1 and tensor.shape not in (frame.shape, (*frame.shape, 1)):
         raise RuleError(f"{what} should be a number, or have shape {frame.shape}; got {tuple(tensor.shape)}.")
@@ -56,10 +56,10 @@ def per_row(frame: Frame, value: Any, what: str) -> Tensor:
     return tensor.reshape(-1, 1)
 
 
-class Pricing:
+class LeafWeigher:
     """Prices a list of leaves."""
 
-    def __init__(self, rules: Sequence[Rule], prices: Sequence[Price]) -> None:
+    def __init__(self, rules: Sequence[Rule], prices: Sequence[LeafWeight]) -> None:
         self.rules, self.prices = rules, prices
         self.plan = Plan([price.truth for price in prices])
         self.fixed = all(price.truth.op == "const" for price in prices)
@@ -69,7 +69,7 @@ class Pricing:
         self._last: tuple[Any, Any] = None, None
 
     def log_weights(
-        self, frame: Frame, facts: Callable[[], Facts], strength: Any, weights: Weights, dtype: torch.dtype
+        self, frame: BatchShape, facts: Callable[[], Facts], strength: Any, weights: Weights, dtype: torch.dtype
     ) -> Tensor:
         """[rows or 1, positions or 1, leaves], differentiable in the givens, the weights and the strength."""
         if not unweighted(weights) or not isinstance(strength, (float, int)):

@@ -13,11 +13,11 @@ import torch
 from torch import Tensor, empty_like, float32, is_grad_enabled
 from torch._C import _are_functorch_transforms_active, _has_storage
 
-from logicnet.backends.circuit_inputs import Problem
+from logicnet.backends.circuit_inputs import CircuitInputs
 from logicnet.backends.cpu import backend
 from logicnet.backends.cpu.bytecode import GRADIENT, LANES
 from logicnet.teachers.engine import Engine
-from logicnet.tensors.inputs import Frame
+from logicnet.tensors.inputs import BatchShape
 
 _NUMBER = torch.zeros((), dtype=float32, device="cpu")
 
@@ -27,7 +27,7 @@ class Shortcut:
 
     def __init__(self, engine: Engine) -> None:
         self.circuit = circuit = engine.circuit
-        frame = Frame(engine.layout, (1,), torch.device("cpu"))
+        frame = BatchShape(engine.layout, (1,), torch.device("cpu"))
         facts = partial(engine.givens.facts, frame, None)
         with torch.inference_mode(False):
             self.extras = engine.pricing.log_weights(frame, facts, 1.0, None, float32).contiguous()
@@ -81,7 +81,7 @@ class _Loss(torch.autograd.Function):
         own, rows, scale, _ = ctx.call
         with torch.enable_grad():
             logits = ctx.saved_tensors[0].view(rows, -1)
-            loss = backend.log_partition(Problem(own.circuit, logits, own.extras, None, None, rows, 1), scale)[0]
+            loss = backend.log_partition(CircuitInputs(own.circuit, logits, own.extras, None, None, rows, 1), scale)[0]
         return *torch.autograd.grad(loss, logits, grad, create_graph=again), None
 
 

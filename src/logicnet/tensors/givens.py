@@ -13,7 +13,7 @@ from logicnet.evaluation.evaluator import Facts
 from logicnet.language.ast import Declaration, Rule
 from logicnet.language.ir import GIVEN, Grounding, walk
 from logicnet.language.layout import Layout
-from logicnet.tensors.inputs import Frame, as_tensor
+from logicnet.tensors.inputs import BatchShape, as_tensor
 
 Given = Mapping[str, Any] | None
 
@@ -57,7 +57,12 @@ class Givens:
         return given or {}
 
     def facts(
-        self, frame: Frame, given: Given, outputs: Tensor | None = None, packed: bool = True, intervals: bool = False
+        self,
+        frame: BatchShape,
+        given: Given,
+        outputs: Tensor | None = None,
+        packed: bool = True,
+        intervals: bool = False,
     ) -> Facts:
         """The facts of a batch; `outputs` is [rows, time, outputs]. `intervals` says that the caller can read them.
 
@@ -98,14 +103,14 @@ class Givens:
         moved = None if outputs is None else outputs.permute(2, 0, 1).contiguous()
         return Facts(values.permute(2, 0, 1).contiguous(), alive, frozenset(single), moved)
 
-    def _check_values(self, frame: Frame, values: Tensor) -> None:
+    def _check_values(self, frame: BatchShape, values: Tensor) -> None:
         if not torch.equal(values, values.detach().clamp(0, 1)):
             self._refuse(frame, values, torch.isnan, dict.fromkeys(self.used), "A given must be known for every row.")
             reason = 'Rule "{}" reads it as a truth, which lies in [0, 1].'
             self._refuse(frame, values, lambda x: (x < 0) | (x > 1), self.truths, reason)
         self._refuse(frame, values, _is_fraction, self.hard, 'The hard rule "{}" needs exactly 0 or 1.')
 
-    def require_yes_or_no(self, frame: Frame, facts: Facts, slots: Mapping[int, Rule]) -> None:
+    def require_yes_or_no(self, frame: BatchShape, facts: Facts, slots: Mapping[int, Rule]) -> None:
         reason = 'Rule "{}" adds up too many givens for the teacher to read them as fractions. Pass 0 or 1.'
         if not slots:
             return
@@ -113,13 +118,13 @@ class Givens:
         if facts.upper is not None:
             self._require_points(frame, (facts.upper - facts.givens).permute(1, 2, 0), slots)
 
-    def _require_points(self, frame: Frame, widths: Tensor, slots: Mapping[int, Rule]) -> None:
+    def _require_points(self, frame: BatchShape, widths: Tensor, slots: Mapping[int, Rule]) -> None:
         reason = 'Rule "{}" needs one value: only a soft rule that reads it as a truth can take an interval.'
         self._refuse(frame, widths, lambda x: x > 0, slots, reason, "is an interval of width")
 
     def _refuse(
         self,
-        frame: Frame,
+        frame: BatchShape,
         values: Tensor,
         test: Callable[[Tensor], Tensor],
         rules: Mapping[int, Any],
@@ -144,7 +149,7 @@ def _packed(values: Tensor, order: Tensor) -> Tensor:
     return values.take_along_dim(order, 1)
 
 
-def _shaped(frame: Frame, declaration: Declaration, value: Any) -> Tensor:
+def _shaped(frame: BatchShape, declaration: Declaration, value: Any) -> Tensor:
     """[rows, time, size]. Leading batch axes may be left out, as for samples, and one value serves every row."""
     tensor = as_tensor(value, f'given "{declaration.name}"', frame.device)
     full = (*(frame.grid if declaration.sequence else frame.shape), *declaration.shape)

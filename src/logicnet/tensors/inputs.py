@@ -17,7 +17,7 @@ _CPU = torch.device("cpu")  # comparing with it is far quicker than asking a dev
 Logits = Tensor | Mapping[str, Tensor]
 
 
-class Frame:
+class BatchShape:
     """The leading axes of a call. `shape` is the batch's; `grid` adds the time axis of a sequence."""
 
     __slots__ = ("layout", "grid", "shape", "rows", "length", "device", "mask")
@@ -81,10 +81,10 @@ def as_tensor(value: Any, what: str, device: torch.device | None) -> Tensor:
     return (tensor.float() if narrow else tensor).to(device)
 
 
-def savable(value: Any) -> Any:
+def clone_for_autograd(value: Any) -> Any:
     """Outside inference mode, a copy that autograd can save of a tensor, or a dict of them, that was made inside it."""
     if isinstance(value, dict):
-        return {name: savable(item) for name, item in value.items()}
+        return {name: clone_for_autograd(item) for name, item in value.items()}
     return value.detach().clone() if isinstance(value, Tensor) else value
 
 
@@ -160,7 +160,7 @@ def with_output_axis(layout: Layout, value: Any, what: str, device: torch.device
     return tensor
 
 
-def read_assignment(frame: Frame, value: Any, what: str, samples: bool = False) -> Tensor:
+def read_assignment(frame: BatchShape, value: Any, what: str, samples: bool = False) -> Tensor:
     """Integers [..., rows, time, outputs], UNKNOWN under the mask. With `samples`, further axes may lead."""
     layout = frame.layout
     tensor = with_output_axis(layout, value, what, frame.device)

@@ -11,7 +11,7 @@ from logicnet.backends.cpu.bytecode import MAX_LOGIT
 from logicnet.language.layout import Layout
 
 
-class Columns:
+class LayoutIndex:
     """Moves between a layout's outputs and its logit columns. Get one from `columns_of`."""
 
     def __init__(self, layout: Layout) -> None:
@@ -62,4 +62,4 @@ class Columns:
         return result
 
 
-columns_of = lru_cache(maxsize=16)(Columns)
+layout_index_of = lru_cache(maxsize=16)(LayoutIndex)

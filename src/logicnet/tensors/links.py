@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from logicnet.errors import RuleError
-from logicnet.tensors.inputs import Frame, as_tensor
+from logicnet.tensors.inputs import BatchShape, as_tensor
 
 MAX_PAIRS = 1_000_000
 
@@ -24,7 +24,7 @@ class Pairs:
     ends: Any
 
 
-def link_pairs(frame: Frame, link: str, given: Mapping[str, Any]) -> Tensor:
+def link_pairs(frame: BatchShape, link: str, given: Mapping[str, Any]) -> Tensor:
     """[pairs, 2], as indices into rows x time. Pairs with a masked end are left out.
 
     The given is `Pairs`, or a group number for each row or position, negative for none. Every two members of a
@@ -41,7 +41,7 @@ def link_pairs(frame: Frame, link: str, given: Mapping[str, Any]) -> Tensor:
     return pairs[kept[pairs].all(1)]
 
 
-def _listed(frame: Frame, link: str, ends: Tensor) -> Tensor:
+def _listed(frame: BatchShape, link: str, ends: Tensor) -> Tensor:
     tail = (2, 2) if frame.layout.sequence else (2,)
     if ends.numel() and ends.shape[1:] != tail:
         raise RuleError(f'The pairs of "{link}" should have shape {("pairs", *tail)}; got {tuple(ends.shape)}.')
@@ -58,7 +58,7 @@ def _listed(frame: Frame, link: str, ends: Tensor) -> Tensor:
     return pairs
 
 
-def _grouped(frame: Frame, link: str, groups: Tensor, kept: Tensor) -> Tensor:
+def _grouped(frame: BatchShape, link: str, groups: Tensor, kept: Tensor) -> Tensor:
     if groups.shape != frame.grid:
         raise RuleError(
             f'The link "{link}" should be group numbers of shape {frame.grid}, or ln.Pairs; got {tuple(groups.shape)}.'

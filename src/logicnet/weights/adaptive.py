@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor, nn
 
-from logicnet._distributed import pooled
+from logicnet._distributed import all_reduce_sum
 from logicnet.errors import RuleError, did_you_mean
 from logicnet.tensors.rule_weights import by_soft_name
 
@@ -50,7 +50,7 @@ class AdaptiveWeights(nn.Module):
         """Take one step on unweighted violations [..., rules]. A batch that is empty or not finite changes nothing."""
         mean, rows = self._mean(violations).to(self.weights), violations.shape[:-1].numel()
         sums = torch.cat([mean * rows, self.weights.new_full((1,), rows)])
-        sums = pooled(sums) if self.shared else sums
+        sums = all_reduce_sum(sums) if self.shared else sums
         mean = sums[:-1] / sums[-1]
         self.weights.copy_(torch.where(mean.isfinite().all(), self._next(mean), self.weights))
 

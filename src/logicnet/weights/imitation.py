@@ -6,10 +6,10 @@ from math import inf
 import torch
 from torch import Tensor, nn
 
-from logicnet._distributed import pooled
+from logicnet._distributed import all_reduce_sum
 from logicnet.errors import RuleError
 from logicnet.language.layout import Layout
-from logicnet.tensors.layout_index import columns_of
+from logicnet.tensors.layout_index import layout_index_of
 
 
 def hu_schedule(epoch: float) -> float:
@@ -46,7 +46,7 @@ class GatedImitation(nn.Module):
     @torch.no_grad()
     def observe(self, layout: Layout, marginals: Tensor, epoch: float) -> None:
         """Take in the teacher's marginals [positions, width]. The first call of an epoch judges the one before."""
-        columns = columns_of(layout)
+        columns = layout_index_of(layout)
         is_label = torch.from_numpy(columns.is_label)
         if int(epoch) != self._epoch and len(self._sums):
             means = self._sums / self._sums[0]
@@ -61,7 +61,7 @@ class GatedImitation(nn.Module):
         greatest = columns.spread(torch.tensor(layout.sizes)).clamp(min=2).log()
         doubt = ((entropy[0] + entropy[1] * is_label) / greatest).sum() / len(layout.outputs)
         found = torch.cat([torch.tensor([len(marginals), len(marginals) - doubt]), marginals.sum(0).cpu().double()])
-        self._sums = pooled(found) + (self._sums if len(self._sums) else 0)
+        self._sums = all_reduce_sum(found) + (self._sums if len(self._sums) else 0)
 
     def get_extra_state(self) -> Tensor:
         counts = torch.tensor([self.opened, self._epoch, len(self._sums)], dtype=torch.float64)

@@ -12,7 +12,7 @@ from torch.nn import functional
 from logicnet.errors import RuleError
 from logicnet.losses.conditional import ConditionalLoss
 from logicnet.tensors.givens import Given
-from logicnet.tensors.inputs import Logits, read_logits, savable, target_mask
+from logicnet.tensors.inputs import Logits, clone_for_autograd, read_logits, target_mask
 from logicnet.tensors.rule_weights import by_soft_name
 
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ class Labelled(NamedTuple):
     @torch.inference_mode(False)
     def of(cls, rules: "Rules", logits: Logits, targets: Any, given: Given, mask: Any) -> "Labelled":
         """With copies of the tensors, since autograd cannot save those that were made in inference mode."""
-        tensor, targets, mask = map(savable, (read_logits(rules.layout, logits), targets, mask))
+        tensor, targets, mask = map(clone_for_autograd, (read_logits(rules.layout, logits), targets, mask))
         if tensor.ndim != 2 + rules.layout.sequence or not len(tensor):
             raise RuleError(
                 f"To fit weights, logits should have one axis of rows, not empty; got {tuple(tensor.shape)}."

@@ -20,7 +20,7 @@ from logicnet.automl.methods import METHODS
 from logicnet.automl.model import Model
 from logicnet.automl.numeric_outputs import amounts_of
 from logicnet.language.ir import Node, walk
-from logicnet.models.dataset import Examples
+from logicnet.models.dataset import Dataset
 from logicnet.rules import Rules
 from logicnet.tensors.inputs import UNKNOWN
 
@@ -29,7 +29,7 @@ FEW_OUTPUTS = 16
 MOST_CHANGES, MOST_READ = 3, 6  # in a rule's example
 
 
-def known_targets(rules: Rules, batch: Examples) -> Tensor:
+def known_targets(rules: Rules, batch: Dataset) -> Tensor:
     """The targets as `check` takes them, with any numbers in place."""
     amounts = amounts_of(rules)
     return amounts.targets(batch) if amounts and amounts.is_number.any() else batch.padded_targets(rules.layout)
@@ -64,7 +64,7 @@ class Changes:
     """A batch's answers without the rules and with them. A cell is one output of a row, or of one of its tokens."""
 
     model: Model
-    batch: Examples
+    batch: Dataset
 
     def by_row(self, values: Tensor, fill: int = UNKNOWN) -> Tensor:
         """[rows or tokens, n] as [rows, positions x n]."""
@@ -229,7 +229,7 @@ class Changes:
 
 
 @torch.no_grad()
-def explain(model: Model, examples: Examples, row: int, most: int | None = None) -> dict[str, Any]:
+def explain(model: Model, examples: Dataset, row: int, most: int | None = None) -> dict[str, Any]:
     """One row, answered with the rows that it is linked to: all of a few outputs, or else `most` of those that changed.
 
     Rules are given by number, and each probability is that of the value in the answer.

@@ -8,7 +8,7 @@ import torch
 from logicnet import diagnostics
 from logicnet.automl.label_checks import without_broken_targets
 from logicnet.automl.model import Model
-from logicnet.models.dataset import Examples
+from logicnet.models.dataset import Dataset
 
 ROWS = 64
 # The circuit's products for all those rows. The spectral radius takes 40 passes that the kernel does not serve.
@@ -16,7 +16,7 @@ MOST_PRODUCTS, FEW_PRODUCTS = 50_000_000, 30_000
 FEW_GROUNDINGS = 1_000
 
 
-def gauges(model: Model, examples: Examples) -> dict[str, Any] | None:
+def gauges(model: Model, examples: Dataset) -> dict[str, Any] | None:
     """The "circuit", and where inference is exact, means over the first rows. None if there is no teacher."""
     rules = model.teaching
     if rules.continuous or not rules.names:

@@ -17,7 +17,7 @@ from logicnet.automl.summary.attribution import Changes, acting, explain, known_
 from logicnet.automl.summary.diagnostics import gauges
 from logicnet.compiler.analysis.redundancy import implied_rules
 from logicnet.language.ir import walk
-from logicnet.models.dataset import AMOUNTS, Examples
+from logicnet.models.dataset import AMOUNTS, Dataset
 from logicnet.rules import Rules
 from logicnet.tensors.inputs import UNKNOWN
 
@@ -30,7 +30,7 @@ EXAMPLES_EACH, EXAMPLES = 3, 300
 EXPLAINED = 20  # outputs of the one row
 
 
-def findings(model: Model, student: Model | None, training: Examples, sets: dict[str, Examples]) -> dict[str, Any]:
+def findings(model: Model, student: Model | None, training: Dataset, sets: dict[str, Dataset]) -> dict[str, Any]:
     """Counts for each rule as JSON values: in the labels of `training`, and in the answers for the validation rows.
 
     The bare answers of `student` mean something, as those of a `model` trained through the rules do not.
@@ -50,13 +50,13 @@ def about_rules(model: Model) -> dict[str, Any]:
     }
 
 
-def _cost(rules: Rules, examples: Examples) -> int:
+def _cost(rules: Rules, examples: Dataset) -> int:
     """About how many truths it takes to check one row."""
     length = 1 if isinstance(examples.targets, Tensor) else len(examples.cells()) / len(examples)
     return round(length * (len(rules.groundings) + len(rules.layout.outputs)))
 
 
-def _sample(rules: Rules, examples: Examples, rows: int, cells: int) -> list[Examples]:
+def _sample(rules: Rules, examples: Dataset, rows: int, cells: int) -> list[Dataset]:
     """Batches of rows drawn at random, in whole groups: the same ones every time."""
     cost, random = _cost(rules, examples), torch.Generator().manual_seed(0)
     most = min(rows, max(cells // cost, 100))
@@ -67,12 +67,12 @@ def _sample(rules: Rules, examples: Examples, rows: int, cells: int) -> list[Exa
     return [some.take(batch) for batch in replace(some, lengths=None).batches(size)]
 
 
-def _place(examples: Examples) -> str:
+def _place(examples: Dataset) -> str:
     """The file's name and what it counts, as in "train.csv, line". Its folders are nobody else's business."""
     return Path(examples.place).name
 
 
-def _shuffled(batch: Examples, random: torch.Generator) -> Examples:
+def _shuffled(batch: Dataset, random: torch.Generator) -> Dataset:
     """With each output's known targets dealt out afresh, so that no output says anything about another or a given."""
     cells = batch.cells()
     unknown = cells == UNKNOWN
@@ -85,7 +85,7 @@ def _shuffled(batch: Examples, random: torch.Generator) -> Examples:
 
 
 @torch.no_grad()
-def in_data(model: Model, examples: Examples) -> dict[str, Any]:
+def in_data(model: Model, examples: Dataset) -> dict[str, Any]:
     """For each rule, the rows where it `fired`, those whose labels `judged` it, and those that have it `broken`.
 
     `missed` is the share of its firing groundings that the judging rows break. `chance` is how many rows break it
@@ -127,7 +127,7 @@ def in_data(model: Model, examples: Examples) -> dict[str, Any]:
 
 
 @torch.no_grad()
-def in_answers(model: Model, student: Model | None, examples: Examples, most: int = EXAMPLES) -> dict[str, Any]:
+def in_answers(model: Model, student: Model | None, examples: Dataset, most: int = EXAMPLES) -> dict[str, Any]:
     """For each rule, the rows where it `fired`, and where the `student` and the `teacher` break it.
 
     Of the first `traced` rows, also those that it `changed`, for `better` or `worse`, with `most` `examples` in
@@ -137,7 +137,7 @@ def in_answers(model: Model, student: Model | None, examples: Examples, most: in
     batches, cost = _sample(rules, examples, ANSWERED, ANSWERED_CELLS), _cost(rules, examples)
     traced = moved = spent = 0
     shown: dict[int, list[tuple[Changes, int]]] = defaultdict(list)
-    best: tuple[float, Examples, int] | None = None
+    best: tuple[float, Dataset, int] | None = None
     for batch in batches:
         changes = Changes(model, batch)
         with batch.located():

@@ -12,7 +12,7 @@ from torch import _C, Tensor
 from torch.autograd import forward_ad
 
 from logicnet.backends import pytorch
-from logicnet.backends.circuit_inputs import Problem
+from logicnet.backends.circuit_inputs import CircuitInputs
 from logicnet.backends.cpu.bytecode import GRADIENT, LANES, MARGINALS, MODE, SAMPLE, VALUE
 from logicnet.compiler.circuit import Circuit
 from logicnet.tensors.inputs import UNKNOWN
@@ -68,7 +68,7 @@ def _address(tensor: Tensor | None) -> int:
 
 
 def _run(
-    problem: Problem,
+    problem: CircuitInputs,
     query: int,
     scale: float = 1.0,
     log_z: Tensor | None = None,
@@ -107,7 +107,7 @@ def _run(
     return walk(*arguments, 0, rows) if cost < 2 * THREAD_WORK else sum(in_threads(walk, arguments, rows, cost, LANES))
 
 
-def _blanks(problem: Problem, flows: bool) -> tuple[Tensor, Tensor | None]:
+def _blanks(problem: CircuitInputs, flows: bool) -> tuple[Tensor, Tensor | None]:
     """Room for a result like the logits, with a leading axis if they repeat, and for the extra leaves' flows."""
     circuit, logits, _, mask, _, rows, length = problem
     if rows * length * circuit.width != logits.numel():
@@ -118,7 +118,7 @@ def _blanks(problem: Problem, flows: bool) -> tuple[Tensor, Tensor | None]:
     return result if mask is None else result.zero_(), by_extras
 
 
-def _suspect(problem: Problem, total: float) -> Tensor | None:
+def _suspect(problem: CircuitInputs, total: float) -> Tensor | None:
     """Each row's log Z, if their sum is not finite."""
     if math.isfinite(total):
         return None
@@ -131,7 +131,7 @@ def _folded(flows: Tensor | None, extras: Tensor) -> Tensor | None:
     return flows if flows is None else flows.unflatten(0, (-1, len(extras) or 1)).sum(0).sum_to_size(extras.shape)
 
 
-def _by_walker(ctx: Any, compute: Callable[[Problem], Any], grads: Any) -> tuple[Tensor | None, ...]:
+def _by_walker(ctx: Any, compute: Callable[[CircuitInputs], Any], grads: Any) -> tuple[Tensor | None, ...]:
     """Differentiate the same query on the PyTorch path, which can itself be differentiated."""
     # Fresh views, so that a given computed from these very logits is not counted twice.
     again = torch.is_grad_enabled()
@@ -154,7 +154,7 @@ def _saved(ctx: Any) -> tuple[Tensor, Tensor]:
     return logits, ctx.problem.extras if extras is None else extras
 
 
-def _log_z(problem: Problem, scale: float | None, seen: list, *gradients: Any) -> Tensor:
+def _log_z(problem: CircuitInputs, scale: float | None, seen: list, *gradients: Any) -> Tensor:
     log_z = problem.logits.new_empty(problem.rows) if scale is None else None
     total = _run(problem, GRADIENT if gradients else VALUE, scale or 1.0, log_z, *gradients)
     seen.append(_suspect(problem, total))
@@ -165,7 +165,9 @@ class _LogPartition(torch.autograd.Function):
     """The kernel finds the gradient in the same call as the value, so backward only has to scale it."""
 
     @staticmethod
-    def forward(ctx: Any, logits: Tensor, extras: Any, problem: Problem, scale: float | None, seen: list) -> Tensor:
+    def forward(
+        ctx: Any, logits: Tensor, extras: Any, problem: CircuitInputs, scale: float | None, seen: list
+    ) -> Tensor:
         ctx.save_for_backward(logits, extras)
         ctx.problem, ctx.scale, ctx.gradients = problem, scale, _blanks(problem, extras is not None)
         return _log_z(problem, scale, seen, *ctx.gradients)
@@ -191,7 +193,7 @@ class _LogPartition(torch.autograd.Function):
 _apply_log_partition = super(torch.autograd.Function, _LogPartition).apply
 
 
-def _marginals(problem: Problem, flows: bool, seen: list) -> tuple[Tensor, Any]:
+def _marginals(problem: CircuitInputs, flows: bool, seen: list) -> tuple[Tensor, Any]:
     results = _blanks(problem, flows)
     seen.append(_suspect(problem, _run(problem, MARGINALS, 1.0, None, *results)))
     return results
@@ -199,7 +201,7 @@ def _marginals(problem: Problem, flows: bool, seen: list) -> tuple[Tensor, Any]:
 
 class _Marginals(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, logits: Tensor, extras: Tensor, problem: Problem, flows: bool, seen: list) -> Any:
+    def forward(ctx: Any, logits: Tensor, extras: Tensor, problem: CircuitInputs, flows: bool, seen: list) -> Any:
         ctx.save_for_backward(logits, extras)
         ctx.set_materialize_grads(False)
         ctx.problem = problem
@@ -221,7 +223,7 @@ class _Marginals(torch.autograd.Function):
         return slopes, _folded(flows, extras), None, None, None
 
 
-def log_partition(problem: Problem, scale: float | None = None) -> tuple[Tensor, Tensor | None]:
+def log_partition(problem: CircuitInputs, scale: float | None = None) -> tuple[Tensor, Tensor | None]:
     """log Z for each row, or `scale` times their sum. Every query also gives log Z when some row's is not finite."""
     seen: list[Tensor | None] = []
     logits, extras = problem.logits, problem.extras if problem.circuit.extras and problem.extras.requires_grad else None
@@ -230,7 +232,7 @@ def log_partition(problem: Problem, scale: float | None = None) -> tuple[Tensor,
     return _log_z(problem, scale, seen), seen[0]
 
 
-def marginals(problem: Problem, flows: bool = False) -> tuple[Tensor, Tensor, Tensor | None]:
+def marginals(problem: CircuitInputs, flows: bool = False) -> tuple[Tensor, Tensor, Tensor | None]:
     """The outputs' marginals, shaped like the logits, and with `flows` how often each extra leaf is used."""
     seen: list[Tensor | None] = []
     if (problem.logits.requires_grad or problem.extras.requires_grad) and torch.is_grad_enabled():
@@ -240,7 +242,7 @@ def marginals(problem: Problem, flows: bool = False) -> tuple[Tensor, Tensor, Te
     return columns, by_extras, seen[0]
 
 
-def assignment(problem: Problem, sample: bool) -> tuple[Tensor, Tensor | None]:
+def assignment(problem: CircuitInputs, sample: bool) -> tuple[Tensor, Tensor | None]:
     """The mode or a sample of each row, [rows, length, outputs]."""
     result = problem.logits.new_empty(problem.rows, problem.length, len(problem.circuit.sizes))
     total = _run(

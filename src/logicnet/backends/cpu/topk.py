@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from logicnet._numba import inner, kernel
-from logicnet.backends.circuit_inputs import Problem
+from logicnet.backends.circuit_inputs import CircuitInputs
 from logicnet.backends.cpu.backend import in_threads, work
 from logicnet.backends.pytorch import Leaves, literal_places
 from logicnet.compiler.circuit import Circuit
@@ -121,7 +121,7 @@ def _tables(circuit: Circuit) -> tuple[Array, ...]:
     return tuple(np.ascontiguousarray(table, np.int64) for table in (*tables, *literal_places(circuit), bounds))
 
 
-def top(problem: Problem, k: int) -> tuple[Tensor, Tensor]:
+def top(problem: CircuitInputs, k: int) -> tuple[Tensor, Tensor]:
     """As `walker.top`."""
     circuit, rows = problem.circuit, problem.rows
     leaves = Leaves.of(problem._replace(logits=problem.logits.detach(), extras=problem.extras.detach()))

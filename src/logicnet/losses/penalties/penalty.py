@@ -26,8 +26,8 @@ from logicnet.losses.penalties.torch_backend import Program, transformed
 from logicnet.teachers.exact import check_reduction
 from logicnet.teachers.leaf_weights import Weights, rule_weights, unweighted
 from logicnet.tensors.givens import Given, Givens
-from logicnet.tensors.inputs import Frame, Logits, read_logits
-from logicnet.tensors.layout_index import columns_of
+from logicnet.tensors.inputs import BatchShape, Logits, read_logits
+from logicnet.tensors.layout_index import layout_index_of
 from logicnet.tensors.links import link_pairs
 
 _WEIGHTED, _BY_RULE = range(2)
@@ -53,7 +53,7 @@ class Activation:
     """Logits [width, ...] to each column's value: a sigmoid, a softmax over a class, or a number as it is."""
 
     def __init__(self, layout: Layout) -> None:
-        self.classes = columns_of(layout).classes
+        self.classes = layout_index_of(layout).classes
         self.numbers = [output.column for output in layout.outputs if output.kind == "number"]
         self.width = layout.width
 
@@ -99,7 +99,7 @@ class Penalty:
     ) -> Tensor:
         owner = self.owner
         tensor = read_logits(owner.layout, logits)
-        frame = Frame(owner.layout, tuple(tensor.shape)[:-1], tensor.device, mask)
+        frame = BatchShape(owner.layout, tuple(tensor.shape)[:-1], tensor.device, mask)
         check_reduction(reduction)
         if not isinstance(margin, Real) or not 0 < float(margin) < inf:
             raise RuleError(f"margin should be a number above zero; got {margin!r}.")
@@ -122,7 +122,7 @@ class Penalty:
             losses = losses + tensor[..., :0].sum()  # no rule reads an output, yet backward() should work
         return losses if losses.dtype == tensor.dtype else losses.to(tensor.dtype)
 
-    def _fused(self, frame: Frame, logits: Tensor, setting: Setting, scale: float | None) -> Tensor:
+    def _fused(self, frame: BatchShape, logits: Tensor, setting: Setting, scale: float | None) -> Tensor:
         program = self.programs[None]
         table = logits if logits.ndim == 2 else logits.reshape(frame.rows, frame.layout.width)
         table = self.owner.activation((table if table.itemsize >= 4 else table.float()).T[..., None], program.against)
@@ -130,7 +130,7 @@ class Penalty:
         return Fused.apply(table, self.code, setting.tolerance.absolute, scale, by_torch)
 
     def _losses(
-        self, frame: Frame, columns: Tensor, given: Given, setting: Setting, from_logits: bool, result: int
+        self, frame: BatchShape, columns: Tensor, given: Given, setting: Setting, from_logits: bool, result: int
     ) -> Tensor:
         """[rules or 1, rows, 1]. A linked pair gives half to each end."""
         owner, found = self.owner, None

@@ -10,7 +10,7 @@ import numpy as np
 from logicnet.compiler.automata import Automaton, Costs, unfold
 from logicnet.compiler.compile import Part
 from logicnet.compiler.formulas import COUNT, EVERY, STRIDE, Formulas, TooLarge, connected
-from logicnet.compiler.leaves import Price, condition_price, price_of
+from logicnet.compiler.leaves import LeafWeight, condition_leaf_weight, cost_leaf_weight
 from logicnet.compiler.lowering import Lowering
 from logicnet.errors import RuleError
 
@@ -64,7 +64,7 @@ class Factory:
 
     def __init__(self, lowering: Lowering, tables: Tables) -> None:
         self.lowering, self.tables = lowering, tables
-        self.prices: dict[Price, int] = {}
+        self.prices: dict[LeafWeight, int] = {}
         self.bundles: dict[tuple[int, ...], int] = {(): 0}
 
     def factors(self, part: Part, order: Callable[[int], int], whole: bool) -> list[Factor]:
@@ -129,8 +129,8 @@ class Factory:
         finally:
             store.limit = float("inf")
 
-    def _bundle(self, costs: Costs, *more: Price) -> int:
-        prices = [*(price_of(self.lowering, cost) for cost in costs), *more]
+    def _bundle(self, costs: Costs, *more: LeafWeight) -> int:
+        prices = [*(cost_leaf_weight(self.lowering, cost) for cost in costs), *more]
         members = tuple(sorted(self.prices.setdefault(price, len(self.prices)) for price in prices))
         return self.bundles.setdefault(members, len(self.bundles))
 
@@ -144,7 +144,12 @@ class Factory:
         for depth, (variable, edges) in enumerate(zip(automaton.variables, automaton.layers, strict=True)):
             private = variable in lowering.conditions
             rows = [
-                (s, value, t, self._bundle(costs, *([condition_price(lowering, variable, value)] if private else [])))
+                (
+                    s,
+                    value,
+                    t,
+                    self._bundle(costs, *([condition_leaf_weight(lowering, variable, value)] if private else [])),
+                )
                 for s, value, t, costs in edges
             ]
             size = lowering.store.sizes[variable % STRIDE] if variable >= 0 else 1

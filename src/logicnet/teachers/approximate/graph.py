@@ -21,8 +21,8 @@ from logicnet.language.ir import Grounding
 from logicnet.language.layout import Layout
 from logicnet.teachers.approximate.factors import Factor, Factory, Tables
 from logicnet.teachers.approximate.network import Network, assemble
-from logicnet.teachers.leaf_weights import Pricing, Weights, rule_weights
-from logicnet.tensors.inputs import Frame
+from logicnet.teachers.leaf_weights import LeafWeigher, Weights, rule_weights
+from logicnet.tensors.inputs import BatchShape
 
 # Makes a part's factors, which read its variables in the given order.
 Cutter = Callable[[Factory, Part, Callable[[int], int]], list[Factor]]
@@ -48,7 +48,7 @@ class _Priced:
     """Sums a factory's prices into its bundles."""
 
     def __init__(self, factory: Factory) -> None:
-        self.pricing, self.size = Pricing(factory.lowering.rules, list(factory.prices)), len(factory.bundles)
+        self.pricing, self.size = LeafWeigher(factory.lowering.rules, list(factory.prices)), len(factory.bundles)
         self.members = [price for bundle in factory.bundles for price in bundle]
         self.bundles = [number for bundle, number in factory.bundles.items() for _ in bundle]
 
@@ -114,7 +114,7 @@ class Graph:
 
     def weights(
         self,
-        frame: Frame,
+        frame: BatchShape,
         literals: Tensor,
         pairs: Mapping[str, Tensor],
         facts: Callable[[bool], Facts],
@@ -139,7 +139,7 @@ class Graph:
             pieces.append(found.flatten().expand(len(literals), -1))
         return torch.cat(pieces, 1)
 
-    def jobs(self, frame: Frame, rows: np.ndarray, pairs: Mapping[str, Tensor]) -> list[Job]:
+    def jobs(self, frame: BatchShape, rows: np.ndarray, pairs: Mapping[str, Tensor]) -> list[Job]:
         """Jobs that cover `rows`: one for each length of unlinked rows, and one for each set of linked rows."""
         kept = frame.kept().cpu().numpy()
         lengths, packed = kept.sum(1), (kept.cumsum(1) - 1).ravel()
@@ -169,7 +169,7 @@ class Graph:
             jobs.append(self._job(frame, self._network(lengths[mine].tolist(), local), mine[None], lengths, index))
         return jobs
 
-    def _job(self, frame: Frame, built: Any, rows: np.ndarray, lengths: np.ndarray, more: list[np.ndarray]) -> Job:
+    def _job(self, frame: BatchShape, built: Any, rows: np.ndarray, lengths: np.ndarray, more: list[np.ndarray]) -> Job:
         network, sites, rules = built
         end, index, cells = self.layout.sequence, [], []
         for row, length in zip(rows.T[..., None], lengths[rows[0]], strict=True):

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from logicnet.backends import pytorch
-from logicnet.backends.circuit_inputs import Problem
+from logicnet.backends.circuit_inputs import CircuitInputs
 from logicnet.errors import RuleError
 from logicnet.teachers.approximate import belief_propagation
 from logicnet.teachers.approximate.graph import Graph, Job
@@ -64,19 +64,19 @@ class ApproximateTeacher(Teacher):
             covered[share.rows[:, None], 0, share.graph.outputs] = True
         return torch.tensor(covered, device=self._frame.device)
 
-    def _rest(self, problem: Problem) -> Problem:
+    def _rest(self, problem: CircuitInputs) -> CircuitInputs:
         """The problem with the network's outputs left unknown, so that their weight counts once."""
         if problem.known is None or not self._frame.rows:
             return problem
         known = problem.known.unflatten(0, (-1, self._frame.rows)).masked_fill(self._covered, UNKNOWN)
         return problem._replace(known=known.flatten(0, 1))
 
-    def _weights_of(self, share: _Share, problem: Problem) -> Tensor:
+    def _weights_of(self, share: _Share, problem: CircuitInputs) -> Tensor:
         """[copies, weights]. NaN rows are given neutral weights here; the circuit's results carry their NaN."""
         literals = pytorch.literal_weights(problem).nan_to_num(0.0, neginf=-inf)
         return share.graph.weights(self._frame, literals, share.pairs, self._facts, self._strength, self._weights)
 
-    def _each_job(self, problem: Problem) -> Iterator[tuple[Job, Tensor]]:
+    def _each_job(self, problem: CircuitInputs) -> Iterator[tuple[Job, Tensor]]:
         """Each job with its weights, [copies x instances, weights]."""
         for share in self._shares:
             weights = self._weights_of(share, problem)
@@ -99,14 +99,14 @@ class ApproximateTeacher(Teacher):
         ]
         return total.index_add(1, rows, torch.cat(parts, 1).to(total)).flatten()
 
-    def _log_z(self, problem: Problem, scale: float | None = None) -> tuple[Tensor, Tensor | None]:
+    def _log_z(self, problem: CircuitInputs, scale: float | None = None) -> tuple[Tensor, Tensor | None]:
         jobs = list(self._each_job(problem))
         results = [(job, belief_propagation.estimate(job.network, weights)[0]) for job, weights in jobs]
         log_z = self._add_to_rows(super()._log_z(self._rest(problem))[0], results)
         log_z = pytorch.capped(log_z, problem.extras, *(weights for _, weights in jobs))
         return log_z if scale is None else log_z.sum() * scale, None if log_z.isfinite().all() else log_z.detach()
 
-    def _entropy(self, problem: Problem) -> Tensor:
+    def _entropy(self, problem: CircuitInputs) -> Tensor:
         results = []
         for job, weights in self._each_job(problem):
             log_z, flows = belief_propagation.estimate(job.network, weights)
