@@ -10,6 +10,8 @@ _HOMES = {
     "InputError": "errors",
     "RuleError": "errors",
     "Unsatisfiable": "errors",
+    "Intractable": "errors",
+    "ApproximationWarning": "errors",
     "Rules": "rules",
     "Teacher": "teachers.exact",
     "Interval": "tensors.givens",

@@ -1,13 +1,113 @@
 """The errors that bad input raises, and the phrases they share."""
 
-from collections.abc import Iterable, Sequence
+import copy
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from difflib import get_close_matches
 from importlib import import_module
 from types import ModuleType
+from typing import Self
+
+
+@dataclass(frozen=True)
+class Row:
+    """The part of a message that says which row is at fault.
+
+    `index` is the row's flat index in the batch. `label` is how the message names it, such as "line 7".
+    """
+
+    index: int
+    label: str = ""
+
+    def __str__(self) -> str:
+        return self.label or f"batch item {self.index}"
+
+
+@dataclass(frozen=True)
+class Option:
+    """The part of a message that names an option: `weights="written"` in Python, `--weights written` in a command."""
+
+    name: str
+    value: str | int | float | bool | None = None
+
+    def __str__(self) -> str:
+        if self.value is None:
+            return f"`{self.name}`"
+        if isinstance(self.value, str):
+            return f'{self.name}="{self.value}"'
+        return f"{self.name}={self.value}"
+
+
+class Message:
+    """Text whose rows and options stay data, so that each interface can name them in its own way.
+
+    >>> str(Message("To keep them, give ", Option("weights", "written"), "."))
+    'To keep them, give weights="written".'
+    """
+
+    def __init__(self, *parts: "MessagePart") -> None:
+        self.parts: list[str | Row | Option] = []
+        for part in parts:
+            if isinstance(part, Message):
+                self.parts += part.parts
+            else:
+                self.parts.append(part)
+
+    def spelled(self, spell_option: Callable[[Option], str]) -> str:
+        """The text, with each option as `spell_option` writes it."""
+        return "".join(spell_option(part) if isinstance(part, Option) else str(part) for part in self.parts)
+
+    def __str__(self) -> str:
+        return self.spelled(str)
+
+
+MessagePart = str | Row | Option | Message
 
 
 class InputError(ValueError):
-    """A file, argument or tensor cannot be used. The message names the cause and the place."""
+    """A file, argument or tensor cannot be used. The message names the cause and the place.
+
+    Attributes:
+        cause: What is wrong, and where.
+        hint: The way out, or None. It follows the cause in the message.
+        rules: The names of the rules involved.
+
+    >>> error = InputError("The logits of ", Row(3), " hold NaN.")
+    >>> error.row, str(error.at(Row(40, "line 42")))
+    (3, 'The logits of line 42 hold NaN.')
+    """
+
+    def __init__(self, *cause: MessagePart, hint: MessagePart | None = None, rules: Sequence[str] = ()) -> None:
+        self.cause = Message(*cause)
+        self.hint = None if hint is None else Message(hint)
+        self.rules = tuple(rules)
+        super().__init__(str(self.message))
+
+    @property
+    def message(self) -> Message:
+        """The cause, and then the hint."""
+        if self.hint is None:
+            return self.cause
+        return Message(self.cause, " ", self.hint)
+
+    @property
+    def row(self) -> int | None:
+        """The flat index of the batch item at fault, or None if the fault is in no one row."""
+        return next((part.index for part in self.cause.parts if isinstance(part, Row)), None)
+
+    def at(self, row: Row) -> Self:
+        """The same error, for a caller to whom its batch item is `row`."""
+        return self._with_cause(*(row if isinstance(part, Row) else part for part in self.cause.parts))
+
+    def prefixed(self, *place: MessagePart) -> Self:
+        """The same error, with a wider place such as its file in front."""
+        return self._with_cause(*place, self.cause)
+
+    def _with_cause(self, *cause: MessagePart) -> Self:
+        error = copy.copy(self)
+        error.cause = Message(*cause)
+        error.args = (str(error.message),)
+        return error
 
 
 class RuleError(InputError):
@@ -21,14 +121,13 @@ class Unsatisfiable(RuleError):
     outputs cause the conflict, or None when the rules contradict each other outright.
     """
 
-    def __init__(self, message: str, rules: Sequence[str] = (), row: int | None = None) -> None:
-        super().__init__(message)
-        self.rules = tuple(rules)
-        self.row = row
 
-    def at(self, row: int) -> "Unsatisfiable":
-        """The same conflict, for a caller in whose batch the item is number `row`."""
-        return Unsatisfiable(str(self).replace(f"batch item {self.row}", f"batch item {row}"), self.rules, row)
+class Intractable(RuleError):
+    """The rules are too large to compile, and the approximation did not reach the tolerance. `rules` names them."""
+
+
+class ApproximationWarning(UserWarning):
+    """A query was answered approximately. Each `Rules` warns once."""
 
 
 def did_you_mean(name: str, choices: Iterable[str]) -> str:

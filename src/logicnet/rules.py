@@ -86,7 +86,7 @@ class Rules:
             dimacs = len(text) <= MAX_CHARACTERS and presets.is_dimacs(text, file_format(path))
             return cls(presets.dimacs(text) if dimacs else text, **options)
         except Unsatisfiable as error:
-            raise Unsatisfiable(f"{path}: {error}", error.rules) from None
+            raise error.prefixed(f"{path}: ") from None
         except RuleError as error:
             raise RuleError(f"{path}{', ' if str(error).startswith('line') else ': '}{error}") from None
 

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from logicnet.errors import InputError, RuleError, Unsatisfiable
+from logicnet.errors import InputError, Row, RuleError, Unsatisfiable
 from logicnet.language.ast import Document, Expr
 from logicnet.language.ir import CONTINUOUS
 from logicnet.models.dataset import AMOUNTS, Dataset
@@ -127,7 +127,7 @@ class Amounts:
                 return project(tried[None], {name: value[row, None] for name, value in given.items()})[0]
             except Unsatisfiable as latest:
                 error = latest
-        raise error.at(row)
+        raise error.at(Row(row))
 
 
 _cached = lru_cache(maxsize=16)(Amounts)

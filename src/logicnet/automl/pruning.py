@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from logicnet.compiler.relaxation import rules_to_drop
-from logicnet.errors import Unsatisfiable
+from logicnet.errors import Row, Unsatisfiable
 from logicnet.rules import Rules
 from logicnet.teachers.exact import Teacher
 from logicnet.tensors.layout_index import layout_index_of
@@ -51,5 +51,5 @@ def repaired(rules: Rules, mode: Tensor, marginals: Callable[[], Tensor], given:
         try:
             mode[broken] = rules.predict(logits, {name: value[broken] for name, value in given.items()}, strength=0.0)
         except Unsatisfiable as error:
-            raise error.at(int(broken.nonzero()[error.row or 0])) from None
+            raise error.at(Row(int(broken.nonzero()[error.row or 0]))) from None
     return mode

@@ -8,6 +8,7 @@ import typer
 
 from logicnet import __version__
 from logicnet.cli import apply, cyfa, fit, kbqa, report, stl
+from logicnet.cli.output import as_flag
 from logicnet.errors import InputError
 
 app = typer.Typer(
@@ -47,7 +48,7 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         app(arguments, prog_name="logicnet")
     except InputError as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(f"error: {error.message.spelled(as_flag)}", file=sys.stderr)
         sys.exit(2)
     except MemoryError:
         print("error: there is not enough memory for this input.", file=sys.stderr)

@@ -9,6 +9,8 @@ from typing import Annotated, Any
 
 import typer
 
+from logicnet.errors import Message, Option
+
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="Seed of the split and of training.")]
 ModelOut = Annotated[Path, typer.Option("--out", metavar="DIR", help="Folder to save the model in.")]
@@ -16,9 +18,17 @@ ModelIn = Annotated[Path, typer.Argument(metavar="DIR", help="A saved model.")]
 FileOut = Annotated[Path, typer.Option("--out", metavar="FILE", help="File to write; its extension picks the format.")]
 
 
-def note(message: str) -> None:
+def as_flag(option: Option) -> str:
+    """How a command spells an option."""
+    flag = "--" + option.name.replace("_", "-")
+    if option.value is None or option.value is True:
+        return flag
+    return f"{flag} {option.value}"
+
+
+def note(message: str | Message) -> None:
     """Tell the user something that is not the result."""
-    print(message, file=sys.stderr)
+    print(Message(message).spelled(as_flag), file=sys.stderr)
 
 
 def printable(text: str) -> str:

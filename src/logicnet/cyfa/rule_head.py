@@ -13,7 +13,7 @@ from logicnet.cyfa.closed_form import PENALTIES, RidgePath, judged
 from logicnet.cyfa.head import Fit
 from logicnet.cyfa.inputs import as_array
 from logicnet.cyfa.targets import UNKNOWN, Targets, is_missing
-from logicnet.errors import InputError, Unsatisfiable, did_you_mean
+from logicnet.errors import InputError, Row, Unsatisfiable, did_you_mean
 from logicnet.io.cells import TRUTHS
 from logicnet.language.layout import Output
 from logicnet.losses.conditional import ConditionalLoss
@@ -100,7 +100,9 @@ def _renumbering(rows: np.ndarray) -> Iterator[None]:
             raise
         row = int(rows[error.row])
         names = ", ".join(f'"{name}"' for name in error.rules)
-        raise Unsatisfiable(f"The labels of row {row} break the hard rules: {names}.", error.rules, row) from error
+        raise Unsatisfiable(
+            "The labels of ", Row(row, f"row {row}"), f" break the hard rules: {names}.", rules=error.rules
+        ) from error
 
 
 def encode(

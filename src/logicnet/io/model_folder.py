@@ -10,8 +10,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
+import msgspec
 import numpy as np
 from safetensors import safe_open
 from safetensors.numpy import save
@@ -25,6 +26,7 @@ MANIFEST = "model.json"
 WEIGHTS = "weights.safetensors"
 REPORT = "report.html"  # written after the model, and never kept from an earlier one
 DECLARE_SIZES = ("rules", "kbqa")  # kinds whose configuration says how large a network to build
+Schema = TypeVar("Schema")
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,10 @@ class SavedModel:
     folder: Path
     config: dict[str, Any]
     arrays: dict[str, np.ndarray]
+
+    def settings(self, schema: type[Schema]) -> Schema:
+        """The configuration, checked against the `msgspec.Struct` that its kind of model declares."""
+        return msgspec.convert(self.config, schema)
 
 
 def _manifest(folder: Path) -> dict[str, Any] | None:

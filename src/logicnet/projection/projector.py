@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from logicnet.backends.cpu.backend import in_threads
-from logicnet.errors import RuleError, Unsatisfiable, listing
+from logicnet.errors import Message, Row, RuleError, Unsatisfiable, listing
 from logicnet.evaluation.comparisons import TOLERANCE, Tolerance
 from logicnet.evaluation.evaluator import Facts
 from logicnet.language.ast import Rule
@@ -235,4 +235,5 @@ class Projector:
         advice = (
             "Correct a rule, or give one a weight." if row is None else "Correct its givens, or give a rule a weight."
         )
-        return Unsatisfiable(f"No output satisfies {subject}{where}. {advice}", names, row)
+        place = where if row is None else Message(" for ", Row(row, where.removeprefix(" for ")))
+        return Unsatisfiable(f"No output satisfies {subject}", place, ".", hint=advice, rules=names)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from logicnet.compiler.compile import BUDGET, Part, compile_rules
 from logicnet.compiler.formulas import FALSE
-from logicnet.errors import RuleError, Unsatisfiable, listing
+from logicnet.errors import Message, MessagePart, RuleError, Unsatisfiable, listing
 from logicnet.evaluation.evaluator import Facts
 from logicnet.teachers.approximate.factors import Factor, Factory
 from logicnet.teachers.approximate.graph import Graph
@@ -33,10 +33,10 @@ def _graph(engine: Engine, parts: Sequence[Part], links: bool) -> Graph:
         return Graph(engine.layout, engine.compiled.lowering, parts, outputs, engine.links if links else {}, _by_rule)
 
 
-def _error(engine: Engine, rules: Sequence[int], circumstance: str, advice: str, row: int | None) -> Unsatisfiable:
+def _error(engine: Engine, rules: Sequence[int], circumstance: MessagePart, advice: str) -> Unsatisfiable:
     titles = [engine.rules[rule].title for rule in rules]
     subject = {1: "", 2: "both "}.get(len(titles), "all of ") + listing([title[:120] for title in titles], 12)
-    return Unsatisfiable(f"No output satisfies {subject}{circumstance}. {advice}", titles, row)
+    return Unsatisfiable(f"No output satisfies {subject}", circumstance, ".", hint=advice, rules=titles)
 
 
 def _plainly_satisfiable(engine: Engine, part: Part) -> bool:
@@ -80,7 +80,7 @@ def require_satisfiable(engine: Engine) -> None:
     except (GaveUp, RuleError):
         if not compiled.impossible:
             return
-    raise _error(engine, suspects, "", 'Mend or remove one, or make it soft with a weight such as "@ 2:".', None)
+    raise _error(engine, suspects, "", 'Mend or remove one, or make it soft with a weight such as "@ 2:".')
 
 
 def explain_row(
@@ -105,7 +105,5 @@ def explain_row(
         pass
     causes = [f"its {known}"] * bool(known) + ["its givens"] * bool(engine.givens.used) + ["its links"] * bool(pairs)
     causes += [f"its length of {int(frame.kept()[row].sum())}"] * (engine.layout.sequence and not known)
-    circumstance = f" for {frame.item(row)}, with {' and '.join(causes)}" if causes else f" for {frame.item(row)}"
-    return _error(
-        engine, suspects, circumstance, 'Correct the row, or make a rule soft with a weight such as "@ 2:".', row
-    )
+    circumstance = Message(" for ", frame.row(row), f", with {' and '.join(causes)}" if causes else "")
+    return _error(engine, suspects, circumstance, 'Correct the row, or make a rule soft with a weight such as "@ 2:".')

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from logicnet.errors import RuleError, did_you_mean, listing
+from logicnet.errors import Row, RuleError, did_you_mean, listing
 from logicnet.language.ast import Declaration
 from logicnet.language.layout import Layout
 
@@ -47,6 +47,10 @@ class BatchShape:
         """How a message names a row: "batch item 3"."""
         index = tuple(map(int, np.unravel_index(row, self.shape)))
         return f"batch item {index[0] if len(index) == 1 else index}" if index else "this input"
+
+    def row(self, row: int) -> Row:
+        """The part of an error that names a row."""
+        return Row(row, self.item(row))
 
     def kept(self) -> Tensor:
         """The mask, all true where none was given."""
