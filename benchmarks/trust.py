@@ -23,10 +23,10 @@ from torch import Tensor, nn
 from trust_data import FAULTS, PLANTED, hints, steel
 
 import logicnet as ln
-from logicnet.automl.fit import Options, fit
+from logicnet.automl.fit import FitOptions, fit
 from logicnet.cli.main import app
 from logicnet.io.arff import read_arff
-from logicnet.models.networks import Inputs, TableNetwork
+from logicnet.models.networks import InputOptions, TableNetwork
 from logicnet.training.loop import Settings, Step, seeded, train
 
 WRITTEN = 4.0
@@ -154,8 +154,8 @@ def amortised(data: Path, seeds: range) -> None:
     (table, tree), (test, _) = (read_arff(data / "hmc" / f"eisen_GO.{part}.arff") for part in ("train", "test"))
     rules, scores = ln.Rules.hierarchy(tree.edges, tree.labels), defaultdict(lambda: defaultdict(list))
     for seed in seeds:
-        build = partial(TableNetwork.of, table, rules.layout, Inputs())
-        model = fit(rules, build, table, options=Options(["plain"], seed, epochs=15, refit=False))
+        build = partial(TableNetwork.of, table, rules.layout, InputOptions())
+        model = fit(rules, build, table, options=FitOptions(["plain"], seed, epochs=15, refit=False))
         with torch.no_grad():
             known, new = (model.logits(model.network.examples(rows, None)) for rows in (table, test))
         stand_in, new = ln.AmortisedTeacher(rules).fit(known, steps=1500, seed=seed), new[:256]

@@ -185,7 +185,7 @@ def test_rules_a_little_past_the_budget_are_relaxed_and_answers_repaired(run):
     y = rules.predict(torch.from_numpy(X @ rng.normal(size=(3, 300)))).numpy()
     with pytest.warns(UserWarning, match="The teacher leaves out"):
         model = ln.RuleClassifier(rules, method="conditional", epochs=2).fit(X, y)
-    relaxed, logits = model.model_.teaching, torch.randn(200, 300, generator=torch.Generator().manual_seed(0)) * 3
+    relaxed, logits = model.model_.teacher_rules, torch.randn(200, 300, generator=torch.Generator().manual_seed(0)) * 3
     network = model.model_.network
     assert len({float(member.head.weight.detach().sum()) for member in (network, *network.peers)}) == 5
     assert not model.summary_["exact_inference"] and relaxed.teacher(logits).exact

@@ -14,7 +14,7 @@ def test_edited_rules_take_the_place_of_those_that_fit_derived(tmp_path, weights
     with torch.inference_mode():
         model = ln.RuleClassifier("label a, b, c\na -> c\nwrong @ 3: a -> b", "plain", epochs=5, weights=weights)
         model.fit(x, y).save(tmp_path)
-    assert model.model_.local or model.model_.teaching is not model.model_.rules
+    assert model.model_.local or model.model_.teacher_rules is not model.model_.rules
     (tmp_path / "rules.txt").write_text("label a, b, c\na -> not c\nother @ 1: b -> c")
     edited = ln.RuleClassifier.load(tmp_path)
     before, after = model.predict(x), edited.predict(x)

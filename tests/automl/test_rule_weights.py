@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from logicnet.automl.model import Model
+from logicnet.automl.model import RuleModel
 
 HEAD = "label a, b\ngiven hint, noise\na -> b\n"
 
@@ -42,8 +42,8 @@ def test_a_wrong_rule_is_named_and_changes_nothing(fit, tmp_path):
     assert found == {"wrong": (0, True), "random": (0, True), "right": (2, False)}
     assert 'contradict "wrong" and "random"' in notes
     assert planted["saved"]["test"]["auprc"] == pytest.approx(clean["saved"]["test"]["auprc"], abs=1e-3)
-    saved = Model.load(tmp_path / "planted")
-    assert (saved.rules.names[1:], saved.teaching.names[1:]) == (["wrong", "random", "right"], ["right"])
+    saved = RuleModel.load(tmp_path / "planted")
+    assert (saved.rules.names[1:], saved.teacher_rules.names[1:]) == (["wrong", "random", "right"], ["right"])
 
 
 def test_written_weights_are_kept_on_request(fit):

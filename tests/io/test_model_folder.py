@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from saved.make import HERE
 
-from logicnet.automl.model import Model
+from logicnet.automl.model import RuleModel
 from logicnet.errors import InputError
 from logicnet.io.model_folder import open_model, save_model
 
@@ -96,7 +96,7 @@ def test_a_manifest_is_not_taken_on_trust(tmp_path, change, message):
     change(manifest)
     (folder / "model.json").write_text(json.dumps(manifest))
     with pytest.raises(InputError, match=message):
-        Model.load(folder)
+        RuleModel.load(folder)
     (tmp_path / "outside").write_text("mine")
     save(folder, 1)
     assert value_in(folder) == 1 and (tmp_path / "outside").read_text() == "mine"

@@ -8,9 +8,9 @@ import pytest
 import torch
 
 from logicnet.automl.loading import read_rows
-from logicnet.automl.model import Model
+from logicnet.automl.model import RuleModel
 from logicnet.automl.summary import rule_stats
-from logicnet.automl.summary.attribution import Changes
+from logicnet.automl.summary.attribution import AnswerChanges
 from logicnet.io.conll import read_conll
 from logicnet.report import write_report
 
@@ -31,7 +31,7 @@ def breaks(row):
 
 
 def loaded(folder, name):
-    model = Model.load(folder / "model")
+    model = RuleModel.load(folder / "model")
     return model, model.network.examples(read_rows(folder / name, model.rules), False)
 
 
@@ -58,7 +58,7 @@ def test_changes_are_those_of_putting_each_output_back(animals):
     model, examples = loaded(animals, "valid.csv")
     before, after = (with_age(examples, model.answer(examples, on).assignments) for on in (False, True))
     changed, better, worse = np.zeros((3, len(ANIMALS)), int)
-    acting = np.array([name in model.teaching.names for name in model.rules.names])
+    acting = np.array([name in model.teacher_rules.names for name in model.rules.names])
     for old, new, target in zip(before, after, examples.targets.tolist(), strict=True):
         named, gain = np.zeros((2, len(ANIMALS)), int)
         for output in [output for output in range(6) if old[output] != new[output]]:
@@ -79,7 +79,7 @@ def test_changes_are_those_of_putting_each_output_back(animals):
 
 def test_every_change_in_a_tree_names_the_edge_beside_it(topics):
     model, examples = loaded(topics, "train.csv")
-    changes = Changes(model, examples.take(torch.arange(6)))
+    changes = AnswerChanges(model, examples.take(torch.arange(6)))
     expected = set()
     for row, label in changes.changed.nonzero().tolist():
         y = changes.after[row].tolist()
@@ -111,9 +111,9 @@ def test_linked_sentences(run, tmp_path):
     options = "--scheme", "bio", "--link-repeats", 1, "--weights", "written", "--method", "plain", "--epochs", 8
     assert run("fit", path, *options, "--out", tmp_path / "model")[0] == 0
     assert "Ada" not in (tmp_path / "model/report.html").read_text()
-    model = Model.load(tmp_path / "model")
+    model = RuleModel.load(tmp_path / "model")
     examples = model.network.examples(read_conll(path), False)
-    changes, expected = Changes(model, examples), set()
+    changes, expected = AnswerChanges(model, examples), set()
     base = model.rules.violations(changes.after, changes.given)
     for row, token in changes.changed.nonzero().tolist():
         tried = changes.after.clone()

@@ -10,14 +10,14 @@ from scipy.sparse import issparse
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
-from logicnet.automl.fit import Options, fit
+from logicnet.automl.fit import FitOptions, fit
 from logicnet.automl.metrics import Scoring
-from logicnet.automl.model import Answers, Model
+from logicnet.automl.model import Answers, RuleModel
 from logicnet.errors import InputError, listing
 from logicnet.io.files import PathLike
 from logicnet.io.table import Table
 from logicnet.io.table_files import from_frame
-from logicnet.models.networks import Inputs, TableNetwork
+from logicnet.models.networks import InputOptions, TableNetwork
 from logicnet.models.tabular import answer_frame
 from logicnet.rules import Rules
 from logicnet.training.job import Job
@@ -54,7 +54,7 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
         table = labelled_table(rules, X, y, given)
         seed = int(np.random.default_rng().integers(2**31)) if self.random_state is None else self.random_state
         methods = [self.method] if self.method else []
-        options = Options(
+        options = FitOptions(
             methods,
             seed,
             self.strength,
@@ -64,7 +64,7 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
             weights=self.weights,
             job=Job(self.device),
         )
-        model = fit(rules, lambda: TableNetwork.of(table, rules.layout, Inputs()), table, options=options)
+        model = fit(rules, lambda: TableNetwork.of(table, rules.layout, InputOptions()), table, options=options)
         return self._fitted(model, _features(X).shape[1])
 
     def _answer(self, X: Any, given: Given) -> Answers:
@@ -103,13 +103,13 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
     @classmethod
     def load(cls, path: PathLike) -> "RuleClassifier":
         """A fitted estimator from a folder that `save` or `logicnet fit` wrote."""
-        model = Model.load(path)
+        model = RuleModel.load(path)
         if not isinstance(model.network, TableNetwork):
             raise InputError(f"{path}: holds a tagger, and this estimator is for tables.")
         estimator = cls(model.rules, model.method, model.strength)
         return estimator._fitted(model, len(model.network.features.names))
 
-    def _fitted(self, model: Model, features: int) -> "RuleClassifier":
+    def _fitted(self, model: RuleModel, features: int) -> "RuleClassifier":
         self.model_, self.summary_, self.n_features_in_ = model, model.summary, features
         classes = [np.array(output.values or (0, 1)) for output in model.rules.layout.outputs]
         # Sorted, because log_loss and roc_auc_score take that for granted in the columns of predict_proba.

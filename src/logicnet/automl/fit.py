@@ -12,14 +12,14 @@ from torch import Tensor
 from logicnet.automl.label_checks import without_broken_targets
 from logicnet.automl.methods import METHODS, method_names, starting_bias
 from logicnet.automl.metrics import Scoring
-from logicnet.automl.model import EVERYTHING, Model
+from logicnet.automl.model import EVERYTHING, RuleModel
 from logicnet.automl.numeric_outputs import amounts_of
 from logicnet.automl.pruning import teaching_rules
 from logicnet.automl.rule_weights import Weighing, check_weighing, weigh
 from logicnet.automl.summary.rule_stats import findings
 from logicnet.errors import InputError
 from logicnet.models.dataset import Dataset
-from logicnet.models.networks import MANY_OUTPUTS, Network, TableNetwork
+from logicnet.models.networks import MANY_OUTPUTS, BaseNetwork, TableNetwork
 from logicnet.rules import Rules
 from logicnet.training.job import Job
 from logicnet.training.loop import History, Step, seeded, train
@@ -30,7 +30,7 @@ REFIT_ROWS = 20_000  # past this, the validation rows add too little to be worth
 
 
 @dataclass(frozen=True)
-class Options:
+class FitOptions:
     """Each field is an option of `logicnet fit`; None leaves the choice to the network."""
 
     methods: Sequence[str] = ()
@@ -49,18 +49,18 @@ class Options:
 @torch.inference_mode(False)  # which turns gradients on too
 def fit(
     rules: Rules,
-    build: Callable[[], Network],
+    build: Callable[[], BaseNetwork],
     data: Any,
     valid: Any = None,
     test: Any = None,
-    options: Options | None = None,
-) -> Model:
+    options: FitOptions | None = None,
+) -> RuleModel:
     """The best model on `valid`, or on rows held out of `data`. Its `summary` compares every variant.
 
     `build` makes the untrained network, which every method starts from and which reads the data. It trains on
     the device of `options.job`, and comes back on the CPU.
     """
-    options = options or Options()
+    options = options or FitOptions()
     names = method_names(options.methods, rules)
     with seeded(options.seed):
         start = build()
@@ -86,7 +86,7 @@ def fit(
     rows, histories, models, best = [], {}, {}, None
     for name in names:
         model, histories[name] = plain() if name == "plain" else run.train(name, training, sets["valid"])
-        model = models[name] = replace(model, teaching=weighing.teaching, local=weighing.local)
+        model = models[name] = replace(model, teacher_rules=weighing.teacher_rules, local=weighing.local)
         method = METHODS[name]
         rows += [run.row(method.bare, model, False, sets)] if method.bare else []
         rows.append(run.row(method.projected, model, True, sets))
@@ -121,7 +121,7 @@ def fit(
 
 
 def _divided(
-    rules: Rules, start: Network, written: Dataset, valid: Any, test: Any, options: Options
+    rules: Rules, start: BaseNetwork, written: Dataset, valid: Any, test: Any, options: FitOptions
 ) -> tuple[Dataset, dict[str, Dataset]]:
     """The rows to train on, and by name those to score: "valid", and "test" if there are any."""
     training = without_broken_targets(rules, written, start, options.note)
@@ -135,7 +135,7 @@ def _divided(
     return training, sets
 
 
-def _identify(rules: Rules, start: Network, sets: list[Dataset], options: Options) -> None:
+def _identify(rules: Rules, start: BaseNetwork, sets: list[Dataset], options: FitOptions) -> None:
     """By content, not by path: a file may move or be a pipe, and a path may hold another file."""
     chosen = {name: value for name, value in vars(options).items() if name not in ("progress", "note", "job")}
     data = str(rules), chosen, start.config["given"], [replace(examples, place="") for examples in sets]
@@ -146,16 +146,18 @@ def _identify(rules: Rules, start: Network, sets: list[Dataset], options: Option
 class _Run:
     rules: Rules
     weighing: Weighing
-    start: Network
-    options: Options
+    start: BaseNetwork
+    options: FitOptions
     scoring: Scoring
 
     def train(
         self, name: str, examples: Dataset, valid: Dataset | None, epochs: int | None = None
-    ) -> tuple[Model, History]:
+    ) -> tuple[RuleModel, History]:
         method, options = METHODS[name], self.options
         network = deepcopy(self.start, {id(self.start.layout): self.start.layout})
-        model = Model(self.rules, self.weighing.teaching, network, name, options.strength, local=self.weighing.local)
+        model = RuleModel(
+            self.rules, self.weighing.teacher_rules, network, name, options.strength, local=self.weighing.local
+        )
         if not method.uses_unlabelled and examples.groups is None:
             examples = examples.take(examples.count_targets().nonzero()[:, 0])
         examples = replace(examples, groups=None) if name == "plain" else examples
@@ -167,7 +169,7 @@ class _Run:
         settings = replace(model.network.settings(len(examples)), progress=options.progress)
         settings = replace(settings, **{key: value for key, value in chosen.items() if value is not None})  # type: ignore[arg-type]
         model.network.head.bias.data = starting_bias(
-            model.teaching, examples.cells(), through_rules=method.bare is None
+            model.teacher_rules, examples.cells(), through_rules=method.bare is None
         )
         groups = model.network.to(options.job.device).parameter_groups(settings.learning_rate)
         for group in groups[:]:  # biases hold the frequencies, which weight decay would wear away
@@ -201,7 +203,7 @@ class _Run:
             )
         return model, history
 
-    def refit(self, name: str, examples: Dataset, epochs: int) -> Model:
+    def refit(self, name: str, examples: Dataset, epochs: int) -> RuleModel:
         """Train for a fixed time. Many labels are ranked better by the mean of several networks, if it is cheap."""
         model = self.train(name, examples, None, epochs)[0]
         if isinstance(model.network, TableNetwork) and not model.network.towers and self.rules.width > MANY_OUTPUTS:
@@ -212,7 +214,7 @@ class _Run:
                 model.network.join(run.train(name, examples, None, epochs)[0].network)
         return model
 
-    def row(self, variant: str, model: Model, projected: bool, sets: dict[str, Dataset]) -> dict[str, Any]:
+    def row(self, variant: str, model: RuleModel, projected: bool, sets: dict[str, Dataset]) -> dict[str, Any]:
         row: dict[str, Any] = {
             "variant": variant,
             "method": model.method,

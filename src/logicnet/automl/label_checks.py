@@ -10,13 +10,13 @@ from torch import Tensor
 from logicnet.automl.numeric_outputs import amounts_of
 from logicnet.errors import listing
 from logicnet.models.dataset import Dataset, in_order
-from logicnet.models.networks import Network
+from logicnet.models.networks import BaseNetwork
 from logicnet.rules import Rules
 
 BATCH = 2048
 
 
-def _arguments(rules: Rules, batch: Dataset, network: Network | None) -> tuple[Tensor, Tensor, Any, Tensor | None]:
+def _arguments(rules: Rules, batch: Dataset, network: BaseNetwork | None) -> tuple[Tensor, Tensor, Any, Tensor | None]:
     """The targets, logits that prefer nothing, the givens and the mask."""
     mask = batch.mask()
     logits = torch.zeros(*([len(batch)] if mask is None else mask.shape), rules.width)
@@ -24,7 +24,7 @@ def _arguments(rules: Rules, batch: Dataset, network: Network | None) -> tuple[T
     return batch.padded_targets(rules.layout), logits, given, mask
 
 
-def broken_rules(rules: Rules, examples: Dataset, network: Network | None = None) -> Tensor:
+def broken_rules(rules: Rules, examples: Dataset, network: BaseNetwork | None = None) -> Tensor:
     """[rows, rules]: where the known targets already break a rule. A `network` supplies the givens that it derives."""
     batches, found = examples.batches(BATCH if examples.lengths is None else 64), []
     for batch in map(examples.take, batches):
@@ -37,7 +37,9 @@ def broken_rules(rules: Rules, examples: Dataset, network: Network | None = None
 
 
 @torch.no_grad()
-def without_broken_targets(rules: Rules, examples: Dataset, network: Network, note: Callable[[str], None]) -> Dataset:
+def without_broken_targets(
+    rules: Rules, examples: Dataset, network: BaseNetwork, note: Callable[[str], None]
+) -> Dataset:
     """The examples, less the targets of rows that no valid output agrees with. Those rows are reported."""
     if not any(rules.hard):
         return examples

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from logicnet.automl.model import Model
+from logicnet.automl.model import RuleModel
 from logicnet.automl.numeric_outputs import amounts_of
 from logicnet.errors import InputError, did_you_mean, listing
 from logicnet.language.ir import CONTINUOUS
@@ -20,7 +20,7 @@ from logicnet.tensors.layout_index import layout_index_of
 from logicnet.weights.imitation import hu_schedule
 
 # The loss of a model on a batch, at an epoch that counts in fractions.
-Objective = Callable[[Model, Dataset, float], Tensor]
+Objective = Callable[[RuleModel, Dataset, float], Tensor]
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Method:
     uses_unlabelled: bool = False
 
 
-def supervised(model: Model, batch: Dataset, logits: Tensor) -> Tensor:
+def supervised(model: RuleModel, batch: Dataset, logits: Tensor) -> Tensor:
     """Cross-entropy on the known targets, summed over a row and averaged over the batch.
 
     A number adds half its squared error, in units of its spread.
@@ -49,49 +49,49 @@ def supervised(model: Model, batch: Dataset, logits: Tensor) -> Tensor:
     return (entropy.sum() + errors.square().sum() / 2) / len(batch)
 
 
-def _arguments(model: Model, batch: Dataset) -> tuple[Any, ...]:
-    logits, given = model.score(batch)
+def _arguments(model: RuleModel, batch: Dataset) -> tuple[Any, ...]:
+    logits, given = model.forward(batch)
     return logits, batch.padded_targets(model.rules.layout), given, batch.mask()
 
 
-def _plain(model: Model, batch: Dataset, epoch: float) -> Tensor:
+def _plain(model: RuleModel, batch: Dataset, epoch: float) -> Tensor:
     return supervised(model, batch, model.logits(batch))
 
 
-def _distilled(model: Model, batch: Dataset, epoch: float) -> Tensor:
+def _distilled(model: RuleModel, batch: Dataset, epoch: float) -> Tensor:
     """A row with gaps tells its teacher the targets that it has, so that the rules can fill in the others."""
     logits, targets, given, mask = _arguments(model, batch)
     whole = (batch.count_targets(unknown=True) == 0).view(-1, *[1] * (targets.ndim - 1))
     known = None if whole.all() else targets.masked_fill(whole, UNKNOWN)
-    return DistillationLoss(model.teaching, model.strength)(
+    return DistillationLoss(model.teacher_rules, model.strength)(
         logits, targets, given, mask, known, weights=model.weights(batch), epoch=epoch
     )
 
 
-def _conditional(model: Model, batch: Dataset, epoch: float) -> Tensor:
-    return ConditionalLoss(model.teaching, model.strength)(*_arguments(model, batch), weights=model.weights(batch))
+def _conditional(model: RuleModel, batch: Dataset, epoch: float) -> Tensor:
+    return ConditionalLoss(model.teacher_rules, model.strength)(*_arguments(model, batch), weights=model.weights(batch))
 
 
-def _penalised(penalty: Callable[[Model, Tensor, dict[str, Any]], Tensor]) -> Objective:
+def _penalised(penalty: Callable[[RuleModel, Tensor, dict[str, Any]], Tensor]) -> Objective:
     """The supervised loss plus a rule loss, which is phased in while the network learns something from the targets."""
 
-    def objective(model: Model, batch: Dataset, epoch: float) -> Tensor:
-        logits, given = model.score(batch)
+    def objective(model: RuleModel, batch: Dataset, epoch: float) -> Tensor:
+        logits, given = model.forward(batch)
         options = {"given": given, "mask": batch.mask(), "strength": model.strength, "weights": model.weights(batch)}
         return supervised(model, batch, logits) + hu_schedule(epoch) * penalty(model, logits, options)
 
     return objective
 
 
-def _dl2(model: Model, logits: Tensor, options: dict[str, Any]) -> Tensor:
-    if not (amounts := amounts_of(model.rules, model.teaching)):
-        return model.teaching.dl2_loss(logits, **options)
+def _dl2(model: RuleModel, logits: Tensor, options: dict[str, Any]) -> Tensor:
+    if not (amounts := amounts_of(model.rules, model.teacher_rules)):
+        return model.teacher_rules.dl2_loss(logits, **options)
     units = amounts.units(model.network.config["scaling"]["spread"])
-    return (model.teaching.dl2_loss(logits, **options, by_rule=True) / units).sum()
+    return (model.teacher_rules.dl2_loss(logits, **options, by_rule=True) / units).sum()
 
 
-_semantic = _penalised(lambda model, logits, options: model.teaching.semantic_loss(logits, **options))
-_fuzzy = _penalised(lambda model, logits, options: model.teaching.fuzzy_loss(logits, "product", **options))
+_semantic = _penalised(lambda model, logits, options: model.teacher_rules.semantic_loss(logits, **options))
+_fuzzy = _penalised(lambda model, logits, options: model.teacher_rules.fuzzy_loss(logits, "product", **options))
 METHODS = {
     "plain": Method(_plain, "plain", "plain + projection"),
     "distill": Method(_distilled, "student", "teacher", uses_unlabelled=True),

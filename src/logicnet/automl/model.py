@@ -13,7 +13,7 @@ from logicnet.automl.pruning import obeying_mode, teaching_rules
 from logicnet.io.files import PathLike
 from logicnet.io.model_folder import open_model, save_model
 from logicnet.models.dataset import Dataset, in_order
-from logicnet.models.networks import Network, TableNetwork
+from logicnet.models.networks import BaseNetwork, TableNetwork
 from logicnet.models.tagger import Tagger
 from logicnet.rules import Rules
 from logicnet.teachers.exact import Teacher
@@ -100,7 +100,7 @@ def coordinates(batch: Dataset) -> Tensor:
 
 
 @dataclass(frozen=True)
-class Model:
+class RuleModel:
     """`method` says how the network was trained, and `summary` is what `fit` reported.
 
     `teaching` is what the teacher holds: `rules` with the weights that the labels allow, and less a few where that
@@ -108,8 +108,8 @@ class Model:
     """
 
     rules: Rules
-    teaching: Rules
-    network: Network
+    teacher_rules: Rules
+    network: BaseNetwork
     method: str
     strength: float
     summary: dict[str, Any] = field(default_factory=dict)
@@ -126,7 +126,7 @@ class Model:
             amounts.in_column.expand_as(logits), numbers + logits.new_tensor(scaling["centre"])
         )
 
-    def score(self, batch: Dataset) -> tuple[Tensor, dict[str, Any]]:
+    def forward(self, batch: Dataset) -> tuple[Tensor, dict[str, Any]]:
         logits = self.logits(batch)
         return logits, self.network.given(batch, logits)
 
@@ -135,20 +135,20 @@ class Model:
 
     def teacher(self, batch: Dataset, weights: Weights = None) -> Teacher:
         """The teacher that answers for a batch, with other `weights` for some rules. Not for number outputs."""
-        logits, given = self.score(batch)
+        logits, given = self.forward(batch)
         weights = {**(self.weights(batch) or {}), **(weights or {})}
-        return self.teaching.teacher(logits, given, batch.mask(), strength=self.strength, weights=weights)
+        return self.teacher_rules.teacher(logits, given, batch.mask(), strength=self.strength, weights=weights)
 
     def answer(self, examples: Dataset, projected: bool = True, **options: Any) -> Answers:
         spread = self.network.config.get("scaling", {}).get("spread")
-        options = {"teaching": self.teaching, "weights": self.weights, "spread": spread, **options}
-        return answer(self.rules, examples, self.score, self.strength, projected, **options)
+        options = {"teaching": self.teacher_rules, "weights": self.weights, "spread": spread, **options}
+        return answer(self.rules, examples, self.forward, self.strength, projected, **options)
 
     def save(self, path: PathLike) -> None:
         config = {
             "method": self.method,
             "strength": self.strength,
-            "relaxed": self.teaching is not self.rules,
+            "relaxed": self.teacher_rules is not self.rules,
             "summary": self.summary,
             "network": self.network.config,
         }
@@ -156,11 +156,11 @@ class Model:
         if self.local:
             config["local_weights"] = {"features": self.local.features, "count": self.local.count}
             arrays |= {name: tensor.numpy() for name, tensor in self.local.state_dict(prefix=LOCAL).items()}
-        files = {RULES_FILE: str(self.rules)} | ({TEACHING_FILE: str(self.teaching)} if config["relaxed"] else {})
+        files = {RULES_FILE: str(self.rules)} | ({TEACHING_FILE: str(self.teacher_rules)} if config["relaxed"] else {})
         save_model(path, KIND, config, arrays, files)
 
     @classmethod
-    def load(cls, path: PathLike) -> "Model":
+    def load(cls, path: PathLike) -> "RuleModel":
         with open_model(path, KIND) as saved:
             config = saved.config
             rules = Rules.load(saved.folder / RULES_FILE)

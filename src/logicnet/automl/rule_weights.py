@@ -16,13 +16,13 @@ from torch import Tensor
 from logicnet.automl.label_checks import broken_rules, without_broken_targets
 from logicnet.automl.methods import starting_bias
 from logicnet.automl.metrics import Scoring
-from logicnet.automl.model import Model, coordinates
+from logicnet.automl.model import RuleModel, coordinates
 from logicnet.automl.numeric_outputs import amounts_of
 from logicnet.errors import InputError, did_you_mean, listing
 from logicnet.language.ir import walk
 from logicnet.losses.conditional import ConditionalLoss
 from logicnet.models.dataset import Dataset
-from logicnet.models.networks import Network, TableNetwork
+from logicnet.models.networks import BaseNetwork, TableNetwork
 from logicnet.rules import Rules
 from logicnet.training.loop import seeded
 from logicnet.weights.learned import Labelled, Likelihood, soft_weights
@@ -42,7 +42,7 @@ Trial = tuple[dict[str, float], bool]  # other weights to try, and whether they 
 class Weighing:
     """The rules to teach with, their weights by row if those are local, and an entry for each soft rule."""
 
-    teaching: Rules
+    teacher_rules: Rules
     local: LocalWeights | None = None
     entries: tuple[dict[str, Any], ...] = ()
 
@@ -59,7 +59,7 @@ class Weighing:
         return [" ".join([*said, "To keep every weight as it is written, give --weights written."])] if said else []
 
 
-def check_weighing(name: str, rules: Rules, network: Network) -> None:
+def check_weighing(name: str, rules: Rules, network: BaseNetwork) -> None:
     if name not in WEIGHINGS:
         advice = did_you_mean(str(name), WEIGHINGS) or f" Choose from {listing(WEIGHINGS)}."
         raise InputError(f'"{name}" is not a way to set weights.{advice}')
@@ -68,7 +68,7 @@ def check_weighing(name: str, rules: Rules, network: Network) -> None:
 
 
 def weigh(
-    name: str, rules: Rules, start: Network, plain: Callable[[], Model], training: Dataset, valid: Dataset
+    name: str, rules: Rules, start: BaseNetwork, plain: Callable[[], RuleModel], training: Dataset, valid: Dataset
 ) -> Weighing:
     """`plain` trains the plain network, and is called only if the labels break a soft rule.
 
@@ -95,7 +95,7 @@ def weigh(
     return Weighing(teaching, local, entries)
 
 
-def _by_score(rules: Rules, plain: Model, valid: Dataset, found: Found, trials: list[Trial]) -> None:
+def _by_score(rules: Rules, plain: RuleModel, valid: Dataset, found: Found, trials: list[Trial]) -> None:
     """Weights that make the labels likelier may make the answers worse, so the validation score has the last word."""
     scoring = Scoring(plain.rules, plain.network.config.get("scheme"))
     with seeded(0):
@@ -129,7 +129,7 @@ def _by_count(rules: Rules, broken: Tensor, training: Dataset) -> Found:
 
 
 def _by_likelihood(
-    rules: Rules, plain: Model, training: Dataset, valid: Dataset, by_row: bool
+    rules: Rules, plain: RuleModel, training: Dataset, valid: Dataset, by_row: bool
 ) -> tuple[Found, LocalWeights | None, list[Trial]]:
     """What was found for each soft rule, the local weights if `by_row`, and what is left for the score to decide."""
     (training, batches), (valid, held) = (_scored(rules, plain, examples) for examples in (training, valid))
@@ -198,7 +198,7 @@ def _judged(rules: Rules, examples: Dataset, whole: Rules | None = None) -> Tens
 
 
 @torch.no_grad()
-def _scored(rules: Rules, model: Model, examples: Dataset) -> tuple[Dataset, list[Labelled]]:
+def _scored(rules: Rules, model: RuleModel, examples: Dataset) -> tuple[Dataset, list[Labelled]]:
     """A sample of the labelled rows, and the same rows as batches with the model's logits."""
     if examples.groups is None:
         examples = examples.take(examples.count_targets().nonzero()[:, 0])
@@ -207,7 +207,7 @@ def _scored(rules: Rules, model: Model, examples: Dataset) -> tuple[Dataset, lis
         chosen = examples.batches(size, shuffle=True)
     batches, amounts, logits_seen = [], amounts_of(model.rules), 0
     for batch in map(examples.take, chosen):
-        (logits, given), targets = model.score(batch), batch.padded_targets(rules.layout)
+        (logits, given), targets = model.forward(batch), batch.padded_targets(rules.layout)
         if amounts:
             logits, targets = logits[:, ~amounts.in_column], batch.cells()[:, ~amounts.is_number]
             targets = targets[:, 0] if rules.layout.single_class else targets

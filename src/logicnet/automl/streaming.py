@@ -8,7 +8,7 @@ import torch
 
 from logicnet.automl.label_checks import broken_rules
 from logicnet.automl.loading import rules_for, rules_with_scheme
-from logicnet.automl.model import Answers, Model, answer
+from logicnet.automl.model import Answers, RuleModel, answer
 from logicnet.automl.numeric_outputs import amounts_of
 from logicnet.errors import InputError
 from logicnet.io.chunks import Chunks
@@ -75,7 +75,7 @@ def _answer_table(
             write(with_answers(table, answer_frame(rules.layout, *map(torch.from_numpy, found)), drop))
 
 
-def predict_file(model: Model, path: PathLike, out: PathLike, projected: bool = True) -> Tally:
+def predict_file(model: RuleModel, path: PathLike, out: PathLike, projected: bool = True) -> Tally:
     """Write the file again with the model's answers, whole or not at all."""
     network, tally = model.network, Tally()
     if isinstance(network, TableNetwork):

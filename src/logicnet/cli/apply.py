@@ -33,13 +33,13 @@ def predict(
     json: Json = False,
 ) -> None:
     """Answer for new rows with a saved model."""
-    from logicnet.automl.model import Model
+    from logicnet.automl.model import RuleModel
     from logicnet.automl.streaming import predict_file
     from logicnet.io.files import refuse_overwrite
     from logicnet.io.model_folder import model_files
 
     refuse_overwrite(out, data, *model_files(model))
-    saved = Model.load(model)
+    saved = RuleModel.load(model)
     if bare and saved.method == "conditional":
         raise InputError(
             f"{model}: was trained through the rules, so its bare answers mean nothing. Fit --method distill."

@@ -62,21 +62,23 @@ def fit(
     with job_for(out, device, checkpoint_every) as job:
         from logicnet.automl import fit as fitting
         from logicnet.automl.loading import read_sources
-        from logicnet.models.networks import Inputs, Network, TableNetwork
+        from logicnet.models.networks import BaseNetwork, InputOptions, TableNetwork
         from logicnet.models.tagger import Tagger
 
         sources = read_sources([train, valid, test], rules, scheme, link_repeats, note)
         layout = sources.rules.layout
-        inputs = Inputs(text or (), categorical or (), ignore or (), given or (), givens_as_features, vectors, encoder)
+        inputs = InputOptions(
+            text or (), categorical or (), ignore or (), given or (), givens_as_features, vectors, encoder
+        )
 
-        def build() -> Network:
+        def build() -> BaseNetwork:
             if layout.sequence:
                 return Tagger.of(sources.data[0], layout, inputs, sources.scheme)
             network = TableNetwork.of(sources.data[0], layout, inputs)
             note(f"Features: {network.features}.")
             return network
 
-        options = fitting.Options(
+        options = fitting.FitOptions(
             method or (), seed, strength, epochs, batch_size, learning_rate, refit, True, note, weights.lower(), job
         )
         model = fitting.fit(sources.rules, build, *sources.data, options=options)  # type: ignore[misc]

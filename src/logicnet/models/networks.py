@@ -28,7 +28,7 @@ PRETRAINED_RATE = 38.4  # over an encoder's width, its share of the learning rat
 
 
 @dataclass(frozen=True)
-class Inputs:
+class InputOptions:
     """How to read the features. Each field is an option of `logicnet fit`."""
 
     text: Sequence[str] = ()
@@ -40,7 +40,7 @@ class Inputs:
     encoder: str | None = None
 
 
-class Network(nn.Module, ABC):
+class BaseNetwork(nn.Module, ABC):
     """A network that also knows how to read its kind of file. `config` is JSON, and rebuilds it untrained.
 
     On any device it takes `Dataset` that lie on the CPU, and its logits come back there, where the rules run.
@@ -78,7 +78,7 @@ class Network(nn.Module, ABC):
         return [{"params": [p for p in rates if rates[p] == lr], "lr": lr} for lr in sorted(set(rates.values()))]
 
 
-class TableNetwork(Network):
+class TableNetwork(BaseNetwork):
     """Two dropout layers over numbers and embedded categories (one over word counts), and a tower for each text."""
 
     def __init__(self, config: dict[str, Any], layout: Layout, towers: Sequence[Bag | Reader] | None = None) -> None:
@@ -97,7 +97,7 @@ class TableNetwork(Network):
         self.peers = nn.ModuleList(TableNetwork({**config, "peers": 0}, layout) for _ in range(config["peers"]))
 
     @classmethod
-    def of(cls, table: Table, layout: Layout, inputs: Inputs) -> "TableNetwork":
+    def of(cls, table: Table, layout: Layout, inputs: InputOptions) -> "TableNetwork":
         """An untrained network for the features of a training table."""
         text, categorical, ignore = (
             {table.need(n) for n in names} for names in (inputs.text, inputs.categorical, inputs.ignore)
@@ -150,7 +150,7 @@ class TableNetwork(Network):
         logits = self.head(torch.cat(pieces, 1)).cpu()
         return sum((peer(batch) for peer in self.peers), logits) / (1 + len(self.peers)) if self.peers else logits
 
-    def join(self, peer: Network) -> None:
+    def join(self, peer: BaseNetwork) -> None:
         """From now on, average the logits with those of another trained network."""
         self.peers.append(peer)
         self.config = {**self.config, "peers": len(self.peers)}

@@ -13,7 +13,7 @@ from logicnet.io.conll import Corpus, Sentence
 from logicnet.language.layout import Layout
 from logicnet.models.byte_dropout import Dropout
 from logicnet.models.dataset import Column, Dataset
-from logicnet.models.networks import Inputs, Network
+from logicnet.models.networks import BaseNetwork, InputOptions
 from logicnet.models.tags import REPEATS
 from logicnet.models.text_givens import Derived
 from logicnet.models.word_encoders import WordEncoder, build_encoder, restore_encoder
@@ -24,7 +24,7 @@ HIDDEN = 100
 DOCUMENT = 128  # sentences that links reach across
 
 
-class Tagger(Network):
+class Tagger(BaseNetwork):
     def __init__(self, config: dict[str, Any], layout: Layout, encoder: WordEncoder | None = None) -> None:
         super().__init__(config, layout)
         self.encoder = encoder or restore_encoder(config["encoder"])
@@ -36,7 +36,7 @@ class Tagger(Network):
         self.head = nn.Linear(self.encoder.width if self.pretrained else 2 * HIDDEN, layout.width)
 
     @classmethod
-    def of(cls, corpus: Corpus, layout: Layout, inputs: Inputs, scheme: str | None) -> "Tagger":
+    def of(cls, corpus: Corpus, layout: Layout, inputs: InputOptions, scheme: str | None) -> "Tagger":
         for name in ("text", "categorical", "ignore", "givens_as_features"):
             if getattr(inputs, name):
                 raise InputError(f"--{name.replace('_', '-')} is for tables, and {corpus.source} is read as CoNLL.")

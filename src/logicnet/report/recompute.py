@@ -7,7 +7,7 @@ import torch
 
 from logicnet.automl.loading import read_rows
 from logicnet.automl.methods import METHODS
-from logicnet.automl.model import Model
+from logicnet.automl.model import RuleModel
 from logicnet.automl.summary.attribution import explain
 from logicnet.automl.summary.rule_stats import about_rules, in_answers, in_data
 from logicnet.errors import InputError
@@ -24,13 +24,13 @@ MOST_CELLS, LONGEST_CELL = 24, 400
 
 
 def rules_alone(folder: PathLike) -> dict[str, Any]:
-    return about_rules(Model.load(folder))
+    return about_rules(RuleModel.load(folder))
 
 
 @torch.no_grad()
 def examine(folder: PathLike, path: PathLike, row: int | None, line: int | None) -> dict[str, Any]:
     """Findings on a file, with "data" only if it has targets, and with the "cells" of the rows shown, by line."""
-    model = Model.load(folder)
+    model = RuleModel.load(folder)
     source: Table | Corpus
     if isinstance(model.network, TableNetwork):
         source = read_rows(path, model.rules, model.network.features.names)
@@ -66,7 +66,7 @@ def _position(source: Table | Corpus, examples: Dataset, row: int | None, line: 
     raise InputError(f"{examples.place} {line}: holds no row. Rows start from {lines[0]:,} to {lines[-1]:,}.")
 
 
-def _cells(model: Model, source: Table | Corpus, rows: list[int]) -> list[dict[str, Any]]:
+def _cells(model: RuleModel, source: Table | Corpus, rows: list[int]) -> list[dict[str, Any]]:
     if isinstance(source, Corpus):
         return [{"words": source.sentences[at].words} for at in rows]
     taken, some = rule_columns(source, model.rules.layout), source.take(np.array(rows))

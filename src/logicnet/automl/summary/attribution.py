@@ -17,7 +17,7 @@ import torch
 from torch import Tensor
 
 from logicnet.automl.methods import METHODS
-from logicnet.automl.model import Model
+from logicnet.automl.model import RuleModel
 from logicnet.automl.numeric_outputs import amounts_of
 from logicnet.language.ir import Node, walk
 from logicnet.models.dataset import Dataset
@@ -35,10 +35,10 @@ def known_targets(rules: Rules, batch: Dataset) -> Tensor:
     return amounts.targets(batch) if amounts and amounts.is_number.any() else batch.padded_targets(rules.layout)
 
 
-def acting(model: Model) -> Tensor:
+def acting(model: RuleModel) -> Tensor:
     """[rules]: those that can change an answer. The others have no weight, or act only in training."""
-    rules, amounts = model.rules, amounts_of(model.rules, model.teaching)
-    held = amounts.discrete if amounts else model.teaching
+    rules, amounts = model.rules, amounts_of(model.rules, model.teacher_rules)
+    held = amounts.discrete if amounts else model.teacher_rules
     names = set(held.names if held and model.strength else ())
     return torch.tensor([hard or name in names for name, hard in zip(rules.names, rules.hard, strict=True)]).bool()
 
@@ -60,10 +60,10 @@ def _colouring(rules: Rules) -> tuple[Tensor, Tensor]:
 
 
 @dataclass(frozen=True)
-class Changes:
+class AnswerChanges:
     """A batch's answers without the rules and with them. A cell is one output of a row, or of one of its tokens."""
 
-    model: Model
+    model: RuleModel
     batch: Dataset
 
     def by_row(self, values: Tensor, fill: int = UNKNOWN) -> Tensor:
@@ -78,7 +78,7 @@ class Changes:
 
     @cached_property
     def given(self) -> dict[str, Any]:
-        return self.model.score(self.batch)[1]
+        return self.model.forward(self.batch)[1]
 
     @cached_property
     def before(self) -> Tensor:
@@ -229,14 +229,14 @@ class Changes:
 
 
 @torch.no_grad()
-def explain(model: Model, examples: Dataset, row: int, most: int | None = None) -> dict[str, Any]:
+def explain(model: RuleModel, examples: Dataset, row: int, most: int | None = None) -> dict[str, Any]:
     """One row, answered with the rows that it is linked to: all of a few outputs, or else `most` of those that changed.
 
     Rules are given by number, and each probability is that of the value in the answer.
     """
     layout, groups = model.rules.layout, examples.groups
     together = torch.tensor([row]) if groups is None else (groups == groups[row]).nonzero()[:, 0]
-    changes, row = Changes(model, examples.take(together)), int((together < row).sum())
+    changes, row = AnswerChanges(model, examples.take(together)), int((together < row).sum())
     with changes.batch.located():
         mine, causes = changes.causes_in(row), defaultdict(list)
     for cell, rule in mine.tolist():

@@ -7,7 +7,7 @@ import torch
 
 from logicnet import diagnostics
 from logicnet.automl.label_checks import without_broken_targets
-from logicnet.automl.model import Model
+from logicnet.automl.model import RuleModel
 from logicnet.models.dataset import Dataset
 
 ROWS = 64
@@ -16,9 +16,9 @@ MOST_PRODUCTS, FEW_PRODUCTS = 50_000_000, 30_000
 FEW_GROUNDINGS = 1_000
 
 
-def gauges(model: Model, examples: Dataset) -> dict[str, Any] | None:
+def gauges(model: RuleModel, examples: Dataset) -> dict[str, Any] | None:
     """The "circuit", and where inference is exact, means over the first rows. None if there is no teacher."""
-    rules = model.teaching
+    rules = model.teacher_rules
     if rules.continuous or not rules.names:
         return None
     cost = diagnostics.circuit_cost(rules)
@@ -27,7 +27,7 @@ def gauges(model: Model, examples: Dataset) -> dict[str, Any] | None:
         return found
     batch = examples.take(torch.arange(min(len(examples), ROWS)))
     with torch.no_grad():
-        logits, given = model.score(batch)
+        logits, given = model.forward(batch)
     work = cost.products * logits[..., 0].numel()
     if work > MOST_PRODUCTS:
         return found

@@ -12,8 +12,8 @@ from zlib import crc32
 import torch
 from torch import Tensor
 
-from logicnet.automl.model import Model
-from logicnet.automl.summary.attribution import Changes, acting, explain, known_targets
+from logicnet.automl.model import RuleModel
+from logicnet.automl.summary.attribution import AnswerChanges, acting, explain, known_targets
 from logicnet.automl.summary.diagnostics import gauges
 from logicnet.compiler.analysis.redundancy import implied_rules
 from logicnet.language.ir import walk
@@ -30,7 +30,9 @@ EXAMPLES_EACH, EXAMPLES = 3, 300
 EXPLAINED = 20  # outputs of the one row
 
 
-def findings(model: Model, student: Model | None, training: Dataset, sets: dict[str, Dataset]) -> dict[str, Any]:
+def findings(
+    model: RuleModel, student: RuleModel | None, training: Dataset, sets: dict[str, Dataset]
+) -> dict[str, Any]:
     """Counts for each rule as JSON values: in the labels of `training`, and in the answers for the validation rows.
 
     The bare answers of `student` mean something, as those of a `model` trained through the rules do not.
@@ -38,7 +40,7 @@ def findings(model: Model, student: Model | None, training: Dataset, sets: dict[
     return about_rules(model) | {"data": in_data(model, training), "answers": in_answers(model, student, sets["valid"])}
 
 
-def about_rules(model: Model) -> dict[str, Any]:
+def about_rules(model: RuleModel) -> dict[str, Any]:
     """What needs no data."""
     rules = model.rules
     implied = implied_rules(rules.layout, rules.hard, rules.groundings)
@@ -85,7 +87,7 @@ def _shuffled(batch: Dataset, random: torch.Generator) -> Dataset:
 
 
 @torch.no_grad()
-def in_data(model: Model, examples: Dataset) -> dict[str, Any]:
+def in_data(model: RuleModel, examples: Dataset) -> dict[str, Any]:
     """For each rule, the rows where it `fired`, those whose labels `judged` it, and those that have it `broken`.
 
     `missed` is the share of its firing groundings that the judging rows break. `chance` is how many rows break it
@@ -127,7 +129,7 @@ def in_data(model: Model, examples: Dataset) -> dict[str, Any]:
 
 
 @torch.no_grad()
-def in_answers(model: Model, student: Model | None, examples: Dataset, most: int = EXAMPLES) -> dict[str, Any]:
+def in_answers(model: RuleModel, student: RuleModel | None, examples: Dataset, most: int = EXAMPLES) -> dict[str, Any]:
     """For each rule, the rows where it `fired`, and where the `student` and the `teacher` break it.
 
     Of the first `traced` rows, also those that it `changed`, for `better` or `worse`, with `most` `examples` in
@@ -136,14 +138,14 @@ def in_answers(model: Model, student: Model | None, examples: Dataset, most: int
     rules, totals = model.rules, dict[str, Any]()
     batches, cost = _sample(rules, examples, ANSWERED, ANSWERED_CELLS), _cost(rules, examples)
     traced = moved = spent = 0
-    shown: dict[int, list[tuple[Changes, int]]] = defaultdict(list)
+    shown: dict[int, list[tuple[AnswerChanges, int]]] = defaultdict(list)
     best: tuple[float, Dataset, int] | None = None
     for batch in batches:
-        changes = Changes(model, batch)
+        changes = AnswerChanges(model, batch)
         with batch.located():
             counts = {"fired": changes.fired(changes.after), "teacher": changes.broken(changes.after)}
             if student:
-                own = changes if student is model else Changes(student, batch)
+                own = changes if student is model else AnswerChanges(student, batch)
                 counts |= {"fired": counts["fired"] | own.fired(own.before), "student": own.broken(own.before)}
             if spent < TRACED_CELLS:
                 spent += changes.checks * cost
@@ -171,7 +173,7 @@ def in_answers(model: Model, student: Model | None, examples: Dataset, most: int
     }
 
 
-def _effects(changes: Changes, shown: dict[int, list[tuple[Changes, int]]], most: int) -> dict[str, Tensor]:
+def _effects(changes: AnswerChanges, shown: dict[int, list[tuple[AnswerChanges, int]]], most: int) -> dict[str, Tensor]:
     """[rows, rules] flags. Adds to `shown` rows for each rule: one that it made better and one worse, if it can."""
     row, cell, rule = changes.causes.unbind(1)
     gain = torch.zeros(len(changes.batch), len(changes.model.rules.hard), dtype=torch.float64)
@@ -185,6 +187,6 @@ def _effects(changes: Changes, shown: dict[int, list[tuple[Changes, int]]], most
     return {"changed": changed, "better": gain > 0, "worse": gain < 0}
 
 
-def _most_telling(changes: Changes, rules: Tensor) -> Tensor:
+def _most_telling(changes: AnswerChanges, rules: Tensor) -> Tensor:
     """[rows]: highest where a few `rules` took part, and then where the targets tell how it turned out."""
     return (rules > 0) / (1 + (rules - 3).abs() + (changes.gains == 0).all(1) / 2)
