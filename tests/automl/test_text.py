@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from logicnet.models.tags import span_f1
-from logicnet.models.word_encoders import Pretrained
+from logicnet.models.word_encoders import PretrainedEncoder
 
 BUT = "label positive\ngiven has_but, s\nbut @ 6: has_but -> mean(positive -> s, s -> positive)"
 WORDS = ["the", "film", "is", "was", "good", "bad", "but", "butter", "we", "saw", "in", "new", "york", "ann", "lee"]
@@ -37,7 +37,7 @@ def tiny_encoder():
 
 
 def test_subwords_are_averaged_into_words_across_windows():
-    encoder = Pretrained.fetch(tiny_encoder()).eval()
+    encoder = PretrainedEncoder.fetch(tiny_encoder()).eval()
     found = encoder([encoder.prepare(["new", "york", "is", "good"]), encoder.prepare(["good"])])
     ids = [encoder.tokenizer.token_to_id(piece) for piece in ("[CLS]", "new", "yo", "##rk", "is", "[SEP]")]
     hidden = encoder.network(torch.tensor([ids])).last_hidden_state[0]

@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from logicnet.cli.fit import RulesFile, Scheme, Strength
-from logicnet.cli.output import FileOut, Json, ModelIn, note, print_json, printable
+from logicnet.cli.options import FileOut, Json, ModelIn, RulesFile, Scheme, Strength
+from logicnet.cli.output import note, print_json, printable
 from logicnet.errors import InputError
 
 Data = Annotated[Path, typer.Argument(help="A table or a CoNLL file.")]

@@ -5,7 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
-from logicnet.cli.output import FileOut, Json, ModelIn, ModelOut, Seed, note, print_json, print_table
+from logicnet.cli.options import FileOut, Json, ModelIn, ModelOut, Seed
+from logicnet.cli.output import note, print_json, print_table
 from logicnet.cli.training import report_on
 from logicnet.errors import InputError, listing
 

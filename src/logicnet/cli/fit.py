@@ -6,12 +6,10 @@ from typing import Annotated, Any
 
 import typer
 
-from logicnet.cli.output import Json, ModelOut, Seed, note, print_json, print_table
+from logicnet.cli.options import Json, ModelOut, RulesFile, Scheme, Seed, Strength
+from logicnet.cli.output import note, print_json, print_table
 from logicnet.cli.training import CheckpointEvery, Device, job_for, report_on
 
-RulesFile = Annotated[Path | None, typer.Option("--rules", metavar="FILE", help="The rules, or a DIMACS file.")]
-Strength = Annotated[float, typer.Option(min=0, max=1e6, help="Multiplies the weight of every soft rule.")]
-Scheme = Annotated[str | None, typer.Option(help="Read CoNLL files, with the rules of bio, bioes, bilou or iob1.")]
 Names = list[str] | None
 
 

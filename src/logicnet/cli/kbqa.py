@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from logicnet.cli.output import Json, ModelIn, ModelOut, Seed, note, print_json, print_table, printable
+from logicnet.cli.options import Json, ModelIn, ModelOut, Seed
+from logicnet.cli.output import note, print_json, print_table, printable
 from logicnet.cli.training import CheckpointEvery, Device, job_for, report_on
 from logicnet.errors import InputError
 

@@ -1,21 +1,12 @@
-"""What commands print, and the options that they share."""
+"""What commands print."""
 
 import json
 import math
 import sys
 from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import Annotated, Any
-
-import typer
+from typing import Any
 
 from logicnet.errors import Message, Option
-
-Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
-Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="Seed of the split and of training.")]
-ModelOut = Annotated[Path, typer.Option("--out", metavar="DIR", help="Folder to save the model in.")]
-ModelIn = Annotated[Path, typer.Argument(metavar="DIR", help="A saved model.")]
-FileOut = Annotated[Path, typer.Option("--out", metavar="FILE", help="File to write; its extension picks the format.")]
 
 
 def as_flag(option: Option) -> str:

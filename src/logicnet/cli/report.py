@@ -5,7 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
-from logicnet.cli.output import Json, ModelIn, note, print_json, print_table, printable
+from logicnet.cli.options import Json, ModelIn
+from logicnet.cli.output import note, print_json, print_table, printable
 
 SHOWN, OUTPUTS = 10, 200  # rules printed under each verdict, and outputs of a row
 

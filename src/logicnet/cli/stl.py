@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from logicnet.cli.output import Json, ModelIn, ModelOut, Seed, note, print_json, print_table, printable
+from logicnet.cli.options import Json, ModelIn, ModelOut, Seed
+from logicnet.cli.output import note, print_json, print_table, printable
 from logicnet.cli.training import report_on
 from logicnet.errors import InputError, RuleError, listing
 

@@ -55,7 +55,7 @@ def _pandas_type(kind: pa.DataType) -> pd.ArrowDtype | None:
     return None if usual else pd.ArrowDtype(kind)
 
 
-class Columns:
+class FileSchema:
     """The names and types of a file's columns. They are the same wherever the file is cut into blocks."""
 
     def __init__(self, source: str) -> None:
@@ -111,7 +111,7 @@ def conformed(cells: pa.Table, schema: pa.Schema) -> pa.Table:
 
 def joined(blocks: Iterable[Block], source: str) -> Table:
     """A whole file in memory."""
-    columns, kept = Columns(source), []
+    columns, kept = FileSchema(source), []
     for block in blocks:
         columns.add(block)
         kept.append(block)

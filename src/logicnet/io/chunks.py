@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from logicnet.io.blocks import Block, Columns, conformed
+from logicnet.io.blocks import Block, FileSchema, conformed
 from logicnet.io.files import PathLike, Spool
 from logicnet.io.table import Table, Whole, holds
 from logicnet.io.table_files import read_blocks
@@ -45,7 +45,7 @@ class Chunks:
     """Iterating gives the file's rows in order, as tables. `width` is how many cells the caller makes of each row."""
 
     def __init__(self, blocks: Iterable[Block], source: str, width: int = 0) -> None:
-        self._columns, self._shelf, commas, size = Columns(source), _Shelf(), set[str](), 0
+        self._columns, self._shelf, commas, size = FileSchema(source), _Shelf(), set[str](), 0
         for block in blocks:
             self._columns.add(block)
             self._shelf.put_piece(block.cells, block.lines)

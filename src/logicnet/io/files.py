@@ -9,6 +9,7 @@ import weakref
 from array import array
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Any
 
@@ -27,6 +28,57 @@ JSON_FORMATS, PARQUET_FORMATS, WORKBOOK_FORMATS = (
 TABLE_FORMATS = (*JSON_FORMATS, *PARQUET_FORMATS, *WORKBOOK_FORMATS, ".xls", ".ods", ".arff")
 _DECOMPRESSORS_ERRORS = ("error", "IsalError", "LZMAError", "ZstdError")
 SPOOL_BYTES = 4 << 20  # temporary data under this size stays in memory
+
+
+@dataclass(frozen=True)
+class DataFile:
+    """A path, with how to read it. Every function that takes the path of a data file takes this too.
+
+    Attributes:
+        path: The file.
+        encoding: Any text encoding that Python knows. Without one, UTF-8, UTF-16, UTF-32 and Windows-1252 are read.
+        sheet: The sheet of a workbook, by name or by number from 1.
+        token_column: Where tagged sentences have their tokens: a column's number from 1, its name, or a JSON key.
+        tag_column: Where they have their tags.
+
+    >>> print(DataFile("sales.csv", encoding="cp1251"))
+    sales.csv
+    """
+
+    path: PathLike
+    encoding: str | None = None
+    sheet: str | int | None = None
+    token_column: str | int | None = None
+    tag_column: str | int | None = None
+
+    @classmethod
+    def of(cls, path: PathLike) -> "DataFile":
+        """The path with its options, which for a plain path are the defaults."""
+        return path if isinstance(path, DataFile) else cls(path)
+
+    def __fspath__(self) -> str:
+        return os.fspath(self.path)
+
+    def __str__(self) -> str:
+        return os.fspath(self.path)
+
+
+def data_file(
+    path: PathLike | None,
+    encoding: str | None = None,
+    sheet: str | None = None,
+    token_column: str | None = None,
+    tag_column: str | None = None,
+) -> DataFile | None:
+    """A `DataFile` for a path that may not have been given."""
+    if path is None:
+        return None
+    return DataFile(path, encoding, sheet, token_column, tag_column)
+
+
+def read_like(path: PathLike, source: PathLike) -> DataFile:
+    """`path` with the options of `source`, the index or the folder through which it was found."""
+    return replace(DataFile.of(source), path=os.fspath(path))
 
 
 def file_format(path: PathLike) -> str:

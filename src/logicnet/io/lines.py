@@ -11,7 +11,7 @@ from logicnet.io.cells import fold
 from logicnet.io.files import PathLike, Spool, open_text
 
 Line = tuple[int, str]
-Row = tuple[int, Sequence[str]]
+CellRow = tuple[int, Sequence[str]]
 SEPARATORS = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": '"|"'}
 HEAD_LINES = 200  # the separator and the header are looked for this far into a file
 BLOCK_CHARACTERS = 1 << 20  # read at a time
@@ -108,7 +108,7 @@ def split_cells(line: str, separator: str) -> list[str]:
     return cells + opened.split(separator) if opened else cells
 
 
-def separated_rows(lines: Lines, separator: str) -> Iterator[Row]:
+def separated_rows(lines: Lines, separator: str) -> Iterator[CellRow]:
     """Rows of cells, where a cell in quotation marks may go on over several lines."""
     for number, line in lines:
         cells, opened = _cut(line, separator)

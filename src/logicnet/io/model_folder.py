@@ -7,7 +7,7 @@ import shutil
 import sys
 import zlib
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -21,7 +21,8 @@ from logicnet.errors import InputError
 from logicnet.io.files import PathLike, beside
 from logicnet.io.model_format import check_model
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+READABLE_VERSIONS = (1, 2)
 MANIFEST = "model.json"
 WEIGHTS = "weights.safetensors"
 REPORT = "report.html"  # written after the model, and never kept from an earlier one
@@ -36,6 +37,11 @@ class SavedModel:
     folder: Path
     config: dict[str, Any]
     arrays: dict[str, np.ndarray]
+    version: int = FORMAT_VERSION
+
+    def size_limit(self) -> AbstractContextManager[object]:
+        """A context in which this thread cannot build a network far larger than the saved weights could fill."""
+        return _no_larger_than(self.arrays)
 
     def settings(self, schema: type[Schema]) -> Schema:
         """The configuration, checked against the `msgspec.Struct` that its kind of model declares."""
@@ -81,7 +87,7 @@ def check_destination(path: PathLike) -> None:
 def save_model(
     path: PathLike,
     kind: str,
-    config: Mapping[str, Any],
+    config: Mapping[str, Any] | msgspec.Struct,
     arrays: Mapping[str, np.ndarray],
     files: Mapping[str, str | bytes] | None = None,
 ) -> None:
@@ -91,7 +97,9 @@ def save_model(
     arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     contents = {**(files or {}), WEIGHTS: save(arrays, {"crc32": _checksum(arrays)} if arrays else None)}
     manifest = {"format": "logicnet", "version": FORMAT_VERSION, "kind": kind, "files": sorted(contents)}
-    contents[MANIFEST] = json.dumps({**manifest, "config": config}, indent=1, ensure_ascii=False)
+    contents[MANIFEST] = json.dumps(
+        {**manifest, "config": config}, indent=1, ensure_ascii=False, default=msgspec.to_builtins
+    )
     draft, earlier = beside(folder), beside(folder)
     try:
         if previous := _manifest(folder):
@@ -119,9 +127,9 @@ def _checked_manifest(path: PathLike) -> dict[str, Any]:
     manifest = _manifest(Path(path))
     if manifest is None:
         raise InputError(f"{path}: is not a saved model: it has no readable {MANIFEST}. Give the --out of a fit.")
-    if manifest.get("version") != FORMAT_VERSION:
+    if manifest.get("version") not in READABLE_VERSIONS:
         raise InputError(
-            f"{path}: has format version {manifest.get('version')!a:.20}, and this logicnet reads version "
+            f"{path}: has format version {manifest.get('version')!a:.20}, and this logicnet reads versions up to "
             f"{FORMAT_VERSION}. Upgrade logicnet."
         )
     return manifest
@@ -168,7 +176,7 @@ def _read(folder: Path, manifest: dict[str, Any]) -> SavedModel:
         if (expected := (file.metadata() or {}).get("crc32")) and expected != _checksum(arrays):
             raise ValueError(f"{WEIGHTS} fails its checksum")
     check_model(manifest["kind"], manifest.get("config"), arrays)
-    return SavedModel(folder, manifest["config"], arrays)
+    return SavedModel(folder, manifest["config"], arrays, int(manifest["version"]))
 
 
 def _no_larger_than(arrays: Mapping[str, np.ndarray]) -> Any:

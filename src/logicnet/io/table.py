@@ -167,6 +167,10 @@ class Table:
         """Cells as trimmed text in one Unicode form; "" where the cell is empty."""
         return pd.Series(_plain(self.cells(column)), self.frame.index, "str")
 
+    def raw_text(self, column: str) -> list[str]:
+        """Cells as trimmed text that is otherwise just as it was written, which is what a tokenizer expects."""
+        return pc.utf8_trim_whitespace(self.cells(column).fill_null("")).to_pylist()
+
     def names(self, column: str) -> pd.Series:
         """`text`, with NaN for every spelling of a missing cell."""
         text = self.text(column)

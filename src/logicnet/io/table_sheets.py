@@ -17,7 +17,7 @@ from logicnet.errors import InputError
 from logicnet.io.blocks import BLOCK_CELLS, Block, check_width, text_cells
 from logicnet.io.cells import fold
 from logicnet.io.files import PathLike, open_seekable
-from logicnet.io.lines import HEAD_LINES, Line, Lines, Row, find_separator, separated_rows
+from logicnet.io.lines import HEAD_LINES, CellRow, Line, Lines, find_separator, separated_rows
 
 TITLE_ROWS = 30  # wanted names are looked for this far down
 SHEET_ROWS = 1_048_576
@@ -25,14 +25,14 @@ _UNCOMPUTED = re.compile(rb'<c r="(\w+)"(?![^<>]*t="str")[^<>]*><f[^<>]*(?:/>|>[
 _TOTAL = r"(?i)^\s*(grand\s*)?total:?\s*$"
 
 
-def _filled(rows: Iterable[Row]) -> Iterator[Row]:
+def _filled(rows: Iterable[CellRow]) -> Iterator[CellRow]:
     return (row for row in rows if any(map(str.strip, row[1])))
 
 
 class _Sheet:
     """The header among a table's first rows, and the checks on the rows under it."""
 
-    def __init__(self, head: list[Row], source: str, wanted: Collection[str], unit: str) -> None:
+    def __init__(self, head: list[CellRow], source: str, wanted: Collection[str], unit: str) -> None:
         if not head:
             raise InputError(f"{source}: is empty.")
         check_width(max(len(cells) for _, cells in head), source)
@@ -47,7 +47,7 @@ class _Sheet:
         # Files that were joined end to end repeat their header. Without a known name it may be a row of data.
         self.repeats = len(self.named) > 1 and any(fold(name) in wanted for name in self.names)
 
-    def block(self, rows: Sequence[Row]) -> Block:
+    def block(self, rows: Sequence[CellRow]) -> Block:
         """Rows of any length. In a workbook, the cells past a row's last value are not there."""
         width, cells = len(self.names), []
         for line, row in rows:
@@ -193,7 +193,7 @@ def workbook_blocks(path: PathLike, wanted: Collection[str]) -> Iterator[Block]:
                 raise InputError(f"{path}: has no rows of data.")
             _refuse_uncomputed(found[title], path)
             width = max(len(cells) for _, cells in heads[title])
-            head: list[Row] = [(n, [*cells, *[""] * (width - len(cells))]) for n, cells in heads[title]]
+            head: list[CellRow] = [(n, [*cells, *[""] * (width - len(cells))]) for n, cells in heads[title]]
             sheet = _Sheet(head, str(path), wanted, "row")
             body = chain(sheet.body, sheets[title])
             while rows := list(islice(body, max(BLOCK_CELLS // width, 1))):
@@ -221,7 +221,7 @@ def _sheets(stream: Any, path: PathLike) -> dict[str, Any]:
     return {sheet.title: sheet for sheet in book.worksheets}
 
 
-def _sheet_rows(sheet: Any, path: PathLike) -> Iterator[Row]:
+def _sheet_rows(sheet: Any, path: PathLike) -> Iterator[CellRow]:
     sheet.reset_dimensions()
     with _damage(path):
         for number, row in enumerate(sheet.iter_rows(values_only=True), 1):

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+import msgspec
 import numpy as np
 import torch
 
@@ -23,7 +24,7 @@ from logicnet.kbqa.readers.questions import Question, Questions, as_question, re
 from logicnet.kbqa.reasoning import reason
 from logicnet.kbqa.routes import routes
 from logicnet.kbqa.training import Course, Options
-from logicnet.models.word_encoders import build_encoder, restore_encoder
+from logicnet.models.word_encoders import WordEncoderSettings, build_encoder, restore_encoder
 from logicnet.training.job import Job
 from logicnet.training.loop import seeded
 
@@ -188,7 +189,7 @@ class QuestionAnswerer:
             "summary": self.summary_,
             "findings": self._findings,
             "wording": {"words": sorted(self._wording.words), "most": self._wording.most},
-            "encoder": self.network_.instructions.encoder.config,
+            "encoder": self.network_.instructions.encoder.settings,
         }
         save_model(path, KIND, config, arrays, {NAMES_FILE: names})
 
@@ -201,7 +202,8 @@ class QuestionAnswerer:
             shape = Shape(**config["shape"])
             if shape.moves != model.graph.moves:
                 raise ValueError("the relations do not match the network")
-            model.network_ = StateMachine(restore_encoder(config["encoder"]), shape).eval()
+            encoder = restore_encoder(msgspec.convert(config["encoder"], WordEncoderSettings))
+            model.network_ = StateMachine(encoder, shape).eval()
             weights = {name: torch.from_numpy(saved.arrays[f"network.{name}"]) for name in model.network_.state_dict()}
             model.network_.load_state_dict(weights)
             model._names, model._cutoff, model.summary_ = Names(model.graph), float(config["cutoff"]), config["summary"]

@@ -11,10 +11,10 @@ from urllib.parse import unquote
 
 import numpy as np
 
+from logicnet._words import split_words
 from logicnet.errors import InputError, listing
 from logicnet.kbqa.graph import Graph
 from logicnet.kbqa.readers.questions import Question
-from logicnet.models.word_encoders import split_words
 
 TOPIC = "[topic]"  # the word that the network reads in place of a name
 LONGEST_NAME = 32  # tokens; a longer name needs brackets

@@ -81,7 +81,7 @@ class Course:
 
     def run(self, shape: Shape) -> StateMachine:
         """Train the network that will answer, and leave it on the CPU. A single hop has no middle to be taught."""
-        self.job.identify((self._data, shape, self.options), (self.encoder.config, self.encoder.state_dict()))
+        self.job.identify((self._data, shape, self.options), (self.encoder.settings, self.encoder.state_dict()))
         # Tensors this small gain nothing from more threads, which stall on a busy machine and change the rounding.
         threads = torch.get_num_threads()
         torch.set_num_threads(threads if self.encoder.contextual or shape.width > 128 else 1)

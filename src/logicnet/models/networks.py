@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+import msgspec
 import torch
 from torch import Tensor, nn
 
@@ -16,9 +17,15 @@ from logicnet.models.byte_dropout import Dropout
 from logicnet.models.dataset import Dataset
 from logicnet.models.features import Features, feature_column
 from logicnet.models.tabular import find_column, rule_columns, table_examples
-from logicnet.models.text_encoders import Bag, Reader, restore_tower
-from logicnet.models.text_givens import Derived
-from logicnet.models.word_encoders import Pretrained, build_encoder, split_words
+from logicnet.models.text_encoders import (
+    BagOfNgrams,
+    TextEncoder,
+    TextEncoderSettings,
+    build_text_encoder,
+    restore_text_encoder,
+)
+from logicnet.models.text_givens import TextGiven
+from logicnet.models.word_encoders import PretrainedEncoder
 from logicnet.tensors.layout_index import layout_index_of
 from logicnet.training.loop import Settings
 
@@ -51,7 +58,7 @@ class BaseNetwork(nn.Module, ABC):
     def __init__(self, config: dict[str, Any], layout: Layout) -> None:
         super().__init__()
         self.config, self.layout = config, layout
-        self.derived = [Derived.parse(text, layout) for text in config["given"]]
+        self.derived = [TextGiven.parse(text, layout) for text in config["given"]]
 
     @abstractmethod
     def examples(self, data: Any, targets: bool | None) -> Dataset:
@@ -66,25 +73,26 @@ class BaseNetwork(nn.Module, ABC):
 
     @property
     def pretrained(self) -> bool:
-        return any(isinstance(module, Pretrained) for module in self.modules())
+        return any(isinstance(module, PretrainedEncoder) for module in self.modules())
 
     def parameter_groups(self, rate: float) -> list[dict[str, Any]]:
         rates = dict.fromkeys(self.parameters(), rate)
         for module in self.modules():
-            if isinstance(module, Pretrained):
+            if isinstance(module, PretrainedEncoder):
                 rates.update(dict.fromkeys(module.parameters(), rate * PRETRAINED_RATE / module.width))
-            elif isinstance(module, Bag):
-                rates.update(dict.fromkeys(module.parameters(), rate * Bag.rate))
+            elif isinstance(module, BagOfNgrams):
+                rates.update(dict.fromkeys(module.parameters(), rate * BagOfNgrams.rate))
         return [{"params": [p for p in rates if rates[p] == lr], "lr": lr} for lr in sorted(set(rates.values()))]
 
 
 class TableNetwork(BaseNetwork):
     """Two dropout layers over numbers and embedded categories (one over word counts), and a tower for each text."""
 
-    def __init__(self, config: dict[str, Any], layout: Layout, towers: Sequence[Bag | Reader] | None = None) -> None:
+    def __init__(self, config: dict[str, Any], layout: Layout, towers: Sequence[TextEncoder] | None = None) -> None:
         super().__init__(config, layout)
         self.features = features = Features(**config["features"])
-        towers = list(map(restore_tower, config["towers"])) if towers is None else towers
+        if towers is None:
+            towers = list(map(restore_text_encoder, msgspec.convert(config["towers"], list[TextEncoderSettings])))
         self.towers: Any = nn.ModuleList(towers)
         self.levels = nn.Embedding(sum(1 + len(levels) for levels in features.categories.values()), EMBEDDING)
         self.levels.weight.data *= 0.3
@@ -111,14 +119,15 @@ class TableNetwork(BaseNetwork):
             raise InputError(f"{table.source}: has no feature to learn from, only outputs and identifiers.")
         if not features.texts and (inputs.vectors or inputs.encoder or inputs.given):
             raise InputError(f"{table.source}: no column looks like text. Name one with --text.")
-        towers: list[Bag | Reader] = []
-        for column in features.texts:
-            texts = [split_words(cell) for cell in table.text(column)]
-            read = inputs.vectors or inputs.encoder
-            towers.append(
-                Reader(build_encoder(texts, inputs.vectors, inputs.encoder)) if read else Bag.of(texts, layout.width)
-            )
-        config = {"kind": "table", "features": asdict(features), "towers": [tower.config for tower in towers]}
+        towers = [
+            build_text_encoder(table.raw_text(column), layout.width, inputs.vectors, inputs.encoder)
+            for column in features.texts
+        ]
+        config = {
+            "kind": "table",
+            "features": asdict(features),
+            "towers": msgspec.to_builtins([t.settings for t in towers]),
+        }
         shape = {
             "hidden": 512 if layout.width > MANY_OUTPUTS else 256,
             "dropout": [0.25, 0.7 if layout.width > MANY_OUTPUTS else 0.4],
@@ -129,16 +138,16 @@ class TableNetwork(BaseNetwork):
         found = table_examples(data, self.layout, targets, [derived.name for derived in self.derived])
         found.inputs.update(numbers=self.features.read_numbers(data), categories=self.features.read_categories(data))
         for i, (name, tower) in enumerate(zip(self.features.texts, self.towers, strict=True)):
-            texts = [split_words(cell) for cell in data.text(feature_column(data, name))]
-            found.inputs[f"text {i}"] = [tower.prepare(words) for words in texts]
+            texts = data.raw_text(feature_column(data, name))
+            found.inputs[f"text {i}"] = prepared = [tower.prepare(text) for text in texts]
             for derived in self.derived if i == 0 else ():
                 if derived.kind == "has":
-                    found.given[derived.name] = torch.tensor([bool(derived.places(words)) for words in texts])
+                    found.given[derived.name] = torch.tensor([derived.found_in(text) for text in texts])
                 else:
                     parts = map(derived.part, texts)
                     found.inputs[f"part {derived.name}"] = [part and tower.prepare(part) for part in parts]
-            if i == 0 and isinstance(tower, Reader):
-                found = replace(found, lengths=torch.tensor([len(words) for words in texts]))
+            if i == 0 and not isinstance(tower, BagOfNgrams):
+                found = replace(found, lengths=torch.tensor([tower.length(text) for text in prepared]))
         return found
 
     def forward(self, batch: Dataset) -> Tensor:

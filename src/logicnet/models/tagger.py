@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from itertools import groupby
 from typing import Any
 
+import msgspec
 import torch
 from torch import Tensor, nn
 
@@ -15,8 +16,8 @@ from logicnet.models.byte_dropout import Dropout
 from logicnet.models.dataset import Column, Dataset
 from logicnet.models.networks import BaseNetwork, InputOptions
 from logicnet.models.tags import REPEATS
-from logicnet.models.text_givens import Derived
-from logicnet.models.word_encoders import WordEncoder, build_encoder, restore_encoder
+from logicnet.models.text_givens import TextGiven
+from logicnet.models.word_encoders import WordEncoder, WordEncoderSettings, build_encoder, restore_encoder
 from logicnet.tensors.inputs import UNKNOWN
 from logicnet.training.loop import Settings
 
@@ -27,7 +28,7 @@ DOCUMENT = 128  # sentences that links reach across
 class Tagger(BaseNetwork):
     def __init__(self, config: dict[str, Any], layout: Layout, encoder: WordEncoder | None = None) -> None:
         super().__init__(config, layout)
-        self.encoder = encoder or restore_encoder(config["encoder"])
+        self.encoder = encoder or restore_encoder(msgspec.convert(config["encoder"], WordEncoderSettings))
         # Two one-way layers and not one two-way layer: on padded batches they are exact without packing, which is slow.
         self.ways = nn.ModuleList(
             nn.LSTM(self.encoder.width, HIDDEN, batch_first=True) for _ in range(0 if self.pretrained else 2)
@@ -41,7 +42,8 @@ class Tagger(BaseNetwork):
             if getattr(inputs, name):
                 raise InputError(f"--{name.replace('_', '-')} is for tables, and {corpus.source} is read as CoNLL.")
         encoder = build_encoder((s.words for s in corpus.sentences), inputs.vectors, inputs.encoder, spelling=True)
-        config = {"kind": "tagger", "encoder": encoder.config, "given": list(inputs.given), "scheme": scheme}
+        settings = msgspec.to_builtins(encoder.settings)
+        config = {"kind": "tagger", "encoder": settings, "given": list(inputs.given), "scheme": scheme}
         return cls(config, layout, encoder)
 
     def examples(self, data: Corpus, targets: bool | None) -> Dataset:
@@ -69,7 +71,7 @@ class Tagger(BaseNetwork):
         )
 
 
-def corpus_examples(corpus: Corpus, layout: Layout, targets: bool | None, derived: Sequence[Derived] = ()) -> Dataset:
+def corpus_examples(corpus: Corpus, layout: Layout, targets: bool | None, derived: Sequence[TextGiven] = ()) -> Dataset:
     """Examples with no inputs yet. With `targets` None, the file's tags are not read."""
     if not layout.single_class:
         raise InputError('Rules for a CoNLL file declare one output, such as "class tag[*]: O, B, I".')
@@ -109,7 +111,7 @@ def _repeats(sentences: Sequence[Sentence]) -> tuple[list[Tensor], Tensor]:
         for start in range(0, len(document), DOCUMENT):
             some = document[start : start + DOCUMENT]
             seen = Counter(word for sentence in some for word in sentence.words)
-            names = {w for s in some for w in s.words[1:] if w[0].isupper() and len(w) > 1 and w.lower() not in seen}
+            names = {w for s in some for w in s.words[1:] if w[:1].isupper() and len(w) > 1 and w.lower() not in seen}
             numbers = {word: number for number, word in enumerate(sorted(names), 1)}
             marks += [torch.tensor([numbers.get(word, 0) for word in sentence.words]) for sentence in some]
             groups += [len(groups)] * len(some)

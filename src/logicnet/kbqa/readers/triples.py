@@ -12,7 +12,7 @@ import numpy as np
 from logicnet.errors import InputError
 from logicnet.io.cells import as_text, fold_heading, tidy
 from logicnet.io.files import TABLE_FORMATS, PathLike, file_format
-from logicnet.io.lines import SEPARATORS, Line, Lines, Row, find_separator, split_cells
+from logicnet.io.lines import SEPARATORS, CellRow, Line, Lines, find_separator, split_cells
 
 HEADINGS = (
     ("subject", "head", "source", "from", "subj", "entity1", "s", "h"),
@@ -62,7 +62,7 @@ def from_tuples(facts: Iterable[Sequence[object]]) -> Triples:
     if hasattr(facts, "itertuples"):
         facts = facts.itertuples(index=False)
 
-    def rows() -> Iterator[Row]:
+    def rows() -> Iterator[CellRow]:
         for number, fact in enumerate(facts, 1):
             if isinstance(fact, str) or not hasattr(fact, "__len__") or len(fact) != 3:
                 raise InputError(f"The graph, fact {number}: should be (subject, relation, object); got {fact!r}.")
@@ -71,7 +71,7 @@ def from_tuples(facts: Iterable[Sequence[object]]) -> Triples:
     return _numbered(rows(), "The graph", "fact")
 
 
-def _numbered(rows: Iterable[Row], source: str, unit: str) -> Triples:
+def _numbered(rows: Iterable[CellRow], source: str, unit: str) -> Triples:
     entities: dict[str, int] = defaultdict(count().__next__)
     relations: dict[str, int] = defaultdict(count().__next__)
     ids = array("i")
@@ -94,7 +94,7 @@ def _columns(cells: Sequence[str]) -> list[int] | None:
     return None if -1 in found else found
 
 
-def _separated(lines: Lines) -> Iterator[Row]:
+def _separated(lines: Lines) -> Iterator[CellRow]:
     path, separator = lines.path, find_separator(lines, width=3)
     columns, width, start = [0, 1, 2], 3, 0
     for number, line in lines.head()[:20]:
@@ -131,7 +131,7 @@ def _unescape(text: str) -> str:
     return _ESCAPE.sub(character, text).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
-def _statements(lines: Iterable[Line], path: PathLike, labels: list[tuple[str, str]]) -> Iterator[Row]:
+def _statements(lines: Iterable[Line], path: PathLike, labels: list[tuple[str, str]]) -> Iterator[CellRow]:
     """N-Triples. A resource is named by its IRI and a literal by its text; labels go to `labels`."""
     for number, line in lines:
         if match := _STATEMENT.fullmatch(line):
