@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 from zlib import crc32
 
+import msgspec
 import numpy as np
 
 from logicnet.errors import InputError, RuleError, listing
@@ -13,6 +14,7 @@ from logicnet.io.model_folder import open_model, save_model
 from logicnet.stl.formula import Formula
 from logicnet.stl.parser import parse
 from logicnet.stl.readers.recordings import Recording, same_rate
+from logicnet.stl.settings import FormulaModelSettings
 from logicnet.stl.signals import as_batch, class_robustness
 from logicnet.stl.vibration import VibrationFeatures, windows
 
@@ -140,7 +142,9 @@ class Model:
     @classmethod
     def load(cls, path: PathLike) -> "Model":
         with open_model(path, KIND) as saved, open_text(saved.folder / FORMULAS) as stream:
-            config, source, formulas = saved.config, saved.folder / FORMULAS, []
+            config = msgspec.to_builtins(saved.settings(FormulaModelSettings))
+            source = saved.folder / FORMULAS
+            formulas = []
             for number, line in enumerate(stream):
                 try:
                     if line.strip() and not line.lstrip().startswith("#"):
