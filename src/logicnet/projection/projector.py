@@ -14,7 +14,8 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from logicnet.backends.cpu.backend import in_threads
-from logicnet.errors import Message, Row, RuleError, Unsatisfiable, listing
+from logicnet.compiler.analysis.sat import smallest_conflict, unsatisfiable
+from logicnet.errors import Message, Row, RuleError, listing
 from logicnet.evaluation.comparisons import TOLERANCE, Tolerance
 from logicnet.evaluation.evaluator import Facts
 from logicnet.language.ast import Rule
@@ -228,12 +229,9 @@ class Projector:
                 return list(rules)
             return None
 
-        from logicnet.teachers.approximate.sat import smallest_conflict
-
         names = [self.rules[rule].title for rule in smallest_conflict(suspects, conflict)]
-        subject = {1: "", 2: "both "}.get(len(names), "all of ") + listing([name[:120] for name in names], 12)
         advice = (
             "Correct a rule, or give one a weight." if row is None else "Correct its givens, or give a rule a weight."
         )
         place = where if row is None else Message(" for ", Row(row, where.removeprefix(" for ")))
-        return Unsatisfiable(f"No output satisfies {subject}", place, ".", hint=advice, rules=names)
+        return unsatisfiable(names, place, hint=advice)
