@@ -17,7 +17,7 @@ from scipy import sparse
 from torch import nn
 from torch.nn import functional
 
-from logicnet.cyfa.graph import undirected
+from logicnet.cyfa.feature_graph import undirected
 from logicnet.cyfa.readers.graphs import GraphBatch
 from logicnet.training.loop import Settings, seeded, train
 

@@ -5,8 +5,8 @@ from torch import nn
 
 from logicnet import InputError
 from logicnet.cyfa import Alignment, FrozenClassifier, load
-from logicnet.cyfa.alignment import Trainer, alignment_loss, projection_energy
-from logicnet.cyfa.targets import Targets
+from logicnet.cyfa.alignment import AlignmentTrainer, alignment_loss, projection_energy
+from logicnet.cyfa.targets import HeadTargets
 
 
 @pytest.fixture
@@ -22,7 +22,9 @@ def extractor():
 
 def calibration_steps(rows, **settings):
     """The numbers of the steps in which a gradient reached the calibration matrix, and of those that moved it."""
-    trainer = Trainer(rows[0].numpy(), Targets(rows[1].numpy(), 90, 3), Alignment(epochs=10, batch_size=30, **settings))
+    trainer = AlignmentTrainer(
+        rows[0].numpy(), HeadTargets(rows[1].numpy(), 90, 3), Alignment(epochs=10, batch_size=30, **settings)
+    )
     weight, steps, reached, moved = trainer.calibration.weight, [], [], []
     last = weight.detach().clone()
 

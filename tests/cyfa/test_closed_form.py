@@ -4,8 +4,8 @@ from sklearn.linear_model import Ridge
 
 from logicnet.cyfa import FrozenClassifier
 from logicnet.cyfa.closed_form import RidgePath, _readout
-from logicnet.cyfa.scaling import Scaler, compact
-from logicnet.cyfa.targets import Targets
+from logicnet.cyfa.scaling import FeatureScaler, compact
+from logicnet.cyfa.targets import HeadTargets
 
 SHAPES = pytest.mark.parametrize("width", [5, 60], ids=["tall", "wide"])
 
@@ -14,7 +14,7 @@ def problem(width, rows=40, train=30):
     rng = np.random.default_rng(0)
     y = rng.permutation(np.arange(rows) % 4 % 3)
     x = (rng.normal(size=(rows, width)) + np.eye(3, width)[y] + 3).astype(np.float32)
-    return x.astype(float), y, RidgePath(x, Targets(y, train, 3), "none")
+    return x.astype(float), y, RidgePath(x, HeadTargets(y, train, 3), "none")
 
 
 @SHAPES
@@ -81,8 +81,8 @@ def test_noise_is_not_mistaken_for_signal():
 def test_narrowing_keeps_nearly_all_that_an_exact_svd_would(zeros):
     rng = np.random.default_rng(0)
     x = compact(rng.normal(size=(200, 8)) @ rng.normal(size=(8, 100)) * (rng.random((200, 100)) >= zeros))
-    whole = Scaler.fit(x, 100, rng)(x)
-    basis = Scaler.fit(x, 20, rng).basis
+    whole = FeatureScaler.fit(x, 100, rng)(x)
+    basis = FeatureScaler.fit(x, 20, rng).basis
     axes = basis / np.maximum(np.linalg.norm(basis, axis=0), 1.0 - zeros)
     best = np.square(np.linalg.svd(whole, compute_uv=False)[:20]).sum()
     assert 0.9 * best < np.square(whole @ axes).sum() < 1.001 * best

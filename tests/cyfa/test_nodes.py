@@ -8,8 +8,8 @@ from scipy import sparse
 
 from logicnet import InputError
 from logicnet.cyfa import Alignment, FrozenClassifier, NodeClassifier, load, node_backbones
-from logicnet.cyfa.graph import Graph
-from logicnet.cyfa.scaling import Scaler
+from logicnet.cyfa.feature_graph import FeatureGraph
+from logicnet.cyfa.scaling import FeatureScaler
 
 
 def fitted(g, *arguments, **options):
@@ -29,7 +29,7 @@ def test_backbones_match_dense_matrix_powers(weighted, monkeypatch):
     dense = np.zeros((12, 12))
     for at, (a, b) in enumerate(edges.T):
         dense[a, b] = dense[b, a] = 0 if a == b else max(dense[a, b], weights[at] if weighted else 1)
-    graph = Graph(x, edges, Scaler.fit(x, 70, rng), weights)
+    graph = FeatureGraph(x, edges, FeatureScaler.fit(x, 70, rng), weights)
     x = (x - x.mean(0)) / x.std(0)
     looped = dense / dense[dense > 0].mean() + np.eye(12)
     step = looped / np.sqrt(np.outer(looped.sum(1), looped.sum(1)))

@@ -1,5 +1,6 @@
 """`logicnet cyfa`: classify nodes or graphs on a frozen backbone."""
 
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,13 +9,18 @@ import typer
 from logicnet.cli.options import FileOut, Json, ModelIn, ModelOut, Seed
 from logicnet.cli.output import note, print_json, print_table
 from logicnet.cli.training import report_on
-from logicnet.errors import InputError, listing
+from logicnet.errors import InputError, Option
 
 app = typer.Typer(help="Classify nodes or graphs on a frozen backbone.", no_args_is_help=True, rich_markup_mode=None)
 
 Data = Annotated[Path, typer.Argument(metavar="DATA", help="An .npz archive, a TU folder, or a table of nodes.")]
 Edges = Annotated[Path | None, typer.Option(metavar="FILE", help="Table of edges, for a table of nodes.")]
 BACKBONES = "Nodes: far, near, contrast, own, gcn. Graphs: sum+wl, sum, wl, pooled, gcn. Or several, with commas."
+
+
+class NaMeaning(StrEnum):
+    CLASS = "class"
+    MISSING = "missing"
 
 
 def _cyfa_option(text: str) -> Any:
@@ -28,6 +34,7 @@ def fit(
     edges: Edges = None,
     label: Annotated[str | None, typer.Option(metavar="COLUMN", help='Column of labels, if not "label".')] = None,
     id_column: Annotated[str | None, typer.Option("--id", metavar="COLUMN", help='Column of ids, if not "id".')] = None,
+    na: Annotated[NaMeaning | None, typer.Option(help="What a label such as NA or null means.")] = None,
     fold: Annotated[int | None, typer.Option(help="Test on this fold of a TU folder; validate on the next.")] = None,
     rules: Annotated[Path | None, typer.Option(metavar="FILE", help="Rules for the readout.")] = None,
     backbone: Annotated[str, typer.Option(help=BACKBONES)] = "auto",
@@ -53,23 +60,36 @@ def fit(
     from logicnet import cyfa
     from logicnet.cyfa import commands
     from logicnet.cyfa.curve import picture_format
+    from logicnet.cyfa.readers.formats import data_format, read_graph
+    from logicnet.cyfa.readers.schemas import TuSchema
     from logicnet.io.model_folder import check_destination
 
     check_destination(out)
     if curve:
         picture_format(curve)
-    settings: dict[str, Any] = {"period": period, "width": width, "metric": metric, "temperature": temperature}
-    settings |= {"weight": weight, "schedule": schedule, "epochs": epochs, "backbone_period": backbone_period}
-    settings = {name: value for name, value in settings.items() if value is not None}
+    alignment_options = {
+        "period": period,
+        "width": width,
+        "metric": metric,
+        "temperature": temperature,
+        "weight": weight,
+        "schedule": schedule,
+        "epochs": epochs,
+        "backbone_period": backbone_period,
+    }
+    settings: dict[str, Any] = {name: value for name, value in alignment_options.items() if value is not None}
     if settings and method.lower() != "cyfa":
-        raise InputError(f"--{next(iter(settings)).replace('_', '-')} needs --method cyfa.")
+        raise InputError(Option(next(iter(settings))), " needs ", Option("method", "cyfa"), ".")
     attached = None
+    layout = None
     if rules:
         from logicnet.rules import Rules
 
         attached = Rules.load(rules)
+        layout = attached.layout
     names = backbone.lower().replace(",", " ").split()
-    model = (cyfa.GraphClassifier if commands.data_format(data) == "tu" else cyfa.NodeClassifier)(
+    classifier = cyfa.GraphClassifier if data_format(data) is TuSchema else cyfa.NodeClassifier
+    model = classifier(
         names[0] if len(names) == 1 else names,
         method.lower(),
         alignment=cyfa.Alignment(**settings) if settings else None,
@@ -77,9 +97,9 @@ def fit(
         seed=seed,
         progress=True,
     )
-    graph = commands.read(data, edges, attached, label=label, id_column=id_column, fold=fold)
-    if unused := graph.schema.get("unused"):
-        note(f"Not used as features, since no value recurs: {listing(unused)}.")
+    graph = read_graph(data, edges, layout, label=label, id_column=id_column, na=na, fold=fold)
+    for message in graph.notes:
+        note(message)
     result = commands.fit(model, graph, data)
     model.save(out)
     report = report_on(out)
@@ -102,6 +122,8 @@ def predict(model: ModelIn, data: Data, out: FileOut, edges: Edges = None, as_js
     import pandas as pd
 
     from logicnet.cyfa import NodeClassifier, commands, load
+    from logicnet.cyfa.readers.formats import data_format, read_graph
+    from logicnet.cyfa.readers.schemas import NpzSchema
     from logicnet.io.files import refuse_overwrite
     from logicnet.io.model_folder import model_files
     from logicnet.io.table_files import write_table
@@ -109,9 +131,16 @@ def predict(model: ModelIn, data: Data, out: FileOut, edges: Edges = None, as_js
     sources = [*model_files(model), *data.glob("*.txt*"), *data.glob("raw/*")]
     refuse_overwrite(out, data, edges or data, *sources)
     classifier = load(model)
-    if not classifier.schema and not isinstance(classifier, NodeClassifier):
-        raise InputError(f"{model}: was fitted in Python, so it cannot read files. Predict with logicnet.cyfa.load.")
-    graph = commands.read(data, edges, classifier.rules, classifier.schema)
+    if classifier.schema is None:
+        # Nothing says how to turn files into the features of a model that was fitted in Python.
+        if not isinstance(classifier, NodeClassifier):
+            raise InputError(
+                f"{model}: was fitted in Python, so it cannot read files. Predict with logicnet.cyfa.load."
+            )
+        if data_format(data) is not NpzSchema:
+            raise InputError(f"{data}: the model was fitted on arrays in Python, so it reads .npz archives only.")
+    layout = None if classifier.rules is None else classifier.rules.layout
+    graph = read_graph(data, edges, layout, classifier.schema)
     write_table(pd.DataFrame(commands.predict(classifier, graph, data)), out)
     if as_json:
         print_json({"rows": len(graph.ids), "out": str(out)})

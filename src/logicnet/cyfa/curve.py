@@ -1,11 +1,14 @@
 """The projection-energy curve as a picture."""
 
-from logicnet.cyfa.head import Fit
+from logicnet.cyfa.head import HeadFit
 from logicnet.errors import InputError, listing
 from logicnet.io.files import PathLike, replacing
 
 FORMATS = ("png", "svg", "pdf")
-SHARE, KEPT, ALIGNED = "share inside the span of the prototypes", "the model that was kept", "alignment step"
+# Captions, which the report's chart shares.
+SHARE = "share inside the span of the prototypes"
+KEPT = "the model that was kept"
+ALIGNED = "alignment step"
 
 
 def captions(method: str) -> tuple[str, str]:
@@ -16,13 +19,14 @@ def captions(method: str) -> tuple[str, str]:
 
 
 def picture_format(path: PathLike) -> str:
+    """The extension of a picture's name, which must be one that can be drawn."""
     extension = str(path).rpartition(".")[2].lower()
     if extension not in FORMATS:
         raise InputError(f"{path}: the name of a picture must end in one of {listing(FORMATS)}.")
     return extension
 
 
-def draw_energy(fit: Fit, path: PathLike) -> None:
+def draw_energy(fit: HeadFit, path: PathLike) -> None:
     """Plot the share of feature energy in the prototypes' span: by step for "cyfa", by penalty for a closed form."""
     from matplotlib.figure import Figure
     from matplotlib.ticker import PercentFormatter
@@ -40,7 +44,8 @@ def draw_energy(fit: Fit, path: PathLike) -> None:
         axes.set(xscale="log")
         axes.invert_xaxis()
     axes.axvline(fit.kept_at, color="grey", linestyle="--", label=KEPT)
-    axes.set(title=title, xlabel=x_label, ylabel=SHARE, ylim=(0, min(1.15 * max(fit.energy) + 0.01, 1.02)))
+    top = min(1.15 * max(fit.energy) + 0.01, 1.02)
+    axes.set(title=title, xlabel=x_label, ylabel=SHARE, ylim=(0, top))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.legend()
     with replacing(path) as draft:

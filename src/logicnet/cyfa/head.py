@@ -1,44 +1,48 @@
 """The head that every method fits: a normalisation, a calibration matrix and a linear readout."""
 
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from functools import cache
+from typing import Literal
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
-from logicnet.errors import InputError, listing
+from logicnet.cyfa.blocks import row_blocks
+from logicnet.errors import InputError, Option, listing
 
-BLOCK_CELLS = 2**22  # numbers that a temporary array holds at a time
-
-
-def blocks(rows: int, width: int) -> Iterator[slice]:
-    """Runs of rows small enough that a copy of one costs little memory."""
-    step = max(BLOCK_CELLS // max(width, 1), 1)
-    return (slice(start, min(start + step, rows)) for start in range(0, rows, step))
-
-
-_thread_pools = cache(ThreadpoolController)
-
-
-def one_thread_if(small: bool) -> AbstractContextManager:
-    """Keep BLAS to one thread. Small decompositions gain nothing from more, and on a busy machine slow down 40-fold."""
-    return _thread_pools().limit(limits=1, user_api="blas") if small else nullcontext()
+Norm = Literal["none", "unit", "layer"]
+LAYER_NORM_EPSILON = 1e-5  # PyTorch's, which the gradient method trains with
+LEAST_GAIN = 1e-3  # of a mean loss; a smaller one is no reason to change heads
 
 
 def check_choice(name: str, value: object, choices: tuple[str, ...]) -> None:
+    """Refuse a value of the option `name` that is not among `choices`."""
     if value not in choices:
-        raise InputError(f'{name} is "{value}". The choices are {listing(choices)}.')
+        raise InputError(f'{name} is "{value}".', hint=f"The choices are {listing(choices)}.")
 
 
 @dataclass(frozen=True)
 class Alignment:
-    """Settings of the gradient method, `method="cyfa"`. The defaults are those of the original description.
+    """Settings of the gradient method, `method="cyfa"`.
 
-    The readout takes a cross-entropy step on every batch. After `warmup` steps, and then every `period` steps, the
-    calibration matrix takes a step on the alignment loss. With `schedule="periodic"` nothing else moves it; with
-    `"joint"` it also follows the cross-entropy. `backbone_period` gives a copy of the backbone one step that often.
+    The readout takes a cross-entropy step on every batch. Now and then, the calibration matrix takes a step on the
+    alignment loss, which pulls each row towards the class prototypes.
+
+    Args:
+        period: Steps between alignments.
+        width: Columns of the calibration matrix.
+        metric: "cosine" to the nearest prototype, or "mse" from the prototypes' span.
+        temperature: Replaces the nearest prototype by a softmax over the cosines.
+        weight: Of the alignment loss. 0 turns it off.
+        schedule: With "joint" the calibration matrix also follows the cross-entropy. With "periodic" it does not.
+        warmup: Steps before the first alignment.
+        epochs: Passes over the training rows.
+        batch_size: Rows in a step.
+        calibration_rate: Adam's learning rate for the calibration matrix.
+        readout_rate: That for the readout.
+        backbone_period: Gives a copy of a torch backbone one step this often. By default it stays frozen.
+        backbone_rate: The learning rate of those steps.
+
+    >>> Alignment(period=10, metric="mse").warmup
+    20
     """
 
     period: int = 20
@@ -59,41 +63,49 @@ class Alignment:
         check_choice("metric", self.metric, ("cosine", "mse"))
         check_choice("schedule", self.schedule, ("joint", "periodic"))
         for name, value in vars(self).items():
-            may_be_zero = name in ("weight", "warmup")
-            if isinstance(value, int | float) and not (0 < value < np.inf or (may_be_zero and value == 0)):
-                raise InputError(f"{name} is {value}, and must be {'0 or more' if may_be_zero else 'above 0'}.")
+            if not isinstance(value, int | float):
+                continue
+            if name in ("weight", "warmup"):
+                if not 0 <= value < np.inf:
+                    raise InputError(f"{name} is {value}, and must be 0 or more.")
+            elif not 0 < value < np.inf:
+                raise InputError(f"{name} is {value}, and must be above 0.")
         if self.temperature is not None and self.metric != "cosine":
-            raise InputError('A temperature applies only to metric="cosine".')
+            raise InputError("A temperature applies only to ", Option("metric", "cosine"), ".")
 
 
-def normalise(features: np.ndarray, norm: str, centre: np.ndarray) -> None:
+def normalise(features: np.ndarray, norm: Norm, centre: np.ndarray) -> None:
     """In place: subtract `centre`, then scale each row by `norm`: "none", "unit" length, or "layer" (LayerNorm)."""
-    for rows in blocks(*features.shape):
+    for rows in row_blocks(*features.shape):
         block = features[rows]
         block -= centre
         if norm == "layer":
             block -= block.mean(1, keepdims=True)
-            block /= np.sqrt(np.square(block).mean(1, keepdims=True) + 1e-5)
+            block /= np.sqrt(np.square(block).mean(1, keepdims=True) + LAYER_NORM_EPSILON)
         elif norm == "unit":
             block /= np.maximum(np.linalg.norm(block, axis=1, keepdims=True), 1e-12)
 
 
 @dataclass(frozen=True)
-class Head:
-    """logits = normalise(features) @ calibration @ readout + bias, with shapes [d, k], [k, width] and [width]."""
+class LinearHead:
+    """logits = normalise(features) @ calibration @ readout + bias.
 
-    norm: str
+    The shapes are `centre` [d], `calibration` [d, k], `readout` [k, width] and `bias` [width].
+    """
+
+    norm: Norm
     centre: np.ndarray
     calibration: np.ndarray
     readout: np.ndarray
     bias: np.ndarray
 
     def logits(self, features: np.ndarray) -> np.ndarray:
+        """Float32 logits [rows, width] of features [rows, d], which are left as they are."""
         if features.shape[1] != len(self.centre):
             raise InputError(f"The model was fitted on {len(self.centre)} features, and got {features.shape[1]}.")
         logits = np.empty((len(features), len(self.bias)), np.float32)
         weights = self.calibration @ self.readout
-        for rows in blocks(*features.shape):
+        for rows in row_blocks(*features.shape):
             block = features[rows].copy()
             normalise(block, self.norm, self.centre)
             logits[rows] = block @ weights + self.bias
@@ -106,18 +118,25 @@ def clearly_better(losses: np.ndarray, incumbent: np.ndarray) -> bool:
     Taking the plain minimum would chase noise when the held-out rows are few.
     """
     gain = incumbent - losses
-    return bool(gain.mean() > max(gain.std() / np.sqrt(len(gain)), 1e-3))
+    standard_error = gain.std() / np.sqrt(len(gain))
+    return bool(gain.mean() > max(standard_error, LEAST_GAIN))
 
 
 @dataclass(frozen=True)
-class Fit:
-    """A fitted head, and how it did on rows that it was not fitted to. `losses` has one number for each of them.
+class HeadFit:
+    """A fitted head, and how it did on rows that it was not fitted to.
 
-    `energy[i]` is the projection energy at `energy_at[i]`: a step for "cyfa", a penalty for the closed forms.
-    `kept_at` is the step or penalty of `head`.
+    Attributes:
+        method: "ridge", "lda" or "cyfa".
+        losses: One number for each held-out row. Empty for "cyfa", and after loading.
+        accuracy: On those rows, or NaN if there are none.
+        energy: The projection energy at each of `energy_at`.
+        energy_at: Steps for "cyfa", and penalties for the closed forms.
+        kept_at: The step or penalty of `head`.
+        aligned_steps: The steps after which the calibration matrix was aligned.
     """
 
-    head: Head
+    head: LinearHead
     method: str
     losses: np.ndarray
     accuracy: float

@@ -11,22 +11,32 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 from scipy import sparse
 
-from logicnet.cyfa.graph import Graph
+from logicnet.cyfa.feature_graph import FeatureGraph
 
 HOPS = {"far": 10, "near": 2}
 NODE_BACKBONES = (*HOPS, "contrast", "own")
 COLUMNS = 32  # columns spread at a time: bounds the memory, and is each thread's share of the work
 THREADED_EDGES = 200_000
+MAX_THREADS = 4
+
+# Takes features [nodes, columns], and yields each block of the backbone's output for those columns.
+Spread = Callable[[np.ndarray], Iterator[np.ndarray]]
 
 
-def node_features(name: str, graph: Graph, rows: np.ndarray | None) -> np.ndarray:
+def node_features(name: str, graph: FeatureGraph, rows: np.ndarray | None) -> np.ndarray:
     """Float32 features of `rows`, or of all nodes. Costs O(hops * edges * width)."""
     wanted = slice(None) if rows is None else rows
     if name == "own":
         return np.array(graph.scaled[wanted])
-    spread = _contrast(graph.adjacency) if name == "contrast" else _smooth(graph.adjacency, HOPS[name])
+    if name == "contrast":
+        spread = _contrast(graph.adjacency)
+        parts = 3
+    else:
+        spread = _smooth(graph.adjacency, HOPS[name])
+        parts = 1
+    count = graph.nodes if rows is None else len(rows)
     width = graph.scaled.shape[1]
-    features = np.empty((graph.nodes if rows is None else len(rows), 3 if name == "contrast" else 1, width), np.float32)
+    features = np.empty((count, parts, width), np.float32)
 
     def fill(start: int) -> None:
         columns = slice(start, start + COLUMNS)
@@ -34,17 +44,18 @@ def node_features(name: str, graph: Graph, rows: np.ndarray | None) -> np.ndarra
             features[:, part, columns] = values[wanted]
 
     # SciPy's sparse product runs on one core, and releases the interpreter lock.
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, 4) if graph.adjacency.nnz > THREADED_EDGES else 1) as threads:
+    workers = 1
+    if graph.adjacency.nnz > THREADED_EDGES:
+        workers = min(os.cpu_count() or 1, MAX_THREADS)
+    with ThreadPoolExecutor(workers) as threads:
         list(threads.map(fill, range(0, width, COLUMNS)))
     return features.reshape(len(features), -1)
 
 
-Spread = Callable[[np.ndarray], Iterator[np.ndarray]]
-
-
 def _smooth(adjacency: sparse.csr_array, hops: int) -> Spread:
     """The mean of P^k x over k = 0 to `hops`, where P is the GCN's normalised adjacency with self-loops."""
-    step = adjacency / (adjacency.data.mean() if adjacency.nnz else 1)  # the unit of the weights must not matter
+    mean_weight = adjacency.data.mean() if adjacency.nnz else 1
+    step = adjacency / mean_weight  # the unit of the weights must not matter
     step = step + sparse.eye_array(step.shape[0], dtype=np.float32, format="csr")
     root = (step.sum(1) ** -0.5).astype(np.float32)
     step.data = (step.data * np.repeat(root, np.diff(step.indptr)) * root[step.indices]).astype(np.float32)

@@ -1,14 +1,16 @@
 """Putting input columns on one scale, and narrowing wide inputs to their principal components."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
 
-from logicnet.cyfa.head import blocks, one_thread_if
+from logicnet.cyfa.blocks import blas_threads_for, row_blocks
 from logicnet.cyfa.readers.graphs import Matrix
 from logicnet.errors import InputError
 
+# A matrix is kept sparse if it is at least this wide, and less than this share of it is filled.
+SPARSE_WIDTH = 64
 SPARSE_SHARE = 0.1
 POWER_STEPS = 2
 
@@ -17,8 +19,13 @@ def compact(x: Matrix) -> Matrix:
     """CSR for a wide matrix that is mostly zeros and dense otherwise, so that results depend on the values alone."""
     rows, width = x.shape
     if sparse.issparse(x):
-        return x if width >= 64 and x.nnz < SPARSE_SHARE * rows * width else x.toarray()
-    if width < 64 or np.count_nonzero(filled := x != 0) >= SPARSE_SHARE * x.size:
+        if width >= SPARSE_WIDTH and x.nnz < SPARSE_SHARE * rows * width:
+            return x
+        return x.toarray()
+    if width < SPARSE_WIDTH:
+        return x
+    filled = x != 0
+    if np.count_nonzero(filled) >= SPARSE_SHARE * x.size:
         return x
     row, column = np.divmod(np.flatnonzero(filled), width)
     starts = np.searchsorted(row, np.arange(rows + 1))
@@ -26,7 +33,7 @@ def compact(x: Matrix) -> Matrix:
 
 
 @dataclass(frozen=True)
-class Scaler:
+class FeatureScaler:
     """Maps x to (x - mean) * scale, then onto `basis` where there is one. It uses no labels.
 
     Columns are standardised, except that 0/1 columns are only centred. A bag of words (`bag`: wide, sparse, with no
@@ -39,47 +46,65 @@ class Scaler:
     basis: np.ndarray | None = None
 
     @classmethod
-    def fit(cls, x: Matrix, width: int, rng: np.random.Generator) -> "Scaler":
+    def fit(cls, x: Matrix, width: int, rng: np.random.Generator) -> "FeatureScaler":
         """`x` comes from `compact`. More than `width` columns are narrowed to `width`."""
-        n, d = x.shape
-        if sparse.issparse(x):
-            filled, total, squares = (np.bincount(x.indices, w, d) for w in (None, x.data, np.square(x.data)))
-            mean, binary = total / n, np.bincount(x.indices[x.data != 1], minlength=d) == 0
-            variance = np.maximum(squares / n - mean**2, 0)
-            bag = bool(filled[filled > 0.9 * n].sum() < 0.1 * x.nnz)
-        else:
-            mean, bag = x.mean(0, dtype=np.float64), False
-            variance = sum((np.square(x[rows] - mean).sum(0) for rows in blocks(n, d)), np.zeros(d)) / n
-            binary = np.all([((x[rows] == 0) | (x[rows] == 1)).all(0) for rows in blocks(n, d)], axis=0)
-        if bag:
-            scale = (np.log((1 + n) / (1 + filled)) + 1) * np.sqrt(filled / np.where(filled, squares, 1))
+        rows, columns = x.shape
+        scaler = cls._fit_sparse(x) if sparse.issparse(x) else cls._fit_dense(x)
+        if columns <= width:
+            return scaler
+        with blas_threads_for(max(rows, columns) * width):
+            basis, singular_values = _principal_axes(*scaler._centred(x), min(width, rows), rng)
+        if scaler.bag:
+            # Weak components of word counts are mostly noise, so they are damped.
+            basis = basis * np.sqrt(singular_values / (singular_values[0] or 1))
+        return replace(scaler, basis=basis)
+
+    @classmethod
+    def _fit_dense(cls, x: np.ndarray) -> "FeatureScaler":
+        mean = x.mean(0, dtype=np.float64)
+        squared_deviations = np.zeros(x.shape[1])
+        binary = np.ones(x.shape[1], bool)
+        for rows in row_blocks(*x.shape):
+            block = x[rows]
+            squared_deviations += np.square(block - mean).sum(0)
+            binary &= ((block == 0) | (block == 1)).all(0)
+        return cls._standardising(mean, squared_deviations / len(x), binary)
+
+    @classmethod
+    def _fit_sparse(cls, x: sparse.csr_array) -> "FeatureScaler":
+        rows, columns = x.shape
+        filled = np.bincount(x.indices, minlength=columns)
+        squares = np.bincount(x.indices, np.square(x.data), columns)
+        in_full_columns = filled[filled > 0.9 * rows].sum()
+        if in_full_columns < 0.1 * x.nnz:
+            inverse_document_frequency = np.log((1 + rows) / (1 + filled)) + 1
+            scale = inverse_document_frequency * np.sqrt(filled / np.where(filled, squares, 1))
             scaled = _unit_rows(x, scale)
-            mean = np.bincount(scaled.indices, scaled.data, d) / n
-        else:
-            scale = 1 / np.sqrt(np.where(binary | (variance <= 1e-24 * mean**2), 1, variance))
-        plain = cls(bag, mean, scale)
-        if d <= width:
-            return plain
-        with one_thread_if(max(n, d) * width < 2**22):
-            basis, singular = _principal_axes(*plain._centred(x), min(width, n), rng)
-        # Weak components of word counts are mostly noise, so they are damped.
-        return cls(bag, mean, scale, basis * np.sqrt(singular / (singular[0] or 1)) if bag else basis)
+            return cls(True, np.bincount(scaled.indices, scaled.data, columns) / rows, scale)
+        mean = np.bincount(x.indices, x.data, columns) / rows
+        binary = np.bincount(x.indices[x.data != 1], minlength=columns) == 0
+        return cls._standardising(mean, np.maximum(squares / rows - mean**2, 0), binary)
+
+    @classmethod
+    def _standardising(cls, mean: np.ndarray, variance: np.ndarray, binary: np.ndarray) -> "FeatureScaler":
+        constant = variance <= 1e-24 * mean**2  # but for rounding
+        return cls(False, mean, 1 / np.sqrt(np.where(binary | constant, 1, variance)))
 
     def _centred(self, x: Matrix) -> tuple[Matrix, np.ndarray]:
         """The scaled matrix, and a row still to be subtracted from it, which lets a sparse matrix stay sparse."""
         if self.bag:
             return _unit_rows(sparse.csr_array(x), self.scale), self.mean.astype(np.float32)
         if sparse.issparse(x):
-            scaled = sparse.csr_array(
-                ((x.data * self.scale[x.indices]).astype(np.float32), x.indices, x.indptr), x.shape
-            )
+            values = (x.data * self.scale[x.indices]).astype(np.float32)
+            scaled = sparse.csr_array((values, x.indices, x.indptr), x.shape)
             return scaled, (self.mean * self.scale).astype(np.float32)
         scaled = np.empty(x.shape, np.float32)
-        for rows in blocks(*x.shape):
+        for rows in row_blocks(*x.shape):
             scaled[rows] = (x[rows] - self.mean) * self.scale
         return scaled, np.zeros(x.shape[1], np.float32)
 
     def check(self, x: Matrix) -> None:
+        """Refuse a matrix of another width than the one that was fitted."""
         if x.shape[1] != len(self.scale):
             raise InputError(f"The model was fitted on {len(self.scale)} features, and got {x.shape[1]}.")
 
@@ -87,7 +112,8 @@ class Scaler:
         """Dense float32 [rows, width]."""
         scaled, offset = self._centred(x)
         if self.basis is not None:
-            scaled, offset = scaled @ self.basis, offset @ self.basis
+            scaled = scaled @ self.basis
+            offset = offset @ self.basis
         elif sparse.issparse(scaled):
             scaled = scaled.toarray()
         scaled -= offset
@@ -95,7 +121,9 @@ class Scaler:
 
 
 def _unit_rows(x: sparse.csr_array, scale: np.ndarray) -> sparse.csr_array:
-    values, row = x.data * scale[x.indices], np.repeat(np.arange(x.shape[0]), np.diff(x.indptr))
+    """`x` with its columns scaled, and then each row scaled to length one."""
+    values = x.data * scale[x.indices]
+    row = np.repeat(np.arange(x.shape[0]), np.diff(x.indptr))
     values /= np.maximum(np.sqrt(np.bincount(row, np.square(values))), 1e-12)[row]
     return sparse.csr_array((values.astype(np.float32), x.indices, x.indptr), x.shape)
 
@@ -115,6 +143,7 @@ def _principal_axes(x: Matrix, mean: np.ndarray, count: int, rng: np.random.Gene
     scores -= scores.mean(0)
     for _ in range(POWER_STEPS + 1):
         basis = x.T @ scores  # the columns of `scores` sum to zero, so the mean drops out
+        # Orthonormalise through a Cholesky factor, which is cheaper than QR. The ridge keeps it defined at low rank.
         gram = (basis.T @ basis).astype(np.float64)
         gram[np.diag_indices(count)] += 1e-6 * np.trace(gram) + 1e-30
         basis = basis @ np.linalg.inv(np.linalg.cholesky(gram)).T.astype(np.float32)

@@ -1,11 +1,11 @@
 """The labels of the rows that a head is fitted and judged on."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from logicnet.cyfa.inputs import as_array, as_rows
+from logicnet.cyfa.inputs import ArrayInput, as_array, as_rows
 from logicnet.errors import InputError, listing
 
 if TYPE_CHECKING:
@@ -16,7 +16,7 @@ MAX_CLASSES = 2000
 
 
 @dataclass(frozen=True)
-class Targets:
+class HeadTargets:
     """One class a row. The first `train` rows are for training and the rest for validation.
 
     `codes` holds positions among `width` classes, and UNKNOWN for a class that no training row has.
@@ -31,15 +31,17 @@ class Targets:
         return (self.codes[rows, None] == np.arange(self.width)).astype(np.float32)
 
     def loss(self, logits: "Tensor", rows: np.ndarray) -> "Tensor":
+        """The mean loss of logits [rows, width]."""
         import torch
 
         return torch.nn.functional.cross_entropy(logits, torch.from_numpy(self.codes[rows]))
 
     def accuracy(self, logits: np.ndarray, rows: np.ndarray) -> float:
+        """The share of `rows` that logits [rows, width] get right."""
         return float((logits.argmax(1) == self.codes[rows]).mean())
 
 
-def as_labels(y: Any, size: int, columns: bool = False) -> np.ndarray:
+def as_labels(y: ArrayInput, size: int, columns: bool = False) -> np.ndarray:
     """One label a row, or with `columns` perhaps a row of them."""
     if y is None:
         raise InputError("There are no labels: pass y.")
@@ -51,8 +53,8 @@ def as_labels(y: Any, size: int, columns: bool = False) -> np.ndarray:
     if columns and labels.ndim > 2:
         labels = labels.reshape(len(labels), -1)
     if labels.shape[:1] != (size,) or (labels.ndim > 1 and not columns):
-        hint = " Several outputs need rules that declare them." if labels.ndim > 1 else ""
-        raise InputError(f"y must hold one label for each of the {size} rows; got shape {labels.shape}.{hint}")
+        hint = "Several outputs need rules that declare them." if labels.ndim > 1 else None
+        raise InputError(f"y must hold one label for each of the {size} rows; got shape {labels.shape}.", hint=hint)
     return labels
 
 
@@ -69,30 +71,45 @@ def is_missing(labels: np.ndarray) -> np.ndarray:
     return np.isnan(labels) | (labels == UNKNOWN)
 
 
-def split_rows(labels: np.ndarray, train_idx: Any, val_idx: Any, unlabelled: bool) -> tuple[np.ndarray, int]:
+def has_label(labels: np.ndarray) -> np.ndarray:
+    """Which rows have a label, in any of their columns."""
+    return ~is_missing(labels).reshape(len(labels), -1).all(1)
+
+
+def _minus_one_is_a_gap(labels: np.ndarray) -> bool:
+    """Whether -1 marks a row without a label. It is a class beside other negative ones, and in a pair of -1 and 1."""
+    if labels.ndim != 1 or labels.dtype.kind not in "if":
+        return False
+    return bool((np.abs(labels) != 1).any() and not (labels < -1).any())
+
+
+def split_rows(
+    labels: np.ndarray, train_idx: ArrayInput, val_idx: ArrayInput, minus_one_is_unlabelled: bool
+) -> tuple[np.ndarray, int]:
     """The labelled training rows followed by the labelled validation rows, and how many are for training.
 
-    Without `train_idx`, every row outside `val_idx` trains. `unlabelled` lets -1 mark a row without a label, unless
-    the labels are just -1 and 1 or `train_idx` names such a row.
+    Without `train_idx`, every row outside `val_idx` trains, and only then may -1 mark a row without a label.
     """
     size = len(labels)
-    known: np.ndarray = ~is_missing(labels).reshape(size, -1).min(1)
+    known = has_label(labels)
     validation = as_rows(val_idx, size, "val_idx")
     if train_idx is None:
-        if unlabelled and labels.ndim == 1 and labels.dtype.kind in "if" and (np.abs(labels[known]) != 1).any():
+        if minus_one_is_unlabelled and _minus_one_is_a_gap(labels[known]):
             known &= labels != -1
         train = np.setdiff1d(np.arange(size), validation, assume_unique=True)
     else:
         train = as_rows(train_idx, size, "train_idx")
-        if (both := np.intersect1d(train, validation, assume_unique=True)).size:
+        both = np.intersect1d(train, validation, assume_unique=True)
+        if both.size:
             raise InputError(f"Row {both[0]} is in both train_idx and val_idx. A row cannot validate its own training.")
-    train, validation = train[known[train]], validation[known[validation]]
+    train = train[known[train]]
+    validation = validation[known[validation]]
     if not train.size:
         raise InputError("No training row has a label.")
     return np.concatenate([train, validation]), len(train)
 
 
-def encode(labels: np.ndarray, train: int) -> tuple[np.ndarray, Targets]:
+def encode_labels(labels: np.ndarray, train: int) -> tuple[np.ndarray, HeadTargets]:
     """The classes of the first `train` labels, and every label as a position among them."""
     if labels.dtype.kind == "O":
         labels = np.array(labels.tolist())
@@ -101,11 +118,14 @@ def encode(labels: np.ndarray, train: int) -> tuple[np.ndarray, Targets]:
     if labels.dtype.kind not in "biufU":
         raise InputError(f"Labels must be whole numbers or text; got {labels.dtype}.")
     classes = np.unique(labels[:train])
-    if labels.dtype.kind == "f" and (odd := classes[classes != np.round(classes)]).size:
-        raise InputError(f"The label {odd[0]} is not a class. Labels are whole numbers or text.")
+    if labels.dtype.kind == "f":
+        fractions = classes[classes != np.round(classes)]
+        if fractions.size:
+            raise InputError(f"The label {fractions[0]} is not a class. Labels are whole numbers or text.")
     if not 2 <= len(classes) <= MAX_CLASSES:
         raise InputError(
             f"Training needs 2 to {MAX_CLASSES} classes, and its rows have {len(classes)}: {listing(classes, 4)}."
         )
-    codes = np.minimum(np.searchsorted(classes, labels), len(classes) - 1)
-    return classes, Targets(np.where(classes[codes] == labels, codes, UNKNOWN), train, len(classes))
+    nearest = np.minimum(np.searchsorted(classes, labels), len(classes) - 1)
+    codes = np.where(classes[nearest] == labels, nearest, UNKNOWN)
+    return classes, HeadTargets(codes, train, len(classes))

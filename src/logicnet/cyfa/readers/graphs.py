@@ -1,11 +1,13 @@
 """Graphs in memory, and in NumPy archives."""
 
 from dataclasses import dataclass, field
+from itertools import product
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from logicnet.errors import InputError, listing
+from logicnet.cyfa.readers.schemas import FileSchema, NpzSchema
+from logicnet.errors import InputError, Message, listing
 from logicnet.io.arrays import read_numpy
 from logicnet.io.cells import PARTS
 from logicnet.io.files import PathLike
@@ -43,19 +45,21 @@ class GraphData:
     """What a user's files hold: one graph whose nodes are classified, or with `starts` graphs to classify.
 
     `ids`, `y`, `given` and the positions in `parts` ("train", "val", "test") refer to those nodes or graphs.
-    `schema` records how the files' columns became `x`, so that later files can be read the same way.
+    `schema` records how the files' columns became `x`, so that later files can be read the same way. `notes` tell the
+    user what was left out.
     """
 
     x: Matrix
     edge_index: np.ndarray
     ids: np.ndarray
+    schema: FileSchema
     y: np.ndarray | None = None
     parts: dict[str, np.ndarray] = field(default_factory=dict)
     starts: np.ndarray | None = None
     edge_attr: np.ndarray | None = None
     edge_weight: np.ndarray | None = None
     given: dict[str, np.ndarray] = field(default_factory=dict)
-    schema: dict[str, Any] = field(default_factory=dict)
+    notes: list[Message] = field(default_factory=list)
 
 
 def read_npz(path: PathLike, givens: tuple[str, ...] = ()) -> GraphData:
@@ -64,20 +68,24 @@ def read_npz(path: PathLike, givens: tuple[str, ...] = ()) -> GraphData:
     for name in ("x", "edge_index", *givens):
         if name not in arrays or not arrays[name].ndim:
             raise InputError(f'{path}: has no array "{name}". It holds {listing(arrays) or "nothing"}.')
-    parts = {
-        part: arrays[key] != 0 if kind == "mask" else arrays[key]
-        for part, spellings in PARTS.items()
-        for spelling in spellings
-        for kind in ("idx", "index", "mask")
-        for key in (f"{spelling}_{kind}", f"{kind}_{spelling}")
-        if key in arrays
-    }
     return GraphData(
-        arrays["x"],
-        arrays["edge_index"],
-        np.arange(len(arrays["x"])),
-        arrays.get("y"),
-        parts,
+        x=arrays["x"],
+        edge_index=arrays["edge_index"],
+        ids=np.arange(len(arrays["x"])),
+        schema=NpzSchema(),
+        y=arrays.get("y"),
+        parts=_parts(arrays),
         edge_weight=arrays.get("edge_weight"),
         given={name: arrays[name] for name in givens},
     )
+
+
+def _parts(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """The positions or the mask of each part, under names such as train_idx, idx_train and valid_mask."""
+    parts = {}
+    for part, spellings in PARTS.items():
+        for spelling, kind in product(spellings, ("idx", "index", "mask")):
+            for name in (f"{spelling}_{kind}", f"{kind}_{spelling}"):
+                if name in arrays:
+                    parts[part] = arrays[name] != 0 if kind == "mask" else arrays[name]
+    return parts

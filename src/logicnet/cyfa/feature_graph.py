@@ -7,34 +7,35 @@ import numpy as np
 from scipy import sparse
 
 from logicnet.cyfa.readers.graphs import Matrix
-from logicnet.cyfa.scaling import Scaler
+from logicnet.cyfa.scaling import FeatureScaler
 
 
 def undirected(edges: np.ndarray, nodes: int, values: np.ndarray | None = None) -> sparse.csr_array:
     """A symmetric matrix without self-loops. An edge given twice, in either direction, keeps its largest value."""
-    keys = edges.min(0) * nodes + edges.max(0)
-    proper = edges[0] != edges[1]
+    keys = edges.min(0) * nodes + edges.max(0)  # one number for a pair of nodes, whichever way round
+    no_loop = edges[0] != edges[1]
     if values is None:
-        keys = np.sort(keys[proper])
+        keys = np.sort(keys[no_loop])
     else:
-        order = np.flatnonzero(proper)[np.argsort(keys[proper])]
-        keys, values = keys[order], values[order]
-    first = np.flatnonzero(np.diff(keys, prepend=-1))
-    data = np.ones(len(first), np.float32) if values is None else np.maximum.reduceat(values, first)
-    low, high = np.divmod(keys[first], nodes)
-    index = np.int32 if max(nodes, 2 * len(data)) < 2**31 else np.int64
-    starts = np.searchsorted(low, np.arange(nodes + 1))
-    upper = sparse.csr_array((data, high.astype(index), starts.astype(index)), shape=(nodes, nodes))
+        order = np.flatnonzero(no_loop)[np.argsort(keys[no_loop])]
+        keys = keys[order]
+        values = values[order]
+    run_starts = np.flatnonzero(np.diff(keys, prepend=-1))
+    data = np.ones(len(run_starts), np.float32) if values is None else np.maximum.reduceat(values, run_starts)
+    low, high = np.divmod(keys[run_starts], nodes)
+    index_dtype = np.int32 if max(nodes, 2 * len(data)) < 2**31 else np.int64
+    row_starts = np.searchsorted(low, np.arange(nodes + 1))
+    upper = sparse.csr_array((data, high.astype(index_dtype), row_starts.astype(index_dtype)), shape=(nodes, nodes))
     return sparse.csr_array(upper + upper.T)
 
 
 @dataclass(frozen=True)
-class Graph:
+class FeatureGraph:
     """One graph, or with `starts` many side by side: graph g has the nodes starts[g] to starts[g + 1] - 1."""
 
     x: Matrix
     edges: np.ndarray
-    scaler: Scaler
+    scaler: FeatureScaler
     weights: np.ndarray | None = None
     starts: np.ndarray | None = None
     edge_attr: np.ndarray | None = None
@@ -45,10 +46,12 @@ class Graph:
 
     @cached_property
     def scaled(self) -> np.ndarray:
+        """The features after `scaler`: float32 [nodes, width]."""
         return self.scaler(self.x)
 
     @cached_property
     def adjacency(self) -> sparse.csr_array:
+        """[nodes, nodes], symmetric, with the weights if there are any."""
         return undirected(self.edges, self.nodes, self.weights)
 
     @cached_property
