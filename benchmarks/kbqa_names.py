@@ -11,8 +11,10 @@ from pathlib import Path
 from kbqa_data import load
 
 from logicnet.cli.output import print_table
-from logicnet.kbqa import Graph, Question
-from logicnet.kbqa.names import Missing, Names, learn_wording
+from logicnet.kbqa import KnowledgeGraph, Question
+from logicnet.kbqa.linking import link
+from logicnet.kbqa.names import EntityIndex, LinkFailure
+from logicnet.kbqa.wording import learn_wording
 from logicnet.kbqa.readers.triples import read_triples
 
 BRACKETS = re.compile(r"\[(.*)\]")
@@ -20,8 +22,8 @@ BRACKETS = re.compile(r"\[(.*)\]")
 
 def topics(names, text, wording):
     try:
-        return {names.graph.entities[topic] for topic in names.link(Question(text), wording).topics}
-    except Missing:
+        return {names.graph.entities[topic] for topic in link(names, Question(text), wording).topics}
+    except LinkFailure:
         return set()
 
 
@@ -33,7 +35,7 @@ def main() -> None:
     meant = [BRACKETS.search(text)[1] for text in texts]
     gone = {name.lower() for name in meant}
     renamed = [f"removed{at}" if name.lower() in gone else name for at, name in enumerate(triples.entities)]
-    whole, lacking = Names(Graph(triples)), Names(Graph(replace(triples, entities=renamed)))
+    whole, lacking = EntityIndex(KnowledgeGraph(triples)), EntityIndex(KnowledgeGraph(replace(triples, entities=renamed)))
     wording, rows = learn_wording(whole, split.train, near=lambda *_: False), []
     bare = [BRACKETS.sub(r"\1", text) for text in texts]
     for form, some in ("brackets", texts), ("no brackets", bare), ("lower case", [text.lower() for text in bare]):

@@ -19,12 +19,14 @@ from kbqa_data import load
 from scipy import sparse
 
 from logicnet.cli.output import print_table
-from logicnet.kbqa import Graph, Options
-from logicnet.kbqa.examples import Batcher, Example
-from logicnet.kbqa.frontier import TRAINING, Rows
+from logicnet.kbqa import KnowledgeGraph, AnswererOptions
+from logicnet.kbqa.examples import QuestionBatcher, LinkedQuestion
+from logicnet.kbqa.frontier import TRAINING, EntityRows
 from logicnet.kbqa.graph import STAY, spans
-from logicnet.kbqa.names import Names, Wording
-from logicnet.kbqa.network import GAIN, Hop, Shape, StateMachine
+from logicnet.kbqa.names import EntityIndex
+from logicnet.kbqa.wording import Wording
+from logicnet.kbqa.network import GAIN, Hop, StateMachine
+from logicnet.kbqa.settings import StateMachineShape
 from logicnet.kbqa.teacher import reasoning_loss
 from logicnet.models.word_encoders import build_encoder
 
@@ -58,7 +60,7 @@ class PageRank:
             sources = np.repeat(rows, self.starts[nodes + 1] - self.starts[nodes])
             found = np.stack([sources, self.moves[out], place[self.targets[out]]])
             edges += [found[:, found[2] >= 0], np.stack([rows, np.full(NODES, STAY), rows])]
-        return Rows.of(self.graph, list(kept)), torch.from_numpy(np.concatenate(edges, 1))
+        return EntityRows.of(self.graph, list(kept)), torch.from_numpy(np.concatenate(edges, 1))
 
 
 def per_edge(network, batch, rows, edges):
@@ -84,15 +86,15 @@ def measure(data, baseline, steps):
     torch.set_num_threads(1)
     torch.manual_seed(0)
     torch.set_flush_denormal(baseline)  # or tiny probabilities would slow the baseline down
-    split, size = load(data, "metaqa-3"), Options.batch_size
-    graph = Graph.of(split.graph)
-    names, pagerank = Names(graph), PageRank(graph) if baseline else None
-    examples = [Example.attempt(question, names, Wording()) for question in split.train[: size * (steps + 1)]]
+    split, size = load(data, "metaqa-3"), AnswererOptions.batch_size
+    graph = KnowledgeGraph.of(split.graph)
+    names, pagerank = EntityIndex(graph), PageRank(graph) if baseline else None
+    examples = [LinkedQuestion.attempt(question, names, Wording()) for question in split.train[: size * (steps + 1)]]
     encoder = build_encoder(example.words for example in examples)
-    network = StateMachine(encoder, Shape(graph.moves, 3, Options.width, False, False))
+    network = StateMachine(encoder, StateMachineShape(graph.moves, 3, AnswererOptions.width, False, False))
     optimizer, batcher = (
-        torch.optim.AdamW(network.parameters(), Options.learning_rate, fused=True),
-        Batcher(graph, encoder),
+        torch.optim.AdamW(network.parameters(), AnswererOptions.learning_rate, fused=True),
+        QuestionBatcher(graph, encoder),
     )
     times = []
     for start in range(0, len(examples), size):

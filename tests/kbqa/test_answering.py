@@ -10,7 +10,7 @@ import torch
 
 from logicnet.cli.main import main
 from logicnet.errors import InputError
-from logicnet.kbqa import Options, Question, QuestionAnswerer, UnknownEntity, read_questions
+from logicnet.kbqa import AnswererOptions, Question, QuestionAnswerer, UnknownEntity, read_questions
 
 PAIRS = [(f"who made [Film {n}]?", f"Director {n // 2}") for n in range(12)]
 FILMS = [(f"Film {n}", "by", f"Director {n // 2}") for n in range(12)] + [
@@ -178,7 +178,7 @@ def test_fit_shows_unreachable_questions_and_takes_word_vectors(run, tmp_path):
 @pytest.mark.parametrize("options", [{"teacher": "both"}, {"hops": 0}, {"hops": 9}, {"learning_rate": float("nan")}])
 def test_bad_options_are_refused(options):
     with pytest.raises(InputError, match=next(iter(options))):
-        Options(**options)
+        AnswererOptions(**options)
 
 
 def test_n_triples_are_asked_about_by_label(tmp_path):

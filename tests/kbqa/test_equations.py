@@ -7,25 +7,26 @@ import pytest
 import torch
 from torch.nn.functional import layer_norm
 
-from logicnet.kbqa import Graph
-from logicnet.kbqa.frontier import Bounds, Rows, step_from
-from logicnet.kbqa.network import GAIN, Batch, Shape, StateMachine
-from logicnet.kbqa.teacher import Teacher, imitation_loss, reasoning_loss
+from logicnet.kbqa import KnowledgeGraph
+from logicnet.kbqa.frontier import FrontierLimits, EntityRows, step_from
+from logicnet.kbqa.network import GAIN, QuestionBatch, StateMachine
+from logicnet.kbqa.settings import StateMachineShape
+from logicnet.kbqa.teacher import TwoWayTeacher, imitation_loss, reasoning_loss
 from logicnet.models.word_encoders import build_encoder
 from logicnet.training.loop import seeded
 
-EVERYTHING = Bounds(beam=999, least=999, fanout=999)
+EVERYTHING = FrontierLimits(beam=999, least=999, fanout=999)
 HOPS, WIDTH = 3, 6
 TEXTS = [["a", "b", "c"], ["c", "a"], ["b", "b", "a", "c"]]
 
 
 class World:
-    """A random graph, three questions about it, and a list of its edges that owes nothing to `Graph`'s arrays."""
+    """A random graph, three questions about it, and a list of its edges that owes nothing to `KnowledgeGraph`'s arrays."""
 
     def __init__(self, seed, through_topic):
         random = np.random.default_rng(seed)
         facts = {(f"e{a}", f"r{r}", f"e{b}") for a, r, b in random.integers([16, 3, 16], size=(26, 3))}
-        self.graph = graph = Graph.of(sorted(facts))
+        self.graph = graph = KnowledgeGraph.of(sorted(facts))
         self.size, self.through_topic = len(graph.entities), through_topic
         self.edges = [(e, 0, e) for e in range(self.size)]
         for subject, relation, target in sorted(facts):
@@ -34,15 +35,15 @@ class World:
         self.topics = [random.choice(self.size, count, replace=False) for count in (1, 2, 1)]
         self.answers = [random.choice(self.size, count, replace=False) for count in (3, 2, 4)]
         self.encoder = build_encoder(TEXTS, width=4)
-        self.batch = Batch(
+        self.batch = QuestionBatch(
             [self.encoder.prepare(text) for text in TEXTS],
             torch.tensor([len(text) for text in TEXTS]),
-            Rows.of(graph, self.topics),
-            Rows.of(graph, self.answers),
+            EntityRows.of(graph, self.topics),
+            EntityRows.of(graph, self.answers),
         )
 
     def network(self):
-        shape = Shape(self.graph.moves, HOPS, WIDTH, self.through_topic, self.through_topic)
+        shape = StateMachineShape(self.graph.moves, HOPS, WIDTH, self.through_topic, self.through_topic)
         return StateMachine(copy.deepcopy(self.encoder), shape).double().eval()
 
     def indicator(self, entities):
@@ -145,7 +146,7 @@ def test_each_step_matches_the_equations(world):
 
 @pytest.mark.parametrize("hybrid", [False, True])
 def test_teacher_losses_and_gradients_match_the_equations(world, hybrid):
-    teacher = Teacher(world.network(), hybrid).double().eval()
+    teacher = TwoWayTeacher(world.network(), hybrid).double().eval()
     losses, expected = torch.stack(teacher(world.batch, EVERYTHING).losses(world.batch), 1), []
     for question in range(len(TEXTS)):
         forwards, backwards = world.both_ways(teacher, question)
@@ -159,7 +160,7 @@ def test_teacher_losses_and_gradients_match_the_equations(world, hybrid):
 
 
 def test_student_losses_and_gradients_match_the_equations(world):
-    teacher, student = Teacher(world.network(), hybrid=True).double().eval(), world.network()
+    teacher, student = TwoWayTeacher(world.network(), hybrid=True).double().eval(), world.network()
     with torch.no_grad():
         lesson = teacher(world.batch, EVERYTHING)
     hops, expected = student(world.batch, EVERYTHING), []
@@ -176,23 +177,23 @@ def test_student_losses_and_gradients_match_the_equations(world):
 
 @pytest.fixture(scope="module")
 def hub():
-    return Graph.of([("hub", "has", f"leaf {n}") for n in range(1000)] + [("other", "likes", "leaf 0")])
+    return KnowledgeGraph.of([("hub", "has", f"leaf {n}") for n in range(1000)] + [("other", "likes", "leaf 0")])
 
 
 @pytest.mark.parametrize(("belief", "followed"), [(0.995, 99), (0.5, 50), (0.01, 5)])
 def test_a_hub_opens_as_far_as_it_is_believed(hub, belief, followed):
-    rows = Rows.of(hub, [np.array([hub.ids["hub"], hub.ids["other"]])])
-    step = step_from(rows, torch.tensor([belief * 1.001, 1 - belief]).log(), Bounds(fanout=5, budget=100), shift=7)
+    rows = EntityRows.of(hub, [np.array([hub.ids["hub"], hub.ids["other"]])])
+    step = step_from(rows, torch.tensor([belief * 1.001, 1 - belief]).log(), FrontierLimits(fanout=5, budget=100), shift=7)
     assert len(set(step.owners[step.slots[step.sources == 0]])) == followed + 1  # and the self-loop
 
 
 def test_only_the_likeliest_rows_are_live(hub):
-    rows = Rows.of(hub, [np.arange(1, 6), np.arange(1, 6)])
+    rows = EntityRows.of(hub, [np.arange(1, 6), np.arange(1, 6)])
     log_p = torch.tensor([0.1, 0.4, 0.2, 0.25, 0.05, 1e-6, 0, 1e-5, 1e-7, 1]).log()
-    assert set(step_from(rows, log_p, Bounds(beam=3, least=2)).sources) == {1, 2, 3, 7, 9}
+    assert set(step_from(rows, log_p, FrontierLimits(beam=3, least=2)).sources) == {1, 2, 3, 7, 9}
 
 
 def test_the_way_back_finds_its_few_rows_among_a_hubs_edges(hub):
-    rows = Rows.of(hub, [np.array([hub.ids[name] for name in ("hub", "leaf 999", "other", "leaf 0")])])
+    rows = EntityRows.of(hub, [np.array([hub.ids[name] for name in ("hub", "leaf 999", "other", "leaf 0")])])
     step = step_from(rows, torch.tensor([1.0, 0, 0, 0]).log(), None)
     assert (step.heads >= 0).tolist() == [True, True, False, True]

@@ -5,9 +5,11 @@ import pytest
 from scipy.sparse.csgraph import shortest_path
 
 from logicnet.errors import InputError
-from logicnet.kbqa import Graph, Options, Question, read_questions
+from logicnet.kbqa import KnowledgeGraph, AnswererOptions, Question, read_questions
 from logicnet.kbqa.infer_settings import Distances
-from logicnet.kbqa.names import TOPIC, Missing, Names, Wording
+from logicnet.kbqa.linking import TOPIC, link
+from logicnet.kbqa.names import EntityIndex, LinkFailure
+from logicnet.kbqa.wording import Wording
 from logicnet.kbqa.preparation import prepare
 from logicnet.kbqa.readers.triples import from_tuples
 
@@ -19,7 +21,7 @@ WORDING = Wording(frozenset(["who", "is", "the", "director", "of", "her", "in", 
 def names():
     triples = from_tuples((name, "r", "東京") for name in [*ENTITIES, "http://x.org/Old_Town", "http://x.org/Q1"])
     triples.labels.append(("http://x.org/Q1", "Big Hill"))
-    return Names(Graph(triples))
+    return EntityIndex(KnowledgeGraph(triples))
 
 
 @pytest.mark.parametrize(
@@ -41,7 +43,7 @@ def names():
     ],
 )
 def test_topics_are_found(names, text, topics):
-    assert {names.graph.entities[topic] for topic in names.link(Question(text), WORDING).topics} == topics
+    assert {names.graph.entities[topic] for topic in link(names, Question(text), WORDING).topics} == topics
 
 
 def test_the_network_reads_a_placeholder(names):
@@ -50,7 +52,7 @@ def test_the_network_reads_a_placeholder(names):
         Question("who is in York?"),
         Question("who is in york?", (), ("York",)),
     ):
-        assert names.link(question, WORDING).words == ["who", "is", "in", TOPIC, "?"]
+        assert link(names, question, WORDING).words == ["who", "is", "in", TOPIC, "?"]
 
 
 @pytest.mark.parametrize(
@@ -70,15 +72,15 @@ def test_the_network_reads_a_placeholder(names):
     ],
 )
 def test_an_unknown_name_gets_the_nearest_and_no_guess(names, text, written, nearest):
-    with pytest.raises(Missing) as missing:
-        names.link(Question(text), WORDING)
+    with pytest.raises(LinkFailure) as missing:
+        link(names, Question(text), WORDING)
     error = missing.value.explain()
     assert str(error).startswith(f'"{written}"') and error.nearest[0] == nearest
 
 
 def test_an_ordinary_word_is_not_a_topic(names):
-    with pytest.raises(Missing) as missing:
-        names.link(Question("who is her director"), WORDING)
+    with pytest.raises(LinkFailure) as missing:
+        link(names, Question("who is her director"), WORDING)
     assert "names no entity" in str(missing.value.explain())
 
 
@@ -91,7 +93,7 @@ def films():
 
 
 def task(questions, **options):
-    return prepare(Names(Graph.of(films())), read_questions(questions), [], Options(**options))
+    return prepare(EntityIndex(KnowledgeGraph.of(films())), read_questions(questions), [], AnswererOptions(**options))
 
 
 def siblings(n, itself):
@@ -130,7 +132,7 @@ def test_unreachable_questions_are_counted_and_shown():
 
 def test_distances_match_scipy():
     random = np.random.default_rng(0)
-    graph = Graph.of((a, "r", b) for a, b in random.integers(60, size=(65, 2)))
+    graph = KnowledgeGraph.of((a, "r", b) for a, b in random.integers(60, size=(65, 2)))
     adjacent = np.zeros((len(graph.entities),) * 2)
     adjacent[*graph.triples().ids[:, ::2].T] = 1
     table, distance = shortest_path(adjacent, directed=False), Distances(graph)

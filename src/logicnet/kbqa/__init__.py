@@ -1,16 +1,16 @@
 """Multi-hop question answering over a knowledge graph, by a neural state machine with a two-way teacher."""
 
-from logicnet.kbqa.graph import Graph
+from logicnet.kbqa.graph import KnowledgeGraph
 from logicnet.kbqa.model import Answer, QuestionAnswerer
 from logicnet.kbqa.names import UnknownEntity
 from logicnet.kbqa.readers.questions import Question, read_questions
+from logicnet.kbqa.settings import AnswererOptions
 from logicnet.kbqa.toy_data import write_example
-from logicnet.kbqa.training import Options
 
 __all__ = [
     "Answer",
-    "Graph",
-    "Options",
+    "AnswererOptions",
+    "KnowledgeGraph",
     "Question",
     "QuestionAnswerer",
     "UnknownEntity",

@@ -9,13 +9,13 @@ import torch
 from torch import Tensor
 
 from logicnet.kbqa import kernels
-from logicnet.kbqa.graph import Graph
+from logicnet.kbqa.graph import KnowledgeGraph
 
 LEAST_LOG = -25.0  # a smaller probability counts as zero
 
 
 @dataclass(frozen=True)
-class Bounds:
+class FrontierLimits:
     """How much of the graph one hop may touch, for one question.
 
     The likeliest `least` entities are live, and so are others, up to `beam` in all, that have `share` of the best
@@ -30,20 +30,20 @@ class Bounds:
     budget: int = 256
 
 
-TRAINING = Bounds()
-ANSWERING = Bounds(beam=2048, budget=16_384)
+TRAINING = FrontierLimits()
+ANSWERING = FrontierLimits(beam=2048, budget=16_384)
 
 
 @dataclass(frozen=True)
-class Rows:
+class EntityRows:
     """A set of entities for each question: question q has `entities[offsets[q]:offsets[q + 1]]`."""
 
-    graph: Graph
+    graph: KnowledgeGraph
     offsets: np.ndarray
     entities: np.ndarray
 
     @classmethod
-    def of(cls, graph: Graph, sets: Sequence[np.ndarray]) -> "Rows":
+    def of(cls, graph: KnowledgeGraph, sets: Sequence[np.ndarray]) -> "EntityRows":
         """Rows from the distinct entities of each question."""
         return cls(graph, np.cumsum([0, *map(len, sets)]), np.concatenate(sets).astype(np.int64))
 
@@ -52,6 +52,7 @@ class Rows:
 
     @property
     def batch(self) -> int:
+        """The number of questions."""
         return len(self.offsets) - 1
 
     @cached_property
@@ -63,16 +64,17 @@ class Rows:
         """The rows of one question."""
         return slice(self.offsets[question], self.offsets[question + 1])
 
-    def find(self, other: "Rows") -> Tensor:
+    def find(self, other: "EntityRows") -> Tensor:
         """For each of `other`'s rows, the same row here, or -1."""
         found = kernels.find_rows(self.offsets, self.entities, other.offsets, other.entities, _scratch(self.graph))
         return torch.from_numpy(found)
 
-    def take(self, values: Tensor, other: "Rows", missing: float = 0.0) -> Tensor:
+    def take(self, values: Tensor, other: "EntityRows", missing: float = 0.0) -> Tensor:
         """Move a number for each row here to the rows of `other`."""
-        return torch.cat([values, values.new_full((1,), missing)])[self.find(other)]
+        padded = torch.cat([values, values.new_full((1,), missing)])  # which the index -1 reads
+        return padded[self.find(other)]
 
-    def among(self, other: "Rows") -> Tensor:
+    def among(self, other: "EntityRows") -> Tensor:
         """Which rows `other` has too."""
         return other.find(self) >= 0
 
@@ -86,7 +88,9 @@ class Rows:
 
     def log_softmax(self, scores: Tensor, allowed: Tensor) -> Tensor:
         """Log-probabilities within each question; -inf where not `allowed`."""
-        scores, questions = scores.masked_fill(~allowed.to(scores.device), -torch.inf), self.questions.to(scores.device)
+        scores = scores.masked_fill(~allowed.to(scores.device), -torch.inf)
+        questions = self.questions.to(scores.device)
+        # The maximum starts finite, or a question with no allowed row would subtract -inf from -inf.
         tops = scores.new_full((self.batch,), -1e30).scatter_reduce(0, questions, scores.detach(), "amax")
         scores = scores - tops.index_select(0, questions)
         totals = self.total(probabilities(scores)).clamp(min=1e-30)
@@ -98,13 +102,13 @@ def probabilities(log_p: Tensor) -> Tensor:
     return log_p.clamp(min=LEAST_LOG).exp() * (log_p > LEAST_LOG)
 
 
-def _scratch(graph: Graph) -> np.ndarray:
+def _scratch(graph: KnowledgeGraph) -> np.ndarray:
     # Zero pages cost nothing until they are touched, and a fresh array keeps threads apart.
     return np.zeros(len(graph.entities), np.int32)
 
 
 @dataclass(frozen=True)
-class Step:
+class HopEdges:
     """The edges of one hop. See `kernels` for slots.
 
     For each new row: its `earlier` row or -1, and the head of its slots. For each slot: its row, the next slot, and
@@ -112,7 +116,7 @@ class Step:
     rising order, and its slot.
     """
 
-    rows: Rows
+    rows: EntityRows
     earlier: np.ndarray
     heads: np.ndarray
     owners: np.ndarray
@@ -123,26 +127,36 @@ class Step:
     slots: np.ndarray
 
 
-def step_from(rows: Rows, log_p: Tensor, bounds: Bounds | None, shift: int = 0) -> Step:
-    """Follow edges from the live rows. Without `bounds`, follow all that stay within each question's rows.
+def step_from(rows: EntityRows, log_p: Tensor, limits: FrontierLimits | None, shift: int = 0) -> HopEdges:
+    """Follow edges from the live rows. Without `limits`, follow all that stay within each question's rows.
 
     `shift` picks which of a hub's edges are followed.
     """
-    graph, values, questions = rows.graph, log_p.numpy(force=True), rows.questions.numpy()
-    if bounds is None:
-        caps = np.diff(rows.offsets)[questions] * (values > LEAST_LOG)
+    graph = rows.graph
+    values = log_p.numpy(force=True)
+    if limits is None:
+        caps = np.where(values > LEAST_LOG, np.diff(rows.offsets)[rows.questions.numpy()], 0)
     else:
-        live = np.flatnonzero(values > -np.inf)
-        # The bits of a positive float sort as the float does.
-        surprise = np.abs(values[live], dtype=np.float32).view(np.int32)
-        live = live[np.argsort(questions[live] << 32 | surprise, kind="stable")]
-        firsts = np.searchsorted(questions[live], np.arange(rows.batch))[questions[live]]
-        ranks, p = np.arange(len(live)) - firsts, np.exp(values[live].clip(LEAST_LOG))
-        kept = (ranks < bounds.least) | (ranks < bounds.beam) & (p >= bounds.share * p[firsts])
-        caps = np.zeros(len(rows), np.int64)
-        caps[live[kept]] = np.maximum(bounds.fanout, bounds.budget * p[kept])
+        caps = _edge_caps(rows, values, limits)
     most = kernels.count_edges(graph.adjacency, rows.entities, caps)
     offsets, entities, *edges = kernels.expand(
-        graph.adjacency, graph.moves, rows.offsets, rows.entities, caps, bounds is None, shift, _scratch(graph), most
+        graph.adjacency, graph.moves, rows.offsets, rows.entities, caps, limits is None, shift, _scratch(graph), most
     )
-    return Step(Rows(graph, offsets, entities), *edges)
+    return HopEdges(EntityRows(graph, offsets, entities), *edges)
+
+
+def _edge_caps(rows: EntityRows, log_p: np.ndarray, limits: FrontierLimits) -> np.ndarray:
+    """How many edges of each relation each row may follow. It is zero for a row that is not live."""
+    questions = rows.questions.numpy()
+    reached = np.flatnonzero(log_p > -np.inf)
+    # One sort orders by question, and then by falling probability: the bits of a positive float sort as it does.
+    surprise = np.abs(log_p[reached], dtype=np.float32).view(np.int32)
+    ranked = reached[np.argsort(questions[reached] << 32 | surprise, kind="stable")]
+    best = np.searchsorted(questions[ranked], np.arange(rows.batch))[questions[ranked]]
+    ranks = np.arange(len(ranked)) - best
+    p = np.exp(log_p[ranked].clip(LEAST_LOG))
+    likely = (ranks < limits.beam) & (p >= limits.share * p[best])
+    live = likely | (ranks < limits.least)
+    caps = np.zeros(len(rows), np.int64)
+    caps[ranked[live]] = np.maximum(limits.fanout, limits.budget * p[live])
+    return caps

@@ -16,7 +16,9 @@ from logicnet.kbqa.readers.triples import Triples, from_tuples, read_triples
 # A move is a relation with a direction. Move 0 stays in place; relation r is move 2r + 1, and backwards 2r + 2.
 STAY = 0
 BACKWARDS = "^-1"
-MOST_ENTITIES, MOST_RELATIONS = 10_000_000, 40_000  # so that (entity, move, entity) fits one int64
+# With these limits, an edge (entity, move, entity) fits one int64.
+MOST_ENTITIES = 10_000_000
+MOST_RELATIONS = 40_000
 
 
 class Adjacency(NamedTuple):
@@ -32,9 +34,19 @@ class Adjacency(NamedTuple):
     kinds: np.ndarray
 
 
+def move_of(relation: int, backwards: bool) -> int:
+    """The move that walks a relation in one direction."""
+    return 2 * relation + (2 if backwards else 1)
+
+
+def is_forwards(move: int) -> bool:
+    """Whether a move walks its relation from the subject to the object."""
+    return move % 2 == 1
+
+
 def reverse(moves: np.ndarray) -> np.ndarray:
     """The same relations, walked the other way. `STAY` is not among `moves`."""
-    return ((moves - 1) ^ 1) + 1
+    return np.where(moves % 2 == 1, moves + 1, moves - 1)
 
 
 def spans(starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
@@ -43,44 +55,65 @@ def spans(starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
     return np.repeat(stops - sizes.cumsum(), sizes) + np.arange(sizes.sum())
 
 
-def _firsts(ordered: np.ndarray) -> np.ndarray:
+def _run_starts(ordered: np.ndarray) -> np.ndarray:
     """Where each run of equal values starts."""
     return np.flatnonzero(np.diff(ordered, prepend=-1))
 
 
-class Graph:
-    """Distinct facts over named entities and relations. It never changes: `extended` makes another."""
+def _adjacency(facts: np.ndarray, entities: int, moves: int) -> Adjacency:
+    """Index facts [facts, 3] in both directions, by sorting each edge as one number."""
+    subjects, relations, objects = facts.T.astype(np.int64)
+    forwards = (subjects * moves + 2 * relations + 1) * entities + objects
+    backwards = (objects * moves + 2 * relations + 2) * entities + subjects
+    keys = np.concatenate([forwards, backwards])
+    del forwards, backwards  # a large graph's peak of memory is here
+    keys.sort()
+    keys = keys[_run_starts(keys)]  # each fact once
+    group_keys, targets = np.divmod(keys, entities)
+    edges = _run_starts(group_keys)
+    owners, group_moves = np.divmod(group_keys[edges], moves)
+    groups = np.concatenate([[0], np.bincount(owners, minlength=entities).cumsum()])
+
+    # A sum of random 64-bit numbers stands for a set of moves.
+    hashes = np.random.default_rng(0).integers(2**64, size=moves, dtype=np.uint64)
+    totals = np.concatenate([np.zeros(1, np.uint64), hashes[group_moves].cumsum()])
+    _, kinds = np.unique(np.diff(totals[groups]), return_inverse=True)
+    return Adjacency(groups, group_moves, np.append(edges, len(keys)), targets.astype(np.int32), kinds)
+
+
+class KnowledgeGraph:
+    """Distinct facts over named entities and relations. It never changes: `extended` makes another.
+
+    Attributes:
+        entities: The names of the entities. Elsewhere an entity is its position here.
+        relations: The names of the relations.
+        labels: Pairs of an entity's name and another name that it goes by.
+        moves: The number of moves: `STAY`, and each relation in each direction.
+
+    >>> graph = KnowledgeGraph.of([("Vell", "part_of", "Norland"), ("Vell", "part_of", "Norland")])
+    >>> len(graph), graph.entities
+    (1, ['Vell', 'Norland'])
+    """
 
     def __init__(self, triples: Triples) -> None:
-        self.entities, self.relations, self.labels = triples.entities, triples.relations, triples.labels
-        size, self.moves = len(self.entities), 2 * len(self.relations) + 1
-        if size > MOST_ENTITIES or len(self.relations) > MOST_RELATIONS:
+        self.entities = triples.entities
+        self.relations = triples.relations
+        self.labels = triples.labels
+        self.moves = 2 * len(self.relations) + 1
+        if len(self.entities) > MOST_ENTITIES or len(self.relations) > MOST_RELATIONS:
             raise InputError(
-                f"The graph has {size:,} entities and {len(self.relations):,} relations; the limits are "
-                f"{MOST_ENTITIES:,} and {MOST_RELATIONS:,}. Is the relation in the middle column?"
+                f"The graph has {len(self.entities):,} entities and {len(self.relations):,} relations; the limits are "
+                f"{MOST_ENTITIES:,} and {MOST_RELATIONS:,}.",
+                hint="Is the relation in the middle column?",
             )
-        subjects, relations, objects = triples.ids.T.astype(np.int64)
-        keys = np.concatenate(
-            [
-                (subjects * self.moves + 2 * relations + 1) * size + objects,
-                (objects * self.moves + 2 * relations + 2) * size + subjects,
-            ]
-        )
-        keys.sort()
-        keys, targets = np.divmod(keys[_firsts(keys)], size)
-        edges = _firsts(keys)
-        owners, moves = np.divmod(keys[edges], self.moves)
-        groups = np.concatenate([[0], np.bincount(owners, minlength=size).cumsum()])
-        # A sum of random 64-bit numbers stands for a set of moves.
-        marks = np.random.default_rng(0).integers(2**64, size=self.moves, dtype=np.uint64)
-        totals = np.concatenate([np.zeros(1, np.uint64), marks[moves].cumsum()])
-        kinds = np.unique(np.diff(totals[groups]), return_inverse=True)[1]
-        self.adjacency = Adjacency(groups, moves, np.append(edges, len(keys)), targets.astype(np.int32), kinds)
+        self.adjacency = _adjacency(triples.ids, len(self.entities), self.moves)
 
     @classmethod
-    def of(cls, source: "Facts") -> "Graph":
+    def of(cls, source: "FactSource") -> "KnowledgeGraph":
         """A graph from a file or from `(subject, relation, object)` tuples."""
-        return source if isinstance(source, Graph) else cls(_triples(source))
+        if isinstance(source, KnowledgeGraph):
+            return source
+        return cls(_triples(source))
 
     def __len__(self) -> int:
         return len(self.adjacency.targets) // 2
@@ -94,19 +127,23 @@ class Graph:
         """Every fact once."""
         groups, moves, edges, targets, _ = self.adjacency
         owners = np.repeat(np.arange(len(self.entities), dtype=np.int32), np.diff(edges[groups]))
-        each = np.repeat(moves.astype(np.int32), np.diff(edges))
-        forwards = each % 2 == 1
-        ids = np.stack([owners[forwards], each[forwards] // 2, targets[forwards]], 1)
+        edge_moves = np.repeat(moves.astype(np.int32), np.diff(edges))
+        forwards = edge_moves % 2 == 1
+        ids = np.stack([owners[forwards], edge_moves[forwards] // 2, targets[forwards]], 1)
         return Triples(self.entities, self.relations, ids, self.labels)
 
-    def extended(self, source: "Facts", keep: bool = True) -> tuple["Graph", list[str]]:
+    def extended(self, source: "FactSource", keep: bool = True) -> tuple["KnowledgeGraph", list[str]]:
         """This graph (or, without `keep`, only its relations) with more facts, and the relations it had to leave out.
 
         A trained network has a vector for each relation, so the relations and their order never change.
         """
         new = _triples(source)
-        old = self.triples() if keep else Triples([], self.relations, np.zeros((0, 3), np.int32))
-        entities = dict(self.ids) if keep else {}
+        if keep:
+            old = self.triples()
+            entities = dict(self.ids)
+        else:
+            old = Triples([], self.relations, np.zeros((0, 3), np.int32))
+            entities = {}
         known = {name: position for position, name in enumerate(self.relations)}
         renamed = np.array([entities.setdefault(name, len(entities)) for name in new.entities], np.int32)
         relations = np.array([known.get(name, -1) for name in new.relations], np.int32)
@@ -115,11 +152,11 @@ class Graph:
         unknown = [name for name in new.relations if name not in known]
         if not len(ids):
             raise InputError(
-                f'None of the new facts has a relation that the model was trained with: the first is "{unknown[0]}".'
-                f"{did_you_mean(unknown[0], known) or ' A new relation needs a new fit.'}"
+                f'None of the new facts has a relation that the model was trained with: the first is "{unknown[0]}".',
+                hint=did_you_mean(unknown[0], known).strip() or "A new relation needs a new fit.",
             )
         merged = Triples(list(entities), self.relations, np.concatenate([old.ids, ids]), old.labels + new.labels)
-        return Graph(merged), unknown
+        return KnowledgeGraph(merged), unknown
 
     def neighbours(self, entities: np.ndarray, most: int | None = None) -> tuple[np.ndarray, np.ndarray]:
         """The move and the target of each edge that leaves `entities`, less any group of more than `most` edges."""
@@ -127,13 +164,17 @@ class Graph:
         owned = spans(groups[entities], groups[entities + 1])
         sizes = edges[owned + 1] - edges[owned]
         if most is not None:
-            owned, sizes = owned[sizes <= most], sizes[sizes <= most]
+            small = sizes <= most
+            owned = owned[small]
+            sizes = sizes[small]
         return np.repeat(moves[owned], sizes), targets[spans(edges[owned], edges[owned + 1])]
 
     def fact(self, source: int, move: int, target: int) -> tuple[str, str, str]:
         """The triple that a move walks along, the way round that the graph states it."""
-        subject, other = (source, target) if move % 2 else (target, source)
-        return self.entities[subject], self.relations[(move - 1) // 2], self.entities[other]
+        relation = self.relations[(move - 1) // 2]
+        if is_forwards(move):
+            return self.entities[source], relation, self.entities[target]
+        return self.entities[target], relation, self.entities[source]
 
     def stored(self) -> tuple[dict[str, np.ndarray], str]:
         """Arrays and JSON text for `restore`."""
@@ -141,9 +182,10 @@ class Graph:
         return {"facts": self.triples().ids}, json.dumps(names)
 
     @classmethod
-    def restore(cls, arrays: Mapping[str, np.ndarray], text: bytes) -> "Graph":
+    def restore(cls, arrays: Mapping[str, np.ndarray], text: bytes) -> "KnowledgeGraph":
         """The graph that `stored` described. The kernels do not check bounds, so the facts are checked here."""
-        names, ids = json.loads(text), arrays["facts"]
+        names = json.loads(text)
+        ids = arrays["facts"]
         sizes = [len(names[part]) for part in ("entities", "relations", "entities")]
         if ids.min() < 0 or (ids.max(0) >= sizes).any():
             raise ValueError("the facts do not match the names")
@@ -152,10 +194,12 @@ class Graph:
         return cls(Triples(names["entities"], names["relations"], ids, [(a, b) for a, b in names["labels"]]))
 
 
-Facts = PathLike | Graph | Iterable[Sequence[object]]
+FactSource = PathLike | KnowledgeGraph | Iterable[Sequence[object]]
 
 
-def _triples(source: Facts) -> Triples:
-    if isinstance(source, Graph):
+def _triples(source: FactSource) -> Triples:
+    if isinstance(source, KnowledgeGraph):
         return source.triples()
-    return read_triples(source) if isinstance(source, str | os.PathLike) else from_tuples(source)
+    if isinstance(source, str | os.PathLike):
+        return read_triples(source)
+    return from_tuples(source)

@@ -7,23 +7,34 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from logicnet.kbqa.examples import Batcher, Example
+from logicnet.kbqa.examples import LinkedQuestion, QuestionBatcher
 from logicnet.kbqa.frontier import ANSWERING, LEAST_LOG
-from logicnet.kbqa.graph import STAY, Graph
-from logicnet.kbqa.names import TOPIC
+from logicnet.kbqa.graph import STAY, KnowledgeGraph
+from logicnet.kbqa.linking import TOPIC
 from logicnet.kbqa.network import Hop, Reasoner, StateMachine
 
-BATCH = 32
-FAINT = 0.01  # of a hop's best probability: a fainter entity is not a likely one
+BATCH_SIZE = 32
+LOG_FAINT = np.log(0.01)  # beside a hop's best probability; a fainter entity is not a likely one
+
+# For the start and each middle hop, the rows that a chain may pass through. None allows any.
+AllowedRows = list[np.ndarray] | None
 
 
-class Edge(NamedTuple):
+class PathEdge(NamedTuple):
     """The move that hop `number` (from 1) made between two entities."""
 
     number: int
     source: int
     move: int
     target: int
+
+
+class _Arrival(NamedTuple):
+    """An edge into a row: its `source` row in the hop before, and the `vector` [width] that its slot added."""
+
+    source: int
+    move: int
+    vector: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -44,94 +55,120 @@ class Reasoning:
         order = reached[np.argsort(-log_p[reached], kind="stable")]
         return hop.rows.entities[part][order], np.exp(log_p[order].clip(4 * LEAST_LOG), dtype=np.float64)
 
-    def path(self) -> list[Edge]:
+    def path(self) -> list[PathEdge]:
         """Edges to the best answer: a chain from the topic that led there, then one from any other that did."""
-        first, last = self.hops[0], self.hops[-1]
-        topics, part = first.rows.part(self.question), last.rows.part(self.question)
+        last = self.hops[-1]
+        part = last.rows.part(self.question)
         best = part.start + int(last.log_p.numpy()[part].argmax())
         if last.log_p[best] == -np.inf:
             return []
         edges = self._chain(best, None)
-        for row in range(topics.start, topics.stop) if self.mentions != 1 else ():
-            if first.rows.entities[row] != edges[0].source:
+        if self.mentions == 1:  # any further topics are other meanings of the one name
+            return edges
+        start = self.hops[0].rows
+        topics = start.part(self.question)
+        for row in range(topics.start, topics.stop):
+            if start.entities[row] != edges[0].source:
                 edges += self._chain(best, self._descendants(row))
         return edges
 
     def _edges(self, number: int) -> tuple[np.ndarray, np.ndarray]:
         """The source rows and the slots of this question's edges at a hop."""
-        step, earlier = self.hops[number].step, self.hops[number - 1].rows.part(self.question)
-        assert step is not None
-        low, high = np.searchsorted(step.sources, [earlier.start, earlier.stop])
-        return step.sources[low:high], step.slots[low:high]
+        edges = self.hops[number].edges
+        assert edges is not None
+        earlier = self.hops[number - 1].rows.part(self.question)
+        low, high = np.searchsorted(edges.sources, [earlier.start, earlier.stop])
+        return edges.sources[low:high], edges.slots[low:high]
 
     def _descendants(self, topic: int) -> list[np.ndarray]:
         """For the start and each middle hop, the likely rows that one topic's row leads to."""
         found = [np.array([topic])]
         for number, hop in enumerate(self.hops[1:-1], 1):
-            assert hop.step is not None
-            (sources, slots), log_p = self._edges(number), hop.log_p.numpy()
-            rows = np.unique(hop.step.owners[slots[np.isin(sources, found[-1])]])
-            found.append(rows[log_p[rows] >= log_p[hop.rows.part(self.question)].max() + np.log(FAINT)])
+            assert hop.edges is not None
+            sources, slots = self._edges(number)
+            rows = np.unique(hop.edges.owners[slots[np.isin(sources, found[-1])]])
+            log_p = hop.log_p.numpy()
+            best = log_p[hop.rows.part(self.question)].max()
+            found.append(rows[log_p[rows] >= best + LOG_FAINT])
         return found
 
-    def _chain(self, row: int, within: list[np.ndarray] | None) -> list[Edge]:
-        """Walk back from a row of the last hop. Of the moves into a row, take the one that scores best on its own."""
-        chain: list[Edge] = []
-        number, readout = len(self.hops) - 1, self.reasoner.readout.detach().numpy()
+    def _chain(self, row: int, allowed: AllowedRows) -> list[PathEdge]:
+        """Walk back from a row of the last hop to a topic. It is empty if no allowed rows lead there."""
+        chain: list[PathEdge] = []
+        number = len(self.hops) - 1
         while number:
-            hop, before = self.hops[number], self.hops[number - 1]
-            assert hop.step is not None and hop.parts is not None
-            (sources, slots), (bases, base_of, vectors, mass) = self._edges(number), hop.parts
-            into = hop.step.owners[slots] == row
-            if within is not None:
-                into[into] = np.isin(sources[into], within[number - 1])
-            sources, slots = sources[into], slots[into]
-            if not len(slots):
+            arrival = self._best_arrival(number, row, allowed)
+            if arrival is None:
                 return []
-            messages = hop.step.messages[slots]
-            moves = hop.step.pairs[messages] % hop.rows.graph.moves
-            base, arrivals = bases.numpy()[base_of[row]], mass.numpy()[slots, None] * vectors.numpy()[messages]
-            merit = (base + arrivals).clip(0) @ readout + before.log_p.numpy()[sources]
-            choice = int(np.where((moves == STAY) & (number == 1), -np.inf, merit).argmax())
-            if moves[choice] != STAY:
+            if arrival.move != STAY:
                 # A short question's answer can win on what its state remembers, wherever the later hops wandered.
-                earlier = self._believed(number, row, within)
-                if (
-                    earlier
-                    and base.clip(0) @ readout > (self._forgotten(number, row) + arrivals[choice]).clip(0) @ readout
-                ):
+                earlier = self._first_likely(number, row, allowed)
+                if earlier is not None and self._wins_by_memory(number, row, arrival):
                     number, row = earlier
                     continue
-                ends = int(before.rows.entities[sources[choice]]), int(hop.rows.entities[row])
-                chain.insert(0, Edge(number, ends[0], int(moves[choice]), ends[1]))
-            number, row = number - 1, sources[choice]
+                source = int(self.hops[number - 1].rows.entities[arrival.source])
+                target = int(self.hops[number].rows.entities[row])
+                chain.insert(0, PathEdge(number, source, arrival.move, target))
+            number -= 1
+            row = arrival.source
         return chain
 
-    def _believed(self, number: int, row: int, within: list[np.ndarray] | None) -> tuple[int, int] | None:
+    def _base(self, number: int, row: int) -> np.ndarray:
+        """What a row's state at a hop owes to its state before."""
+        terms = self.hops[number].terms
+        assert terms is not None
+        return terms.bases.numpy()[terms.base_of[row]]
+
+    def _score(self, inputs: np.ndarray) -> np.ndarray:
+        """The scores of states, from what goes into their ReLU."""
+        return inputs.clip(0) @ self.reasoner.readout.detach().numpy()
+
+    def _best_arrival(self, number: int, row: int, allowed: AllowedRows) -> _Arrival | None:
+        """Of the edges into a row, the one that scores best on its own, with its source's log-probability added."""
+        hop = self.hops[number]
+        assert hop.edges is not None and hop.terms is not None
+        sources, slots = self._edges(number)
+        incoming = np.flatnonzero(hop.edges.owners[slots] == row)
+        if allowed is not None:
+            incoming = incoming[np.isin(sources[incoming], allowed[number - 1])]
+        if not len(incoming):
+            return None
+        sources = sources[incoming]
+        slots = slots[incoming]
+        messages = hop.edges.messages[slots]
+        moves = hop.edges.pairs[messages] % hop.rows.graph.moves
+        vectors = hop.terms.mass.numpy()[slots, None] * hop.terms.vectors.numpy()[messages]
+        merit = self._score(self._base(number, row) + vectors) + self.hops[number - 1].log_p.numpy()[sources]
+        if number == 1:  # the first hop must follow a fact
+            merit[moves == STAY] = -np.inf
+        best = int(merit.argmax())
+        return _Arrival(int(sources[best]), int(moves[best]), vectors[best])
+
+    def _first_likely(self, number: int, row: int, allowed: AllowedRows) -> tuple[int, int] | None:
         """The first hop before `number` at which a row's entity was likely, and its row there."""
         place = row - self.hops[number].rows.offsets[self.question]  # a question's rows keep their order
         for earlier, hop in enumerate(self.hops[1:number], 1):
             part = hop.rows.part(self.question)
             log_p = hop.log_p.numpy()[part]
-            likely = place < len(log_p) and log_p[place] >= log_p.max() + np.log(FAINT)
-            if likely and (within is None or part.start + place in within[earlier]):
+            likely = place < len(log_p) and log_p[place] >= log_p.max() + LOG_FAINT
+            if likely and (allowed is None or part.start + place in allowed[earlier]):
                 return earlier, part.start + place
         return None
 
-    def _forgotten(self, number: int, row: int) -> np.ndarray:
-        """The base that a row would have had at a hop, had no message reached it before."""
+    def _wins_by_memory(self, number: int, row: int, arrival: _Arrival) -> bool:
+        """Whether a row scores more by its earlier state alone than by this edge, had nothing reached it before."""
         with torch.no_grad():
-            state, _ = self.reasoner.resting(self.hops[number].rows, np.array([row]), number - 1)
-            return self.reasoner.keep[number - 1](state)[0].numpy()
+            resting, _ = self.reasoner.resting(self.hops[number].rows, np.array([row]), number - 1)
+            blank_base = self.reasoner.keep[number - 1](resting)[0].numpy()
+        return bool(self._score(self._base(number, row)) > self._score(blank_base + arrival.vector))
 
 
-def reason(network: StateMachine, graph: Graph, examples: Sequence[Example]) -> Iterator[Reasoning]:
-    """Run the network over examples, a batch at a time."""
-    batch = Batcher(graph, network.instructions.encoder)
-    for start in range(0, len(examples), BATCH):
-        some = examples[start : start + BATCH]
+def reason(network: StateMachine, graph: KnowledgeGraph, examples: Sequence[LinkedQuestion]) -> Iterator[Reasoning]:
+    """Run the network over questions, a batch at a time."""
+    make_batch = QuestionBatcher(graph, network.instructions.encoder)
+    for start in range(0, len(examples), BATCH_SIZE):
+        some = examples[start : start + BATCH_SIZE]
         with torch.no_grad():
-            hops = network(batch(some), ANSWERING)
-        yield from (
-            Reasoning(hops, at, example.words.count(TOPIC), network.reasoner) for at, example in enumerate(some)
-        )
+            hops = network(make_batch(some), ANSWERING)
+        for index, example in enumerate(some):
+            yield Reasoning(hops, index, example.words.count(TOPIC), network.reasoner)

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from logicnet.kbqa.frontier import LEAST_LOG, Bounds, Rows, probabilities, step_from
-from logicnet.kbqa.network import Batch, Hop, Instructions, Reasoner, StateMachine, pick
+from logicnet.kbqa.frontier import LEAST_LOG, FrontierLimits, EntityRows, probabilities, step_from
+from logicnet.kbqa.network import QuestionBatch, Hop, Instructions, Reasoner, StateMachine, pick
 
 
 def divergence(target: Tensor, hop: Hop) -> Tensor:
@@ -21,28 +21,31 @@ def divergence(target: Tensor, hop: Hop) -> Tensor:
     return hop.rows.total(torch.xlogy(target, target) - target * hop.log_p.masked_fill(target == 0, 0))
 
 
-def reasoning_loss(hop: Hop, gold: Rows) -> Tensor:
+def reasoning_loss(hop: Hop, gold: EntityRows) -> Tensor:
     """KL(even distribution over `gold`, prediction) for each question."""
     return divergence(hop.rows.among(gold), hop)
 
 
-def jensen_shannon(rows: Rows, log_a: Tensor, log_b: Tensor) -> Tensor:
+def jensen_shannon(rows: EntityRows, log_a: Tensor, log_b: Tensor) -> Tensor:
     """The Jensen-Shannon divergence for each question, between two distributions over `rows`."""
-    a, b = probabilities(log_a), probabilities(log_b)
-    log_a, log_b = log_a.clamp(min=LEAST_LOG), log_b.clamp(min=LEAST_LOG)
+    a = probabilities(log_a)
+    b = probabilities(log_b)
+    log_a = log_a.clamp(min=LEAST_LOG)
+    log_b = log_b.clamp(min=LEAST_LOG)
     log_mean = torch.logaddexp(log_a, log_b) - math.log(2)
     return rows.total(a * (log_a - log_mean) + b * (log_b - log_mean)) / 2
 
 
 @dataclass(frozen=True)
-class Lesson:
+class TeacherWalks:
     """A teacher's two walks over one batch, each with its start. Every backward hop is over `rows`."""
 
     forwards: list[Hop]
     backwards: list[Hop]
 
     @property
-    def rows(self) -> Rows:
+    def rows(self) -> EntityRows:
+        """The question's own subgraph."""
         return self.backwards[0].rows
 
     def middles(self) -> list[tuple[Tensor, Tensor]]:
@@ -50,18 +53,22 @@ class Lesson:
         matching = zip(self.forwards[1:-1], self.backwards[-2:0:-1], strict=True)
         return [(ahead.rows.take(ahead.log_p, self.rows, -math.inf), back.log_p) for ahead, back in matching]
 
-    def losses(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
+    def losses(self, batch: QuestionBatch) -> tuple[Tensor, Tensor, Tensor]:
         """The forward, backward and consistency losses of each question."""
         forward = reasoning_loss(self.forwards[-1], batch.answers)
-        gaps = (jensen_shannon(self.rows, *pair) for pair in self.middles())
-        return forward, reasoning_loss(self.backwards[-1], batch.topics), sum(gaps, torch.zeros_like(forward))
+        middles = self.middles()
+        backward = reasoning_loss(self.backwards[-1], batch.topics)
+        consistency = torch.zeros_like(forward)
+        for ahead, back in middles:
+            consistency = consistency + jensen_shannon(self.rows, ahead, back)
+        return forward, backward, consistency
 
     def targets(self) -> list[Tensor]:
         """What the student should believe at each middle hop: the mean of the two directions, over `rows`."""
         return [(probabilities(ahead) + probabilities(back)) / 2 for ahead, back in self.middles()]
 
 
-class Teacher(nn.Module):
+class TwoWayTeacher(nn.Module):
     """Walks from the topics to the answers, and from the answers back to the topics.
 
     A parallel teacher has a second network for the way back. A `hybrid` one reads the forward instructions in reverse
@@ -71,32 +78,44 @@ class Teacher(nn.Module):
 
     def __init__(self, network: StateMachine, hybrid: bool) -> None:
         super().__init__()
-        self.network, self.reasoner = network, Reasoner(network.shape)
-        encoder = network.instructions.encoder
-        self.instructions = None if hybrid else Instructions(copy.deepcopy(encoder), network.shape)
+        self.network = network
+        self.reasoner = Reasoner(network.shape)
+        self.instructions: Instructions | None = None
+        if not hybrid:
+            self.instructions = Instructions(copy.deepcopy(network.instructions.encoder), network.shape)
 
-    def forward(self, batch: Batch, bounds: Bounds) -> Lesson:
-        topics, answers, shape = batch.topics, batch.answers, self.network.shape
-        both = [
-            np.union1d(topics.entities[topics.part(q)], answers.entities[answers.part(q)]) for q in range(topics.batch)
+    def forward(self, batch: QuestionBatch, limits: FrontierLimits) -> TeacherWalks:
+        """Both walks for each question."""
+        topics = batch.topics
+        answers = batch.answers
+        shape = self.network.shape
+        ends = [
+            np.union1d(topics.entities[topics.part(question)], answers.entities[answers.part(question)])
+            for question in range(topics.batch)
         ]
         instructions = self.network.instructions(batch)
-        forwards = self.network.follow(instructions, Rows.of(topics.graph, both), topics, bounds)
-        rows, states = forwards[-2].rows, None
+        forwards = self.network.follow(instructions, EntityRows.of(topics.graph, ends), topics, limits)
+
+        rows = forwards[-2].rows
         if self.instructions is None:
-            instructions, states = instructions[::-1], pick(forwards[-1].states, forwards[-1].rows.find(rows))
+            instructions = instructions[::-1]
+            states = pick(forwards[-1].states, forwards[-1].rows.find(rows))
         else:
             instructions = self.instructions(batch)
+            states = None
         backwards = [self.reasoner.start(rows, answers, states)]
-        barred = None if shape.through_topic else rows.among(topics)
         for number, instruction in enumerate(instructions):
-            step, last = step_from(rows, backwards[-1].log_p, None), number + 1 == shape.hops
-            backwards.append(self.reasoner.hop(number, instruction, backwards[-1], step, None if last else barred))
-        return Lesson(forwards, backwards)
+            edges = step_from(rows, backwards[-1].log_p, None)
+            barred = None
+            if not shape.through_topic and number + 1 < shape.hops:
+                barred = rows.among(topics)
+            backwards.append(self.reasoner.hop(number, instruction, backwards[-1], edges, barred))
+        return TeacherWalks(forwards, backwards)
 
 
-def imitation_loss(hops: list[Hop], rows: Rows, targets: list[Tensor]) -> Tensor:
+def imitation_loss(hops: list[Hop], rows: EntityRows, targets: list[Tensor]) -> Tensor:
     """For each question, the sum over the middle hops of KL(teacher, student). `targets` are over `rows`."""
-    pairs = zip(hops[1:-1], targets, strict=True)
-    gaps = (divergence(rows.take(target, hop.rows), hop) for hop, target in pairs)
-    return sum(gaps, hops[0].log_p.new_zeros(hops[0].rows.batch))
+    loss = hops[0].log_p.new_zeros(hops[0].rows.batch)
+    for hop, target in zip(hops[1:-1], targets, strict=True):
+        loss = loss + divergence(rows.take(target, hop.rows), hop)
+    return loss

@@ -2,7 +2,7 @@
 
 import random
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import product
 from pathlib import Path
 
@@ -33,54 +33,83 @@ WORDINGS = {
     "mentored_by|works_at|based_in": ("in which town does the mentor of {} work?",),
     "works_at|led_by|born_in": ("where was the boss of {} born?", "what is the home town of the boss of {}?"),
 }
+PEOPLE = [f"{first} {last}" for last, first in product(LAST_NAMES, FIRST_NAMES)]
+LAB_NAMES = [f"{name} Lab" for name in LABS]
+PROJECT_NAMES = [f"Project {name}" for name in PROJECTS]
+TEST_QUESTIONS = 200
+VALID_QUESTIONS = 100
+
+
+def _facts(rng: random.Random) -> list[tuple[str, str, str]]:
+    facts = [(town, "part_of", COUNTRIES[index % len(COUNTRIES)]) for index, town in enumerate(TOWNS)]
+    facts += [(project, "about", rng.choice(FIELDS)) for project in PROJECT_NAMES]
+    lab_of = {person: LAB_NAMES[index % len(LABS)] for index, person in enumerate(rng.sample(PEOPLE, len(PEOPLE)))}
+    for lab in LAB_NAMES:
+        leader = rng.choice([person for person in PEOPLE[1:] if lab_of[person] == lab])
+        facts.append((lab, "based_in", rng.choice(TOWNS)))
+        facts.append((lab, "led_by", leader))
+    for person in PEOPLE:
+        facts.append((person, "mentored_by", rng.choice([other for other in PEOPLE if other != person])))
+        facts.append((person, "works_at", lab_of[person]))
+        facts.append((person, "born_in", rng.choice(TOWNS)))
+        facts += [(person, "works_on", project) for project in rng.sample(PROJECT_NAMES, 2)]
+    return facts
+
+
+def _questions(facts: list[tuple[str, str, str]], rng: random.Random) -> list[tuple[str, str, str]]:
+    """Shuffled rows of a question, its answers and its gold path. A question with two topics has no path."""
+    leads_to = defaultdict(set)
+    for subject, relation, target in facts:
+        leads_to[subject, relation].add(target)
+        leads_to[target, relation + BACKWARDS].add(subject)
+    rows = []
+    for (path, wordings), topic in product(WORDINGS.items(), PEOPLE + LAB_NAMES + PROJECT_NAMES):
+        ends = {topic}
+        for relation in path.split("|"):
+            ends = {target for entity in ends for target in leads_to[entity, relation]} - {topic}
+        if ends:
+            rows.append((rng.choice(wordings).format(f"[{topic}]"), "|".join(sorted(ends)), path))
+    for lab, project in product(LAB_NAMES, PROJECT_NAMES):
+        members = leads_to[lab, "works_at^-1"] & leads_to[project, "works_on^-1"]
+        if members:
+            rows.append((f"who at [{lab}] works on [{project}]?", "|".join(sorted(members)), ""))
+    rng.shuffle(rows)
+    return rows
+
+
+def _tab_separated(rows: Iterable[Sequence[str]]) -> str:
+    return "".join("\t".join(row).rstrip("\t") + "\n" for row in rows)
 
 
 def example_files() -> dict[str, str]:
     """The text of graph.tsv, train.txt, valid.txt and test.txt. Only the last has gold paths."""
-    draw = random.Random(0)
-    people = [f"{first} {last}" for last, first in product(LAST_NAMES, FIRST_NAMES)]
-    labs, projects = [f"{name} Lab" for name in LABS], [f"Project {name}" for name in PROJECTS]
-    facts = [(town, "part_of", COUNTRIES[at % len(COUNTRIES)]) for at, town in enumerate(TOWNS)]
-    facts += [(project, "about", draw.choice(FIELDS)) for project in projects]
-    staff = {person: labs[at % len(labs)] for at, person in enumerate(draw.sample(people, len(people)))}
-    for lab in labs:
-        leader = draw.choice([person for person in people[1:] if staff[person] == lab])
-        facts += [(lab, "based_in", draw.choice(TOWNS)), (lab, "led_by", leader)]
-    for person in people:
-        mentor = draw.choice([other for other in people if other != person])
-        facts += [(person, "works_at", staff[person]), (person, "born_in", draw.choice(TOWNS))]
-        facts += [(person, "mentored_by", mentor), *((person, "works_on", p) for p in draw.sample(projects, 2))]
-
-    leads = defaultdict(set)
-    for subject, relation, target in facts:
-        leads[subject, relation].add(target)
-        leads[target, relation + BACKWARDS].add(subject)
-    rows = []
-    for (path, wordings), topic in product(WORDINGS.items(), people + labs + projects):
-        ends = {topic}
-        for relation in path.split("|"):
-            ends = {target for entity in ends for target in leads[entity, relation]} - {topic}
-        if ends:
-            rows.append((draw.choice(wordings).format(f"[{topic}]"), "|".join(sorted(ends)), path))
-    for lab, project in product(labs, projects):
-        if both := leads[lab, "works_at^-1"] & leads[project, "works_on^-1"]:
-            rows.append((f"who at [{lab}] works on [{project}]?", "|".join(sorted(both)), ""))
-    draw.shuffle(rows)
-    parts: dict[str, Sequence[Sequence[str]]] = {
-        "graph.tsv": sorted(facts),
-        "train.txt": [row[:2] for row in rows[300:]],
-        "valid.txt": [row[:2] for row in rows[200:300]],
-        "test.txt": rows[:200],
+    rng = random.Random(0)
+    facts = _facts(rng)
+    rows = _questions(facts, rng)
+    held_out = TEST_QUESTIONS + VALID_QUESTIONS
+    return {
+        "graph.tsv": _tab_separated(sorted(facts)),
+        "train.txt": _tab_separated(row[:2] for row in rows[held_out:]),
+        "valid.txt": _tab_separated(row[:2] for row in rows[TEST_QUESTIONS:held_out]),
+        "test.txt": _tab_separated(rows[:TEST_QUESTIONS]),
     }
-    return {name: "".join("\t".join(filter(None, row)) + "\n" for row in part) for name, part in parts.items()}
 
 
 def write_example(folder: PathLike) -> list[Path]:
-    """Write the example's files into a folder. Other files of the same names are never replaced."""
+    """Write the example's files into a folder. Other files of the same names are never replaced.
+
+    Returns:
+        The paths of graph.tsv, train.txt, valid.txt and test.txt.
+
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     write_example(folder)[0].name
+    'graph.tsv'
+    """
     files = {Path(folder, name): text.encode() for name, text in example_files().items()}
     for path, content in files.items():
         if path.exists() and not (path.is_file() and path.read_bytes() == content):
-            raise InputError(f"{path}: exists, so it was left alone. Choose another folder.")
+            raise InputError(f"{path}: exists, so it was left alone.", hint="Choose another folder.")
     for path, content in files.items():
         with replacing(path) as draft:
             draft.write_bytes(content)

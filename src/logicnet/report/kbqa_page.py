@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from logicnet.io.model_folder import SavedModel
-from logicnet.kbqa.graph import Graph
-from logicnet.kbqa.model import NAMES_FILE
+from logicnet.kbqa.graph import KnowledgeGraph
+from logicnet.kbqa.settings import NAMES_FILE, KbqaSettings
 from logicnet.report.charts import by_epoch, line_chart
 from logicnet.report.wording import Item, Verdict, counted, percent
 
@@ -16,14 +16,19 @@ CAUSES = {
     "out_of_reach": "have no answer within reach",
 }
 MOST_RELATIONS = 30
-FEWEST, WEAK = 5, 0.8  # questions on a route, and its Hits@1
+FEWEST_ON_ROUTE = 5  # questions, below which a route is not judged
+GOOD_HITS = 0.8
 
 
 def content(saved: SavedModel) -> dict[str, Any]:
-    summary, found = saved.config["summary"], saved.config.get("findings", {})
-    graph = Graph.restore(saved.arrays, (saved.folder / NAMES_FILE).read_bytes())
+    """The values that the template shows."""
+    settings = saved.settings(KbqaSettings)
+    summary = settings.summary
+    found = settings.findings
+    graph = KnowledgeGraph.restore(saved.arrays, (saved.folder / NAMES_FILE).read_bytes())
     counts = np.bincount(saved.arrays["facts"][:, 1], minlength=len(graph.relations))
-    order, curves = np.argsort(-counts, kind="stable")[:MOST_RELATIONS], found.get("curves", {})
+    order = np.argsort(-counts, kind="stable")[:MOST_RELATIONS]
+    curves = found.get("curves", {})
     return {
         "facts": [
             counted(len(graph), "fact"),
@@ -45,25 +50,31 @@ def content(saved: SavedModel) -> dict[str, Any]:
 
 
 def _verdicts(summary: dict[str, Any], routes: list[dict[str, Any]]) -> list[Verdict]:
-    verdicts, lost, valid = [], summary["unreachable"], summary["valid"]
-    if lost["count"]:
-        causes = "; ".join(f"{lost[key]:,} {text}" for key, text in CAUSES.items() if lost[key])
-        title = f"Training left out {counted(lost['count'], 'question')}"
+    verdicts = []
+    unreachable = summary["unreachable"]
+    if unreachable["count"]:
+        causes = "; ".join(f"{unreachable[key]:,} {text}" for key, text in CAUSES.items() if unreachable[key])
+        title = f"Training left out {counted(unreachable['count'], 'question')}"
         verdicts.append(Verdict("unreachable", "warning", title, f"Of those, {causes}."))
-    weak = [
-        Item(
-            " → ".join(route["moves"]) or "no path",
-            f"Right for {route['right']:,} of {route['questions']:,} questions.",
-        )
-        for route in routes
-        if route["questions"] >= FEWEST and route["right"] < WEAK * route["questions"]
-    ]
-    verdicts += [Verdict("weak_routes", "warning", "Some routes often lead to a wrong answer", "", weak)] * bool(weak)
+    weak = []
+    for route in routes:
+        if route["questions"] >= FEWEST_ON_ROUTE and route["right"] < GOOD_HITS * route["questions"]:
+            name = " → ".join(route["moves"]) or "no path"
+            weak.append(Item(name, f"Right for {route['right']:,} of {route['questions']:,} questions."))
+    if weak:
+        verdicts.append(Verdict("weak_routes", "warning", "Some routes often lead to a wrong answer", "", weak))
+    verdicts.append(_accuracy(summary["valid"]))
+    return verdicts
+
+
+def _accuracy(valid: dict[str, Any] | None) -> Verdict:
     if not valid:
-        return [*verdicts, Verdict("unscored", "note", "No validation score was saved", "Run logicnet kbqa eval.")]
-    title = f"The first answer is right for {percent(valid['hits_at_1'])} of "
+        return Verdict("unscored", "note", "No validation score was saved", "Run logicnet kbqa eval.")
+    questions = counted(valid["questions"], "validation question")
+    title = f"The first answer is right for {percent(valid['hits_at_1'])} of {questions}"
     text = f"F1 over all answers is {percent(valid['f1'])}."
     if valid["unknown_entities"]:
         text += f" Counted as wrong, since their entity is not in the graph: {valid['unknown_entities']:,}."
-    level: Any = "good" if valid["hits_at_1"] >= WEAK else "note"
-    return [*verdicts, Verdict("accuracy", level, title + counted(valid["questions"], "validation question"), text)]
+    if valid["hits_at_1"] >= GOOD_HITS:
+        return Verdict("accuracy", "good", title, text)
+    return Verdict("accuracy", "note", title, text)

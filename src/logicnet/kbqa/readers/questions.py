@@ -21,13 +21,27 @@ HEADINGS = {
     "path": ("path", "goldpath"),
 }
 LONGEST_QUESTION = 2000
+# A header is looked for in this many lines, and in this many cells of each.
+HEADER_LINES = 20
+HEADER_CELLS = 8
 _PRINTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 _PRINTED_LIST = re.compile(rf"\[(?:\s*+(?:{_PRINTED}),?)++\]")  # as pandas writes a list into a cell
 
 
 @dataclass(frozen=True)
 class Question:
-    """A question, with whichever are known of its answers, its topic entities and its gold path of relations."""
+    """A question, with whatever else is known about it.
+
+    Attributes:
+        text: The question. Its topic entities may stand in [brackets].
+        answers: The names of its answers.
+        topics: The names of the entities that it starts from, if the text does not mark them.
+        path: The gold relations from the topic to the answers, with "^-1" after one that is walked backwards.
+        place: Where it came from, for messages.
+
+    >>> Question("who directed [Low Tide]?", answers=("Mara Venn",)).answers
+    ('Mara Venn',)
+    """
 
     text: str
     answers: tuple[str, ...] = ()
@@ -40,85 +54,119 @@ Questions = PathLike | Iterable[Question | str | Mapping[str, Any] | Sequence[An
 
 
 def read_questions(source: Questions, answered: bool = False) -> list[Question]:
-    """Read a file, a DataFrame, or a list of texts, `(text, answers)` pairs or dicts.
+    """Read and check questions.
 
-    With `answered`, a question that has no answer is an error.
+    Args:
+        source: A file, a DataFrame, or a list of texts, `(text, answers)` pairs, dicts or `Question`s.
+        answered: Whether a question without an answer is an error.
+
+    Returns:
+        The questions, in order. There is at least one.
+
+    >>> read_questions([("where is [Vell]?", "Norland|Sudmark")])[0].answers
+    ('Norland', 'Sudmark')
     """
     if isinstance(source, str | os.PathLike):
-        name, items = str(source), _read_file(source)
+        name = str(source)
+        items = _read_file(source)
     else:
-        listed = source.to_dict("records") if hasattr(source, "to_dict") and hasattr(source, "columns") else source
-        name, items = "The list", ((f"Question {number}", item) for number, item in enumerate(listed, 1))
+        name = "The list"
+        if hasattr(source, "to_dict") and hasattr(source, "columns"):
+            source = source.to_dict("records")
+        items = ((f"Question {number}", item) for number, item in enumerate(source, 1))
     questions = [as_question(item, place) for place, item in items]
     if not questions:
         raise InputError(f"{name}: holds no questions.")
-    for question in questions if answered else ():
-        if not question.answers:
-            raise InputError(
-                f"{question.place}: has no answer: {question.text[:80]!r}. "
-                'Put the answers after a tab, or in a column named "answers", with "|" between them.'
-            )
+    unanswered = [question for question in questions if not question.answers]
+    if answered and unanswered:
+        raise InputError(
+            f"{unanswered[0].place}: has no answer: {unanswered[0].text[:80]!r}.",
+            hint='Put the answers after a tab, or in a column named "answers", with "|" between them.',
+        )
     return questions
 
 
-def as_question(item: Any, place: str) -> Question:
+def as_question(item: object, place: str) -> Question:
     """Check one question, given in any of the forms that `read_questions` lists."""
-    if isinstance(item, Question):
-        place = place if item.place == Question.place else item.place
-        item = item.text, item.answers, item.topics, item.path
-    elif isinstance(item, str):
-        item = (item,)
-    elif isinstance(item, Mapping):
-        folded = {fold_heading(str(key)): value for key, value in item.items()}
-        if not folded.keys() & HEADINGS["question"]:
-            raise InputError(f'{place}: has no "question".{did_you_mean("question", map(str, item))}')
-        item = [next((folded[name] for name in names if name in folded), None) for names in HEADINGS.values()]
-    if not isinstance(item, Sequence) or not 1 <= len(item) <= len(HEADINGS):
-        raise InputError(f"{place}: should be a text, a (text, answers) pair or a dict; got {item!r:.80}.")
-    text = tidy(item[0]) if isinstance(item[0], str) else ""
+    if isinstance(item, Question) and item.place != Question.place:
+        place = item.place
+    text, answers, topics, path = _fields(item, place)
+    text = tidy(text) if isinstance(text, str) else ""
     if not text:
         raise InputError(f"{place}: the question is empty, or is not text.")
     if len(text) > LONGEST_QUESTION:
         raise InputError(f"{place}: has {len(text):,} characters, and a question may have {LONGEST_QUESTION:,}.")
-    answers, topics, path = (_names(value, place) for value in [*item[1:], None, None, None][:3])
-    return Question(text, answers, topics, path, place)
+    return Question(text, _names(answers, place), _names(topics, place), _names(path, place), place)
 
 
-def _names(value: Any, place: str) -> tuple[str, ...]:
-    """The names in a list, or in a cell that holds a printed list or has "|" between them."""
+def _fields(item: object, place: str) -> list[object]:
+    """A value for each of HEADINGS, or None where the item has none."""
+    if isinstance(item, Question):
+        return [item.text, item.answers, item.topics, item.path]
+    if isinstance(item, str):
+        return [item, None, None, None]
+    if isinstance(item, Mapping):
+        folded = {fold_heading(str(key)): value for key, value in item.items()}
+        if not folded.keys() & HEADINGS["question"]:
+            raise InputError(f'{place}: has no "question".{did_you_mean("question", map(str, item))}')
+        return [next((folded[name] for name in names if name in folded), None) for names in HEADINGS.values()]
+    if not isinstance(item, Sequence) or not 1 <= len(item) <= len(HEADINGS):
+        raise InputError(f"{place}: should be a text, a (text, answers) pair or a dict; got {item!r:.80}.")
+    return [*item, None, None, None][: len(HEADINGS)]
+
+
+def _split_cell(cell: str) -> Iterable[object]:
+    """The items of a cell that holds a list as JSON or Python prints it, or that has "|" between them."""
+    stripped = cell.strip()
+    if re.match(r'\[\s*["\d\]]', stripped):
+        with suppress(ValueError, RecursionError):
+            return json.loads(stripped)
+    if _PRINTED_LIST.fullmatch(stripped):
+        return [re.sub(r"\\(.)", r"\1", quoted[1:-1]) for quoted in re.findall(_PRINTED, stripped)]
+    return cell.split("|")
+
+
+def _names(value: object, place: str) -> tuple[str, ...]:
+    """The names in a cell, a list or a single value."""
     if isinstance(value, str):
-        cell, value = value.strip(), value.split("|")
-        if _PRINTED_LIST.fullmatch(cell):
-            value = [re.sub(r"\\(.)", r"\1", name[1:-1]) for name in re.findall(_PRINTED, cell)]
-        if re.match(r'\[\s*["\d\]]', cell):
-            with suppress(ValueError, RecursionError):
-                value = json.loads(cell)
-    elif isinstance(value, Mapping) or not isinstance(value, Iterable):
-        value = [value]
+        items = _split_cell(value)
+    elif isinstance(value, Iterable) and not isinstance(value, Mapping):
+        items = value
+    else:
+        items = [value]
     names = []
-    for name in value:
-        if isinstance(name, Iterable) and not isinstance(name, str):
-            raise InputError(f"{place}: answers, topics and paths should be lists of names; got {name!r:.80}.")
-        if text := tidy(as_text(name)):
-            names.append(text)
+    for item in items:
+        if isinstance(item, Iterable) and not isinstance(item, str):
+            raise InputError(f"{place}: answers, topics and paths should be lists of names; got {item!r:.80}.")
+        if name := tidy(as_text(item)):
+            names.append(name)
     return tuple(names)
 
 
 def _read_file(path: PathLike) -> Iterator[tuple[str, Any]]:
+    """Each question's place, and the question in a form that `as_question` takes."""
     if file_format(path) in JSON_FORMATS:
         return ((f"{path}, {unit} {number}", record) for unit, number, record in read_records(path))
     if file_format(path) not in (".csv", *TABLE_FORMATS):
         lines = Lines(path)
-        cells = (cell for _, line in lines.head()[:20] for cell in re.split("[\t,;|]", line)[:8] if "[" not in line)
-        if not any(fold_heading(cell) == "question" for cell in cells):
+        if not _has_header(lines):
             return _read_lines(lines)
     return _read_table(path)
+
+
+def _has_header(lines: Lines) -> bool:
+    for _, line in lines.head()[:HEADER_LINES]:
+        if "[" in line:  # a question with its topic marked
+            continue
+        if any(fold_heading(cell) == "question" for cell in re.split("[\t,;|]", line)[:HEADER_CELLS]):
+            return True
+    return False
 
 
 def _read_lines(lines: Lines) -> Iterator[tuple[str, Any]]:
     for number, line in lines:
         if line.strip():
-            text, answers, relations, *rest = *split_cells(line, "\t"), "", ""
+            text, answers, relations, *rest = [*split_cells(line, "\t"), "", ""]  # the last two are optional
             if "".join(rest).strip():
                 raise InputError(
                     f"{lines.path}, line {number}: has too many tabs. Write the question, a tab, and the answers "

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import count
+from typing import Any
 
 import numpy as np
 
@@ -19,6 +20,7 @@ HEADINGS = (
     ("relation", "predicate", "property", "relationship", "rel", "pred", "edge", "type", "p", "r"),
     ("object", "tail", "target", "to", "obj", "entity2", "o", "t"),
 )
+HEADER_LINES = 20  # a header is looked for this far into a file
 LABELS = re.compile(
     r"https?://(www\.w3\.org/(2000/01/rdf-schema#label|2004/02/skos/core#(pref|alt)Label)"
     r"|schema\.org/name|xmlns\.com/foaf/0\.1/name)"
@@ -47,7 +49,8 @@ def read_triples(path: PathLike) -> Triples:
     """Read `subject, relation, object` rows, with or without a header, in time and memory linear in the file."""
     if file_format(path) in TABLE_FORMATS:
         return _read_table(path)
-    lines, labels = Lines(path), list[tuple[str, str]]()
+    lines = Lines(path)
+    labels: list[tuple[str, str]] = []
     if file_format(path) in (".nt", ".ntriples", ".ttl") or any(_STATEMENT.fullmatch(line) for _, line in lines.head()):
         rows = _statements(lines, path, labels)
     else:
@@ -58,9 +61,16 @@ def read_triples(path: PathLike) -> Triples:
 
 
 def from_tuples(facts: Iterable[Sequence[object]]) -> Triples:
-    """Number `(subject, relation, object)` tuples, or the rows of a DataFrame of three such columns."""
+    """Number `(subject, relation, object)` tuples, or the rows of a DataFrame.
+
+    A DataFrame's columns go by their headings, as a file's do. Without such headings there are three, in that order.
+    """
     if hasattr(facts, "itertuples"):
-        facts = facts.itertuples(index=False)
+        frame: Any = facts
+        columns = _columns([str(heading) for heading in frame.columns])
+        if columns is not None:
+            frame = frame.iloc[:, columns]
+        facts = frame.itertuples(index=False)
 
     def rows() -> Iterator[CellRow]:
         for number, fact in enumerate(facts, 1):
@@ -72,15 +82,18 @@ def from_tuples(facts: Iterable[Sequence[object]]) -> Triples:
 
 
 def _numbered(rows: Iterable[CellRow], source: str, unit: str) -> Triples:
+    # Each new name gets the next number.
     entities: dict[str, int] = defaultdict(count().__next__)
     relations: dict[str, int] = defaultdict(count().__next__)
     ids = array("i")
     for number, cells in rows:
-        subject, relation, target = parts = tidy(cells[0]), tidy(cells[1]), tidy(cells[2])
+        subject = tidy(cells[0])
+        relation = tidy(cells[1])
+        target = tidy(cells[2])
         if subject and relation and target:
             ids.extend((entities[subject], relations[relation], entities[target]))
-        elif any(parts):
-            missing = HEADINGS[parts.index("")][0]
+        elif subject or relation or target:
+            missing = HEADINGS[(subject, relation, target).index("")][0]
             raise InputError(f"{source}, {unit} {number}: the {missing} is empty. Fill it in, or remove the {unit}.")
     if not ids:
         raise InputError(f"{source}: holds no triples.")
@@ -90,23 +103,33 @@ def _numbered(rows: Iterable[CellRow], source: str, unit: str) -> Triples:
 def _columns(cells: Sequence[str]) -> list[int] | None:
     """Where a header puts the subject, the relation and the object; None if the row is no header."""
     folded = [fold_heading(cell) for cell in cells]
-    found = [next((folded.index(name) for name in names if name in folded), -1) for names in HEADINGS]
-    return None if -1 in found else found
+    columns = []
+    for names in HEADINGS:
+        present = [name for name in names if name in folded]
+        if not present:
+            return None
+        columns.append(folded.index(present[0]))
+    return columns
 
 
-def _separated(lines: Lines) -> Iterator[CellRow]:
-    path, separator = lines.path, find_separator(lines, width=3)
-    columns, width, start = [0, 1, 2], 3, 0
-    for number, line in lines.head()[:20]:
+def _header(lines: Lines, separator: str) -> tuple[int, list[int], int]:
+    """The header's line, the columns of a fact's three parts, and the number of columns. The line is 0 without one."""
+    for number, line in lines.head()[:HEADER_LINES]:
         cells = split_cells(line, separator)
-        if found := _columns(cells):
-            columns, width, start = found, len(cells), number
+        if columns := _columns(cells):
+            return number, columns, len(cells)
+        if sum(bool(cell.strip()) for cell in cells) >= 3:  # the first fact, which no header follows
             break
-        if sum(bool(cell.strip()) for cell in cells) >= 3:
-            break
+    return 0, [0, 1, 2], 3
+
+
+def _separated(lines: Lines) -> Iterator[Row]:
+    path = lines.path
+    separator = find_separator(lines, width=3)
+    header_line, columns, width = _header(lines, separator)
     first, second, third = columns
     for number, line in lines:
-        if number <= start:
+        if number <= header_line:
             continue
         cells = split_cells(line, separator)
         if len(cells) != width:
@@ -123,7 +146,10 @@ def _separated(lines: Lines) -> Iterator[CellRow]:
 
 def _unescape(text: str) -> str:
     def character(match: re.Match[str]) -> str:
-        return _CONTROLS.get(match[3], match[3]) if match[3] else chr(int(match[1] or match[2], 16))
+        short_code, long_code, letter = match.groups()
+        if letter:
+            return _CONTROLS.get(letter, letter)
+        return chr(int(short_code or long_code, 16))
 
     if "\\" not in text:
         return text
@@ -135,9 +161,11 @@ def _statements(lines: Iterable[Line], path: PathLike, labels: list[tuple[str, s
     """N-Triples. A resource is named by its IRI and a literal by its text; labels go to `labels`."""
     for number, line in lines:
         if match := _STATEMENT.fullmatch(line):
-            subject, relation = _unescape(match[1] or match[2]), _unescape(match[3])
-            target = _unescape(match[4] or match[5] or match[6])
-            if match[6] and LABELS.fullmatch(relation):
+            subject_iri, blank_subject, relation_iri, object_iri, blank_object, literal = match.groups()
+            subject = _unescape(subject_iri or blank_subject)
+            relation = _unescape(relation_iri)
+            target = _unescape(object_iri or blank_object or literal)
+            if literal and LABELS.fullmatch(relation):
                 labels.append((tidy(subject), tidy(target)))
             elif target.strip():
                 yield number, (subject, relation, target)

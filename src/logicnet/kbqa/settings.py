@@ -1,0 +1,121 @@
+"""The options of a question answerer, and what its saved folder holds."""
+
+import math
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta
+
+from logicnet.errors import InputError
+
+KIND = "kbqa"
+NAMES_FILE = "names.json"
+TEACHERS = ("hybrid", "parallel", "none")
+MOST_HOPS = 8
+
+_Size = Annotated[int, Meta(ge=1, le=2**31)]
+
+
+@dataclass(frozen=True)
+class AnswererOptions:
+    """How to train.
+
+    Args:
+        teacher: What teaches the middle hops: "hybrid", "parallel" or "none".
+        hops: The most hops that a question takes. By default it is worked out from the questions.
+        steps: Batches for the teacher, and again for the student. By default, see `steps_for`.
+        width: Of the hidden states.
+        batch_size: Questions in a step.
+        learning_rate: AdamW's, at its peak.
+        backward_weight: Scales the teacher's loss on the way back.
+        consistency_weight: Scales the gap between the teacher's two directions.
+        imitation_weight: Scales the gap between the student and the teacher.
+        seed: Of the validation split and of training.
+        progress: Whether to report on standard error.
+
+    >>> AnswererOptions(teacher="none").steps_for(1000)
+    640
+    """
+
+    teacher: str = "hybrid"
+    hops: int | None = None
+    steps: int | None = None
+    width: int = 64
+    batch_size: int = 32
+    learning_rate: float = 5e-3
+    backward_weight: float = 0.1
+    consistency_weight: float = 0.01
+    imitation_weight: float = 0.05
+    seed: int = 0
+    progress: bool = False
+
+    def __post_init__(self) -> None:
+        if self.teacher not in TEACHERS:
+            raise InputError(f'The teacher should be "hybrid", "parallel" or "none"; got {self.teacher!r}.')
+        if self.hops is not None:
+            _require_count("hops", self.hops, MOST_HOPS)
+        if self.steps is not None:
+            _require_count("steps", self.steps, 10**9)
+        _require_count("width", self.width, 2048)
+        _require_count("batch_size", self.batch_size, 4096)
+        for name in ("learning_rate", "backward_weight", "consistency_weight", "imitation_weight"):
+            value = getattr(self, name)
+            if not 0 <= value < math.inf:
+                raise InputError(f"{name} should be a finite number, not below zero; got {value!r}.")
+
+    def steps_for(self, questions: int) -> int:
+        """`steps`, or else 20 passes over that many questions, kept between 600 and 1,500 steps but 3 passes at least."""
+        if self.steps is not None:
+            return self.steps
+        one_pass = math.ceil(questions / self.batch_size)
+        usual = min(max(20 * one_pass, 600), 1500)
+        return max(usual, 3 * one_pass)
+
+
+def _require_count(name: str, value: object, most: int) -> None:
+    if not isinstance(value, int) or not 1 <= value <= most:
+        raise InputError(f"{name} should be a whole number from 1 to {most:,}; got {value!r}.")
+
+
+@dataclass(frozen=True)
+class StateMachineShape:
+    """What a network is built from.
+
+    Attributes:
+        moves: As in `KnowledgeGraph`.
+        through_topic: Whether a walk may pass a topic entity again on its way.
+        topic_answers: Whether it may end on one.
+    """
+
+    moves: _Size
+    hops: _Size
+    width: _Size
+    through_topic: bool
+    topic_answers: bool
+
+
+class WordingSettings(msgspec.Struct, frozen=True):
+    """The saved fields of `Wording`."""
+
+    words: list[str]
+    most: Annotated[int, Meta(ge=0, le=2**31)]
+    cut_at_marks: bool = True  # as in format version 1, which does not say
+
+
+class KbqaSettings(msgspec.Struct, frozen=True, kw_only=True):
+    """The configuration in a saved question answerer's manifest.
+
+    Attributes:
+        cutoff: The share of the best answer's probability that another answer needs.
+        summary: What `fit` found in the data.
+        findings: The routes and training curves that the report shows.
+    """
+
+    options: AnswererOptions
+    shape: StateMachineShape
+    cutoff: Annotated[float, Meta(ge=0, le=1)]
+    summary: dict[str, Any]
+    findings: dict[str, Any] = {}
+    wording: WordingSettings
+    encoder: dict[str, Any]
