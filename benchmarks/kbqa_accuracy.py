@@ -22,7 +22,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder that holds metaqa/ and pathquestion/")
     parser.add_argument("sets", nargs="+", choices=NAMES)
-    parser.add_argument("--teachers", nargs="+", default=[AnswererOptions.teacher], choices=["none", "parallel", "hybrid"])
+    parser.add_argument(
+        "--teachers", nargs="+", default=[AnswererOptions.teacher], choices=["none", "parallel", "hybrid"]
+    )
     parser.add_argument("--seeds", nargs="+", type=int, default=[0])
     parser.add_argument("--part", choices=["valid", "test"], default="test")
     arguments = parser.parse_args()

@@ -14,8 +14,8 @@ from logicnet.cli.output import print_table
 from logicnet.kbqa import KnowledgeGraph, Question
 from logicnet.kbqa.linking import link
 from logicnet.kbqa.names import EntityIndex, LinkFailure
-from logicnet.kbqa.wording import learn_wording
 from logicnet.kbqa.readers.triples import read_triples
+from logicnet.kbqa.wording import learn_wording
 
 BRACKETS = re.compile(r"\[(.*)\]")
 
@@ -35,7 +35,10 @@ def main() -> None:
     meant = [BRACKETS.search(text)[1] for text in texts]
     gone = {name.lower() for name in meant}
     renamed = [f"removed{at}" if name.lower() in gone else name for at, name in enumerate(triples.entities)]
-    whole, lacking = EntityIndex(KnowledgeGraph(triples)), EntityIndex(KnowledgeGraph(replace(triples, entities=renamed)))
+    whole, lacking = (
+        EntityIndex(KnowledgeGraph(triples)),
+        EntityIndex(KnowledgeGraph(replace(triples, entities=renamed))),
+    )
     wording, rows = learn_wording(whole, split.train, near=lambda *_: False), []
     bare = [BRACKETS.sub(r"\1", text) for text in texts]
     for form, some in ("brackets", texts), ("no brackets", bare), ("lower case", [text.lower() for text in bare]):

@@ -19,15 +19,15 @@ from kbqa_data import load
 from scipy import sparse
 
 from logicnet.cli.output import print_table
-from logicnet.kbqa import KnowledgeGraph, AnswererOptions
-from logicnet.kbqa.examples import QuestionBatcher, LinkedQuestion
+from logicnet.kbqa import AnswererOptions, KnowledgeGraph
+from logicnet.kbqa.examples import LinkedQuestion, QuestionBatcher
 from logicnet.kbqa.frontier import TRAINING, EntityRows
 from logicnet.kbqa.graph import STAY, spans
 from logicnet.kbqa.names import EntityIndex
-from logicnet.kbqa.wording import Wording
 from logicnet.kbqa.network import GAIN, Hop, StateMachine
 from logicnet.kbqa.settings import StateMachineShape
 from logicnet.kbqa.teacher import reasoning_loss
+from logicnet.kbqa.wording import Wording
 from logicnet.models.word_encoders import build_encoder
 
 NODES, ITERATIONS, RESTART = 500, 20, 0.2

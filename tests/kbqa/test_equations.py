@@ -8,7 +8,7 @@ import torch
 from torch.nn.functional import layer_norm
 
 from logicnet.kbqa import KnowledgeGraph
-from logicnet.kbqa.frontier import FrontierLimits, EntityRows, step_from
+from logicnet.kbqa.frontier import EntityRows, FrontierLimits, step_from
 from logicnet.kbqa.network import GAIN, QuestionBatch, StateMachine
 from logicnet.kbqa.settings import StateMachineShape
 from logicnet.kbqa.teacher import TwoWayTeacher, imitation_loss, reasoning_loss
@@ -21,7 +21,7 @@ TEXTS = [["a", "b", "c"], ["c", "a"], ["b", "b", "a", "c"]]
 
 
 class World:
-    """A random graph, three questions about it, and a list of its edges that owes nothing to `KnowledgeGraph`'s arrays."""
+    """A random graph, three questions about it, and a list of its edges that owes nothing to the graph's arrays."""
 
     def __init__(self, seed, through_topic):
         random = np.random.default_rng(seed)
@@ -183,7 +183,9 @@ def hub():
 @pytest.mark.parametrize(("belief", "followed"), [(0.995, 99), (0.5, 50), (0.01, 5)])
 def test_a_hub_opens_as_far_as_it_is_believed(hub, belief, followed):
     rows = EntityRows.of(hub, [np.array([hub.ids["hub"], hub.ids["other"]])])
-    step = step_from(rows, torch.tensor([belief * 1.001, 1 - belief]).log(), FrontierLimits(fanout=5, budget=100), shift=7)
+    step = step_from(
+        rows, torch.tensor([belief * 1.001, 1 - belief]).log(), FrontierLimits(fanout=5, budget=100), shift=7
+    )
     assert len(set(step.owners[step.slots[step.sources == 0]])) == followed + 1  # and the self-loop
 
 

@@ -5,13 +5,13 @@ import pytest
 from scipy.sparse.csgraph import shortest_path
 
 from logicnet.errors import InputError
-from logicnet.kbqa import KnowledgeGraph, AnswererOptions, Question, read_questions
+from logicnet.kbqa import AnswererOptions, KnowledgeGraph, Question, read_questions
 from logicnet.kbqa.infer_settings import Distances
 from logicnet.kbqa.linking import TOPIC, link
 from logicnet.kbqa.names import EntityIndex, LinkFailure
-from logicnet.kbqa.wording import Wording
 from logicnet.kbqa.preparation import prepare
 from logicnet.kbqa.readers.triples import from_tuples
+from logicnet.kbqa.wording import Wording
 
 ENTITIES = "New York", "York", "Rocky", "Her", "director", "[REC] 2", "C", "anne_of_france", "france", "Al Bo", "al bo"
 WORDING = Wording(frozenset(["who", "is", "the", "director", "of", "her", "in", "and", "s"]), most=2)

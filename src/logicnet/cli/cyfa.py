@@ -6,15 +6,17 @@ from typing import Annotated, Any
 
 import typer
 
-from logicnet.cli.options import FileOut, Json, ModelIn, ModelOut, Seed
+from logicnet.cli.options import Encoding, FileOut, Json, ModelIn, ModelOut, Seed, Sheet
 from logicnet.cli.output import note, print_json, print_table
 from logicnet.cli.training import report_on
 from logicnet.errors import InputError, Option
+from logicnet.io.files import DataFile, data_file, refuse_overwrite
 
 app = typer.Typer(help="Classify nodes or graphs on a frozen backbone.", no_args_is_help=True, rich_markup_mode=None)
 
 Data = Annotated[Path, typer.Argument(metavar="DATA", help="An .npz archive, a TU folder, or a table of nodes.")]
 Edges = Annotated[Path | None, typer.Option(metavar="FILE", help="Table of edges, for a table of nodes.")]
+EdgesSheet = Annotated[str | None, typer.Option(metavar="NAME", help="The sheet of edges, if not that of --sheet.")]
 BACKBONES = "Nodes: far, near, contrast, own, gcn. Graphs: sum+wl, sum, wl, pooled, gcn. Or several, with commas."
 
 
@@ -25,6 +27,15 @@ class NaMeaning(StrEnum):
 
 def _cyfa_option(text: str) -> Any:
     return typer.Option(help=f"For --method cyfa: {text}.", show_default=False)
+
+
+def _data_files(
+    data: Path, edges: Path | None, encoding: str | None, sheet: str | None, edges_sheet: str | None
+) -> tuple[DataFile, DataFile | None]:
+    """The two paths, each with how to read it."""
+    if edges_sheet is None and edges != data:  # in one workbook, the edges are found by their headings
+        edges_sheet = sheet
+    return DataFile(data, encoding, sheet), data_file(edges, encoding, edges_sheet)
 
 
 @app.command()
@@ -51,6 +62,9 @@ def fit(
     epochs: Annotated[int | None, _cyfa_option("epochs (200)")] = None,
     backbone_period: Annotated[int | None, _cyfa_option("steps between updates of the gcn backbone (never)")] = None,
     seed: Seed = 0,
+    encoding: Encoding = None,
+    sheet: Sheet = None,
+    edges_sheet: EdgesSheet = None,
     as_json: Json = False,
 ) -> None:
     """Choose a backbone on held-out rows, fit its head, and save the model."""
@@ -97,7 +111,8 @@ def fit(
         seed=seed,
         progress=True,
     )
-    graph = read_graph(data, edges, layout, label=label, id_column=id_column, na=na, fold=fold)
+    nodes_file, edges_file = _data_files(data, edges, encoding, sheet, edges_sheet)
+    graph = read_graph(nodes_file, edges_file, layout, label=label, id_column=id_column, na=na, fold=fold)
     for message in graph.notes:
         note(message)
     result = commands.fit(model, graph, data)
@@ -117,14 +132,22 @@ def fit(
 
 
 @app.command()
-def predict(model: ModelIn, data: Data, out: FileOut, edges: Edges = None, as_json: Json = False) -> None:
+def predict(
+    model: ModelIn,
+    data: Data,
+    out: FileOut,
+    edges: Edges = None,
+    encoding: Encoding = None,
+    sheet: Sheet = None,
+    edges_sheet: EdgesSheet = None,
+    as_json: Json = False,
+) -> None:
     """Write the label of every node or graph, and its probability."""
     import pandas as pd
 
     from logicnet.cyfa import NodeClassifier, commands, load
     from logicnet.cyfa.readers.formats import data_format, read_graph
     from logicnet.cyfa.readers.schemas import NpzSchema
-    from logicnet.io.files import refuse_overwrite
     from logicnet.io.model_folder import model_files
     from logicnet.io.table_files import write_table
 
@@ -140,7 +163,8 @@ def predict(model: ModelIn, data: Data, out: FileOut, edges: Edges = None, as_js
         if data_format(data) is not NpzSchema:
             raise InputError(f"{data}: the model was fitted on arrays in Python, so it reads .npz archives only.")
     layout = None if classifier.rules is None else classifier.rules.layout
-    graph = read_graph(data, edges, layout, classifier.schema)
+    nodes_file, edges_file = _data_files(data, edges, encoding, sheet, edges_sheet)
+    graph = read_graph(nodes_file, edges_file, layout, classifier.schema)
     write_table(pd.DataFrame(commands.predict(classifier, graph, data)), out)
     if as_json:
         print_json({"rows": len(graph.ids), "out": str(out)})

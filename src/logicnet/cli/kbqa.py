@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from logicnet.cli.options import Json, ModelIn, ModelOut, Seed
+from logicnet.cli.options import Encoding, Json, ModelIn, ModelOut, Seed, Sheet
 from logicnet.cli.output import note, print_json, print_table, printable
 from logicnet.cli.training import CheckpointEvery, Device, job_for, report_on
 from logicnet.errors import InputError
+from logicnet.io.files import DataFile, data_file, file_format, refuse_overwrite, replacing
 
 if TYPE_CHECKING:
     from logicnet.kbqa import Answer, QuestionAnswerer
@@ -21,6 +22,7 @@ app = typer.Typer(help="Answer multi-hop questions over a knowledge graph.", no_
 
 OtherGraph = Annotated[Path | None, typer.Option("--graph", metavar="KB", help="Use this graph, not the saved one.")]
 MoreFacts = Annotated[list[Path] | None, typer.Option("--facts", metavar="KB", help="Add these triples. Repeatable.")]
+GraphSheet = Annotated[str | None, typer.Option(metavar="NAME", help="The sheet of triples, if not that of --sheet.")]
 FIGURES = {
     "hits_at_1": "Hits@1",
     "f1": "F1",
@@ -59,6 +61,9 @@ def fit(
     seed: Seed = 0,
     device: Device = None,
     checkpoint_every: CheckpointEvery = None,
+    encoding: Encoding = None,
+    sheet: Sheet = None,
+    graph_sheet: GraphSheet = None,
     as_json: Json = False,
 ) -> None:
     """Train a teacher and its student, and save the student with the graph."""
@@ -66,7 +71,9 @@ def fit(
     with job_for(out, device, checkpoint_every) as job:
         from logicnet.kbqa import QuestionAnswerer
 
-        model = QuestionAnswerer(vectors=vectors, encoder=encoder, **options).fit(graph, train, valid, job)
+        model = QuestionAnswerer(vectors=vectors, encoder=encoder, **options)
+        graph_file = DataFile(graph, encoding, graph_sheet or sheet)
+        model.fit(graph_file, DataFile(train, encoding, sheet), data_file(valid, encoding, sheet), job)
         if not job.first:
             return
         model.save(out)
@@ -74,10 +81,11 @@ def fit(
     if as_json:
         print_json(summary)
         return
+    can = "can" if summary["topic_answers"] else "cannot"
     print(
         f"Trained on {summary['trained_on']:,} questions ({summary['unreachable']['count']:,} unreachable) in "
         f"{summary['seconds']:.0f} s, and saved in {out}.\nHops: {summary['hops']}. Teacher: {summary['teacher']}. "
-        f"An answer {'can' if summary['topic_answers'] else 'cannot'} be the question's own entity."
+        f"An answer {can} be the question's own entity."
     )
     if summary["valid"]:
         _print_figures(summary["valid"], "validation questions")
@@ -92,12 +100,14 @@ def ask(
     top: Annotated[int | None, typer.Option(min=1, help="Rank this many entities, however unlikely.")] = None,
     graph: OtherGraph = None,
     facts: MoreFacts = None,
+    encoding: Encoding = None,
+    sheet: Sheet = None,
+    graph_sheet: GraphSheet = None,
     as_json: Annotated[bool, typer.Option("--json/--text", help="One JSON object a question, or plain text.")] = True,
 ) -> None:
     """Give ranked answers, their scores, and a path of triples that supports the first."""
     from xopen import xopen
 
-    from logicnet.io.files import file_format, refuse_overwrite, replacing
     from logicnet.io.model_folder import model_files
 
     if (question is None) == (questions is None):
@@ -106,15 +116,20 @@ def ask(
         if file_format(out) in (".csv", ".tsv", ".xlsx", ".parquet"):
             raise InputError(f"{out}: ask writes JSON Lines, or text with --text. Name a .jsonl or .txt file.")
         refuse_overwrite(out, *filter(None, [questions, graph, *(facts or ())]), *model_files(folder))
-    model = _load(folder, graph, facts)
-    answers = model.ask_many(questions, top) if questions else [model.ask(question or "", top)]
-    lines = (f"{json.dumps(a.to_dict(), ensure_ascii=False) if as_json else _readable(a)}\n" for a in answers)
+    model = _load(folder, graph, facts, encoding, graph_sheet or sheet)
+    if questions is None:
+        answers = [model.ask(question or "", top)]
+    else:
+        answers = model.ask_many(DataFile(questions, encoding, sheet), top)
+    spell = _as_json if as_json else _as_text
+    lines = (f"{spell(answer)}\n" for answer in answers)
     if out:
         with replacing(out) as draft, xopen(draft, "wt", threads=0, encoding="utf-8") as stream:
             stream.writelines(lines)
     else:
         sys.stdout.writelines(lines)
-    if failed := [(number, answer) for number, answer in enumerate(answers, 1) if answer.error]:
+    failed = [(number, answer) for number, answer in enumerate(answers, 1) if answer.error]
+    if failed:
         number, first = failed[0]
         note(
             f"No answer for {len(failed):,} of {len(answers):,} questions. The first is number {number}: {first.error}"
@@ -128,39 +143,58 @@ def evaluate(
     questions: Annotated[Path | None, typer.Option("--questions", "--test", metavar="QA", help="The same.")] = None,
     graph: OtherGraph = None,
     facts: MoreFacts = None,
+    encoding: Encoding = None,
+    sheet: Sheet = None,
+    graph_sheet: GraphSheet = None,
     as_json: Json = False,
 ) -> None:
     """Give Hits@1, F1 and, where the questions have gold paths, how often the middle hops are right."""
     source = test or questions
     if source is None or (test and questions):
         raise InputError("Give one file of questions with their answers: eval DIR test.txt")
-    figures = _load(folder, graph, facts).evaluate(source)
+    model = _load(folder, graph, facts, encoding, graph_sheet or sheet)
+    figures = model.evaluate(DataFile(source, encoding, sheet))
     if as_json:
         print_json(figures)
     else:
         _print_figures(figures, "questions")
 
 
-def _load(folder: Path, graph: Path | None, facts: list[Path] | None) -> "QuestionAnswerer":
+def _load(
+    folder: Path, graph: Path | None, facts: list[Path] | None, encoding: str | None, sheet: str | None
+) -> "QuestionAnswerer":
+    """A saved model, with `graph` in place of its own and with more `facts`."""
     from logicnet.kbqa import QuestionAnswerer
 
     model = QuestionAnswerer.load(folder)
-    for path in filter(None, [graph, *(facts or ())]):
+
+    def add(path: Path, replace: bool) -> None:
         with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
-            model.add_facts(path, replace=path is graph)
+            model.add_facts(DataFile(path, encoding, sheet), replace)
         for warning in caught:
             note(f"{path}: {warning.message}")
+
+    if graph is not None:
+        add(graph, replace=True)
+    for path in facts or ():
+        add(path, replace=False)
     return model
 
 
 def _print_figures(figures: dict[str, Any], heading: str) -> None:
-    print_table([{heading: figures["questions"], **{FIGURES[n]: figures[n] for n in FIGURES if n in figures}}])
+    row = {title: figures[name] for name, title in FIGURES.items() if name in figures}
+    print_table([{heading: figures["questions"], **row}])
     if figures["unknown_entities"]:
         note(f"Counted as wrong, since their entity is not in the graph: {figures['unknown_entities']:,}")
 
 
-def _readable(answer: "Answer") -> str:
-    lines = [answer.question, *(f"  {s:.3f}  {name}" for name, s in zip(answer.answers, answer.scores, strict=True))]
+def _as_json(answer: "Answer") -> str:
+    return json.dumps(answer.to_dict(), ensure_ascii=False)
+
+
+def _as_text(answer: "Answer") -> str:
+    lines = [answer.question]
+    lines += [f"  {score:.3f}  {name}" for name, score in zip(answer.answers, answer.scores, strict=True)]
     lines += [f"  since  {subject} | {relation} | {target}" for subject, relation, target in answer.path]
     if not answer.answers:
         lines.append(f"  {answer.error or 'No fact leads from this entity to an answer.'}")

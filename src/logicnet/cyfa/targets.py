@@ -73,7 +73,7 @@ def is_missing(labels: np.ndarray) -> np.ndarray:
 
 def has_label(labels: np.ndarray) -> np.ndarray:
     """Which rows have a label, in any of their columns."""
-    return ~is_missing(labels).reshape(len(labels), -1).all(1)
+    return np.any(~is_missing(labels).reshape(len(labels), -1), axis=1)
 
 
 def _minus_one_is_a_gap(labels: np.ndarray) -> bool:

@@ -211,7 +211,8 @@ class QuestionAnswerer:
 
     def _link(self, questions: Sequence[Question]) -> list[LinkedQuestion | LinkFailure]:
         self._check_fitted()
-        return [LinkedQuestion.attempt(question, self._names, self._wording) for question in questions]
+        split = self.network_.instructions.encoder.split
+        return [LinkedQuestion.attempt(question, self._names, self._wording, split) for question in questions]
 
     def _check_fitted(self) -> None:
         if not hasattr(self, "network_"):
@@ -251,8 +252,8 @@ class QuestionAnswerer:
             cutoff=self._cutoff,
             summary=self.summary_,
             findings=self._findings,
-            wording=WordingSettings(sorted(self._wording.words), self._wording.most, self._wording.cut_at_marks),
-            encoder=self.network_.instructions.encoder.config,
+            wording=WordingSettings(sorted(self._wording.words), self._wording.most),
+            encoder=self.network_.instructions.encoder.settings,
         )
         save_model(path, KIND, msgspec.to_builtins(settings, enc_hook=np.generic.item), arrays, {NAMES_FILE: names})
 
@@ -266,14 +267,15 @@ class QuestionAnswerer:
             model.graph = KnowledgeGraph.restore(saved.arrays, (saved.folder / NAMES_FILE).read_bytes())
             if settings.shape.moves != model.graph.moves:
                 raise ValueError("the relations do not match the network")
-            network = StateMachine(restore_encoder(settings.encoder), settings.shape).eval()
+            with saved.size_limit():
+                network = StateMachine(restore_encoder(settings.encoder), settings.shape).eval()
             weights = {name: torch.from_numpy(saved.arrays[f"network.{name}"]) for name in network.state_dict()}
             network.load_state_dict(weights)
         wording = settings.wording
         model.network_ = network
         model.summary_ = settings.summary
         model._names = EntityIndex(model.graph)
-        model._wording = Wording(frozenset(wording.words), wording.most, wording.cut_at_marks)
+        model._wording = Wording(frozenset(wording.words), wording.most, cut_at_marks=not settings.encoder.keeps_marks)
         model._cutoff = settings.cutoff
         model._findings = settings.findings
         return model

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from logicnet.kbqa import kernels
-from logicnet.kbqa.frontier import FrontierLimits, EntityRows, HopEdges, probabilities, step_from
+from logicnet.kbqa.frontier import EntityRows, FrontierLimits, HopEdges, probabilities, step_from
 from logicnet.kbqa.graph import STAY, reverse, spans
 from logicnet.kbqa.settings import StateMachineShape
 from logicnet.models.word_encoders import WordEncoder
@@ -224,7 +224,9 @@ class StateMachine(nn.Module):
         """The start, and then each hop."""
         return self.follow(self.instructions(batch), batch.topics, batch.topics, limits)
 
-    def follow(self, instructions: list[Tensor], rows: EntityRows, topics: EntityRows, limits: FrontierLimits) -> list[Hop]:
+    def follow(
+        self, instructions: list[Tensor], rows: EntityRows, topics: EntityRows, limits: FrontierLimits
+    ) -> list[Hop]:
         """Walk from `topics`. Any other `rows` have their states kept up to date, which changes no probability."""
         hops = [self.reasoner.start(rows, topics)]
         for number, instruction in enumerate(instructions):

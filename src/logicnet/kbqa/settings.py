@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Meta
 
 from logicnet.errors import InputError
+from logicnet.models.word_encoders import WordEncoderSettings
 
 KIND = "kbqa"
 NAMES_FILE = "names.json"
@@ -65,7 +66,7 @@ class AnswererOptions:
                 raise InputError(f"{name} should be a finite number, not below zero; got {value!r}.")
 
     def steps_for(self, questions: int) -> int:
-        """`steps`, or else 20 passes over that many questions, kept between 600 and 1,500 steps but 3 passes at least."""
+        """`steps`, or else 20 passes over the questions, kept between 600 and 1,500 steps, but 3 passes at least."""
         if self.steps is not None:
             return self.steps
         one_pass = math.ceil(questions / self.batch_size)
@@ -100,7 +101,6 @@ class WordingSettings(msgspec.Struct, frozen=True):
 
     words: list[str]
     most: Annotated[int, Meta(ge=0, le=2**31)]
-    cut_at_marks: bool = True  # as in format version 1, which does not say
 
 
 class KbqaSettings(msgspec.Struct, frozen=True, kw_only=True):
@@ -118,4 +118,4 @@ class KbqaSettings(msgspec.Struct, frozen=True, kw_only=True):
     summary: dict[str, Any]
     findings: dict[str, Any] = {}
     wording: WordingSettings
-    encoder: dict[str, Any]
+    encoder: WordEncoderSettings

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from logicnet.kbqa.frontier import LEAST_LOG, FrontierLimits, EntityRows, probabilities, step_from
-from logicnet.kbqa.network import QuestionBatch, Hop, Instructions, Reasoner, StateMachine, pick
+from logicnet.kbqa.frontier import LEAST_LOG, EntityRows, FrontierLimits, probabilities, step_from
+from logicnet.kbqa.network import Hop, Instructions, QuestionBatch, Reasoner, StateMachine, pick
 
 
 def divergence(target: Tensor, hop: Hop) -> Tensor:

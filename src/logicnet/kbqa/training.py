@@ -57,7 +57,7 @@ class AnswererTrainer:
 
     def run(self, shape: StateMachineShape) -> StateMachine:
         """Train the network that will answer, and leave it on the CPU. A single hop has no middle to be taught."""
-        self.job.identify((self._data, shape, self.options), (self.encoder.config, self.encoder.state_dict()))
+        self.job.identify((self._data, shape, self.options), (self.encoder.settings, self.encoder.state_dict()))
         threads = torch.get_num_threads()
         if not self.encoder.contextual and shape.width <= THREADED_WIDTH:
             # Tensors this small gain nothing from more threads, which stall on a busy machine and change the rounding.

@@ -10,17 +10,17 @@ from logicnet.cyfa.readers.graphs import GraphData, read_npz
 from logicnet.cyfa.readers.schemas import FileSchema, NodeTableSchema, NpzSchema, TuSchema
 from logicnet.cyfa.readers.tu import read_tu
 from logicnet.errors import InputError, Message, Option
-from logicnet.io.files import file_format
+from logicnet.io.files import PathLike, file_format
 from logicnet.language.layout import Layout
 
 FORMAT_NAMES = {TuSchema: "a TU folder", NpzSchema: "an .npz archive", NodeTableSchema: "node and edge tables"}
 
 
-def data_format(path: Path) -> type[FileSchema]:
+def data_format(path: PathLike) -> type[FileSchema]:
     """The format of a file or folder, as the type of its schema."""
-    if not path.exists():
+    if not Path(path).exists():
         raise InputError(f"{path}: there is no such file or folder.")
-    if path.is_dir():
+    if Path(path).is_dir():
         return TuSchema
     if file_format(path) == ".npz":
         return NpzSchema
@@ -28,8 +28,8 @@ def data_format(path: Path) -> type[FileSchema]:
 
 
 def read_graph(
-    path: Path,
-    edges: Path | None,
+    path: PathLike,
+    edges: PathLike | None,
     layout: Layout | None,
     schema: FileSchema | None = None,
     *,

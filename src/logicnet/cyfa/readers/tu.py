@@ -15,7 +15,7 @@ from scipy import sparse
 from logicnet.cyfa.readers.graphs import GraphData
 from logicnet.cyfa.readers.schemas import TuSchema
 from logicnet.errors import InputError, Option, listing
-from logicnet.io.files import COMPRESSED, PathLike
+from logicnet.io.files import COMPRESSED, PathLike, read_like
 from logicnet.io.lines import text_blocks
 
 _SEPARATORS_TO_SPACES = str.maketrans(",;", "  ")
@@ -40,7 +40,7 @@ def _parse(text: str, dtype: type, width: int | None) -> np.ndarray | None:
 class _TuFile:
     """One file of a folder, with a line for each node, edge or graph."""
 
-    path: Path
+    path: PathLike
 
     def _text(self) -> str:
         """The file without quotation marks and comments, and with its lines where they were."""
@@ -98,12 +98,12 @@ class _TuFile:
         return self.fault(low, f'should hold {width} {kind}, and holds "{lines[low][:60]}".')
 
 
-def _files(folder: Path) -> dict[str, _TuFile]:
+def _files(folder: PathLike) -> dict[str, _TuFile]:
     """The folder's files by role: "a", "graph_indicator" and so on. A torch-geometric cache keeps them under raw/."""
     by_data_set: dict[str, dict[str, _TuFile]] = {}
-    for path in sorted([*folder.glob("[!.]*"), *folder.glob("raw/[!.]*")]):
+    for path in sorted([*Path(folder).glob("[!.]*"), *Path(folder).glob("raw/[!.]*")]):
         if match := _FILE_NAME.fullmatch(path.name.lower()):
-            by_data_set.setdefault(match["name"], {}).setdefault(match["role"], _TuFile(path))
+            by_data_set.setdefault(match["name"], {}).setdefault(match["role"], _TuFile(read_like(path, folder)))
     names = sorted(name for name, files in by_data_set.items() if "a" in files)
     if len(names) > 1:
         raise InputError(f"{folder}: holds several data sets, {listing(names)}.", hint="Give each its own folder.")
@@ -117,7 +117,7 @@ def read_tu(path: PathLike, schema: TuSchema | None = None, fold: int | None = N
 
     With `fold`, NAME_folds.txt splits the graphs: that fold tests, the next validates, and the others train.
     """
-    files = _files(Path(path))
+    files = _files(path)
     graph_numbers = files["graph_indicator"].numbers(np.int64, 1)[:, 0]
     if not len(graph_numbers):
         raise InputError(f"{files['graph_indicator'].path}: is empty.")

@@ -71,9 +71,10 @@ def read_questions(source: Questions, answered: bool = False) -> list[Question]:
         items = _read_file(source)
     else:
         name = "The list"
-        if hasattr(source, "to_dict") and hasattr(source, "columns"):
-            source = source.to_dict("records")
-        items = ((f"Question {number}", item) for number, item in enumerate(source, 1))
+        listed: Any = source
+        if hasattr(listed, "to_dict") and hasattr(listed, "columns"):
+            listed = listed.to_dict("records")
+        items = ((f"Question {number}", item) for number, item in enumerate(listed, 1))
     questions = [as_question(item, place) for place, item in items]
     if not questions:
         raise InputError(f"{name}: holds no questions.")

@@ -123,7 +123,7 @@ def _header(lines: Lines, separator: str) -> tuple[int, list[int], int]:
     return 0, [0, 1, 2], 3
 
 
-def _separated(lines: Lines) -> Iterator[Row]:
+def _separated(lines: Lines) -> Iterator[CellRow]:
     path = lines.path
     separator = find_separator(lines, width=3)
     header_line, columns, width = _header(lines, separator)
