@@ -49,7 +49,7 @@ def flat_atom(rng, soft):
             (f"n >= {k}", lambda w: w.y[0][5] + 1 >= k),
             (f"n + a - 2 * b <= {k}", lambda w: w.y[0][5] + 1 + w.y[0][0] - 2 * w.y[0][1] <= k),
             ("10 * n + a + b > age", lambda w: 10 * (w.y[0][5] + 1) + w.y[0][0] + w.y[0][1] > w.age),
-            ("e[2]", lambda w: 0),
+            ("e[2]?", lambda w: 0),
             ("age < 25", lambda w: w.age < 25),
             ("h", lambda w: w.given[0][1]),
             *[("g", lambda w: w.given[0][0])] * (3 * soft),

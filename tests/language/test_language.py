@@ -41,7 +41,9 @@ def test_meaning(rule, meaning):
 
 
 def test_indices_off_either_end_are_false():
-    rules = ln.Rules("label x[2]\nclass c[2]: u, v\n@ 1: x[-1] or x[2] or c[2] = u\nc[-1] != u\n@ 1: forall i: x[i+1]")
+    rules = ln.Rules(
+        "label x[2]\nclass c[2]: u, v\n@ 1: x[-1]? or x[2]? or c[2]? = u\nc[-1]? != u\n@ 1: forall i: x[i+1]?"
+    )
     assert rules.violations(torch.tensor([1, 1, 0, 0])).tolist() == [1, 0, 1]
 
 

@@ -16,6 +16,7 @@ from logicnet.errors import RuleError, did_you_mean
 from logicnet.evaluation.checker import passes
 from logicnet.evaluation.comparisons import LOSS_MARGIN, STRICT_MARGIN, TOLERANCE, Tolerance
 from logicnet.language.ast import Document
+from logicnet.language.ir import And
 from logicnet.language.layout import Layout
 from logicnet.losses.penalties.operators import Setting
 from logicnet.losses.penalties.torch_backend import Program
@@ -178,7 +179,7 @@ class _Query:
         layout: Layout = self.rules.layout
         linear, first, rows = Linear(layout, 1), self.outputs.width, []
         for grounding in self.rules._lowered_groundings:
-            for node in grounding.node.args if grounding.node.op == "and" else [grounding.node]:
+            for node in grounding.node.args if isinstance(grounding.node, And) else [grounding.node]:
                 try:
                     found = linear.region(replace(grounding, node=node)).rows
                 except NotLinear:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from logicnet.errors import InputError, Row, RuleError, Unsatisfiable
-from logicnet.language.ast import Document, Expr
+from logicnet.language.ast import Document, without_probabilities
 from logicnet.language.ir import CONTINUOUS
 from logicnet.models.dataset import AMOUNTS, Dataset
 from logicnet.rules import Rules
@@ -18,12 +18,6 @@ from logicnet.tensors.inputs import UNKNOWN
 from logicnet.tensors.layout_index import layout_index_of
 
 CANDIDATES = 64  # label sets to try in turn, where the likeliest leaves no room for the numbers
-
-
-def _as_decided(expr: Expr) -> Expr:
-    """With each p(formula) as the formula, which is how `check` reads it on an assignment."""
-    args = tuple(map(_as_decided, expr.args))
-    return args[0] if expr.op == "call" and expr.data.lower() == "p" and len(args) == 1 else replace(expr, args=args)
 
 
 class Amounts:
@@ -42,7 +36,7 @@ class Amounts:
         chancy = {grounding.rule for grounding in rules.groundings if grounding.node.uses & CONTINUOUS}
         stated = {grounding.rule for grounding in rules.groundings if grounding.node.uses}
         kept = [
-            replace(rule, body=_as_decided(rule.body), name=rule.title)
+            replace(rule, body=without_probabilities(rule.body), name=rule.title)
             for i, rule in enumerate(rules.document.rules)
             if i in stated - numeric and (rule.weight is None or i not in chancy)
         ]

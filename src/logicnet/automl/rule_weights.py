@@ -19,7 +19,6 @@ from logicnet.automl.metrics import Scoring
 from logicnet.automl.model import RuleModel, coordinates
 from logicnet.automl.numeric_outputs import amounts_of
 from logicnet.errors import InputError, did_you_mean, listing
-from logicnet.language.ir import walk
 from logicnet.losses.conditional import ConditionalLoss
 from logicnet.models.dataset import Dataset
 from logicnet.models.networks import BaseNetwork, TableNetwork
@@ -192,8 +191,7 @@ def _judged(rules: Rules, examples: Dataset, whole: Rules | None = None) -> Tens
     reads = torch.zeros(len(place), len(column))
     for grounding in rules.groundings:
         if rules.document.rules[grounding.rule].weight is not None:
-            atoms = [node.data[0] for node in walk([grounding.node]) if node.op in ("is", "number")]
-            reads[[place[outputs[atom]] for atom in atoms], column[names[grounding.rule]]] = 1
+            reads[[place[outputs[atom]] for atom in grounding.outputs], column[names[grounding.rule]]] = 1
     return (examples.cells() < 0).float() @ reads == 0
 
 

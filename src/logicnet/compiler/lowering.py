@@ -3,16 +3,23 @@
 from collections.abc import Sequence
 from fractions import Fraction
 from math import inf
+from typing import assert_never
 from zlib import crc32
 
 from logicnet.compiler.formulas import ATOM, CLAMP, EVERY, FALSE, SIGNAL, STRIDE, TAIL, TRUE, Formulas
 from logicnet.errors import RuleError
+from logicnet.language import ir
 from logicnet.language.ast import Rule
-from logicnet.language.ir import DISCRETE, FRACTION, GIVEN, OVER_TIME, STEP, WHOLE, Grounding, Node, Nodes, walk
+from logicnet.language.ir import DISCRETE, FRACTION, GIVEN, STEP, WHOLE, Grounding, Node, walk
 from logicnet.language.layout import Layout
+from logicnet.language.node_store import NodeStore
 
 MAX_FRACTIONS = 10  # fractional givens that one soft grounding may mix with outputs
 MAX_SUM = 1_000_000  # of the whole-number weights in one linear comparison
+_MEAN_OVER_SEQUENCE = (
+    "it takes a mean inside a sum over the whole sequence, or of one. "
+    'Start it with "forall t:" so that each position pays separately, or use fuzzy_loss.'
+)
 
 
 class Lowering:
@@ -30,7 +37,7 @@ class Lowering:
         self.store = Formulas((output.size for output in layout.outputs), sequence)
         self.conditions: dict[int, Node] = {}
         self.yes_or_no: dict[int, Rule] = {}
-        self.nodes = Nodes()
+        self.nodes = NodeStore()
         self._shifted: dict[tuple[int, int], int] = {}
         self._done: dict[tuple[Node, int | None], int] = {}
         self._promises: list[int] = []
@@ -40,7 +47,9 @@ class Lowering:
         """(rule, constraint) pairs, in an order that does not depend on the order of the rules."""
         keys: dict[Node, int] = {}
         for node in walk(g.node for g in groundings):
-            keys[node] = hash((crc32(f"{node.op}{node.data}".encode()), *map(keys.__getitem__, node.args)))
+            keys[node] = hash(
+                (crc32(f"{type(node).__name__}{node.details()}".encode()), *map(keys.__getitem__, node.args))
+            )
         found = []
         for grounding in sorted(groundings, key=lambda g: keys[g.node]):
             try:
@@ -74,13 +83,16 @@ class Lowering:
         """
         root, found = grounding.node, set[Node]()
         for node in walk([root]):
-            if node.op == "truth" or (node.op != "compare" and found.intersection(node.args)):
+            if isinstance(node, ir.GivenTruth):
+                if node.given.slot not in grounding.crisp_givens:
+                    found.add(node)
+            elif not isinstance(node, ir.Compare | ir.CountLimit) and found.intersection(node.args):
                 found.add(node)
-        for piece in root.args if root.op == "mean" else [root]:
+        for piece in root.args if isinstance(root, ir.Mean) else [root]:
             mixed = [node for node in walk([piece]) if node in found and node.uses & DISCRETE]
             signals = {arg for node in mixed for arg in node.args if arg in found and not arg.uses & DISCRETE}
-            if len(signals) > MAX_FRACTIONS or any(node.op in OVER_TIME for node in mixed):
-                slots = [node.args[0].data[0] for node in found if node.op == "truth"]
+            if len(signals) > MAX_FRACTIONS or any(isinstance(node, ir.OverSequence) for node in mixed):
+                slots = [node.given.slot for node in found if isinstance(node, ir.GivenTruth)]
                 self.yes_or_no.update(dict.fromkeys(slots, self.rules[grounding.rule]))
                 return set()
         return found
@@ -94,7 +106,8 @@ class Lowering:
         while stack:
             item = stack.pop()
             if item.uses & STEP:
-                atoms += [(item.data[2][1], item.data[0])] if item.op == "is" else []
+                if isinstance(item, ir.Atom) and item.place is not None:
+                    atoms.append((item.place.offset, item.output))
                 stack += set(item.args)
         earliest, output = min(atoms, default=(0, 0))
         lag, store = max(-earliest, 0), self.store
@@ -108,10 +121,10 @@ class Lowering:
         return self._done[node, lag]
 
     def _build(self, node: Node, lag: int | None) -> int:
-        store, op = self.store, node.op
-        if op == "const":
-            return store.clamp([], Fraction(node.data))
-        crisp = not node.uses & FRACTION and node not in self._fractional or op == "compare"
+        store = self.store
+        if isinstance(node, ir.Const):
+            return store.clamp([], Fraction(node.value))
+        crisp = not node.uses & FRACTION and node not in self._fractional
         if not node.uses & DISCRETE:
             if not crisp or (store.sequence and lag is None):
                 return store.make(SIGNAL, (node, lag if node.uses & STEP else None, False))
@@ -124,24 +137,51 @@ class Lowering:
             store.timeless.add(guess)
             self._promises.append(self._same(store.atom(guess, 2), self._lower(node, None)))
             return store.atom(guess, 2)
-        if op == "is":
-            output, values, place = node.data
-            offset = 0 if place is None else place[1] + ((lag or 0) if place[0] == "step" else 0)
-            return store.atom(output + STRIDE * offset, sum(1 << value for value in values))
-        if op in OVER_TIME:
-            body = self.nodes.negate(node.args[0]) if op == "all" else node.args[0]
-            return store.count([(term, 1) for term in self._each(body, op)], 1 if op == "all" else -2)
-        if op == "count":
-            return self._count(node, lag)
-        args = [self._lower(arg, lag) for arg in node.args]
-        if op == "not":
-            return store.negate(args[0])
-        if op == "iff":
-            return self._same(*args)
-        if op == "implies":
-            args[0] = store.negate(args[0])
-        weight = Fraction(1, len(args)) if op == "mean" else 1
-        return store.clamp([(arg, weight) for arg in args], 1 - len(args) if op == "and" else 0)
+        assert not isinstance(node, ir.Number), "the grounder writes comparisons of outputs as logic"
+        match node:
+            case ir.Atom():
+                offset = 0 if node.place is None else node.place.offset
+                if node.uses & STEP:
+                    offset += lag or 0
+                return store.atom(node.output + STRIDE * offset, node.values.mask())
+            case ir.Always():
+                return store.count([(term, 1) for term in self._each(self.nodes.negate(node.operand))], 1)
+            case ir.Sometime():
+                return store.count([(term, 1) for term in self._each(node.operand)], -2)
+            case ir.Average():
+                raise RuleError(_MEAN_OVER_SEQUENCE)
+            case ir.Count():
+                return self._count(node, lag)
+            case ir.GivenCount():
+                return self._lower(self._by_total(node), lag)
+            case ir.Not():
+                return store.negate(self._lower(node.operand, lag))
+            case ir.Iff():
+                return self._same(self._lower(node.left, lag), self._lower(node.right, lag))
+            case ir.Implies():
+                condition = self._lower(node.left, lag)
+                consequence = self._lower(node.right, lag)
+                return store.clamp([(store.negate(condition), 1), (consequence, 1)], 0)
+            case ir.And():
+                return store.clamp([(self._lower(arg, lag), 1) for arg in node.args], 1 - len(node.args))
+            case ir.Or():
+                return store.clamp([(self._lower(arg, lag), 1) for arg in node.args], 0)
+            case ir.Mean():
+                return store.clamp([(self._lower(arg, lag), Fraction(1, len(node.args))) for arg in node.args], 0)
+            case ir.GivenTruth() | ir.Compare() | ir.Near() | ir.Shifted():
+                raise AssertionError(f"{node} reads no label or class")
+            case _:
+                assert_never(node)
+
+    def _by_total(self, count: ir.GivenCount) -> Node:
+        """For each total k: if the sum is k, the givens allow k."""
+        if any(isinstance(operand, ir.Total) for operand in count.operands):
+            raise RuleError("it compares a sum over the sequence with a given or with the length, and not a number.")
+        nodes = self.nodes
+        terms = list(zip(count.weights, count.operands, strict=True))
+        totals = range(sum(count.weights) + 1)
+        nodes.spend(len(totals) * len(terms))
+        return nodes.conjoin(nodes.implies(nodes.count(terms, k, k), nodes.came_to(count, k)) for k in totals)
 
     def _same(self, left: int, right: int) -> int:
         store = self.store
@@ -150,26 +190,23 @@ class Lowering:
         ways = [store.clamp([(store.negate(a), 1), (b, 1)], 0) for a, b in ((left, right), (right, left))]
         return store.clamp([(way, 1) for way in ways], -1)
 
-    def _each(self, body: Node, op: str) -> list[int]:
+    def _each(self, body: Node) -> list[int]:
         """Operands whose sum is the sum of `body` over the whole sequence."""
         store = self.store
         lag, exists, formula = self._template(body)
-        if op == "average" or not store.crisp[formula]:
-            raise RuleError(
-                "it takes a mean inside a sum over the whole sequence, or of one. "
-                'Start it with "forall t:" so that each position pays separately, or use fuzzy_loss.'
-            )
+        if not store.crisp[formula]:
+            raise RuleError(_MEAN_OVER_SEQUENCE)
         formula = store.count([(exists, 1), (formula, 1)], 0b100)
         return [*(self.shift(formula, by) for by in range(1, lag + 1)), store.make(TAIL, (formula,))]
 
-    def _count(self, node: Node, lag: int | None) -> int:
-        store, (least, most, weights) = self.store, node.data
-        if lag is not None and any(arg.op == "total" for arg in node.args):
+    def _count(self, node: ir.Count, lag: int | None) -> int:
+        store, least, most, weights = self.store, node.least, node.most, map(int, node.weights)
+        if lag is not None and any(isinstance(arg, ir.Total) for arg in node.args):
             raise RuleError("one count mixes a sum over the sequence with the current position.")
         terms = [
             (term, weight)
             for arg, weight in zip(node.args, weights, strict=True)
-            for term in (self._each(arg.args[0], "total") if arg.op == "total" else [self._lower(arg, lag)])
+            for term in (self._each(arg.operand) if isinstance(arg, ir.Total) else [self._lower(arg, lag)])
         ]
         endless = any(store.kind[term] == TAIL for term, _ in terms)
         total = inf if endless else sum(weight for _, weight in terms)
@@ -182,7 +219,7 @@ class Lowering:
             return store.count(terms, -1 << int(max(least, 0)) & (-1 if most == inf else (2 << int(most)) - 1))
         if endless:
             raise RuleError("it adds a mean to a sum over the sequence.")
-        enough = TRUE if least == -inf else store.clamp(terms, 1 - least)
+        enough = TRUE if least == -inf else store.clamp(terms, 1 - int(least))
         few = TRUE if most == inf else store.negate(store.clamp(terms, -int(most)))
         return store.clamp([(enough, 1), (few, 1)], -1)
 
@@ -205,9 +242,9 @@ class Lowering:
         """The ground node for a formula that has no variables left."""
         kind, parts, nodes = self.store.kind[formula], self.store.parts[formula], self.nodes
         if kind == SIGNAL:
-            node = nodes.make("shifted", parts[:1], parts[1]) if parts[1] else parts[0]
+            node = nodes.make(ir.Shifted, parts[0], parts[1]) if parts[1] else parts[0]
             return nodes.negate(node) if parts[2] else node
         if kind == CLAMP and parts[0]:
-            data = float(1 - parts[2]), inf, tuple(map(float, parts[1]))
-            return nodes.make("count", tuple(map(self.node, parts[0])), data)
-        return nodes.const(float(parts[2]) if kind == CLAMP else formula)
+            operands = tuple(map(self.node, parts[0]))
+            return nodes.make(ir.Count, operands, tuple(map(float, parts[1])), float(1 - parts[2]), inf)
+        return nodes.const(parts[2] if kind == CLAMP else formula)

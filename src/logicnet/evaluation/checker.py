@@ -1,8 +1,8 @@
 """Which rules an assignment breaks, from the rules as written and with no circuit."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -10,11 +10,14 @@ import torch
 from torch import Tensor
 
 from logicnet.errors import RuleError
-from logicnet.evaluation.comparisons import Tolerance, columns_of_atom
-from logicnet.evaluation.evaluator import NEARLY_ONE, Facts, Measured
+from logicnet.evaluation.comparisons import Tolerance
+from logicnet.evaluation.evaluator import NEARLY_ONE, Evaluator, MeasuredEvaluator
 from logicnet.evaluation.schedule import Plan
-from logicnet.language.ir import CONTINUOUS, FALSE, TRUE, Grounding, Node, Nodes, walk
+from logicnet.language import ir
+from logicnet.language.ir import CONTINUOUS, FALSE, TRUE, Grounding, Node, walk
 from logicnet.language.layout import Layout
+from logicnet.language.node_store import NodeStore
+from logicnet.tensors.facts import Facts
 from logicnet.tensors.givens import Given, Givens
 from logicnet.tensors.inputs import (
     UNKNOWN,
@@ -45,16 +48,20 @@ class Scope:
         """How many probabilities each grounding adds up: a fixed number, and a number for each position."""
         sizes: dict[Node, np.ndarray] = {}
         for node in walk(self.roots):
-            weights = node.data[2] if node.op == "count" else [node.op != "near"] * len(node.args)
-            below = sum((w * sizes[arg] for w, arg in zip(weights, node.args, strict=True)), np.zeros(2))
-            over_time = node.op in ("all", "any", "total")
-            sizes[node] = np.array([0, below.sum()]) if over_time else below + [node.op == "is", 0]
+            sizes[node] = _atoms_in(node, sizes)
         fixed, each = np.array([sizes[root] for root in self.roots]).T.tolist()
         return fixed, each
 
-    def shortfall(self, facts: Facts, rules: int, forgiven: Tensor | None, worst: bool) -> Tensor:
+    def shortfall(
+        self,
+        facts: Facts,
+        rules: int,
+        forgiven: Tensor | None,
+        worst: bool,
+        evaluator: Callable[[Facts], Evaluator] = Evaluator,
+    ) -> Tensor:
         """1 - truth, summed over each rule's groundings: [rows or pairs, rules]."""
-        missing = 1 - self.plan.run(facts.read)[:, 0 if worst else -1]
+        missing = 1 - self.plan.run(evaluator(facts))[:, 0 if worst else -1]
         device = missing.device
         if forgiven is not None:
             missing = (missing > forgiven[:, None, None]).to(missing)
@@ -63,6 +70,20 @@ class Scope:
             missing = torch.where(steps, (missing * facts.alive).sum(-1), missing[..., 0])[..., None]
         total = missing.new_zeros(rules, missing.shape[1])
         return total.index_add(0, torch.tensor(self.rules, device=device), missing[..., 0]).T
+
+
+def _atoms_in(node: Node, sizes: dict[Node, np.ndarray]) -> np.ndarray:
+    """One entry of `Scope.atoms`, from those of the node's operands."""
+    if isinstance(node, ir.Atom):
+        return np.array([1.0, 0.0])
+    if isinstance(node, ir.Near):
+        return np.zeros(2)
+    if isinstance(node, ir.Count | ir.GivenCount):
+        return sum((weight * sizes[arg] for weight, arg in zip(node.weights, node.operands, strict=True)), np.zeros(2))
+    below = sum((sizes[arg] for arg in node.args), np.zeros(2))
+    if isinstance(node, ir.Always | ir.Sometime | ir.Total):
+        return np.array([0, below.sum()])
+    return below
 
 
 class Checker:
@@ -77,8 +98,13 @@ class Checker:
 
     def of_premises(self) -> "Checker":
         """A checker whose violations count the groundings that fire. It reads outputs in the same form."""
-        nodes, live = Nodes(), [g for g in self.groundings if g.node is not TRUE]
-        idle = [replace(g, node=nodes.negate(g.node.args[0]) if g.node.op == "implies" else FALSE) for g in live]
+        nodes = NodeStore()
+        idle = []  # for each grounding, the truth of "it does not fire"
+        for grounding in self.groundings:
+            if isinstance(grounding.node, ir.Implies):
+                idle.append(replace(grounding, node=nodes.negate(grounding.node.left)))
+            elif grounding.node is not TRUE:
+                idle.append(replace(grounding, node=FALSE))
         checker = Checker(self.rules, idle, self.givens)
         checker.continuous = self.continuous
         return checker
@@ -107,14 +133,14 @@ class Checker:
         return found
 
     def measure(self, frame: BatchShape, columns: Tensor, given: Given, tolerance: Tolerance, crisp: bool) -> Tensor:
-        """The violations of numbers and probabilities [rows, time, columns], as `Measured` reads them."""
+        """The violations of numbers and probabilities [rows, time, columns], for `MeasuredEvaluator`."""
         return self._run(frame, columns.detach().to(frame.wide), given, tolerance, crisp)
 
     @cached_property
     def reads(self) -> list[tuple[int, int]]:
         """Each rule with each column of a number that it reads."""
-        numbers = ((g.rule, node) for g in self.groundings for node in walk([g.node]) if node.op == "number")
-        return sorted({(rule, columns_of_atom(self.layout, node)[0]) for rule, node in numbers})
+        outputs = self.layout.outputs
+        return sorted({(g.rule, outputs[number].column) for g in self.groundings for number in g.numbers})
 
     def _run(
         self, frame: BatchShape, outputs: Tensor, given: Given, tolerance: Tolerance | None, crisp: bool
@@ -122,13 +148,14 @@ class Checker:
         """A linked pair gives half to each end."""
         given = self.givens.check_names(given)
         total = torch.zeros(frame.rows, self.rules, dtype=frame.wide, device=frame.device)
+        evaluator: Callable[[Facts], Evaluator] = Evaluator
+        if tolerance:
+            evaluator = partial(MeasuredEvaluator, layout=self.layout, tolerance=tolerance)
         for link, scope in self.scopes.items():
             facts, forgiven = (
                 replace(self.givens.facts(frame, given, outputs, packed=link is None, intervals=True), rounded=crisp),
                 None,
             )
-            if tolerance:
-                facts = Measured(**vars(facts), layout=self.layout, tolerance=tolerance)
             if tolerance and crisp:
                 fixed, each = total.new_tensor(scope.atoms)
                 # The tolerance is for rounding here: however wide it is, a false formula stays false.
@@ -136,11 +163,11 @@ class Checker:
             assert facts.outputs is not None
             size = max(CHUNK_CELLS // (scope.plan.size * (1 if link else frame.length + 1)), 1)
             for pairs in link_pairs(frame, link, given).split(size) if link else ():
-                half = scope.shortfall(replace(facts, pairs=pairs), self.rules, forgiven, self.worst) / 2
+                half = scope.shortfall(replace(facts, pairs=pairs), self.rules, forgiven, self.worst, evaluator) / 2
                 total.index_add_(0, pairs.T.flatten() // max(frame.length, 1), half.repeat(2, 1))
             for start in () if link else range(0, frame.rows, size):
                 rows = slice(start, start + size)
-                total[rows] += scope.shortfall(facts.some(rows), self.rules, forgiven, self.worst)
+                total[rows] += scope.shortfall(facts.some(rows), self.rules, forgiven, self.worst, evaluator)
         return total.reshape(*frame.shape, self.rules)
 
 

@@ -1,39 +1,22 @@
-"""What comparisons of numbers and probabilities mean. `check`, the losses and `project` all start from here.
-
-`rewritten` leaves these nodes in place of "compare" and "p":
-
-    near         data: (mark, bare); operands: left - right, and how far that moves when each output is off by its
-                 own size. `bare` says that one output stands against something fixed.
-    p            data: None for the probability of one atom, or "truth" for a truth that is used as a number
-"""
+"""What comparisons of numbers and probabilities mean. `check`, the losses and `project` all start from here."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 from math import inf
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import NamedTuple, assert_never
 
 import torch
 from torch import Tensor
 
 from logicnet.errors import RuleError
-from logicnet.language.arithmetic import Arithmetic
+from logicnet.language import ir
 from logicnet.language.ast import Rule
-from logicnet.language.ir import (
-    CONTINUOUS,
-    DISCRETE,
-    FALSE,
-    NUMERIC,
-    OVER_TIME,
-    TRUE,
-    Grounding,
-    Node,
-    Nodes,
-    walk,
-)
+from logicnet.language.ir import CONTINUOUS, DISCRETE, FALSE, OUTPUTS, TRUE, Grounding, Node, walk
 from logicnet.language.layout import Layout
+from logicnet.language.node_store import NodeStore
+from logicnet.language.value_set import ValueSet
 
-OUTPUTS = DISCRETE | CONTINUOUS
 TOLERANCE = 1e-6
 LOSS_MARGIN = 1e-3  # what DL2 charges for a strict comparison with equal sides
 STRICT_MARGIN = 1e-6  # how far inside a strict bound a point is put
@@ -49,14 +32,18 @@ class Tolerance(NamedTuple):
     eps: float
 
     @classmethod
-    def of(cls, tolerance: Any, dtype: torch.dtype) -> "Tolerance":
+    def of(cls, tolerance: object, dtype: torch.dtype) -> "Tolerance":
         if not isinstance(tolerance, Real) or not 0 <= float(tolerance) < inf:
             raise RuleError(f"tolerance should be a number, finite and not negative; got {tolerance!r}.")
-        return cls(float(tolerance), torch.finfo(dtype if dtype.is_floating_point else torch.float64).eps)
+        if not dtype.is_floating_point:
+            dtype = torch.float64
+        return cls(float(tolerance), torch.finfo(dtype).eps)
 
-    def allowance(self, size: Any) -> Any:
+    def allowance(self, size: Tensor) -> Tensor:
+        """How far a comparison of outputs of this size may miss. With no `absolute` tolerance, not at all."""
         # In float64, adding up a long sum loses more than rounding its terms does.
-        return self.absolute + (max(self.eps, 1e-13) if self.absolute else 0) * size
+        relative = max(self.eps, 1e-13) if self.absolute else 0
+        return self.absolute + relative * size
 
     def tied(self, gap: Tensor, size: Tensor, bare: bool) -> Tensor:
         """Whether the sides are the same number. The float32 nearest to 0.1 is 0.1, as it is in torch."""
@@ -67,136 +54,160 @@ class Tolerance(NamedTuple):
         distance = gap if mark in ("<", "<=") else gap.abs()
         if mark in ("<=", "="):
             return (distance <= self.allowance(size.nan_to_num(posinf=0))) | self.tied(gap, size, bare)
-        return (gap < 0 if mark == "<" else distance > 0) & ~self.tied(gap, size, bare)
+        apart = gap < 0 if mark == "<" else distance > 0
+        return apart & ~self.tied(gap, size, bare)
 
 
 def lower_comparisons(layout: Layout, rules: Sequence[Rule], groundings: Sequence[Grounding]) -> list[Grounding]:
-    """The groundings with "near" nodes, and with each p(formula) spelled out in the probabilities of its atoms."""
-    rewriter, found = _Rewriter(layout), []
+    """The groundings, ready for tensors.
+
+    Each comparison of numbers or probabilities becomes a `Near`. In it each p(formula) is spelled out in the
+    probabilities of its atoms, and each truth about labels and classes is marked as a `TruthValue`.
+    """
+    lowering = _ComparisonLowering(layout)
+    lowered = []
     for grounding in groundings:
         try:
-            found.append(replace(grounding, node=rewriter.formula(grounding.node)))
+            node = lowering.formula(grounding.node)
         except RuleError as error:
-            raise RuleError(f'In rule "{rules[grounding.rule].title}", {error}') from None
-    return found
+            title = rules[grounding.rule].title
+            raise RuleError(f'In rule "{title}", ', error.cause, rules=[title]) from None
+        lowered.append(grounding if node is grounding.node else replace(grounding, node=node))
+    return lowered
 
 
-class _Rewriter:
+class _ComparisonLowering:
     def __init__(self, layout: Layout) -> None:
-        self.layout, self.nodes = layout, Nodes()
-        self.math = Arithmetic(self.nodes, layout)
-        self._done: dict[Node, Node] = {}
+        self.layout = layout
+        self.nodes = NodeStore()
+        self._lowered: dict[Node, Node] = {}
         self._chances: dict[Node, Node] = {}
         self._sizes: dict[Node, Node] = {}
 
     def formula(self, root: Node) -> Node:
-        done = self._done
-        for node in walk([root]) if root.uses & CONTINUOUS else ():
-            if node.uses & CONTINUOUS and node.args and node not in done:
-                done[node] = self._probability(node.args[0]) if node.op == "p" else self._rebuilt(node)
-        return done.get(root, root)
+        if not root.uses & CONTINUOUS:
+            return root
+        for node in walk([root]):
+            if node.uses & CONTINUOUS and node not in self._lowered:
+                self._lowered[node] = self._lower(node)
+        return self._lowered[root]
 
-    def _rebuilt(self, node: Node) -> Node:
-        args = [self._done.get(arg, arg) for arg in node.args]
-        if node.op not in NUMERIC and node.op != "compare" or node.op == "total":
-            return self.nodes.make(node.op, tuple(args), node.data)
-        args = [self._as_number(arg) for arg in args]
-        if node.op != "compare":
-            return self.nodes.make(node.op, tuple(args), node.data)
-        gap = self.math.apply("sum", args, (1, -1))
+    def _lower(self, node: Node) -> Node:
+        if isinstance(node, ir.Probability):
+            return self._probability(node.operand)
+        args = [self._lowered.get(arg, arg) for arg in node.args]
+        if isinstance(node, ir.Operation | ir.Compare):
+            args = [self._as_number(arg) for arg in args]
         moving = [arg for arg in args if arg.uses & OUTPUTS]
-        bare = len(moving) == 1 and moving[0].op in ("number", "p")
-        return self.nodes.make("near", (gap, self._size(gap)), (node.data, bare))
+        if not isinstance(node, ir.Compare) or not moving:
+            return self.nodes.rebuilt(node, args)
+        gap = self.nodes.add(args, (1, -1))
+        bare = len(moving) == 1 and isinstance(moving[0], ir.NumberOutput | ir.Probability | ir.TruthValue)
+        return self.nodes.make(ir.Near, node.order, bare, gap, self._size(gap))
 
     def _as_number(self, node: Node) -> Node:
         if node.uses & OUTPUTS != DISCRETE:
             return node
-        if node.op in NUMERIC:
-            return self.nodes.make(node.op, tuple(map(self._as_number, node.args)), node.data)
-        return self.nodes.make("p", (node,), "truth")
+        if isinstance(node, ir.Number):
+            return self.nodes.rebuilt(node, [self._as_number(arg) for arg in node.args])
+        return self.nodes.make(ir.TruthValue, node)
 
     def _add(self, terms: Sequence[Node]) -> Node:
         terms = [term for term in terms if term is not FALSE]
-        return terms[0] if len(terms) == 1 else self.math.apply("sum", terms, (1,) * len(terms))
+        if len(terms) == 1:
+            return terms[0]
+        return self.nodes.add(terms)
 
     def _times(self, left: Node, right: Node) -> Node:
         if FALSE in (left, right):
             return FALSE
-        return left if right is TRUE else self.math.apply("*", [left, right])
+        if right is TRUE:
+            return left
+        return self.nodes.multiply(left, right)
 
     def _size(self, node: Node) -> Node:
         """A first-order bound on the change in a term when every output changes by its own size."""
+        if not node.uses & OUTPUTS or not isinstance(node, ir.Number):
+            return FALSE
         if node not in self._sizes:
             self._sizes[node] = self._new_size(node)
         return self._sizes[node]
 
-    def _new_size(self, node: Node) -> Node:
-        def magnitude(term: Node) -> Node:
-            return self.math.apply("abs", [term])
-
-        if not node.uses & OUTPUTS or node.op not in NUMERIC:
-            return FALSE
-        if node.op in ("number", "p"):
-            return magnitude(node)
-        sizes = [self._size(arg) for arg in node.args]
-        if node.op == "total":
-            return sizes[0] if sizes[0] is FALSE else self.nodes.make("total", tuple(sizes))
-        if node.op == "*":
-            return self._add([self._times(size, magnitude(x)) for size, x in zip(sizes, node.args[::-1], strict=True)])
-        if node.op == "/":
-            both = self._add([sizes[0], self._times(sizes[1], magnitude(node))])
-            return self.math.apply("/", [both, magnitude(node.args[1])])
-        return self._add(sizes)
+    def _new_size(self, node: ir.Number) -> Node:
+        nodes = self.nodes
+        match node:
+            case ir.NumberOutput() | ir.Probability() | ir.TruthValue():
+                return nodes.absolute(node)
+            case ir.Total():
+                size = self._size(node.operand)
+                return FALSE if size is FALSE else nodes.make(ir.Total, size)
+            case ir.Product():
+                by_left = self._times(self._size(node.left), nodes.absolute(node.right))
+                by_right = self._times(self._size(node.right), nodes.absolute(node.left))
+                return self._add([by_left, by_right])
+            case ir.Quotient():
+                by_right = self._times(self._size(node.right), nodes.absolute(node))
+                return nodes.divide(self._add([self._size(node.left), by_right]), nodes.absolute(node.right))
+            case ir.Sum() | ir.Abs() | ir.Min() | ir.Max() | ir.Norm():
+                return self._add([self._size(arg) for arg in node.args])
+            case ir.GivenValue() | ir.StepIndex() | ir.CountLimit() | ir.ClassValue():
+                return FALSE
+            case _:
+                assert_never(node)
 
     def _probability(self, formula: Node) -> Node:
         inside = list(walk([formula]))
-        places = {(node.data[0], node.data[2]) for node in inside if node.op == "is"}
-        kinds = {place and place[0] for _, place in places}
-        if formula.uses & CONTINUOUS or len(kinds) > 1 or any(node.op in OVER_TIME for node in inside):
+        places = {(node.output, node.place) for node in inside if isinstance(node, ir.Atom)}
+        kinds = {place and place.kind for _, place in places}
+        if formula.uses & CONTINUOUS or len(kinds) > 1 or any(isinstance(node, ir.OverSequence) for node in inside):
             raise RuleError("p(...) takes a formula about labels and classes at one position or at offsets from it.")
         if len(places) > MAX_JOINT:
             raise RuleError(f"p(...) may hold at most {MAX_JOINT} outputs. For more, use semantic_loss.")
         return self._chance(formula)
 
     def _chance(self, formula: Node) -> Node:
-        """The probability of a formula when outputs are independent, by splitting on one output at a time."""
-        if formula.op == "is":
-            return self.nodes.make("p", (formula,))
-        if formula.uses & DISCRETE and formula not in self._chances:
-            output, _, place = next(node for node in walk([formula]) if node.op == "is").data
-            declared = self.layout.outputs[output]
-            cases: dict[Node, list[int]] = {}
-            for value in range(declared.kind == "label", declared.size):
-                cases.setdefault(self._assigned(formula, (output, place), value), []).append(value)
-            # The rest is a label that is false, or a position off the end of the sequence.
-            rest = self._assigned(formula, (output, place), -1)
-            cases.pop(rest, None)
-            atoms = [self.math.member(output, values, place) for values in cases.values()]
-            shares = [self._chance(atom) for atom in atoms]
-            shares.append(self.math.apply("sum", [TRUE, *shares], (1, *(-1,) * len(shares))))
-            chances = map(self._chance, [*cases, rest])
-            self._chances[formula] = self._add([self._times(*pair) for pair in zip(shares, chances, strict=True)])
-        return self._chances.get(formula, formula)
+        """The probability of a formula when outputs are independent."""
+        if isinstance(formula, ir.Atom):
+            return self.nodes.make(ir.Probability, formula)
+        if not formula.uses & DISCRETE:
+            return formula
+        if formula not in self._chances:
+            self._chances[formula] = self._chance_by_cases(formula)
+        return self._chances[formula]
 
-    def _assigned(self, formula: Node, variable: tuple[int, Any], value: int) -> Node:
-        nodes, new = self.nodes, dict[Node, Node]()
+    def _chance_by_cases(self, formula: Node) -> Node:
+        """Split on the formula's first output."""
+        split = next(node for node in walk([formula]) if isinstance(node, ir.Atom))
+        output = self.layout.outputs[split.output]
+        cases: dict[Node, list[int]] = {}
+        for value in range(1 if output.kind == "label" else 0, output.size):
+            cases.setdefault(self._assigned(formula, split, value), []).append(value)
+        # The rest is a label that is false, or a position off the end of the sequence.
+        rest = self._assigned(formula, split, -1)
+        cases.pop(rest, None)
+        atoms = [self.nodes.atom(split.output, ValueSet.of(values), split.place) for values in cases.values()]
+        shares = [self._chance(atom) for atom in atoms]
+        shares.append(self.nodes.add([TRUE, *shares], (1, *(-1 for _ in shares))))
+        chances = map(self._chance, [*cases, rest])
+        return self._add([self._times(share, chance) for share, chance in zip(shares, chances, strict=True)])
+
+    def _assigned(self, formula: Node, split: ir.Atom, value: int) -> Node:
+        """`formula` where the output of `split` takes `value`."""
+        new: dict[Node, Node] = {}
         for node in walk([formula]):
-            nodes.spend(1)
-            args = [new[arg] for arg in node.args]
-            if node.op == "is" and node.data[::2] == variable:
-                new[node] = nodes.const(int(value in node.data[1]))
-            elif node.op in ("and", "or"):
-                new[node] = nodes.join(node.op, args)
-            elif node.op == "count":
-                new[node] = nodes.count(zip(node.data[2], args, strict=True), *node.data[:2])
-            elif node.op in ("not", "implies"):
-                new[node] = nodes.negate(*args) if node.op == "not" else nodes.implies(*args)
+            self.nodes.spend(1)
+            if not node.uses & DISCRETE:
+                new[node] = node
+            elif isinstance(node, ir.Atom) and (node.output, node.place) == (split.output, split.place):
+                new[node] = TRUE if value in node.values else FALSE
             else:
-                new[node] = nodes.make(node.op, tuple(args), node.data) if args else node
+                new[node] = self.nodes.rebuilt(node, [new[arg] for arg in node.args])
         return new[formula]
 
 
-def columns_of_atom(layout: Layout, atom: Node) -> list[int]:
-    """The columns whose values add up to an "is" node's probability, or the one column of a "number" node."""
-    output = layout.outputs[atom.data[0]]
-    return [output.column + value for value in atom.data[1]] if output.kind == "class" else [output.column]
+def columns_of_atom(layout: Layout, atom: ir.Atom | ir.NumberOutput) -> list[int]:
+    """The logit columns whose values add up to an atom's probability, or the one column of a number."""
+    output = layout.outputs[atom.output]
+    if isinstance(atom, ir.Atom) and output.kind == "class":
+        return [output.column + value for value in atom.values]
+    return [output.column]

@@ -1,9 +1,12 @@
-"""The truth of ground formulas at fixed outputs and givens, read straight off the formulas with no circuit."""
+"""The value of ground nodes at fixed outputs and givens, read straight off the formulas with no circuit.
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any
+Values are [nodes, bounds, rows, time]. There are two bounds, lower and upper, where an output is unknown or a given
+is an interval, so a negation flips that axis. NaN marks a number that has no value.
+"""
+
+import math
+from collections.abc import Callable, Hashable
+from typing import TypeVar, assert_never
 
 import numpy as np
 import torch
@@ -11,204 +14,270 @@ from torch import Tensor
 
 from logicnet.evaluation.comparisons import OPPOSITE, Tolerance, columns_of_atom
 from logicnet.evaluation.schedule import Group
-from logicnet.language.ir import Node, Place, walk
+from logicnet.language import ir
+from logicnet.language.ir import Node, walk
 from logicnet.language.layout import Layout
+from logicnet.tensors.facts import Facts
 
 # Means of exact truths may fall a rounding error short of one.
 NEARLY_ONE = 1 - 1e-6
+_TESTS = {"<": torch.lt, "<=": torch.le, "=": torch.eq, ">": torch.gt, ">=": torch.ge}
+
+Kind = TypeVar("Kind", bound=Node)
+Leaf = ir.Const | ir.Atom | ir.GivenValue | ir.NumberOutput | ir.ClassValue | ir.StepIndex
 
 
-@dataclass(frozen=True)
-class Facts:
-    """Some rows, with the masked positions of each moved to its end.
+class Evaluator:
+    """Evaluates a `Plan` on facts whose outputs are labels and classes: `plan.run(Evaluator(facts))`."""
 
-    `givens` is [slots, rows, time] and `outputs` is [outputs, rows, time], with negative values for unknown ones.
-    `alive` is [rows, time]; rules without a sequence have one position. `single` marks the givens that came in
-    float32 or less. For the rules of a link, `pairs` is [pairs, 2] and indexes rows x time, and the results have a
-    row for each pair. `rounded` reads a fractional given as true from 0.5 up. Where some givens are intervals,
-    `givens` has their lower ends and `upper` their upper ones.
-    """
+    def __init__(self, facts: Facts) -> None:
+        self.facts = facts
+        self.shape = (self._bounds(), *facts.grid)
 
-    givens: Tensor
-    alive: Tensor
-    single: frozenset[int] = frozenset()
-    outputs: Tensor | None = None
-    pairs: Tensor | None = None
-    rounded: bool = False
-    upper: Tensor | None = None
+    def _bounds(self) -> int:
+        return self.facts.bounds
 
-    @cached_property
-    def bounds(self) -> int:
-        """2 where outputs are unknown or givens are intervals, so that each truth has two bounds; otherwise 1."""
-        unknown = self.outputs is not None and bool(((self.outputs < 0) & self.alive).any())
-        return 1 + (unknown or self.upper is not None)
+    def __call__(self, group: Group, operands: Tensor | None) -> Tensor:
+        first = group.nodes[0]
+        if isinstance(first, Leaf):
+            values = self._leaf(group, first)
+        elif operands is None:
+            raise AssertionError(f"{first} has no operands")
+        else:
+            values = self._inner(group, first, operands)
+        return values.expand(len(group.nodes), *self.shape)
 
-    def some(self, rows: slice) -> "Facts":
-        """The facts of some of the rows."""
-        parts = {name: getattr(self, name) for name in ("givens", "outputs", "upper")}
-        return replace(
-            self, alive=self.alive[rows], **{n: part[:, rows] for n, part in parts.items() if part is not None}
-        )
+    def _leaf(self, group: Group, first: Leaf) -> Tensor:
+        facts = self.facts
+        match first:
+            case ir.Const():
+                return self._numbers(group, first, "value", lambda node: node.value)
+            case ir.Atom():
+                return self._atom(group, first)
+            case ir.GivenValue():
+                slots = self._indices(group, first, "slot", lambda node: node.slot)
+                ends = facts.givens[slots][:, None]
+                if facts.upper is not None:
+                    ends = torch.cat([ends, facts.upper[slots][:, None]], 1)
+                return facts.moved(ends, first.place, torch.nan)
+            case ir.StepIndex():
+                return torch.arange(self.shape[-1]).to(facts.givens)
+            case ir.NumberOutput():
+                return self._measurement(group, first)
+            case ir.ClassValue():
+                raise AssertionError("the grounder leaves no class value")
+            case _:
+                assert_never(first)
 
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return (self.bounds, *(self.alive.shape if self.pairs is None else (len(self.pairs), 1)))
-
-    def constant(self, group: Group, make: Callable[[Node], Any], name: str = "", whole: bool = False) -> Tensor:
-        """A tensor with an entry for each node of the group; floats get trailing axes for broadcasting."""
-        if name not in group.cache:
-            group.cache[name] = np.array([make(node) for node in group.nodes], np.int64 if whole else np.float64)
-        found = torch.from_numpy(group.cache[name])
-        return found.to(self.givens.device) if whole else found.to(self.givens)[..., None, None, None]
-
-    def moved(self, values: Tensor, place: Place, fill: float) -> Tensor:
-        """Values [..., rows, time] as seen from each position. A position off either end reads as `fill`."""
-        if place is not None and place[0] == "end":
-            assert self.pairs is not None
-            return values.flatten(-2)[..., self.pairs[:, place[1]], None]
-        if place is None:
-            return values
-        length = values.shape[-1]
-        index = torch.arange(length, device=values.device) * (place[0] == "step") + place[1]
-        inside = index.clamp(0, length - 1)
-        return torch.where((index == inside) & self.alive[:, inside], values[..., inside], fill)
-
-    def read(self, group: Group, x: Tensor) -> Tensor:
-        """Łukasiewicz logic, which is Boolean logic on 0 and 1. Values are [nodes, bounds, rows, time]."""
-        return self._read(group, x).expand(len(group.nodes), *self.shape)
-
-    def _read(self, group: Group, x: Tensor) -> Tensor:
-        match group.op:
-            case "const":
-                return self.constant(group, lambda node: node.data)
-            case "given":
-                slots = self.constant(group, lambda node: node.data[0], whole=True)
-                ends = self.givens[slots][:, None]
-                ends = ends if self.upper is None else torch.cat([ends, self.upper[slots][:, None]], 1)
-                return self.moved(ends, group.variant, torch.nan)
-            case "is":
-                return self._membership(group)
-            case "position":
-                return torch.arange(self.shape[-1]).to(self.givens)
-            case "truth":
-                return (x[:, 0] >= 0.5).to(x.dtype) if self.rounded else x[:, 0].nan_to_num(0.0)
-            case "not":
+    def _inner(self, group: Group, first: Node, x: Tensor) -> Tensor:
+        """`x` holds the operands, [nodes, arity, bounds, rows, time]."""
+        match first:
+            case ir.Not():
                 return 1 - x[:, 0].flip(1)
-            case "and":
+            case ir.And():
                 return (1 - (1 - x).sum(1)).clamp(min=0)
-            case "or":
+            case ir.Or():
                 return x.sum(1).clamp(max=1)
-            case "implies":
+            case ir.Implies():
                 return (1 - x[:, 0].flip(1) + x[:, 1]).clamp(max=1)
-            case "iff":
+            case ir.Iff():
                 return (1 - x.flip(2) + x.flip(1)).amin(1).clamp(max=1)
-            case "mean":
+            case ir.Mean():
                 return x.mean(1)
-            case "count":
-                total = (x * self.constant(group, lambda node: node.data[2])).sum(1)
-                least, most = self.constant(group, lambda node: node.data[:2], "bounds").unbind(1)
-                return torch.minimum(total - least + 1, most + 1 - total.flip(1)).clamp(0, 1)
-            case "compare":
-                return self._compare(group, x)
-            case "shifted":
-                index = torch.arange(x.shape[-1], device=x.device) + group.variant
+            case ir.GivenTruth():
+                if self.facts.rounded:
+                    return (x[:, 0] >= 0.5).to(x.dtype)
+                return x[:, 0].nan_to_num(0.0)
+            case ir.Count():
+                total = (x * self._numbers(group, first, "weights", lambda node: node.weights)).sum(1)
+                least, most = self._numbers(group, first, "bounds", lambda node: (node.least, node.most)).unbind(1)
+                return _between(total, least, most)
+            case ir.GivenCount():
+                size = len(first.operands)
+                total = (x[:, :size] * self._numbers(group, first, "weights", lambda node: node.weights)).sum(1)
+                least = x.new_tensor(-math.inf) if first.least is None else x[:, size]
+                most = x.new_tensor(math.inf) if first.most is None else x[:, -1]
+                # With unknown outputs the sum may reach both bounds, although they leave nothing between them.
+                return _between(total, least, most) * (least <= most)
+            case ir.Compare():
+                return self._test(group, first.order, x[:, 0], x[:, 1]).to(x.dtype)
+            case ir.CountLimit():
+                return self._count_limit(group, first, x[:, 0])
+            case ir.Shifted():
+                index = torch.arange(x.shape[-1], device=x.device) + first.offset
                 return x[:, 0][..., index.clamp(0, x.shape[-1] - 1)]
-            case "all" | "any" | "average" | "total":
-                return self._over_time(group.op, x[:, 0])
-        return arithmetic(group, x, self)
+            case ir.Total():
+                return self._total(x[:, 0])
+            case ir.Always():
+                return (self._total(x[:, 0]) - self._length() + 1).clamp(min=0)
+            case ir.Sometime():
+                return self._total(x[:, 0]).clamp(max=1)
+            case ir.Average():
+                length = self._length()
+                return torch.where(length > 0, self._total(x[:, 0]) / length.clamp(min=1), 1)
+            case ir.Sum():
+                return (x * self._numbers(group, first, "signs", lambda node: node.signs)).sum(1)
+            case ir.Product():
+                return x[:, 0] * x[:, 1]
+            case ir.Quotient():
+                zero = x[:, 1] == 0
+                return (x[:, 0] / x[:, 1].masked_fill(zero, 1)).masked_fill(zero, torch.nan)
+            case ir.Abs():
+                return x[:, 0].abs()
+            case ir.Min():
+                return x.amin(1)
+            case ir.Max():
+                return x.amax(1)
+            case ir.Norm():
+                return torch.linalg.vector_norm(x, dim=1)
+            case ir.Probability():
+                return self._measurement(group, first)
+            case ir.TruthValue():
+                lower, upper = x[:, 0, 0], x[:, 0, -1]
+                return torch.stack([torch.where(lower == upper, lower, torch.nan), upper], 1)
+            case ir.Near():
+                return self._near(first, x)
+            case ir.Const() | ir.Atom() | ir.GivenValue() | ir.NumberOutput() | ir.ClassValue() | ir.StepIndex():
+                return self._leaf(group, first)
+            case _:
+                assert_never(first)
 
-    def _membership(self, group: Group) -> Tensor:
-        assert self.outputs is not None
-        if "table" not in group.cache:
-            group.cache["table"] = np.zeros((len(group.nodes), 2 + max(n.data[1][-1] for n in group.nodes)), bool)
-            for row, node in zip(group.cache["table"], group.nodes, strict=True):
-                row[list(node.data[1])] = True
-        values = self.outputs[self.constant(group, lambda node: node.data[0], whole=True)].long()
-        table = torch.from_numpy(group.cache["table"]).to(values.device)
-        holds = table.gather(1, values.clamp(0, table.shape[1] - 1).flatten(1)).view_as(values)
-        holds = holds[:, None] if self.bounds == 1 else torch.stack([holds & (values >= 0), holds | (values < 0)], 1)
-        return self.moved(holds.to(self.givens.dtype), group.variant, 0.0)
+    def _numbers(self, group: Group, first: Kind, name: Hashable, make: Callable[[Kind], object]) -> Tensor:
+        """A number or a tuple of them for each node, with three more axes for broadcasting."""
+        if name not in group.cache:
+            group.cache[name] = np.array([make(node) for node in group.like(first)], np.float64)
+        return torch.from_numpy(group.cache[name]).to(self.facts.givens)[..., None, None, None]
 
-    def _compare(self, group: Group, x: Tensor) -> Tensor:
-        # The float32 nearest to 0.1 is above 0.1, yet "x <= 0.1" should hold for it, as it does in torch.
-        def coarse(node: Node) -> bool:
-            return any(leaf.op == "given" and leaf.data[0] in self.single for leaf in walk([node]))
+    def _indices(self, group: Group, first: Kind, name: Hashable, make: Callable[[Kind], object]) -> Tensor:
+        if name not in group.cache:
+            group.cache[name] = np.array([make(node) for node in group.like(first)], np.int64)
+        return torch.from_numpy(group.cache[name]).to(self.facts.givens.device)
 
-        if self.single:
-            x = torch.where(self.constant(group, coarse, str(sorted(self.single)))[:, None] > 0, x.float().to(x), x)
-        test = {"<": torch.lt, "<=": torch.le, "=": torch.eq}[group.variant]
-        return test(x[:, 0], x[:, 1]).to(x.dtype)
+    def _atom(self, group: Group, first: ir.Atom) -> Tensor:
+        facts = self.facts
+        assert facts.outputs is not None
+        values = facts.outputs[self._indices(group, first, "output", lambda node: node.output)].long()[:, None]
+        starts, stops = self._indices(group, first, "ranges", lambda node: node.values.ranges)[..., None, None].unbind(
+            2
+        )
+        holds = (values >= starts) & (values < stops)
+        if len(first.values.ranges) > 1:
+            holds = holds.any(1, keepdim=True)
+        if self.shape[0] == 2:
+            holds = torch.cat([holds, holds | (values < 0)], 1)
+        return facts.moved(holds.to(facts.givens.dtype), first.place, 0.0)
 
-    def _over_time(self, op: str, x: Tensor) -> Tensor:
-        total = torch.where(self.alive, x.nan_to_num(0.0), 0).sum(-1, keepdim=True)
-        length = self.alive.sum(-1, keepdim=True)
-        if op == "all":
-            return (total - length + 1).clamp(min=0)
-        if op == "average":
-            return torch.where(length > 0, total / length.clamp(min=1), 1)
-        return total.clamp(max=1) if op == "any" else total
+    def _test(self, group: Group, mark: str, left: Tensor, right: Tensor) -> Tensor:
+        """`left mark right`, in float32 for the nodes that read a given which came in it.
+
+        The float32 nearest to 0.1 is above 0.1, yet "x <= 0.1" should hold for it, as it does in torch.
+        """
+        single = self.facts.single
+
+        def reads_single(node: Node) -> bool:
+            return any(isinstance(leaf, ir.GivenValue) and leaf.slot in single for leaf in _compared_leaves(node))
+
+        if single:
+            coarse = self._numbers(group, group.nodes[0], single, reads_single) > 0
+            left = torch.where(coarse, left.float().to(left), left)
+            right = torch.where(coarse, right.float().to(right), right)
+        return _TESTS[mark](left, right)
+
+    def _count_limit(self, group: Group, first: ir.CountLimit, bound: Tensor) -> Tensor:
+        """Find the whole number nearest to the limit, and step back from it if it fails the comparison itself."""
+        unit, offset, denominator = self._numbers(group, first, "line", _whole_line).unbind(1)
+        bound = bound.detach()
+        nearest = ((bound * denominator - offset) / unit).round()
+        fails = ~self._test(group, first.mark, (unit * nearest + offset) / denominator, bound)
+        if first.mark in ("<", "<="):
+            limit = (nearest - fails.to(nearest)).nan_to_num(-1)
+        else:
+            limit = (nearest + fails.to(nearest)).nan_to_num(ir.NO_LIMIT)
+        return limit.clamp(-1, ir.NO_LIMIT)
+
+    def _length(self) -> Tensor:
+        return self.facts.alive.sum(-1, keepdim=True)
+
+    def _total(self, x: Tensor) -> Tensor:
+        """The sum over the positions at which the upper bound has a value."""
+        return torch.where(self.facts.alive & ~x[:, -1:].isnan(), x, 0).sum(-1, keepdim=True)
+
+    def _measurement(self, group: Group, first: ir.NumberOutput | ir.Probability) -> Tensor:
+        raise AssertionError("numbers and probabilities need a MeasuredEvaluator")
+
+    def _near(self, first: ir.Near, x: Tensor) -> Tensor:
+        raise AssertionError("numbers and probabilities need a MeasuredEvaluator")
 
 
-@dataclass(frozen=True, kw_only=True)
-class Measured(Facts):
-    """Facts whose `outputs` are numbers and probabilities, [width, rows, time], with NaN for unknown ones.
+class MeasuredEvaluator(Evaluator):
+    """For facts whose `outputs` are numbers and probabilities, [width, rows, time], with NaN for unknown ones.
 
     Labels and classes are read from the last `width` columns and p(...) from the first, so twice as many columns
     hold decisions beside probabilities. Each truth has two bounds. They differ where an output is unknown or a
     comparison is within the tolerance, so a rule gets the benefit of the doubt under any number of negations.
-    A term that is unknown is NaN in its lower bound only, and one that is undefined is NaN in both.
+    A term that is unknown is NaN in its lower bound only, and one that has no value is NaN in both.
     """
 
-    layout: Layout
-    tolerance: Tolerance
+    def __init__(self, facts: Facts, layout: Layout, tolerance: Tolerance) -> None:
+        super().__init__(facts)
+        assert facts.outputs is not None
+        self.columns = facts.outputs
+        self.layout = layout
+        self.tolerance = tolerance
 
-    @cached_property
-    def bounds(self) -> int:
+    def _bounds(self) -> int:
         return 2
 
-    def _read(self, group: Group, x: Tensor) -> Tensor:
-        assert self.outputs is not None
-        match group.op:
-            case "is":
-                found = self._summed(group, group.nodes, self.outputs[-self.layout.width :])
-                return self.moved(torch.stack([found.nan_to_num(0.0), found.nan_to_num(1.0)], 1), group.variant, 0.0)
-            case "p" if group.variant == "truth":
-                return torch.stack([torch.where(x[:, 0, 0] == x[:, 0, 1], x[:, 0, 0], torch.nan), x[:, 0, 1]], 1)
-            case "p" | "number":
-                found = self._summed(group, [(*node.args, node)[0] for node in group.nodes], self.outputs)
-                found = torch.stack([found, found.masked_fill(found.isnan(), 1)], 1)
-                return self.moved(found, group.variant, 0.0 if group.op == "p" else torch.nan)
-            case "/":
-                return torch.where(x[:, 1] == 0, torch.nan, x[:, 0] / x[:, 1])
-            case "total":
-                return torch.where(self.alive & ~x[:, 0, 1:].isnan(), x[:, 0], 0).sum(-1, keepdim=True)
-            case "near":
-                (mark, bare), gap, size = group.variant, x[:, 0, 1], x[:, 1, 1]
-                unknown = x[:, 0, 0].isnan()
-                surely = ~(self.tolerance.holds(OPPOSITE[mark], -gap, size, bare) | unknown)
-                possibly = self.tolerance.holds(mark, gap, size, bare) | unknown
-                return (torch.stack([surely, possibly], 1) & ~gap.isnan()[:, None]).to(x.dtype)
-        return super()._read(group, x)
+    def _atom(self, group: Group, first: ir.Atom) -> Tensor:
+        found = self._summed(group, self.columns[-self.layout.width :])
+        return self.facts.moved(torch.stack([found.nan_to_num(0.0), found.nan_to_num(1.0)], 1), first.place, 0.0)
 
-    def _summed(self, group: Group, atoms: list[Node], columns: Tensor) -> Tensor:
+    def _measurement(self, group: Group, first: ir.NumberOutput | ir.Probability) -> Tensor:
+        found = self._summed(group, self.columns)
+        found = torch.stack([found, found.masked_fill(found.isnan(), 1)], 1)
+        off_the_end = 0.0 if isinstance(first, ir.Probability) else torch.nan
+        return self.facts.moved(found, _output_of(first).place, off_the_end)
+
+    def _near(self, first: ir.Near, x: Tensor) -> Tensor:
+        gap = x[:, 0, 1]
+        size = x[:, 1, 1]
+        unknown = x[:, 0, 0].isnan()
+        surely = ~(self.tolerance.holds(OPPOSITE[first.order], -gap, size, first.bare) | unknown)
+        possibly = self.tolerance.holds(first.order, gap, size, first.bare) | unknown
+        return (torch.stack([surely, possibly], 1) & ~gap.isnan()[:, None]).to(x.dtype)
+
+    def _summed(self, group: Group, columns: Tensor) -> Tensor:
+        """For each node, the sum of the columns that it reads."""
         if "columns" not in group.cache:
-            cells = [(row, column) for row, atom in enumerate(atoms) for column in columns_of_atom(self.layout, atom)]
+            cells = [
+                (row, column)
+                for row, node in enumerate(group.nodes)
+                for column in columns_of_atom(self.layout, _output_of(node))
+            ]
             group.cache["columns"] = np.array(cells).T.copy()
         rows, chosen = torch.from_numpy(group.cache["columns"]).to(columns.device)
-        return columns.new_zeros(len(atoms), *columns.shape[1:]).index_add(0, rows, columns[chosen])
+        return columns.new_zeros(len(group.nodes), *columns.shape[1:]).index_add(0, rows, columns[chosen])
 
 
-def arithmetic(group: Group, x: Tensor, facts: Facts) -> Tensor:
-    """The numeric operators on operands [nodes, arity, ...]. NaN marks a value that is off its sequence."""
-    match group.op:
-        case "sum":
-            return (x * facts.constant(group, lambda node: node.data)).sum(1)
-        case "*":
-            return x[:, 0] * x[:, 1]
-        case "/":
-            return x[:, 0] / x[:, 1]
-        case "abs":
-            return x[:, 0].abs()
-        case "norm":
-            return torch.linalg.vector_norm(x, dim=1)
-    return {"min": torch.amin, "max": torch.amax}[group.op](x, 1)
+def _output_of(node: Node) -> ir.Atom | ir.NumberOutput:
+    if isinstance(node, ir.Probability):
+        node = node.operand
+    assert isinstance(node, ir.Atom | ir.NumberOutput)
+    return node
+
+
+def _between(total: Tensor, least: Tensor, most: Tensor) -> Tensor:
+    return torch.minimum(total - least + 1, most + 1 - total.flip(1)).clamp(0, 1)
+
+
+def _compared_leaves(node: Node) -> list[Node]:
+    """The leaves whose precision a comparison has. A `CountLimit` under it is a whole number, and exact."""
+    return list(walk(arg for arg in node.args if not isinstance(arg, ir.CountLimit)))
+
+
+def _whole_line(limit: ir.CountLimit) -> tuple[float, float, float]:
+    """Unit, offset and their common denominator. One division of whole numbers makes 3 x 0.1 the float 0.3."""
+    denominator = math.lcm(limit.unit.denominator, limit.offset.denominator)
+    if denominator > 2**53:
+        denominator = 1
+    return float(limit.unit * denominator), float(limit.offset * denominator), denominator

@@ -1,163 +1,431 @@
-"""Arithmetic on ground terms, and comparisons of discrete outputs rewritten as logic."""
+"""Comparisons and counts of labels and classes, rewritten as logic.
+
+This is where numbers get their meaning, so that no back end has to compare a discrete output. A comparison becomes:
+
+    an `Atom`                    where one class stands against a constant
+    a `Count` or `GivenCount`    where it is linear in the outputs
+    cases, one for each value    where it has few outputs, or is not linear
+    a `Compare`                  where it reads only givens, or is about numbers and probabilities
+"""
 
 import math
-import operator
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from fractions import Fraction
-from typing import Any
+from math import inf
+from typing import assert_never
 
 from logicnet.errors import RuleError
-from logicnet.language.ir import CONTINUOUS, DISCRETE, FALSE, NUMERIC, TRUE, Node, Nodes
+from logicnet.language import ir
+from logicnet.language.class_values import MIRRORED, ClassValues, Mark
+from logicnet.language.ir import (
+    CONTINUOUS,
+    DISCRETE,
+    FALSE,
+    FRACTION,
+    GIVEN,
+    OUTPUTS,
+    TRUE,
+    Const,
+    Exact,
+    Node,
+    Order,
+    Place,
+    may_be_absent,
+    walk,
+)
 from logicnet.language.layout import Layout
+from logicnet.language.linear_form import LinearForm
+from logicnet.language.node_store import NodeStore
+from logicnet.language.value_set import ValueSet
 
-ORDERS = {"<": operator.lt, "<=": operator.le, "=": operator.eq}
-MAX_CASES = 2_000  # values that a sum of outputs may take where it is compared with a given
-_FOLD: dict[str, Callable[..., Any]] = {"*": operator.mul, "/": operator.truediv, "abs": abs, "norm": math.hypot}
-_FOLD |= {"min": lambda *values: min(values), "max": lambda *values: max(values)}
-
-
-def exact(value: float | Fraction) -> Fraction:
-    """A literal as the decimal that was typed, so that 0.1 + 0.2 is 0.3."""
-    return Fraction(repr(value)) if isinstance(value, float) else Fraction(value)
+MAX_UNKNOWNS = 20  # outputs in a comparison that is not linear
+FEW_UNKNOWNS = 4  # so few are split into cases in the order written
+MAX_MIXED = 4  # atoms in a comparison whose truths fractional givens may share
 
 
 class Arithmetic:
-    """Builds terms and comparisons for one layout."""
+    """Builds comparisons and counts for one layout.
 
-    def __init__(self, nodes: Nodes, layout: Layout) -> None:
-        self.nodes, self.layout = nodes, layout
+    Attributes:
+        soft: Whether the rule at hand is soft, so that a given read as a truth may be a fraction.
+        crisp_givens: Collects the slots that must be 0 or 1 all the same. The grounder empties it for each grounding.
+    """
 
-    def apply(self, op: str, args: Sequence[Node], data: Any = None) -> Node:
-        """A "sum" (with `data` its signs), "*", "/", "abs", "min", "max" or "norm", folded where it is constant."""
-        if op == "/" and args[1] is FALSE:
-            raise RuleError("it divides by zero.")
-        if any(arg.op != "const" for arg in args):
-            return self.nodes.make(op, tuple(args), data)
-        values = [arg.data if type(arg.data) is int and op != "/" else exact(arg.data) for arg in args]
-        value = sum(map(operator.mul, data, values)) if op == "sum" else _FOLD[op](*values)
-        if abs(value) > 1e300:
-            raise RuleError("a number in it is too large.")
-        return self.nodes.const(int(value) if value == int(value) else float(value))
+    def __init__(self, nodes: NodeStore, layout: Layout) -> None:
+        self.nodes = nodes
+        self.layout = layout
+        self.soft = False
+        self.crisp_givens: set[int] = set()
+        self._classes: dict[int, ClassValues] = {}
+        self._fractional_givens: dict[Node, frozenset[int]] = {}
 
-    def member(self, output: int, positions: Sequence[int], place: Any) -> Node:
-        return self.nodes.make("is", (), (output, tuple(sorted(set(positions))), place)) if positions else FALSE
+    def class_values(self, values: tuple[int | str, ...]) -> ClassValues:
+        """The look-up tables of a declaration's values, which all its outputs share."""
+        if id(values) not in self._classes:  # by identity, since hashing the tuple would take time for each value
+            self._classes[id(values)] = ClassValues(values)
+        return self._classes[id(values)]
 
-    def compare(self, mark: str, left: Node, right: Node) -> Node:
-        """`left mark right`. Only givens, numbers and probabilities stay inside a "compare" node."""
-        nodes = self.nodes
-        nodes.spend(1)
-        if mark == "!=":
-            return nodes.negate(self.compare("=", left, right))
-        if mark in (">", ">="):
-            return self.compare(mark.replace(">", "<"), right, left)
-        if left.op == right.op == "const":
-            return nodes.const(int(ORDERS[mark](left.data, right.data)))
+    def _values_of(self, value: ir.ClassValue) -> ClassValues:
+        return self.class_values(self.layout.outputs[value.output].values)
+
+    def compare(self, mark: Mark, left: Node, right: Node) -> Node:
+        """`left mark right`: 1 if both sides have a value and it holds, and otherwise 0."""
+        if mark == ">":
+            return self.compare("<", right, left)
+        if mark == ">=":
+            return self.compare("<=", right, left)
+        self.nodes.spend(1)
         uses = left.uses | right.uses
         if uses & CONTINUOUS or not uses & DISCRETE:
-            return nodes.make("compare", (self._spelled(left), self._spelled(right)), mark)
-        unknowns = list(dict.fromkeys(_unknowns(left) + _unknowns(right)))
-        if len(unknowns) > 2 or any(unknown.op == "total" for unknown in unknowns):
-            weights: dict[Node, Fraction] = defaultdict(Fraction)
-            if self._collect(left, Fraction(1), weights) and self._collect(right, Fraction(-1), weights):
-                return self._linear(mark, weights)
-        if len(unknowns) > 20:
-            raise RuleError("it compares a term that is not linear in more than 20 outputs.")
-        return self._by_cases(mark, left, right, unknowns[0])
+            return self.nodes.compare(mark, self._spelled(left), self._spelled(right))
+        if uses & (FRACTION | GIVEN):
+            # Each atom that shares a truth with a fractional given doubles the cases.
+            mixed = self._mixed_truths(left, right)
+            inside = list(walk(mixed))
+            atoms = sum(isinstance(node, ir.Atom) for node in inside)
+            if atoms > MAX_MIXED or any(isinstance(node, ir.OverSequence) for node in inside):
+                self._require_crisp(mixed)
+            left = self._with_crisp_truths(left)
+            right = self._with_crisp_truths(right)
+        return self._compare_crisp(mark, left, right)
 
-    def _cases(self, value: Node) -> list[tuple[int, Node]]:
+    def count(self, mark: Mark, operands: Sequence[Node], bound: Node) -> Node:
+        """at_most ("<="), at_least (">=") or exactly ("="), which unlike a comparison may be partly true."""
+        terms = [(1, operand) for operand in operands]
+        if isinstance(bound, Const):
+            return self._fixed_count(mark, terms, bound.value)
+        totals = [operand for operand in operands if isinstance(operand, ir.Total)]
+        self._require_crisp(totals)
+        graded = [operand for operand in operands if self._is_graded(operand)]
+        continuous = any(operand.uses & CONTINUOUS for operand in operands)
+        if totals and graded:
+            raise RuleError("a count of means over the sequence needs a fixed number as its bound.")
+        if totals or not (graded or continuous):
+            return self.compare(mark, self.nodes.add(operands), bound)
+        if bound.uses & CONTINUOUS:
+            if graded:
+                raise RuleError("a count of truths that may be fractions cannot have a number output as its bound.")
+            return self.compare(mark, self.nodes.add(operands), bound)
+        return self._count_by_bound(mark, terms, bound)
+
+    def _count_by_bound(self, mark: Mark, terms: list[tuple[int, Node]], bound: Node) -> Node:
+        """One count for each whole number that the bound may round to, so that each is as with a literal bound."""
+        nodes = self.nodes
+        size = len(terms)
+        nodes.spend(size * size)
+
+        def test(relation: Mark, k: int) -> Node:
+            return self.compare(relation, bound, nodes.const(k))
+
+        if mark == "=":
+            cases = [(test("=", k), k) for k in range(size + 1)]
+        elif mark == "<=":
+            cases = [(nodes.conjoin([test(">=", k), test("<", k + 1)]), k) for k in range(size)]
+            cases.append((test(">=", size), size))
+        else:
+            cases = [(nodes.conjoin([test(">", k - 1), test("<=", k)]), k) for k in range(1, size + 1)]
+            cases.append((test("<=", 0), 0))
+        chosen = [nodes.implies(applies, self._fixed_count(mark, terms, k)) for applies, k in cases]
+        return nodes.conjoin([nodes.disjoin(applies for applies, _ in cases), *chosen])
+
+    def _fixed_count(self, mark: Mark, terms: Sequence[tuple[int, Node]], bound: Exact) -> Node:
+        least: float = -inf
+        most: float = inf
+        if mark in ("=", ">="):
+            least = math.ceil(bound)
+        if mark in ("=", "<="):
+            most = math.floor(bound)
+        if mark == ">":
+            least = math.floor(bound) + 1
+        if mark == "<":
+            most = math.ceil(bound) - 1
+        return self.nodes.count(terms, least, most)
+
+    # Truths that may be fractions.
+
+    def _fractional_slots(self, truth: Node) -> frozenset[int]:
+        """The givens that reach `truth` as truths, and not through a comparison."""
+        if not self.soft or not truth.uses & GIVEN or isinstance(truth, ir.Compare | ir.GivenCount):
+            return frozenset()
+        if isinstance(truth, ir.GivenTruth):
+            return frozenset([truth.given.slot])
+        if truth not in self._fractional_givens:
+            self._fractional_givens[truth] = frozenset().union(*map(self._fractional_slots, truth.args))
+        return self._fractional_givens[truth]
+
+    def _is_graded(self, truth: Node) -> bool:
+        """Whether `truth` may be a fraction."""
+        if truth.uses & FRACTION:
+            return True
+        return not self._fractional_slots(truth) <= self.crisp_givens
+
+    def _require_crisp(self, truths: Sequence[Node]) -> None:
+        for truth in truths:
+            self.crisp_givens |= self._fractional_slots(truth)
+
+    def _mixed_truths(self, *terms: Node) -> list[Node]:
+        """The truths in the terms that join outputs with fractional givens, other than by a mean."""
+        found = []
+        for term in terms:
+            if isinstance(term, ir.Operation | ir.Mean | ir.Not):
+                found += self._mixed_truths(*term.args)
+            elif term.uses & DISCRETE and self._fractional_slots(term):
+                found.append(term)
+        return found
+
+    def _with_crisp_truths(self, term: Node) -> Node:
+        """`term`, with each truth about outputs that may be a fraction written as arithmetic on crisp ones."""
+        if not term.uses & DISCRETE:
+            return term
+        if isinstance(term, ir.Operation | ir.Total):
+            return self.nodes.rebuilt(term, [self._with_crisp_truths(arg) for arg in term.args])
+        if isinstance(term, ir.Number | Const) or not self._is_graded(term):
+            return term
+        return self._as_arithmetic(term, [self._with_crisp_truths(arg) for arg in term.args])
+
+    def _as_arithmetic(self, truth: ir.Truth, args: list[Node]) -> Node:
+        """Łukasiewicz's formula for a connective, on the numbers `args`."""
+        nodes = self.nodes
+        match truth:
+            case ir.Not():
+                return nodes.add([TRUE, *args], (1, -1))
+            case ir.Mean():
+                return nodes.divide(nodes.add(args), nodes.const(len(args)))
+            case ir.And():
+                return nodes.maximum([nodes.add([*args, nodes.const(1 - len(args))]), FALSE])
+            case ir.Or():
+                return nodes.minimum([nodes.add(args), TRUE])
+            case ir.Implies():
+                return nodes.minimum([nodes.add([TRUE, *args], (1, -1, 1)), TRUE])
+            case ir.Iff():
+                return nodes.add([TRUE, nodes.absolute(nodes.add(args, (1, -1)))], (1, -1))
+            case ir.Count():
+                total = nodes.add([nodes.scale(arg, int(w)) for arg, w in zip(args, truth.weights, strict=True)])
+                ceilings: list[Node] = [TRUE]
+                if truth.least > -inf:
+                    ceilings.append(nodes.add([total, nodes.const(1 - int(truth.least))]))
+                if truth.most < inf:
+                    ceilings.append(nodes.add([nodes.const(int(truth.most) + 1), total], (1, -1)))
+                return nodes.maximum([nodes.minimum(ceilings), FALSE])
+            case ir.Always() | ir.Sometime() | ir.Average():
+                return nodes.make(ir.TruthValue, truth)
+            case ir.Atom() | ir.GivenTruth() | ir.GivenCount() | ir.Compare() | ir.Near() | ir.Shifted():
+                return truth
+            case _:
+                assert_never(truth)
+
+    # Comparisons in which every truth about outputs is crisp.
+
+    def _compare_crisp(self, order: Order, left: Node, right: Node) -> Node:
+        uses = left.uses | right.uses
+        if uses & CONTINUOUS or not uses & DISCRETE:
+            return self.nodes.compare(order, self._spelled(left), self._spelled(right))
+        unknowns = list(dict.fromkeys(_unknowns(left) + _unknowns(right)))
+        form = LinearForm.of_difference(left, right)
+        not_linear = [part for part in form.weights if isinstance(part, ir.Operation) and part.uses & DISCRETE]
+        linear = not not_linear
+        with_givens = any(not part.uses & DISCRETE for part in form.weights)
+        if any(isinstance(unknown, ir.Total) for unknown in unknowns):
+            if linear and (counted := self._with_counted_totals(form)) is not None:
+                return self._linear(order, counted)
+            # The compiler has no form for this, but it can be checked, and serve as a penalty.
+            sides = [self._measured(self._spelled(side)) for side in (left, right)]
+            return self.nodes.compare(order, sides[0], sides[1])
+        if linear and (len(unknowns) > 2 or (len(unknowns) == 2 and with_givens)):
+            return self._linear(order, form)
+        first = unknowns[0]
+        if linear and len(form.weights) == 1 and isinstance(first, ir.ClassValue) and form.weights[first]:
+            slope = form.weights[first]
+            mark = order if slope > 0 else MIRRORED[order]
+            values = self._values_of(first).compared(mark, Fraction(-form.constant, slope))
+            return self.nodes.atom(first.output, values, first.place)
+        if len(unknowns) > FEW_UNKNOWNS:
+            # Once these are fixed, the rest is one count.
+            unknowns = list(dict.fromkeys(unknown for part in not_linear for unknown in _unknowns(part)))
+        if len(unknowns) > MAX_UNKNOWNS:
+            raise RuleError(f"it compares a term that is not linear in more than {MAX_UNKNOWNS} outputs.")
+        return self._by_cases(order, left, right, unknowns[0])
+
+    def _by_cases(self, order: Order, left: Node, right: Node, unknown: Node) -> Node:
+        nodes = self.nodes
+
+        def outcome(number: int) -> Node:
+            nodes.spend(1)
+            new_left = self._substituted(left, unknown, nodes.const(number))
+            new_right = self._substituted(right, unknown, nodes.const(number))
+            if new_left is None or new_right is None:
+                return FALSE
+            return self._compare_crisp(order, new_left, new_right)
+
+        if isinstance(unknown, ir.ClassValue):
+            positions = defaultdict(list)
+            for position, number in enumerate(self._values_of(unknown).numbers):
+                positions[outcome(number)].append(position)
+            branches = [
+                (nodes.atom(unknown.output, ValueSet.of(some), unknown.place), then) for then, some in positions.items()
+            ]
+        else:
+            branches = [(unknown, outcome(1)), (nodes.negate(unknown), outcome(0))]
+        return nodes.disjoin([nodes.conjoin(branch) for branch in branches])
+
+    def _substituted(self, term: Node, old: Node, new: Node) -> Node | None:
+        """`term` with `new` for `old`; None if it then divides by zero."""
+        self.nodes.spend(1)
+        if term is old:
+            return new
+        if not isinstance(term, ir.Operation) or not term.uses & DISCRETE:
+            return term
+        args = []
+        for arg in term.args:
+            if (changed := self._substituted(arg, old, new)) is None:
+                return None
+            args.append(changed)
+        if isinstance(term, ir.Quotient) and args[1] is FALSE:
+            return None
+        return self.nodes.rebuilt(term, args)
+
+    def _with_counted_totals(self, form: LinearForm) -> LinearForm | None:
+        """`form` with each sum over the sequence as a weighted sum of totals of crisp truths; None if one is not."""
+        counted = LinearForm(constant=form.constant)
+        for part, weight in form.weights.items():
+            if not isinstance(part, ir.Total) or not part.uses & DISCRETE:
+                counted.add(part, weight)
+                continue
+            body = LinearForm()
+            body.add(part.operand, weight)
+            if any(isinstance(inner, ir.Number) and not isinstance(inner, ir.ClassValue) for inner in body.weights):
+                return None
+            if any(self._is_graded(inner) for inner in body.weights):
+                return None
+            present = self._presence(body)
+            terms: list[tuple[Exact, Node]] = [(body.constant, TRUE)]
+            for inner, scale in body.weights.items():
+                if isinstance(inner, ir.ClassValue):
+                    terms += [(scale * number, atom) for number, atom in self._cases(inner)]
+                else:
+                    terms.append((scale, inner))
+            for scale, truth in terms:
+                if scale:
+                    counted.add(self.nodes.make(ir.Total, self.nodes.conjoin([*present, truth])), scale)
+        return counted
+
+    def _presence(self, form: LinearForm) -> list[Node]:
+        """Atoms that hold where each class in `form` has a value."""
+        classes = [part for part in form.weights if isinstance(part, ir.ClassValue) and may_be_absent(part.place)]
+        return [self.nodes.atom(part.output, self._values_of(part).everything, part.place) for part in classes]
+
+    def _linear(self, order: Order, form: LinearForm) -> Node:
+        """`form order 0` as a count with positive whole weights."""
+        nodes = self.nodes
+        mark: Mark = order
+        sign = 1
+        if all(weight <= 0 for part, weight in form.weights.items() if part.uses & DISCRETE):
+            mark = MIRRORED[order]
+            sign = -1
+
+        # From here on the comparison reads: the weighted sum of the operands + offset (mark) the sum of `others`.
+        offset = sign * form.constant
+        weights: dict[Node, Exact] = defaultdict(int)
+        others = []
+        for part, unsigned in form.weights.items():
+            weight = sign * unsigned
+            if not part.uses & DISCRETE:
+                others.append(nodes.scale(part, -weight))
+            elif isinstance(part, ir.ClassValue):
+                cases = self._cases(part)
+                lowest = min(weight * number for number, _ in cases)
+                offset += lowest
+                for number, atom in cases:
+                    weights[atom] += weight * number - lowest
+            elif weight >= 0:
+                weights[part] += weight
+            elif isinstance(part, ir.Total):
+                weights[nodes.make(ir.Total, nodes.negate(part.operand))] -= weight
+                others.append(nodes.scale(nodes.make(ir.Total, TRUE), -weight))
+            else:
+                weights[nodes.negate(part)] -= weight
+                offset += weight
+
+        unit = _common_unit(list(weights.values()))
+        terms = [(int(weight / unit), operand) for operand, weight in weights.items() if weight]
+        if not others:
+            count = self._fixed_count(mark, terms, -offset / unit)
+        elif not terms:
+            count = self.compare(mark, nodes.const(offset), nodes.add(others))
+        else:
+            count = self._given_count(mark, terms, nodes.add(others), unit, offset)
+        return nodes.conjoin([*self._presence(form), count])
+
+    def _given_count(self, mark: Mark, terms: list[tuple[int, Node]], bound: Node, unit: Exact, offset: Exact) -> Node:
+        """`unit` x the weighted sum + `offset` (mark) `bound`."""
+        nodes = self.nodes
+        least = None
+        most = None
+        if mark == "=":
+            least = nodes.make(ir.CountLimit, bound, ">=", unit, offset)
+            most = nodes.make(ir.CountLimit, bound, "<=", unit, offset)
+        elif mark in ("<", "<="):
+            most = nodes.make(ir.CountLimit, bound, mark, unit, offset)
+        else:
+            least = nodes.make(ir.CountLimit, bound, mark, unit, offset)
+        weights, operands = zip(*terms, strict=True)
+        if sum(weights) >= ir.NO_LIMIT:
+            raise RuleError(f"scaled to whole numbers, its sum goes past {ir.NO_LIMIT:,}. Round its coefficients.")
+        return nodes.make(ir.GivenCount, operands, weights, least, most)
+
+    # Comparisons that are left to tensors.
+
+    def _cases(self, value: ir.ClassValue) -> list[tuple[int, Node]]:
         """Each number that a class can stand for, with the atom that says so."""
-        output, place = value.data
-        return [(int(v), self.member(output, [i], place)) for i, v in enumerate(self.layout.outputs[output].values)]
+        numbers = self._values_of(value).numbers
+        self.nodes.spend(len(numbers))
+        return [
+            (number, self.nodes.atom(value.output, ValueSet.between(position, position + 1), value.place))
+            for position, number in enumerate(numbers)
+        ]
 
     def _spelled(self, term: Node) -> Node:
         """`term` with each class value written as a sum over its cases."""
-        if term.op == "value":
-            products = [self.apply("*", [self.nodes.const(number), atom]) for number, atom in self._cases(term)]
-            return self.apply("sum", products, (1,) * len(products))
-        if term.op not in NUMERIC or not term.uses & DISCRETE:
-            return term
-        return self.nodes.make(term.op, tuple(map(self._spelled, term.args)), term.data)
-
-    def _by_cases(self, mark: str, left: Node, right: Node, unknown: Node) -> Node:
-        def outcome(number: int) -> Node:
-            sides = (self._replace(side, unknown, self.nodes.const(number)) for side in (left, right))
-            return self.compare(mark, *sides)
-
-        if unknown.op == "total":
-            raise RuleError("a sum over the sequence can only be compared linearly with a fixed number.")
-        if unknown.op != "value":
-            branches = [(unknown, outcome(1)), (self.nodes.negate(unknown), outcome(0))]
-        else:
-            output, place = unknown.data
-            outcomes = defaultdict(list)
-            for position, number in enumerate(self.layout.outputs[output].values):
-                outcomes[outcome(int(number))].append(position)
-            branches = [(self.member(output, positions, place), then) for then, positions in outcomes.items()]
-        return self.nodes.join("or", [self.nodes.join("and", branch) for branch in branches])
-
-    def _replace(self, term: Node, old: Node, new: Node) -> Node:
-        self.nodes.spend(1)
-        if term is old or term.op not in NUMERIC or not term.args or term.op == "total":
-            return new if term is old else term
-        return self.apply(term.op, [self._replace(arg, old, new) for arg in term.args], term.data)
-
-    def _collect(self, term: Node, scale: Fraction, weights: dict[Node, Fraction]) -> bool:
-        """Add `scale` x `term` to a weighted sum; False if it is not linear in the outputs."""
-        if term.op == "const":
-            weights[TRUE] += scale * exact(term.data)
-        elif term.op == "value":
-            for number, atom in self._cases(term):
-                weights[atom] += scale * number
-        elif term.op == "sum":
-            return all(self._collect(a, scale * sign, weights) for a, sign in zip(term.args, term.data, strict=True))
-        elif term.op in ("*", "/") and term.args[1].op == "const":
-            return self._collect(term.args[0], _FOLD[term.op](scale, exact(term.args[1].data)), weights)
-        elif term.op == "*" and term.args[0].op == "const":
-            return self._collect(term.args[1], scale * exact(term.args[0].data), weights)
-        elif term.op in NUMERIC and term.op != "total" and term.uses & DISCRETE:
-            return False
-        else:
-            weights[term] += scale
-        return True
-
-    def _linear(self, mark: str, weights: dict[Node, Fraction]) -> Node:
-        """`sum of weights (mark) 0` as a count with whole positive weights."""
         nodes = self.nodes
-        offset = weights.pop(TRUE, Fraction(0))
-        known = {term: weight for term, weight in weights.items() if not term.uses & DISCRETE}
-        weights = {term: weight for term, weight in weights.items() if weight and term not in known}
-        if weights and all(weight < 0 for weight in weights.values()):
-            sign, weights = -1, {term: -weight for term, weight in weights.items()}
-        else:
-            sign = 1
-        unit = Fraction(math.gcd(*(w.numerator for w in weights.values())) or 1)
-        unit /= math.lcm(*(w.denominator for w in weights.values()))
-        terms = [(int(abs(w) / unit), term if w > 0 else nodes.negate(term)) for term, w in weights.items()]
-        offset += sign * sum(weight for weight in weights.values() if weight < 0)
-        if any(term.op == "total" and (weight < 0 or known) for term, weight in weights.items()):
-            raise RuleError("a sum over the sequence can only be compared linearly with a fixed number.")
-        if not known:
-            bound = -offset / (sign * unit)
-            if mark == "=":
-                return nodes.count(terms, math.ceil(bound), math.floor(bound))
-            if sign > 0:
-                return nodes.count(terms, most=math.floor(bound) if mark == "<=" else math.ceil(bound) - 1)
-            return nodes.count(terms, least=math.ceil(bound) if mark == "<=" else math.floor(bound) + 1)
-        reach = sum(weight for weight, _ in terms)
-        if reach > MAX_CASES:
-            raise RuleError(f"a sum that is compared with a given may take at most {MAX_CASES:,} values.")
-        scaled = [self.apply("*", [nodes.const(float(-weight)), term]) for term, weight in known.items()]
-        limit = self.apply("sum", scaled, (1,) * len(scaled))
-        nodes.spend(reach * len(terms))
-        tests = [self.compare(mark, nodes.const(float(sign * unit * k + offset)), limit) for k in range(reach + 1)]
-        return nodes.join("and", [nodes.implies(nodes.count(terms, k, k), test) for k, test in enumerate(tests)])
+        if isinstance(term, ir.ClassValue):
+            value = nodes.add([nodes.multiply(nodes.const(number), atom) for number, atom in self._cases(term)])
+            if term.place is not None and may_be_absent(term.place):
+                return nodes.divide(value, self._exists(term.place))  # dividing by false leaves no value
+            return value
+        if isinstance(term, ir.Operation | ir.Total) and term.uses & DISCRETE:
+            return nodes.rebuilt(term, [self._spelled(arg) for arg in term.args])
+        return term
+
+    def _exists(self, place: Place) -> Node:
+        """Whether a place is on its sequence, as a truth that reads no output."""
+        nodes = self.nodes
+        index: Node = nodes.const(place.offset)
+        if place.kind == "step":
+            index = nodes.add([nodes.make(ir.StepIndex), index])
+        if place.offset < 0:
+            return nodes.compare("<=", FALSE, index)
+        return nodes.compare("<", index, nodes.make(ir.Total, TRUE))
+
+    def _measured(self, term: Node) -> Node:
+        """`term` with each truth about labels and classes marked as a number."""
+        if term.uses & OUTPUTS != DISCRETE:
+            return term
+        if isinstance(term, ir.Operation | ir.Total):
+            return self.nodes.rebuilt(term, [self._measured(arg) for arg in term.args])
+        return self.nodes.make(ir.TruthValue, term)
 
 
 def _unknowns(term: Node) -> list[Node]:
     """The class values, truths and totals in a term that depend on outputs."""
     if not term.uses & DISCRETE:
         return []
-    if term.op in ("value", "total") or term.op not in NUMERIC:
+    if not isinstance(term, ir.Operation):
         return [term]
     return [unknown for arg in term.args for unknown in _unknowns(arg)]
+
+
+def _common_unit(weights: Sequence[Exact]) -> Fraction:
+    """The greatest number of which every weight is a whole multiple."""
+    numerator = math.gcd(*(weight.numerator for weight in weights))
+    return Fraction(numerator or 1, math.lcm(*(weight.denominator for weight in weights)))

@@ -1,8 +1,9 @@
-"""The immutable rule tree, and how it prints."""
+"""The immutable syntax tree of a rules file, and how it prints. Printing and parsing again gives an equal tree."""
 
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
 from itertools import groupby
-from typing import Any
+from typing import Literal, assert_never, final
 
 from logicnet.language.lark_utils import quote
 
@@ -14,25 +15,171 @@ Value = int | str
 
 
 @dataclass(frozen=True, slots=True)
-class Expr:
-    """A formula or a term, as it was written.
+class Located:
+    """Where something stands in the text, or zeros if it was never text. It plays no part in equality."""
 
-    `data` holds the value of a "number", the name of a "name" or a "call", the operators between the operands of
-    a "sum", "product" or "compare", and the names of a "binder". A quantifier's `args` are its binders and then
-    its body. A "generator" has its binders, its filter and its body.
-    """
+    line: int = field(default=0, compare=False, kw_only=True)
+    column: int = field(default=0, compare=False, kw_only=True)
 
-    op: str
-    args: tuple["Expr", ...] = ()
-    data: Any = None
-    line: int = field(default=0, compare=False)
-    column: int = field(default=0, compare=False)
 
+@dataclass(frozen=True, slots=True)
+class _Expr(Located):
     def __str__(self) -> str:
+        assert isinstance(self, Expr)
         return _show(self, 0)
 
 
-ALWAYS = Expr("number", data=1)  # the filter of a generator that has none
+@final
+@dataclass(frozen=True, slots=True)
+class NumberExpr(_Expr):
+    """A literal, which is never negative."""
+
+    value: int | float
+
+
+@final
+@dataclass(frozen=True, slots=True)
+class NameExpr(_Expr):
+    """A declared name, a bound variable or a class value. `optional` is the `?` that asks for "false outside"."""
+
+    name: str
+    indices: tuple["Expr", ...] = ()
+    optional: bool = False
+
+
+@final
+@dataclass(frozen=True, slots=True)
+class CallExpr(_Expr):
+    """`function(operands)`."""
+
+    function: str
+    operands: tuple["Expr", ...]
+
+
+@final
+@dataclass(frozen=True, slots=True)
+class SetExpr(_Expr):
+    """`{a, b}` or `[a, b]`."""
+
+    items: tuple["Expr", ...]
+
+
+@final
+@dataclass(frozen=True, slots=True)
+class RangeExpr(_Expr):
+    """`first..last`, with both ends."""
+
+    first: "Expr"
+    last: "Expr"
+
+
+@dataclass(frozen=True, slots=True)
+class Binder(Located):
+    """`i`, `i in domain`, or `(i, j) in link`."""
+
+    names: tuple[str, ...]
+    domain: "Expr | None" = None
+
+    def __str__(self) -> str:
+        text = ", ".join(self.names)
+        if len(self.names) > 1:
+            text = f"({text})"
+        if self.domain is None:
+            return text
+        return f"{text} in {_show(self.domain, _SUM)}"
+
+
+@final
+@dataclass(frozen=True, slots=True)
+class GeneratorExpr(_Expr):
+    """`body for binders if condition`."""
+
+    body: "Expr"
+    binders: tuple[Binder, ...]
+    condition: "Expr | None" = None
+
+
+@final
+@dataclass(frozen=True, slots=True)
+class QuantifierExpr(_Expr):
+    """`forall binders: body`, or the same with `exists`."""
+
+    quantifier: Literal["forall", "exists"]
+    binders: tuple[Binder, ...]
+    body: "Expr"
+
+
+@final
+@dataclass(frozen=True, slots=True)
+class NotExpr(_Expr):
+    """`not operand`."""
+
+    operand: "Expr"
+
+
+@final
+@dataclass(frozen=True, slots=True)
+class LogicExpr(_Expr):
+    """Operands joined by one connective. "->" and "<->" have two."""
+
+    connective: Literal["and", "or", "->", "<->"]
+    operands: tuple["Expr", ...]
+
+
+@final
+@dataclass(frozen=True, slots=True)
+class CompareExpr(_Expr):
+    """A chain of comparisons, with one of `marks` between each two operands."""
+
+    operands: tuple["Expr", ...]
+    marks: tuple[str, ...]
+
+
+@final
+@dataclass(frozen=True, slots=True)
+class InExpr(_Expr):
+    """`subject in domain`."""
+
+    subject: "Expr"
+    domain: "Expr"
+
+
+@final
+@dataclass(frozen=True, slots=True)
+class MinusExpr(_Expr):
+    """`-operand`."""
+
+    operand: "Expr"
+
+
+@final
+@dataclass(frozen=True, slots=True)
+class ArithmeticExpr(_Expr):
+    """A chain of "+" and "-", or else of "*" and "/", with one of `marks` between each two operands."""
+
+    operands: tuple["Expr", ...]
+    marks: tuple[str, ...]
+
+    @property
+    def is_sum(self) -> bool:
+        return self.marks[0] in "+-"
+
+
+Expr = (
+    NumberExpr
+    | NameExpr
+    | CallExpr
+    | SetExpr
+    | RangeExpr
+    | GeneratorExpr
+    | QuantifierExpr
+    | NotExpr
+    | LogicExpr
+    | CompareExpr
+    | InExpr
+    | MinusExpr
+    | ArithmeticExpr
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,9 +195,15 @@ class Declaration:
     column: int = field(default=0, compare=False)
 
     def __str__(self) -> str:
-        axes = ["*"] * self.sequence + [str(size) for size in self.shape]
-        text = f"{self.kind} {quote(self.name, RESERVED)}" + (f"[{', '.join(axes)}]" if axes else "")
-        return f"{text}: {_show_values(self.values)}" if self.values else text
+        axes = [str(size) for size in self.shape]
+        if self.sequence:
+            axes.insert(0, "*")
+        text = f"{self.kind} {quote(self.name, RESERVED)}"
+        if axes:
+            text += f"[{', '.join(axes)}]"
+        if self.values:
+            text += f": {_show_values(self.values)}"
+        return text
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,12 +218,19 @@ class Rule:
     @property
     def title(self) -> str:
         """What messages and tables call the rule: its name, or else its text."""
-        return str(self.body) if self.name is None else self.name
+        if self.name is None:
+            return str(self.body)
+        return self.name
 
     def __str__(self) -> str:
-        header = [] if self.name is None else [quote(self.name, RESERVED)]
-        header += [] if self.weight is None else [f"@ {self.weight!r}"]
-        return f"{' '.join(header)}: {self.body}" if header else str(self.body)
+        header = []
+        if self.name is not None:
+            header.append(quote(self.name, RESERVED))
+        if self.weight is not None:
+            header.append(f"@ {self.weight!r}")
+        if not header:
+            return str(self.body)
+        return f"{' '.join(header)}: {self.body}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,62 +244,165 @@ class Document:
         return "".join(f"{statement}\n" for statement in (*self.declarations, *self.rules))
 
 
-def name(text: str, *indices: Expr) -> Expr:
-    """A reference to a declared name, a bound variable or a class value."""
-    return Expr("name", indices, text)
+def children(expr: Expr) -> tuple[Expr, ...]:
+    """The expressions directly inside `expr`. The domains of binders come first."""
+    match expr:
+        case NumberExpr():
+            return ()
+        case NameExpr():
+            return expr.indices
+        case CallExpr() | LogicExpr() | CompareExpr() | ArithmeticExpr():
+            return expr.operands
+        case SetExpr():
+            return expr.items
+        case RangeExpr():
+            return expr.first, expr.last
+        case GeneratorExpr() if expr.condition is not None:
+            return *_domains(expr.binders), expr.condition, expr.body
+        case GeneratorExpr() | QuantifierExpr():
+            return *_domains(expr.binders), expr.body
+        case NotExpr() | MinusExpr():
+            return (expr.operand,)
+        case InExpr():
+            return expr.subject, expr.domain
+        case _:
+            assert_never(expr)
+
+
+def _domains(binders: tuple[Binder, ...]) -> list[Expr]:
+    return [binder.domain for binder in binders if binder.domain is not None]
+
+
+def subexpressions(expr: Expr) -> Iterator[Expr]:
+    """`expr` and everything inside it, each before its children."""
+    stack = [expr]
+    while stack:
+        found = stack.pop()
+        yield found
+        stack += reversed(children(found))
+
+
+def map_children(expr: Expr, change: Callable[[Expr], Expr]) -> Expr:
+    """`expr` with `change` applied to each of its `children`."""
+
+    def changed(binders: tuple[Binder, ...]) -> tuple[Binder, ...]:
+        return tuple(replace(binder, domain=binder.domain and change(binder.domain)) for binder in binders)
+
+    match expr:
+        case NumberExpr():
+            return expr
+        case NameExpr():
+            return replace(expr, indices=tuple(map(change, expr.indices)))
+        case CallExpr() | LogicExpr() | CompareExpr() | ArithmeticExpr():
+            return replace(expr, operands=tuple(map(change, expr.operands)))
+        case SetExpr():
+            return replace(expr, items=tuple(map(change, expr.items)))
+        case RangeExpr():
+            return replace(expr, first=change(expr.first), last=change(expr.last))
+        case GeneratorExpr():
+            condition = expr.condition and change(expr.condition)
+            return replace(expr, body=change(expr.body), binders=changed(expr.binders), condition=condition)
+        case QuantifierExpr():
+            return replace(expr, binders=changed(expr.binders), body=change(expr.body))
+        case NotExpr() | MinusExpr():
+            return replace(expr, operand=change(expr.operand))
+        case InExpr():
+            return replace(expr, subject=change(expr.subject), domain=change(expr.domain))
+        case _:
+            assert_never(expr)
+
+
+def without_probabilities(expr: Expr) -> Expr:
+    """`expr` with each p(formula) as the formula, which is how `check` reads it on an assignment."""
+    expr = map_children(expr, without_probabilities)
+    if isinstance(expr, CallExpr) and expr.function.lower() == "p" and len(expr.operands) == 1:
+        return expr.operands[0]
+    return expr
 
 
 def _show_values(values: tuple[Value, ...]) -> str:
+    def run_key(item: tuple[int, Value]) -> int | None:
+        """The same for consecutive whole numbers."""
+        position, value = item
+        return value - position if isinstance(value, int) else None
+
     pieces = []
-    for step, group in groupby(enumerate(values), lambda item: item[1] - item[0] if isinstance(item[1], int) else None):
+    for key, group in groupby(enumerate(values), run_key):
         run = [value for _, value in group]
-        if step is not None and len(run) > 2:
+        if key is None:
+            pieces += [quote(str(value), RESERVED) for value in run]
+        elif len(run) > 2:
             pieces.append(f"{run[0]}..{run[-1]}")
         else:
-            pieces += [quote(value, RESERVED) if isinstance(value, str) else str(value) for value in run]
+            pieces += map(str, run)
     return ", ".join(pieces)
 
 
-_LEVELS = {"forall": 0, "exists": 0, "iff": 1, "implies": 2, "or": 3, "and": 4, "not": 5}
-_LEVELS |= {"compare": 6, "in": 6, "sum": 7, "product": 8, "negative": 9}
+# How tightly each form binds.
+_QUANTIFIER, _IFF, _IMPLIES, _OR, _AND, _NOT, _COMPARE, _SUM, _PRODUCT, _MINUS, _OPERAND = range(11)
+_CONNECTIVE_LEVELS = {"<->": _IFF, "->": _IMPLIES, "or": _OR, "and": _AND}
 
 
 def _show(expr: Expr, context: int) -> str:
     """The text of `expr`, in brackets if it binds less tightly than its context asks."""
-    level, args = _LEVELS.get(expr.op, 10), expr.args
-    match expr.op:
-        case "number":
-            text = repr(expr.data)
-        case "name":
-            text = quote(expr.data, RESERVED) + (f"[{', '.join(_show(a, 7) for a in args)}]" if args else "")
-        case "call":
-            text = f"{expr.data}({_show_items(args)})"
-        case "set":
-            text = f"{{{_show_items(args)}}}"
-        case "generator":
-            text = f"({_show_items((expr,))})"
-        case "range":
-            text = f"{_show(args[0], 7)}..{_show(args[1], 7)}"
-        case "binder":
-            text = expr.data[0] if len(expr.data) == 1 else f"({', '.join(expr.data)})"
-            text += f" in {_show(args[0], 7)}" if args else ""
-        case "forall" | "exists":
-            text = f"{expr.op} {', '.join(map(str, args[:-1]))}: {args[-1]}"
-        case "not" | "negative":
-            text = ("not " if expr.op == "not" else "-") + _show(args[0], level)
-        case "implies":
-            text = f"{_show(args[0], level + 1)} -> {_show(args[1], level)}"
+    text, level = _text_and_level(expr)
+    if level < context:
+        return f"({text})"
+    return text
+
+
+def _text_and_level(expr: Expr) -> tuple[str, int]:
+    match expr:
+        case NumberExpr():
+            return repr(expr.value), _OPERAND
+        case NameExpr():
+            text = quote(expr.name, RESERVED)
+            if expr.indices:
+                text += f"[{', '.join(_show(index, _SUM) for index in expr.indices)}]"
+            if expr.optional:
+                text += "?"
+            return text, _OPERAND
+        case CallExpr():
+            return f"{expr.function}({_show_items(expr.operands)})", _OPERAND
+        case SetExpr():
+            return f"{{{_show_items(expr.items)}}}", _OPERAND
+        case GeneratorExpr():
+            return f"({_show_items((expr,))})", _OPERAND
+        case RangeExpr():
+            return f"{_show(expr.first, _SUM)}..{_show(expr.last, _SUM)}", _OPERAND
+        case QuantifierExpr():
+            return f"{expr.quantifier} {', '.join(map(str, expr.binders))}: {expr.body}", _QUANTIFIER
+        case NotExpr():
+            return f"not {_show(expr.operand, _NOT)}", _NOT
+        case MinusExpr():
+            return f"-{_show(expr.operand, _MINUS)}", _MINUS
+        case LogicExpr(connective="->"):  # groups to the right
+            return f"{_show(expr.operands[0], _IMPLIES + 1)} -> {_show(expr.operands[1], _IMPLIES)}", _IMPLIES
+        case LogicExpr():
+            marks = (expr.connective,) * (len(expr.operands) - 1)
+            return _show_chain(expr.operands, marks, _CONNECTIVE_LEVELS[expr.connective])
+        case CompareExpr():
+            return _show_chain(expr.operands, expr.marks, _COMPARE)
+        case InExpr():
+            return _show_chain((expr.subject, expr.domain), ("in",), _COMPARE)
+        case ArithmeticExpr():
+            return _show_chain(expr.operands, expr.marks, _SUM if expr.is_sum else _PRODUCT)
         case _:
-            marks = expr.data or ["<->" if expr.op == "iff" else expr.op] * (len(args) - 1)
-            text = _show(args[0], level + 1)
-            text += "".join(f" {mark} {_show(arg, level + 1)}" for mark, arg in zip(marks, args[1:], strict=True))
-    return f"({text})" if level < context else text
+            assert_never(expr)
+
+
+def _show_chain(operands: tuple[Expr, ...], marks: tuple[str, ...], level: int) -> tuple[str, int]:
+    pieces = [_show(operands[0], level + 1)]
+    for mark, operand in zip(marks, operands[1:], strict=True):
+        pieces += [mark, _show(operand, level + 1)]
+    return " ".join(pieces), level
 
 
 def _show_items(items: tuple[Expr, ...]) -> str:
     """Arguments or members. Only the last may be a generator without brackets of its own."""
-    if not items or items[-1].op != "generator":
-        return ", ".join(_show(item, 1) for item in items)
-    *binders, condition, body = items[-1].args
-    text = f"{_show(body, 1)} for {', '.join(map(str, binders))}" + ("" if condition == ALWAYS else f" if {condition}")
-    return ", ".join([*(_show(item, 1) for item in items[:-1]), text])
+    if not items or not isinstance(last := items[-1], GeneratorExpr):
+        return ", ".join(_show(item, _IFF) for item in items)
+    text = f"{_show(last.body, _IFF)} for {', '.join(map(str, last.binders))}"
+    if last.condition is not None:
+        text += f" if {last.condition}"
+    return ", ".join([*(_show(item, _IFF) for item in items[:-1]), text])

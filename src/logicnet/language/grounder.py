@@ -1,330 +1,311 @@
-"""The rule tree to groundings: names are resolved, types are checked and quantifiers are spelled out."""
+"""The syntax tree to groundings: names are resolved, types are checked and quantifiers are spelled out."""
 
 from collections.abc import Iterator, Sequence
-from functools import reduce
-from math import inf
-from typing import Any
+from typing import assert_never
 
-from logicnet.errors import RuleError, did_you_mean, listing
-from logicnet.language.arithmetic import Arithmetic
-from logicnet.language.ast import Expr, Rule
-from logicnet.language.ir import FALSE, MAX_STEPS, NUMERIC, TRUE, Grounding, Node, Nodes
+from logicnet.errors import RuleError, did_you_mean
+from logicnet.language import ast, ir
+from logicnet.language.ast import Binder, Expr, Rule
+from logicnet.language.ir import FALSE, TRUE, Grounding, Node
 from logicnet.language.layout import Layout
+from logicnet.language.node_store import MAX_STEPS, NodeStore, exact
+from logicnet.language.operations import FUNCTIONS, Operations
+from logicnet.language.outside_array import explain_outside
 from logicnet.language.scope import (
-    CLOCK,
-    OFF,
+    UNBOUND,
+    BareWord,
     Bindings,
-    Choice,
-    Each,
-    End,
+    ClassRef,
+    EachStep,
+    Item,
+    LinkEnd,
+    Meaning,
     Misuse,
-    Position,
-    Word,
+    Names,
+    OutsideArray,
     indexed_axis,
-    look_up,
-    require_current,
+    whole_number,
 )
+from logicnet.language.value_set import ValueSet
 
-COUNTS = ("at_most", "at_least", "exactly")
-FUNCTIONS = (*COUNTS, "mean", "all", "any", "sum", "count", "abs", "min", "max", "norm", "p")
+MAX_TITLE = 80  # characters of a rule that a message quotes
 
 
 def ground(rules: Sequence[Rule], layout: Layout) -> list[Grounding]:
-    """The groundings of every rule, less those that are plainly true."""
-    grounder = _Grounder(layout)
-    groundings: list[Grounding] = []
-    names: set[str | None] = set()
-    for index, rule in enumerate(rules):
-        try:
-            if rule.name is not None and rule.name in names:
-                raise RuleError("an earlier rule has the same name.")
-            names.add(rule.name)
-            groundings += [g for g in grounder.instances(index, rule.body, {}, None) if g.node is not TRUE]
-        except RuleError as error:
-            at = error.expr if isinstance(error, Misuse) and error.expr.line else rule.body
-            title = rule.title if len(rule.title) <= 80 else f"{rule.title[:77]}..."
-            raise RuleError(f'line {at.line}, column {at.column}: in rule "{title}", {error}') from None
-    return groundings
+    """The groundings of every rule, less those that are plainly true.
+
+    >>> from logicnet.language.parser import parse
+    >>> document = parse("label x[3]; forall i in 0..1: x[i] -> x[i + 1]")
+    >>> [grounding.outputs for grounding in ground(document.rules, Layout(document.declarations))]
+    [(0, 1), (1, 2)]
+    """
+    return Grounder(layout).ground(rules)
 
 
-class _Grounder:
+class Grounder:
+    """Walks the syntax tree. What functions, arithmetic and comparisons do with their operands is in `Operations`."""
+
     def __init__(self, layout: Layout) -> None:
-        self.layout, self.nodes = layout, Nodes()
-        self.math = Arithmetic(self.nodes, layout)
+        self.layout = layout
+        self.nodes = NodeStore()
+        self.names = Names(layout, self.nodes)
+        self.operations = Operations(layout, self.nodes, self.names)
+        self.arithmetic = self.operations.arithmetic
 
-    def instances(self, rule: int, expr: Expr, bindings: Bindings, link: str | None) -> Iterator[Grounding]:
+    def ground(self, rules: Sequence[Rule]) -> list[Grounding]:
+        groundings: list[Grounding] = []
+        names: set[str | None] = set()
+        for index, rule in enumerate(rules):
+            self.arithmetic.soft = rule.weight is not None
+            try:
+                if rule.name is not None and rule.name in names:
+                    raise RuleError("an earlier rule has the same name.")
+                names.add(rule.name)
+                groundings += self._instances(index, rule.body, UNBOUND)
+            except OutsideArray as fault:
+                raise _in_rule(explain_outside(fault, rule.body, self.layout, self._meaning), rule) from None
+            except RuleError as error:
+                raise _in_rule(error, rule) from None
+        return groundings
+
+    # Variables.
+
+    def _instances(self, rule: int, expr: Expr, bindings: Bindings) -> Iterator[Grounding]:
         """One grounding for each binding of the leading `forall`s."""
-        if expr.op != "forall":
-            yield Grounding(rule, self.truth(expr, bindings), CLOCK in bindings, link)
+        if not isinstance(expr, ast.QuantifierExpr) or expr.quantifier != "forall":
+            self.arithmetic.crisp_givens.clear()
+            node = self._truth(expr, bindings)
+            if node is not TRUE:
+                crisp_givens = frozenset(self.arithmetic.crisp_givens)
+                yield Grounding(rule, node, bindings.clock is not None, bindings.link, crisp_givens)
             return
-        *binders, body = expr.args
-        for pair in [binder for binder in binders if len(binder.data) == 2]:
-            links = [declaration.name for declaration in self.layout.of_kind("link")]
-            if link or pair.args[0].op != "name" or pair.args[0].data not in links:
-                hint = did_you_mean(str(pair.args[0]), links)
-                raise Misuse(pair, f'a rule runs over the pairs of one link, declared as "link name".{hint}')
-            link, bindings = pair.args[0].data, bindings | {name: End(side) for side, name in enumerate(pair.data)}
-            binders.remove(pair)
-        for bound in self.bind(binders, body, bindings):
-            if bound.get(CLOCK) != bindings.get(CLOCK) and (CLOCK in bindings or link):
+        binders = []
+        for binder in expr.binders:
+            if len(binder.names) == 2:
+                bindings = self._bind_link(binder, bindings)
+            else:
+                binders.append(binder)
+        for bound in self._bind(binders, expr.body, bindings):
+            if bound.clock != bindings.clock and (bindings.clock or bindings.link):
                 raise Misuse(expr, "it runs over two free positions. Use an offset such as t-1, a count, or a link.")
-            yield from self.instances(rule, body, bound, link)
+            yield from self._instances(rule, expr.body, bound)
 
-    def bind(self, binders: Sequence[Expr], body: Expr, bindings: Bindings) -> list[Bindings]:
+    def _bind_link(self, pair: Binder, bindings: Bindings) -> Bindings:
+        links = [declaration.name for declaration in self.layout.of_kind("link")]
+        if bindings.link or not isinstance(pair.domain, ast.NameExpr) or pair.domain.name not in links:
+            hint = did_you_mean(str(pair.domain), links)
+            raise Misuse(pair, f'a rule runs over the pairs of one link, declared as "link name".{hint}')
+        ends = {name: LinkEnd(side) for side, name in enumerate(pair.names)}
+        return Bindings({**bindings.variables, **ends}, bindings.clock, pair.domain.name)
+
+    def _bind(self, binders: Sequence[Binder], body: Expr, bindings: Bindings) -> list[Bindings]:
         """Every combination of values for the binders. One that runs over the sequence stays symbolic."""
-        combinations, outer_clock = [bindings], bindings.get(CLOCK)
+        combinations = [bindings]
         for at, binder in enumerate(binders):
-            name = binder.data[0]
-            if len(binder.data) == 2:
+            name = binder.names[0]
+            if len(binder.names) == 2:
                 raise Misuse(binder, "the pairs of a link are bound by the forall that starts a rule.")
-            if name in bindings or any(name in earlier.data for earlier in binders[:at]):
+            if name in bindings.variables or any(name in earlier.names for earlier in binders[:at]):
                 raise Misuse(binder, f'"{name}" is bound twice.')
-            size = None if binder.args else indexed_axis(name, body, self.layout)
-            # "forall i, j in 0..3" gives both the same range.
-            domain = next((later.args[0] for later in binders[at:] if later.args), None)
-            if size == 0 or (domain is None and size is None and self.layout.sequence):
-                if combinations and combinations[0].get(CLOCK) != outer_clock:
+            domain = self._domain(binder, binders[at:], body)
+            if domain is None:
+                if combinations and combinations[0].clock != bindings.clock:
                     raise Misuse(binder, "it runs over two free positions. Use an offset such as t-1, or a link.")
-                combinations = [bound | {name: Position(name), CLOCK: name} for bound in combinations]
+                combinations = [bound.with_clock(name) for bound in combinations]
                 continue
-            if domain is None and size is None:
-                raise Misuse(binder, f'"{name}" needs a range, as in "{name} in 0..3".')
-            domain = domain or Expr("range", (Expr("number", data=0), Expr("number", data=(size or 0) - 1)))
-            listed = sum(item.op in ("name", "number") for item in domain.args) if domain.op == "set" else 0
-            if listed * len(combinations) > MAX_STEPS:  # refused before the combinations fill the memory
-                self.nodes.spend(listed * len(combinations))
-            members = [self.members(domain, bound) for bound in combinations]
-            combinations = [bound | {name: m} for bound, some in zip(combinations, members, strict=True) for m in some]
+            if isinstance(domain, ast.SetExpr):
+                listed = sum(isinstance(item, ast.NameExpr | ast.NumberExpr) for item in domain.items)
+                if listed * len(combinations) > MAX_STEPS:  # refused before the combinations fill the memory
+                    self.nodes.spend(listed * len(combinations))
+            members = [self._members(domain, bound) for bound in combinations]
+            pairs = zip(combinations, members, strict=True)
+            combinations = [bound.binding(name, member) for bound, some in pairs for member in some]
         self.nodes.spend(len(combinations))
         return combinations
 
-    def members(self, domain: Expr, bindings: Bindings) -> list[Any]:
+    def _domain(self, binder: Binder, onward: Sequence[Binder], body: Expr) -> Expr | None:
+        """What a binder runs over; None for the sequence. `onward` holds it and the binders after it."""
+        if binder.domain is not None:
+            return binder.domain
+        name = binder.names[0]
+        size = indexed_axis(name, body, self.layout)
+        if size == 0:
+            return None
+        for later in onward:  # "forall i, j in 0..3" gives both the same range
+            if later.domain is not None:
+                return later.domain
+        if size is not None:
+            return ast.RangeExpr(ast.NumberExpr(0), ast.NumberExpr(size - 1))
+        if self.layout.sequence:
+            return None
+        raise Misuse(binder, f'"{name}" needs a range, as in "{name} in 0..3".')
+
+    def _members(self, domain: Expr, bindings: Bindings) -> list[Item]:
         """The items of a range, a set or an array. Bare names are kept as words, which may be class values."""
-        if domain.op == "set":
-            return [member for item in domain.args for member in self.members(item, bindings)]
-        found = self.operand(domain, bindings)
-        if isinstance(found, Word) and found.expr.data in self.layout.declared:
-            declared = self.value(found.expr, bindings)
-            found = declared if isinstance(declared, list) else found
+        if isinstance(domain, ast.SetExpr):
+            return [member for item in domain.items for member in self._members(item, bindings)]
+        found = self._operand(domain, bindings)
+        if isinstance(found, BareWord) and found.expr.name in self.layout.declared:
+            declared = self._meaning(found.expr, bindings)
+            if isinstance(declared, list):
+                return declared
         return found if isinstance(found, list) else [found]
 
-    def operand(self, expr: Expr, bindings: Bindings) -> Any:
-        """Like `value`, but a bare name waits to see whether it is compared with a class."""
-        if expr.op == "name" and not expr.args:
-            return bindings[expr.data] if expr.data in bindings else Word(expr)
-        return self.value(expr, bindings)
-
-    def items(self, exprs: Sequence[Expr], bindings: Bindings) -> list[Any]:
-        found = [self.value(expr, bindings) for expr in exprs]
-        return [item for some in found for item in (some if isinstance(some, list) else [some])]
-
-    def truth(self, expr: Expr, bindings: Bindings) -> Node:
-        return self.as_truth(self.value(expr, bindings), expr)
-
-    def as_truth(self, item: Any, expr: Expr) -> Node:
-        if isinstance(item, Node):
-            if item.op == "given":
-                return self.nodes.make("truth", (item,))
-            if item.op not in NUMERIC and (item.op != "const" or item in (TRUE, FALSE)):
-                return item
-        elif item is OFF:
-            return FALSE
-        elif isinstance(item, Choice):
-            example = f"{expr if expr.op == 'name' else item.declaration.name} = {item.declaration.values[0]}"
-            raise Misuse(expr, f'"{item.declaration.name}" is a class, so compare it with a value: "{example}".')
-        elif isinstance(item, list | Each):
-            raise Misuse(expr, f'"{expr}" stands for several things. Give an index, or use all, any or a count.')
-        raise Misuse(expr, f'"{expr}" is a number where a truth is needed. Compare it with something.')
-
-    def as_number(self, item: Any, expr: Expr, bindings: Bindings) -> Any:
-        """A numeric node, or OFF."""
-        if isinstance(item, Position):
-            require_current(expr, item, bindings)
-            return self.math.apply("sum", [self.nodes.make("position"), self.nodes.const(item.offset)], (1, 1))
-        if isinstance(item, Choice):
-            if not all(isinstance(value, int) for value in item.declaration.values):
-                raise Misuse(expr, f'the values of "{item.declaration.name}" are names, so it is not a number.')
-            return OFF if item.output is None else self.nodes.make("value", (), (item.output, item.place))
-        if isinstance(item, Node) or item is OFF:
-            return item
-        raise Misuse(expr, f'"{expr}" is not a single number. Give an index, or use sum(...).')
-
-    def value(self, expr: Expr, bindings: Bindings) -> Any:
-        nodes, args = self.nodes, expr.args
-        nodes.spend(1)
-        match expr.op:
-            case "name":
-                if expr.data in bindings and not args:
-                    return self.resolved(bindings[expr.data])
-                return look_up(expr, [self.value(arg, bindings) for arg in args], bindings, self.layout, nodes)
-            case "number":
-                return nodes.const(int(expr.data) if expr.data == int(expr.data) else expr.data)
-            case "not":
-                return nodes.negate(self.truth(args[0], bindings))
-            case "and" | "or":
-                return nodes.join(expr.op, [self.truth(arg, bindings) for arg in args])
-            case "implies":
-                return nodes.implies(self.truth(args[0], bindings), self.truth(args[1], bindings))
-            case "iff":
-                return nodes.make("iff", (self.truth(args[0], bindings), self.truth(args[1], bindings)))
-            case "compare":
-                sides = [self.operand(arg, bindings) for arg in args]
-                tests = [self.compare(m, sides[i], sides[i + 1], expr, bindings) for i, m in enumerate(expr.data)]
-                return nodes.join("and", tests)
-            case "in":
-                return self.member(expr, bindings)
-            case "sum" | "product" | "negative":
-                return self.arithmetic(expr, bindings)
-            case "forall" | "exists":
-                items = self.generate(args[:-1], None, args[-1], bindings)
-                return self.call("all" if expr.op == "forall" else "any", items, args[-1], bindings)
-            case "generator":
-                return self.generate(args[:-2], args[-2], args[-1], bindings)
-            case "set":
-                return self.items(args, bindings)
-            case "range":
-                ends = [self.value(arg, bindings) for arg in args]
-                if not all(isinstance(end, Node) and type(end.data) is int for end in ends):
-                    raise Misuse(expr, f'the ends of "{expr}" should be fixed whole numbers.')
-                nodes.spend(max(ends[1].data - ends[0].data, 0))
-                return [nodes.const(number) for number in range(ends[0].data, ends[1].data + 1)]
-        if expr.data.lower() not in FUNCTIONS:
-            raise Misuse(expr, f'"{expr.data}" is not a function.{did_you_mean(expr.data, FUNCTIONS)}')
-        return self.call(expr.data.lower(), self.items(args, bindings), expr, bindings)
-
-    def resolved(self, item: Any) -> Any:
-        return self.value(item.expr, {}) if isinstance(item, Word) else item
-
-    def generate(self, binders: Sequence[Expr], test: Expr | None, body: Expr, bindings: Bindings) -> list[Any]:
-        items = []
-        for bound in self.bind(binders, body, bindings):
-            keep = TRUE if test is None else self.truth(test, bound)
-            if keep not in (TRUE, FALSE):
-                raise Misuse(test or body, 'the test after "if" may use only fixed numbers. Join others with "and".')
-            for item in self.items([body], bound) if keep is TRUE else ():
-                if bound.get(CLOCK) != bindings.get(CLOCK):
-                    if isinstance(item, Each) or any(isinstance(other, End) for other in bound.values()):
-                        raise Misuse(body, "it runs over two free positions.")
-                    item = Each(item if isinstance(item, Node) else self.as_truth(item, body))
-                items.append(item)
+    def _generate(self, binders: Sequence[Binder], test: Expr | None, body: Expr, bindings: Bindings) -> list[Item]:
+        items: list[Item] = []
+        for bound in self._bind(binders, body, bindings):
+            if test is not None and not self._passes(test, bound):
+                continue
+            found = self._items([body], bound)
+            if bound.clock == bindings.clock:
+                items += found
+                continue
+            for item in found:
+                if isinstance(item, EachStep) or bound.link is not None:
+                    raise Misuse(body, "it runs over two free positions.")
+                items.append(self.operations.at_each_step(item, body))
         return items
 
-    def call(self, function: str, items: list[Any], expr: Expr, bindings: Bindings) -> Any:
-        nodes = self.nodes
+    def _passes(self, test: Expr, bindings: Bindings) -> bool:
+        truth = self._truth(test, bindings)
+        if truth not in (TRUE, FALSE):
+            raise Misuse(test, 'the test after "if" may use only fixed numbers. Join others with "and".')
+        return truth is TRUE
 
-        def truths(items: list[Any], over_time: str) -> list[Node]:
-            found = [self.as_truth(item.node if isinstance(item, Each) else item, expr) for item in items]
-            return [
-                nodes.make(over_time, (f,)) if isinstance(i, Each) else f for i, f in zip(items, found, strict=True)
-            ]
+    # Expressions.
 
-        if function in ("all", "any"):
-            return nodes.join("and" if function == "all" else "or", truths(items, function))
-        if function == "mean":
-            operands = truths(items, "average")
-            return nodes.make("mean", tuple(operands)) if len(operands) > 1 else nodes.join("and", operands)
-        if function in COUNTS:
-            if not items or (expr.args[0].op == "name" and not isinstance(items[0], Node | Choice)):
-                raise Misuse(expr, f'{function} takes a number first, as in "{function}(2, a, b, c)".')
-            bound, operands = self.as_number(items[0], expr, bindings), truths(items[1:], "total")
-            if bound is not OFF and bound.op == "const" and type(bound.data) is int:
-                least, most = (
-                    -inf if function == "at_most" else bound.data,
-                    inf if function == "at_least" else bound.data,
-                )
-                return nodes.count([(1, operand) for operand in operands], least, most)
-            if bound is OFF or bound.op not in NUMERIC:
-                raise Misuse(expr, f'{function} takes a whole number first, as in "{function}(2, a, b, c)".')
-            mark = {"at_most": "<=", "at_least": ">=", "exactly": "="}[function]
-            return self.math.compare(mark, self.math.apply("sum", operands, (1,) * len(operands)), bound)
-        if function in ("abs", "p") and len(items) != 1 or function in ("min", "max") and not items:
-            raise Misuse(expr, f"{function} cannot take {len(items)} operands.")
-        if function == "p":
-            return OFF if items[0] is OFF else nodes.make("p", (self.as_truth(items[0], expr),))
-        if function == "count":
-            terms = truths(items, "total")
-        else:
-            summed = [nodes.make("total", (i.node,)) if isinstance(i, Each) and function == "sum" else i for i in items]
-            terms = [self.as_number(item, expr, bindings) for item in summed]
-        if function in ("sum", "count"):
-            terms = [term for term in terms if term is not OFF]
-            return self.math.apply("sum", terms, (1,) * len(terms))
-        return OFF if OFF in terms else self.math.apply(function, terms)
+    def _meaning(self, expr: Expr, bindings: Bindings) -> Meaning:
+        self.nodes.spend(1)
+        match expr:
+            case ast.NameExpr():
+                if not expr.indices and expr.name in bindings.variables:
+                    return self.operations.resolved(bindings.variables[expr.name])
+                indices = [self._meaning(index, bindings) for index in expr.indices]
+                return self.names.look_up(expr, indices, bindings)
+            case ast.LogicExpr():
+                return self._logic(expr, bindings)
+            case ast.NumberExpr():
+                return self.nodes.const(exact(expr.value))
+            case ast.NotExpr():
+                return self.nodes.negate(self._truth(expr.operand, bindings))
+            case ast.CompareExpr():
+                sides = [self._operand(operand, bindings) for operand in expr.operands]
+                steps = zip(expr.marks, sides, sides[1:], strict=False)
+                return self.nodes.conjoin([self.operations.compare(*step, expr, bindings) for step in steps])
+            case ast.InExpr():
+                return self._membership(expr, bindings)
+            case ast.ArithmeticExpr():
+                operands = [self._meaning(operand, bindings) for operand in expr.operands]
+                if expr.is_sum:
+                    return self.operations.sum(operands, expr, bindings)
+                return self.operations.product(operands, expr, bindings)
+            case ast.MinusExpr():
+                return self.operations.negative(self._meaning(expr.operand, bindings), expr, bindings)
+            case ast.QuantifierExpr():
+                items = self._generate(expr.binders, None, expr.body, bindings)
+                function = "all" if expr.quantifier == "forall" else "any"
+                return self.operations.call(function, items, expr.body, bindings)
+            case ast.GeneratorExpr():
+                return self._generate(expr.binders, expr.condition, expr.body, bindings)
+            case ast.SetExpr():
+                return self._items(expr.items, bindings)
+            case ast.RangeExpr():
+                first, last = self._ends(expr, bindings)
+                self.nodes.spend(max(last - first, 0))
+                return [self.nodes.const(number) for number in range(first, last + 1)]
+            case ast.CallExpr():
+                if expr.function.lower() not in FUNCTIONS:
+                    hint = did_you_mean(expr.function, FUNCTIONS)
+                    raise Misuse(expr, f'"{expr.function}" is not a function.{hint}')
+                return self.operations.call(expr.function.lower(), self._items(expr.operands, bindings), expr, bindings)
+            case _:
+                assert_never(expr)
 
-    def arithmetic(self, expr: Expr, bindings: Bindings) -> Any:
-        items = [self.value(arg, bindings) for arg in expr.args]
-        signs = (-1,) if expr.op == "negative" else (1, *(-1 if mark == "-" else 1 for mark in expr.data))
-        moving = [i for i, item in enumerate(items) if not (isinstance(item, Node) and type(item.data) is int)]
-        if expr.op == "sum" and len(moving) == 1 and isinstance(items[moving[0]], Position) and signs[moving[0]] > 0:
-            return items[moving[0]].moved(sum(signs[i] * item.data for i, item in enumerate(items) if i != moving[0]))
-        terms = [self.as_number(item, arg, bindings) for item, arg in zip(items, expr.args, strict=True)]
-        if OFF in terms:
-            return OFF
-        if expr.op != "product":
-            return self.math.apply("sum", terms, signs)
-        if len(terms) > 100:
-            raise Misuse(expr, "a product may have at most 100 factors.")
-        steps = zip(expr.data, terms[1:], strict=True)
-        return reduce(lambda left, step: self.math.apply(step[0], [left, step[1]]), steps, terms[0])
+    def _operand(self, expr: Expr, bindings: Bindings) -> Meaning:
+        """Like `_meaning`, but a bare name waits to see whether it is compared with a class."""
+        if isinstance(expr, ast.NameExpr) and not expr.indices:
+            if expr.name in bindings.variables:
+                return bindings.variables[expr.name]
+            return BareWord(expr)
+        return self._meaning(expr, bindings)
 
-    def member(self, expr: Expr, bindings: Bindings) -> Node:
-        subject = self.value(expr.args[0], bindings)
-        tests = [self.compare("=", subject, item, expr, bindings) for item in self.members(expr.args[1], bindings)]
-        tests = [test for test in dict.fromkeys(tests) if test is not FALSE]
-        if isinstance(subject, Choice) and subject.output is not None and all(test.op == "is" for test in tests):
-            return self.math.member(subject.output, [i for test in tests for i in test.data[1]], subject.place)
-        return self.nodes.join("or", tests)
+    def _items(self, exprs: Sequence[Expr], bindings: Bindings) -> list[Item]:
+        items: list[Item] = []
+        for expr in exprs:
+            found = self._meaning(expr, bindings)
+            if isinstance(found, list):
+                items += found
+            else:
+                items.append(found)
+        return items
 
-    def compare(self, mark: str, left: Any, right: Any, expr: Expr, bindings: Bindings) -> Node:
-        if mark == "!=":
-            return self.nodes.negate(self.compare("=", left, right, expr, bindings))
-        # A variable that runs over class values may be compared with one of them.
-        words = {side.expr.data for side in (left, right) if isinstance(side, Word)} - self.layout.declared.keys()
-        free = all(isinstance(side, Word) and side.expr.data in words for side in (left, right))
-        if free and mark == "=" and expr.args[0].data in bindings:
-            return self.nodes.const(int(len(words) == 1))
-        if self.class_of(left) is None and self.class_of(right) is not None:
-            left, right, mark = right, left, mark.translate(str.maketrans("<>", "><"))
-        choice = self.class_of(left)
-        if choice is not None and (test := self.compare_class(mark, choice, right, expr)):
-            return test
-        sides = [self.as_number(self.resolved(side), expr, bindings) for side in (left, right)]
-        return FALSE if OFF in sides else self.math.compare(mark, *sides)
+    def _truth(self, expr: Expr, bindings: Bindings) -> Node:
+        return self.operations.as_truth(self._meaning(expr, bindings), expr)
 
-    def class_of(self, item: Any) -> Choice | None:
-        if isinstance(item, Word) and getattr(self.layout.declared.get(item.expr.data), "kind", "") == "class":
-            item = self.resolved(item)
-        return item if isinstance(item, Choice) else None
+    def _ends(self, expr: ast.RangeExpr, bindings: Bindings) -> tuple[int, int]:
+        first = whole_number(self._meaning(expr.first, bindings))
+        last = whole_number(self._meaning(expr.last, bindings))
+        if first is None or last is None:
+            raise Misuse(expr, f'the ends of "{expr}" should be fixed whole numbers.')
+        return first, last
 
-    def compare_class(self, mark: str, choice: Choice, other: Any, expr: Expr) -> Node | None:
-        """A class against one of its values or a class of names, in declared order. None if numbers are compared."""
-        name, values = choice.declaration.name, choice.declaration.values
-        numeric = all(isinstance(value, int) for value in values)
-        spelled = [str(value) for value in values]
-        self.nodes.spend(len(values) // 20)
-
-        def matching(position: int) -> Node:
-            key = values if numeric else range(len(values))
-            order = [(k > key[position]) - (k < key[position]) for k in key] if mark != "=" else []  # type: ignore[operator]
-            chosen = [i for i, side in enumerate(order) if "=><"[side] in mark] if order else [position]
-            return FALSE if choice.output is None else self.math.member(choice.output, chosen, choice.place)
-
-        constant = isinstance(other, Node) and other.op == "const"
-        word = other.expr.data if isinstance(other, Word) else str(other.data) if constant else None
-        if word in spelled:
-            return matching(spelled.index(word))
-        if (second := self.class_of(other)) and not numeric:
-            theirs = [str(value) for value in second.declaration.values]
-            if not set(theirs) & set(spelled) or (mark != "=" and theirs != spelled):
-                raise Misuse(expr, f'"{name}" and "{second.declaration.name}" have different values.')
-            if second.output is None:
+    def _logic(self, expr: ast.LogicExpr, bindings: Bindings) -> Node:
+        truths: list[Node | None] = []
+        fault = None
+        for operand in expr.operands:
+            try:
+                truths.append(self._truth(operand, bindings))
+            except OutsideArray as outside:
+                truths.append(None)
+                fault = fault or outside
+        known = [truth for truth in truths if truth is not None]
+        if fault is not None:
+            # In "i > 0 -> x[i - 1]" the index falls off only where it does not matter.
+            if expr.connective == "and" and FALSE in known:
                 return FALSE
-            shared = [(i, spelled.index(value)) for i, value in enumerate(theirs) if value in spelled]
-            cases = [[self.math.member(second.output, [i], second.place), matching(mine)] for i, mine in shared]
-            return self.nodes.join("or", [self.nodes.join("and", case) for case in cases])
-        typed = constant and mark == "=" and any(arg.op == "number" for arg in expr.args)
-        if not numeric or typed or (isinstance(other, Word) and word not in self.layout.declared):
-            at, shown = (other.expr, word) if isinstance(other, Word) else (expr, word or expr.args[-1])
-            hint = did_you_mean(str(shown), spelled) or f" Its values are {listing(spelled)}."
-            raise Misuse(at, f'"{shown}" is not a value of "{name}".{hint}')
-        return None
+            if expr.connective == "or" and TRUE in known:
+                return TRUE
+            if expr.connective == "->" and (truths[0] is FALSE or truths[1] is TRUE):
+                return TRUE
+            raise fault
+        match expr.connective:
+            case "->":
+                return self.nodes.implies(known[0], known[1])
+            case "and":
+                return self.nodes.conjoin(known)
+            case "or":
+                return self.nodes.disjoin(known)
+            case "<->":
+                return self.nodes.make(ir.Iff, known[0], known[1])
+            case _:
+                assert_never(expr.connective)
+
+    def _membership(self, expr: ast.InExpr, bindings: Bindings) -> Node:
+        subject = self._meaning(expr.subject, bindings)
+        domains = expr.domain.items if isinstance(expr.domain, ast.SetExpr) else (expr.domain,)
+        tests = []
+        for domain in domains:
+            if isinstance(domain, ast.RangeExpr) and self.operations.is_numeric_class(subject):
+                assert isinstance(subject, ClassRef)
+                tests.append(self.operations.class_within(subject, *self._ends(domain, bindings)))
+            else:
+                members = self._members(domain, bindings)
+                tests += [self.operations.compare("=", subject, member, expr, bindings) for member in members]
+        tests = [test for test in dict.fromkeys(tests) if test is not FALSE]
+        if isinstance(subject, ClassRef) and subject.output is not None:
+            read = (subject.output, subject.place)
+            own = [test for test in tests if isinstance(test, ir.Atom) and (test.output, test.place) == read]
+            if len(own) == len(tests):
+                values = ValueSet.of_ranges(bounds for atom in own for bounds in atom.values.ranges)
+                return self.nodes.atom(subject.output, values, subject.place)
+        return self.nodes.disjoin(tests)
+
+
+def _in_rule(error: RuleError, rule: Rule) -> RuleError:
+    """`error` with its place in the text and its rule."""
+    where = error.where if isinstance(error, Misuse) and error.where.line else rule.body
+    title = rule.title
+    if len(title) > MAX_TITLE:
+        title = f"{title[: MAX_TITLE - 3]}..."
+    place = f'line {where.line}, column {where.column}: in rule "{title}", '
+    return RuleError(place, error.cause, hint=error.hint, rules=[rule.title])

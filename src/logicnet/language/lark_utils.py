@@ -23,6 +23,8 @@ def grammar(path: Path) -> Lark:
 
 def error_at(line: int | None, column: int | None, message: str) -> RuleError:
     """An error that opens with its place in the text."""
+    if column is None:
+        return RuleError(f"line {line}: {message}")
     return RuleError(f"line {line}, column {column}: {message}")
 
 

@@ -1,155 +1,239 @@
 """What names mean inside a rule: bound variables, declared names and their indices."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import product
-from typing import Any
 
 from logicnet.errors import RuleError, did_you_mean
-from logicnet.language.ast import Declaration, Expr
-from logicnet.language.ir import TRUE, Node, Nodes, Place
+from logicnet.language import ast, ir
+from logicnet.language.ast import Declaration, Expr, NameExpr
+from logicnet.language.ir import FALSE, HERE, TRUE, Const, Node, Place
 from logicnet.language.layout import Layout
+from logicnet.language.node_store import NodeStore
+from logicnet.language.value_set import LABEL_TRUE
 
-Bindings = dict[str, Any]
-# A key that no name can spell: the binder whose position is the current one.
-CLOCK = "\n"
+MAX_OFFSET = 1_000
 
 
 class Misuse(RuleError):
     """A fault at one place in a rule. The grounder adds the place and the rule to the message."""
 
-    def __init__(self, expr: Expr, message: str) -> None:
+    def __init__(self, where: ast.Located, message: str) -> None:
         super().__init__(message)
-        self.expr = expr
+        self.where = where
 
 
 @dataclass(frozen=True)
-class Position:
+class StepVariable:
     """A variable that runs over the sequence, plus an offset."""
 
     name: str
     offset: int = 0
 
-    def moved(self, by: int) -> "Position":
-        return replace(self, offset=self.offset + by)
-
 
 @dataclass(frozen=True)
-class End:
+class LinkEnd:
     """A variable that stands for one end of a link."""
 
     side: int
 
 
 @dataclass(frozen=True)
-class Choice:
+class ClassRef:
     """A class output, which only a comparison can read. `output` is None where the index falls off the array."""
 
     declaration: Declaration
     output: int | None
-    place: Place
+    place: Place | None
 
 
 @dataclass(frozen=True)
-class Word:
-    """A bare name in a set that a variable runs over. It may be a class value or a declared name."""
+class BareWord:
+    """A name with no index, not yet looked up: it may be a class value or a declared name."""
 
-    expr: Expr
+    expr: NameExpr
 
 
 @dataclass(frozen=True)
-class Each:
+class EachStep:
     """An operand that stands for one operand at each position of the sequence."""
 
     node: Node
 
 
-class Off:
-    """A label, given or number whose index falls off its array. The atom that holds it is false."""
+class NoValue:
+    """A number that is known to have no value, such as a given whose index falls off its array."""
 
 
-OFF = Off()
-MAX_OFFSET = 1_000
+NO_VALUE = NoValue()
+Item = Node | StepVariable | LinkEnd | ClassRef | BareWord | EachStep | NoValue
+Meaning = Item | list[Item]  # a list for an array, a set, a range or a generator
 
 
-def look_up(expr: Expr, indices: list[Any], bindings: Bindings, layout: Layout, nodes: Nodes) -> Any:
-    """What a declared name stands for: a `Node`, a `Choice`, `OFF`, or a list of them for a part of an array."""
-    declaration = layout.declared.get(expr.data)
-    if declaration is None:
-        if expr.data.lower() in ("true", "false") and not indices:
-            return TRUE if expr.data.lower() == "true" else nodes.negate(TRUE)
-        hint = did_you_mean(expr.data, [*layout.declared, *(name for name in bindings if name != CLOCK)])
-        raise Misuse(expr, f'"{expr.data}" is not declared.{hint}')
-    if declaration.kind == "link":
-        raise Misuse(expr, f'"{expr.data}" is a link. Start the rule with "forall (i, j) in {expr.data}:".')
-    whole = declaration.sequence and not indices
-    if whole and declaration.kind == "class":
-        raise Misuse(
-            expr, f'"{expr.data}" is a sequence, so it needs a position, as in "forall t: {expr.data}[t] ...".'
-        )
-    place = ("step", 0) if whole else _place(expr, declaration, indices, bindings)
-    indices = indices[place is not None :]
-    if len(indices) > len(declaration.shape):
-        raise Misuse(expr, f'"{expr.data}" has too many indices for "{declaration}".')
-    if not all(isinstance(i, Node) and type(i.data) is int for i in indices):
-        raise Misuse(expr, f'an index of "{expr.data}" is not a fixed whole number.')
-    items: list[Any] = []
-    for rest in product(*map(range, declaration.shape[len(indices) :])):
-        flat, inside = 0, not (place and place[0] == "at" and place[1] < 0)
-        for index, size in zip([*(i.data for i in indices), *rest], declaration.shape, strict=True):
-            flat, inside = flat * size + index, inside and 0 <= index < size
-        slot = layout.first[expr.data] + flat
+@dataclass(frozen=True, slots=True)
+class Bindings:
+    """The bound variables. `clock` names the one whose position is the current one, and `link` the rule's link."""
+
+    variables: dict[str, Item]
+    clock: str | None = None
+    link: str | None = None
+
+    def binding(self, name: str, item: Item) -> "Bindings":
+        return Bindings({**self.variables, name: item}, self.clock, self.link)
+
+    def with_clock(self, name: str) -> "Bindings":
+        return Bindings({**self.variables, name: StepVariable(name)}, name, self.link)
+
+
+UNBOUND = Bindings({})
+
+
+class OutsideArray(Exception):
+    """An index falls off its array, with no "?". It is no fault if a fixed condition switches that part off."""
+
+    def __init__(self, expr: NameExpr, indices: list[int], bindings: Bindings) -> None:
+        self.expr = expr
+        self.indices = indices
+        self.bindings = bindings
+
+
+def whole_number(item: Meaning) -> int | None:
+    """The item's value, if it is a fixed whole number."""
+    if isinstance(item, Const) and isinstance(item.value, int):
+        return item.value
+    return None
+
+
+class Names:
+    """Looks up declared names.
+
+    Attributes:
+        overruns: If this is a set, an index may fall off its array, and the `id` of each name that does is added.
+    """
+
+    def __init__(self, layout: Layout, nodes: NodeStore) -> None:
+        self.layout = layout
+        self.nodes = nodes
+        self.overruns: set[int] | None = None
+
+    def look_up(self, expr: NameExpr, indices: Sequence[Meaning], bindings: Bindings) -> Meaning:
+        """What a name with these indices stands for. A part of an array gives a list."""
+        declaration = self.layout.declared.get(expr.name)
+        if declaration is None:
+            return self._undeclared(expr, bindings)
+        if declaration.kind == "link":
+            raise Misuse(expr, f'"{expr.name}" is a link. Start the rule with "forall (i, j) in {expr.name}:".')
+        if declaration.sequence and not indices:
+            return self._whole_sequence(expr, declaration)
+
+        place = _place(expr, declaration, indices, bindings)
+        if place is not None:
+            indices = indices[1:]
+        if len(indices) > len(declaration.shape):
+            raise Misuse(expr, f'"{expr.name}" has too many indices for "{declaration}".')
+        fixed = []
+        inside = True
+        for index, size in zip(indices, declaration.shape, strict=False):
+            number = whole_number(index)
+            if number is None:
+                raise Misuse(expr, f'an index of "{expr.name}" is not a fixed whole number.')
+            fixed.append(number)
+            inside = inside and 0 <= number < size
+        if not inside and not expr.optional and self.overruns is None:
+            raise OutsideArray(expr, fixed, bindings)
+        if place is not None and place.kind == "at" and place.offset < 0:
+            inside = False
+        if not inside and self.overruns is not None:
+            self.overruns.add(id(expr))
+
+        if len(fixed) == len(declaration.shape):
+            return self._element(declaration, fixed, place, inside)
+        rests = product(*map(range, declaration.shape[len(fixed) :]))
+        return [self._element(declaration, [*fixed, *rest], place, inside) for rest in rests]
+
+    def _undeclared(self, expr: NameExpr, bindings: Bindings) -> Node:
+        if not expr.indices and expr.name.lower() == "true":
+            return TRUE
+        if not expr.indices and expr.name.lower() == "false":
+            return FALSE
+        hint = did_you_mean(expr.name, [*self.layout.declared, *bindings.variables])
+        raise Misuse(expr, f'"{expr.name}" is not declared.{hint}')
+
+    def _whole_sequence(self, expr: NameExpr, declaration: Declaration) -> list[Item]:
         if declaration.kind == "class":
-            items.append(Choice(declaration, slot if inside else None, place))
-        elif not inside:
-            items.append(OFF)
-        elif declaration.kind == "label":
-            items.append(nodes.make("is", (), (slot, (1,), place)))
-        else:
-            items.append(nodes.make(declaration.kind, (), (slot, place)))
-    nodes.spend(len(items))
-    if whole:
-        return [Each(item) for item in items]
-    return items[0] if len(indices) == len(declaration.shape) else items
+            example = f"forall t: {expr.name}[t] ..."
+            raise Misuse(expr, f'"{expr.name}" is a sequence, so it needs a position, as in "{example}".')
+        indices = product(*map(range, declaration.shape))
+        return [EachStep(self._leaf(declaration, self._slot(declaration, index), HERE)) for index in indices]
+
+    def _slot(self, declaration: Declaration, indices: Sequence[int]) -> int:
+        self.nodes.spend(1)
+        flat = 0
+        for index, size in zip(indices, declaration.shape, strict=False):
+            flat = flat * size + index
+        return self.layout.first[declaration.name] + flat
+
+    def _element(self, declaration: Declaration, indices: list[int], place: Place | None, inside: bool) -> Item:
+        slot = self._slot(declaration, indices)
+        if declaration.kind == "class":
+            return ClassRef(declaration, slot if inside else None, place)
+        if inside:
+            return self._leaf(declaration, slot, place)
+        if declaration.kind == "label":
+            return FALSE
+        return NO_VALUE
+
+    def _leaf(self, declaration: Declaration, slot: int, place: Place | None) -> Node:
+        if declaration.kind == "label":
+            return self.nodes.make(ir.Atom, slot, LABEL_TRUE, place)
+        if declaration.kind == "number":
+            return self.nodes.make(ir.NumberOutput, slot, place)
+        return self.nodes.make(ir.GivenValue, slot, place)
 
 
-def _place(expr: Expr, declaration: Declaration, indices: list[Any], bindings: Bindings) -> Place:
-    first = indices[0] if indices else None
-    if isinstance(first, End):
-        return "end", first.side
-    if any(isinstance(bound, End) for bound in bindings.values()):
-        raise Misuse(expr, f'in a rule about a link, the first index of "{expr.data}" is one of the link\'s two ends.')
+def _place(expr: NameExpr, declaration: Declaration, indices: Sequence[Meaning], bindings: Bindings) -> Place | None:
+    """Where the first index says to read, if it is a position or the end of a link."""
+    if bindings.link is not None:
+        if indices and isinstance(indices[0], LinkEnd):
+            return Place("end", indices[0].side)
+        raise Misuse(expr, f'in a rule about a link, the first index of "{expr.name}" is one of the link\'s two ends.')
     if not declaration.sequence:
         return None
-    if isinstance(first, Position):
+    first = indices[0]
+    if isinstance(first, StepVariable):
         require_current(expr, first, bindings)
-        place = "step", first.offset
-    elif isinstance(first, Node) and type(first.data) is int:
-        place = "at", first.data
+        place = Place("step", first.offset)
+    elif (position := whole_number(first)) is not None:
+        place = Place("at", position)
     else:
-        raise Misuse(expr, f'a position in "{expr.data}" is a number, or a variable plus or minus a number.')
-    if abs(place[1]) > MAX_OFFSET:
+        raise Misuse(expr, f'a position in "{expr.name}" is a number, or a variable plus or minus a number.')
+    if abs(place.offset) > MAX_OFFSET:
         raise Misuse(expr, f"a fixed position or an offset may be at most {MAX_OFFSET:,}.")
     return place
 
 
-def require_current(expr: Expr, position: Position, bindings: Bindings) -> None:
-    if bindings[CLOCK] != position.name:
+def require_current(expr: Expr, variable: StepVariable, bindings: Bindings) -> None:
+    """Refuse a variable that runs over the sequence, inside the reach of another that does."""
+    if bindings.clock != variable.name:
         raise Misuse(
             expr,
-            f'it relates two free positions, "{position.name}" and "{bindings[CLOCK]}". '
-            f"Use an offset such as {position.name}-1, a count, or a link.",
+            f'it relates two free positions, "{variable.name}" and "{bindings.clock}". '
+            f"Use an offset such as {variable.name}-1, a count, or a link.",
         )
 
 
 def indexed_axis(variable: str, expr: Expr, layout: Layout) -> int | None:
     """The size of the first axis that `variable` indexes in `expr`: 0 for a sequence, None if there is none."""
-    declaration = layout.declared.get(expr.data) if expr.op == "name" else None
-    if declaration:
-        for index, size in zip(expr.args, (0,) * declaration.sequence + declaration.shape, strict=False):
-            if _mentions(variable, index):
-                return size
-    return next((axis for arg in expr.args if (axis := indexed_axis(variable, arg, layout)) is not None), None)
+    for part in ast.subexpressions(expr):
+        if isinstance(part, NameExpr) and part.indices and part.name in layout.declared:
+            declaration = layout.declared[part.name]
+            sizes = (0, *declaration.shape) if declaration.sequence else declaration.shape
+            for index, size in zip(part.indices, sizes, strict=False):
+                if variable in mentioned_names(index):
+                    return size
+    return None
 
 
-def _mentions(variable: str, expr: Expr) -> bool:
-    return (expr.op == "name" and expr.data == variable) or any(_mentions(variable, arg) for arg in expr.args)
+def mentioned_names(expr: Expr) -> list[str]:
+    """Every name in `expr`, in order."""
+    return [part.name for part in ast.subexpressions(expr) if isinstance(part, NameExpr)]

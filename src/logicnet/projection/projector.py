@@ -17,7 +17,6 @@ from logicnet.backends.cpu.backend import in_threads
 from logicnet.compiler.analysis.sat import smallest_conflict, unsatisfiable
 from logicnet.errors import Message, Row, RuleError, listing
 from logicnet.evaluation.comparisons import TOLERANCE, Tolerance
-from logicnet.evaluation.evaluator import Facts
 from logicnet.language.ast import Rule
 from logicnet.language.ir import GIVEN, Grounding
 from logicnet.losses.penalties.ir import LABELS, NUMBERS
@@ -25,6 +24,7 @@ from logicnet.losses.penalties.operators import Setting
 from logicnet.projection import solver
 from logicnet.projection.linear import Linear, NotLinear, Region
 from logicnet.projection.system import NO_RULE, System
+from logicnet.tensors.facts import Facts
 from logicnet.tensors.givens import Given, Givens
 from logicnet.tensors.inputs import BatchShape, Logits, as_tensor, read_logits, shaped_like
 

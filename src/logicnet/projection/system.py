@@ -10,7 +10,7 @@ from scipy.cluster.hierarchy import DisjointSet
 from logicnet.errors import RuleError, listing
 from logicnet.language.ast import Rule
 from logicnet.losses.penalties.torch_backend import Program
-from logicnet.projection.linear import Linear, Region, Row
+from logicnet.projection.linear import Linear, LinearRow, Region
 from logicnet.projection.solver import Shape
 
 MAX_CASES = 65_536  # ways to choose among the disjunctions that share variables
@@ -18,7 +18,7 @@ MAX_VARIABLES = 5_000  # that constraints tie together
 NO_RULE = -1
 
 
-def _rows_in(region: Region) -> Iterator[Row]:
+def _rows_in(region: Region) -> Iterator[LinearRow]:
     yield from region.rows
     for choice in region.choices:
         for option in choice:
@@ -52,7 +52,7 @@ class System:
         parts = defaultdict(list)
         for piece, variables in zip(pieces, used, strict=True):
             parts[tied[variables[0]]].append(piece)
-        rows: list[tuple[Row, int, int]] = []
+        rows: list[tuple[LinearRow, int, int]] = []
         served: list[int] = []
         owners: list[int] = []
         members: list[int] = []

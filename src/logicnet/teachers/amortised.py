@@ -11,11 +11,11 @@ from torch.nn import functional
 from logicnet.automl.pruning import repaired
 from logicnet.backends.circuit_inputs import CircuitInputs
 from logicnet.errors import RuleError
-from logicnet.evaluation.evaluator import Facts
 from logicnet.rules import Rules
 from logicnet.teachers.engine import Engine
 from logicnet.teachers.exact import Teacher
 from logicnet.teachers.leaf_weights import Weights
+from logicnet.tensors.facts import Facts
 from logicnet.tensors.givens import Given
 from logicnet.tensors.inputs import BatchShape, Logits, read_logits, shaped_like
 from logicnet.tensors.layout_index import layout_index_of

@@ -10,11 +10,11 @@ from torch import Tensor
 from logicnet.compiler.compile import BUDGET, Part, compile_rules
 from logicnet.compiler.formulas import FALSE
 from logicnet.errors import Message, MessagePart, RuleError, Unsatisfiable, listing
-from logicnet.evaluation.evaluator import Facts
 from logicnet.teachers.approximate.factors import Factor, Factory
 from logicnet.teachers.approximate.graph import Graph
 from logicnet.teachers.approximate.sat import Clauses, GaveUp, smallest_conflict
 from logicnet.teachers.engine import Engine
+from logicnet.tensors.facts import Facts
 from logicnet.tensors.inputs import BatchShape
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from logicnet.compiler.compile import compile_rules
 from logicnet.errors import RuleError
 from logicnet.language.ast import Rule
-from logicnet.language.ir import CONTINUOUS, Grounding, walk
+from logicnet.language.ir import CONTINUOUS, Grounding, Probability, walk
 from logicnet.language.layout import Layout
 from logicnet.teachers.leaf_weights import LeafWeigher
 from logicnet.tensors.givens import Givens
@@ -63,7 +63,12 @@ class Engine:
 def _refuse_numbers(layout: Layout, rules: Sequence[Rule], groundings: Sequence[Grounding]) -> None:
     for grounding in groundings:
         if grounding.node.uses & CONTINUOUS:
-            numbers = any(node.op == "number" for node in walk([grounding.node]))
+            numbers = bool(grounding.numbers)
+            if not numbers and not any(isinstance(node, Probability) for node in walk([grounding.node])):
+                raise RuleError(
+                    f'The teacher cannot serve rule "{rules[grounding.rule].title}": it compares a mean over the '
+                    "sequence, or a sum over it that is not linear. Use dl2_loss or fuzzy_loss."
+                )
             subject = "number outputs" if numbers else "probabilities"
             methods = "dl2_loss or project" if numbers else "dl2_loss, fuzzy_loss or project"
             raise RuleError(

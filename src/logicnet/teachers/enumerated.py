@@ -14,11 +14,11 @@ from logicnet.backends.circuit_inputs import CircuitInputs
 from logicnet.compiler.formulas import connected
 from logicnet.errors import RuleError, listing
 from logicnet.evaluation.checker import Scope
-from logicnet.evaluation.evaluator import NEARLY_ONE, Facts
-from logicnet.language.ir import walk
+from logicnet.evaluation.evaluator import NEARLY_ONE
 from logicnet.teachers.engine import Engine
 from logicnet.teachers.exact import Teacher
 from logicnet.teachers.geometric import TOLERANCE, fixed_point, squared_costs
+from logicnet.tensors.facts import Facts
 
 MAX_STATES = {"euclidean": 4096, "wasserstein": 256}
 CHUNK_CELLS = 2_000_000
@@ -45,7 +45,7 @@ def _parts(engine: Engine, geometry: str) -> list[_Part]:
     outputs, groundings = engine.layout.outputs, engine.groundings
     if engine.layout.sequence or engine.links:
         raise RuleError(f'geometry="{geometry}" lists states, so it serves no sequence or link. Use geometry="kl".')
-    reads = [{node.data[0] for node in walk([grounding.node]) if node.op == "is"} for grounding in groundings]
+    reads = [set(grounding.outputs) for grounding in groundings]
     tied = connected([i for i, read in enumerate(reads) if read], reads.__getitem__)
     found = [(sorted(members), [groundings[i] for i in indices]) for indices, members in tied]
     free: list[Any] = [([output], []) for output in sorted(set(range(len(outputs))).difference(*reads))]

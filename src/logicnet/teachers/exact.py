@@ -13,9 +13,9 @@ from logicnet.backends import pytorch
 from logicnet.backends.circuit_inputs import CircuitInputs
 from logicnet.backends.cpu import backend
 from logicnet.errors import RuleError
-from logicnet.evaluation.evaluator import Facts
 from logicnet.teachers.engine import Engine
 from logicnet.teachers.leaf_weights import Weights
+from logicnet.tensors.facts import Facts
 from logicnet.tensors.givens import Given
 from logicnet.tensors.inputs import UNKNOWN, BatchShape, Logits, read_assignment, read_logits, shaped_like
 

@@ -10,9 +10,11 @@ from torch import Tensor
 
 from logicnet.compiler.leaves import HARD, LeafWeight
 from logicnet.errors import RuleError, did_you_mean
-from logicnet.evaluation.evaluator import NEARLY_ONE, Facts
+from logicnet.evaluation.evaluator import NEARLY_ONE, Evaluator
 from logicnet.evaluation.schedule import Plan
 from logicnet.language.ast import Rule
+from logicnet.language.ir import Const
+from logicnet.tensors.facts import Facts
 from logicnet.tensors.inputs import BatchShape, as_tensor
 
 Weights = Mapping[str, Any] | None
@@ -62,7 +64,8 @@ class LeafWeigher:
     def __init__(self, rules: Sequence[Rule], prices: Sequence[LeafWeight]) -> None:
         self.rules, self.prices = rules, prices
         self.plan = Plan([price.truth for price in prices])
-        self.fixed = all(price.truth.op == "const" for price in prices)
+        self._constants = [float(price.truth.value) for price in prices if isinstance(price.truth, Const)]
+        self.fixed = len(self._constants) == len(prices)
         self._rules = np.array([price.rule for price in prices], np.int64)
         self._shares = np.array([price.share for price in prices], float)
         self._hard = any(price.rule == HARD for price in prices)
@@ -94,9 +97,9 @@ class LeafWeigher:
 
     def _charged(self, rates: Tensor, facts: Callable[[], Facts]) -> Tensor:
         if self.fixed:
-            truth = rates.new_tensor([price.truth.data for price in self.prices])
+            truth = rates.new_tensor(self._constants)
         else:
-            truth = self.plan.run(facts().read)[:, -1].permute(1, 2, 0)
+            truth = self.plan.run(Evaluator(facts()))[:, -1].permute(1, 2, 0)
         soft = rates * (truth - 1)
         if not self._hard:
             return soft

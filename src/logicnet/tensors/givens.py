@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from logicnet.errors import RuleError, did_you_mean
-from logicnet.evaluation.evaluator import Facts
 from logicnet.language.ast import Declaration, Rule
-from logicnet.language.ir import GIVEN, Grounding, walk
+from logicnet.language.ir import GIVEN, Compare, CountLimit, GivenTruth, GivenValue, Grounding, walk
 from logicnet.language.layout import Layout
+from logicnet.tensors.facts import Facts
 from logicnet.tensors.inputs import BatchShape, as_tensor
 
 Given = Mapping[str, Any] | None
@@ -38,15 +38,20 @@ class Givens:
         self.used: set[int] = set()
         self.truths: dict[int, Rule] = {}  # a slot that is read as a truth, and its strictest rule
         self.amounts: dict[int, Rule] = {}  # a slot that is read as a number, and a rule that does
+        self.crisp: dict[int, Rule] = {}  # a slot that a soft rule needs to be 0 or 1, and that rule
         for grounding in sorted(groundings, key=lambda grounding: rules[grounding.rule].weight is None):
-            for node in walk([grounding.node]) if grounding.node.uses & GIVEN else ():
-                if node.op == "given":
-                    self.used.add(node.data[0])
-                elif node.op == "truth":
-                    self.truths[node.args[0].data[0]] = rules[grounding.rule]
-                if node.op == "compare":
-                    slots = [leaf.data[0] for leaf in walk([node]) if leaf.op == "given"]
-                    self.amounts.update(dict.fromkeys(slots, rules[grounding.rule]))
+            if not grounding.node.uses & GIVEN:
+                continue
+            rule = rules[grounding.rule]
+            self.crisp.update(dict.fromkeys(grounding.crisp_givens, rule))
+            for node in walk([grounding.node]):
+                if isinstance(node, GivenValue):
+                    self.used.add(node.slot)
+                elif isinstance(node, GivenTruth):
+                    self.truths[node.given.slot] = rule
+                elif isinstance(node, Compare | CountLimit):
+                    slots = [leaf.slot for leaf in walk([node]) if isinstance(leaf, GivenValue)]
+                    self.amounts.update(dict.fromkeys(slots, rule))
         self.hard = {slot: rule for slot, rule in self.truths.items() if rule.weight is None}
 
     def check_names(self, given: Given) -> Mapping[str, Any]:
@@ -77,7 +82,7 @@ class Givens:
             widths = (high.givens - low.givens).permute(1, 2, 0)
             reason = "It should not end below its start."
             self._refuse(frame, widths, lambda x: x < 0, dict.fromkeys(self.used), reason, "is an interval of width")
-            self._require_points(frame, widths, self.amounts | self.hard)
+            self._require_points(frame, widths, self.amounts | self.crisp | self.hard)
             return replace(low, upper=high.givens)
         columns = []
         single: set[int] = set()
@@ -109,6 +114,7 @@ class Givens:
             reason = 'Rule "{}" reads it as a truth, which lies in [0, 1].'
             self._refuse(frame, values, lambda x: (x < 0) | (x > 1), self.truths, reason)
         self._refuse(frame, values, _is_fraction, self.hard, 'The hard rule "{}" needs exactly 0 or 1.')
+        self._refuse(frame, values, _is_fraction, self.crisp, 'Rule "{}" counts it with outputs, and needs 0 or 1.')
 
     def require_yes_or_no(self, frame: BatchShape, facts: Facts, slots: Mapping[int, Rule]) -> None:
         reason = 'Rule "{}" adds up too many givens for the teacher to read them as fractions. Pass 0 or 1.'

@@ -175,7 +175,7 @@ def test_a_threshold_in_a_condition_is_a_switch():
 
 @pytest.mark.parametrize("logic", LOGICS)
 def test_a_sequence_costs_what_the_same_rules_cost_on_an_array(logic):
-    bodies = ["forall t: a[t] -> a[t-1] or b[t]", "exists t: a[t] and b[t]", "not (forall t: a[t] or b[t])"]
+    bodies = ["forall t: a[t] -> a[t-1]? or b[t]", "exists t: a[t] and b[t]", "not (forall t: a[t] or b[t])"]
     bodies += ["exactly(2, a[t] for t)", "at_most(1, b[0], a[t] for t)", "mean(b[t] -> a[t] for t)"]
     sequence, array = (soft_rules(f"label a[{n}], b[{n}]\nnumber y[{n}]", bodies) for n in ("*", 3))
     logits = torch.randn(2, 5, 3, generator=torch.Generator().manual_seed(0)).double()

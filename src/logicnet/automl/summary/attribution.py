@@ -19,7 +19,7 @@ from torch import Tensor
 from logicnet.automl.methods import METHODS
 from logicnet.automl.model import RuleModel
 from logicnet.automl.numeric_outputs import amounts_of
-from logicnet.language.ir import Node, walk
+from logicnet.language.ir import Atom, GivenValue, Node, NumberOutput, walk
 from logicnet.models.dataset import Dataset
 from logicnet.rules import Rules
 from logicnet.tensors.inputs import UNKNOWN
@@ -46,8 +46,8 @@ def acting(model: RuleModel) -> Tensor:
 @lru_cache(maxsize=4)
 def _colouring(rules: Rules) -> tuple[Tensor, Tensor]:
     """A colour for each output, which no two outputs of one rule share, and each (rule, output that it reads)."""
-    atoms = ((g.rule, node) for g in rules.groundings for node in walk([g.node]) if node.op in ("is", "number"))
-    reads, readers = sorted({(rule, node.data[0]) for rule, node in atoms}), defaultdict(list)
+    reads = sorted({(g.rule, output) for g in rules.groundings for output in g.outputs})
+    readers = defaultdict(list)
     for rule, output in reads:
         readers[output].append(rule)
     colours, taken = [], defaultdict[int, int](int)  # a bit for each colour that a rule has
@@ -203,12 +203,12 @@ class AnswerChanges:
         position, output = divmod(cells[0], len(layout.outputs))
         read: dict[str, str | None] = {}
         for grounding in self._groundings[rule]:
-            atoms = [node for node in walk([grounding]) if node.op in ("is", "number", "given")]
-            for atom in atoms if any(atom.op != "given" and atom.data[0] == output for atom in atoms) else ():
-                if atom.op == "given":
-                    read |= self._given_at(row, atom.data[0], position)
-                elif not layout.sequence and atom.data[0] not in cells:
-                    read[self.name(atom.data[0])] = self.value(self.after, row, atom.data[0])
+            atoms = [node for node in walk([grounding]) if isinstance(node, Atom | NumberOutput | GivenValue)]
+            for atom in atoms if any(not isinstance(a, GivenValue) and a.output == output for a in atoms) else ():
+                if isinstance(atom, GivenValue):
+                    read |= self._given_at(row, atom.slot, position)
+                elif not layout.sequence and atom.output not in cells:
+                    read[self.name(atom.output)] = self.value(self.after, row, atom.output)
             if len(read) >= MOST_READ:
                 break
         for cell in (position - 1, position + 1) if self._mask is not None else ():

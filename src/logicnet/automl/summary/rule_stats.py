@@ -16,7 +16,7 @@ from logicnet.automl.model import RuleModel
 from logicnet.automl.summary.attribution import AnswerChanges, acting, explain, known_targets
 from logicnet.automl.summary.diagnostics import gauges
 from logicnet.compiler.analysis.redundancy import implied_rules
-from logicnet.language.ir import walk
+from logicnet.language.ir import Atom, GivenValue, walk
 from logicnet.models.dataset import AMOUNTS, Dataset
 from logicnet.rules import Rules
 from logicnet.tensors.inputs import UNKNOWN
@@ -117,7 +117,7 @@ def in_data(model: RuleModel, examples: Dataset) -> dict[str, Any]:
         totals.pop("chance", None),
         [g for g in rules.groundings if rules.document.rules[g.rule].weight is not None],
     )
-    relations = {g.rule for g in soft if sum(node.op in ("is", "given") for node in walk([g.node])) > 1}
+    relations = {g.rule for g in soft if sum(isinstance(node, Atom | GivenValue) for node in walk([g.node])) > 1}
     return {
         "place": _place(examples),
         "rows": sum(map(len, batches)),

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from itertools import accumulate
 
 from logicnet.compiler.analysis.sat_encoding import YES, Propositions
-from logicnet.language.ir import Grounding, walk
+from logicnet.language.ir import Atom, Grounding, walk
 from logicnet.language.layout import Layout
 from logicnet.teachers.approximate.sat import GaveUp
 
@@ -45,7 +45,8 @@ def implied_rules(
 def _search(logic: Propositions, hard: Sequence[bool], groundings: Sequence[Grounding], found: Implications) -> None:
     switches, clauses = [logic.variable() for _ in hard], defaultdict(list)
     steps = walk(grounding.node for grounding in groundings if grounding.every_step)
-    offsets = [abs(node.data[-1][1]) for node in steps if node.op == "is" and node.data[-1][0] == "step"]
+    places = [node.place for node in steps if isinstance(node, Atom)]
+    offsets = [abs(place.offset) for place in places if place and place.kind == "step"]
     reach = min(2 * max(offsets, default=0), REACH)
     for grounding in groundings:
         clauses[grounding.rule].append(logic.clause(grounding))

@@ -10,13 +10,15 @@ from collections.abc import Hashable, Iterable, Sequence
 from fractions import Fraction
 from itertools import accumulate
 from math import ceil, floor
+from typing import Any, assert_never
 
 import numpy as np
 from pysat.solvers import Solver
 
-from logicnet.language.arithmetic import exact
+from logicnet.language import ir
 from logicnet.language.ir import FRACTION, STEP, Grounding, Node
 from logicnet.language.layout import Layout
+from logicnet.language.linear_form import LinearForm
 from logicnet.teachers.approximate.sat import GaveUp
 
 YES = 1  # the variable that is always true
@@ -53,12 +55,12 @@ class Propositions:
         absent = [-self._exists(("step", shift))] if grounding.every_step else []
         absent += [-self._exists(("end", grounding.link))] if grounding.link else []
         node, scope = grounding.node, (shift, grounding.link)
-        if node.op == "mean":
+        if isinstance(node, ir.Mean):
             return [*absent, self._all(self._truth(arg, scope) for arg in node.args)]
-        if node.op not in ("or", "implies") or node.uses & FRACTION:
+        if not isinstance(node, ir.Or | ir.Implies) or node.uses & FRACTION:
             return [*absent, self._truth(node, scope)]
         first, *rest = (self._truth(arg, scope) for arg in node.args)
-        return [*absent, first if node.op == "or" else -first, *rest]
+        return [*absent, first if isinstance(node, ir.Or) else -first, *rest]
 
     def core(self, assumptions: Sequence[int]) -> list[int] | None:
         """Some of the assumptions that cannot hold together, or None if all can."""
@@ -103,38 +105,54 @@ class Propositions:
         return self._named[key]
 
     def _build(self, node: Node, scope: tuple[int, str | None]) -> int:
-        if node.op == "const":
-            return YES if node.data == 1 else -YES
-        if node.op == "is":
-            return self._member(node, scope)
-        if node.op == "compare" and not self.layout.sequence and (gap := self._gap(*node.args)):
-            if node.data == "=":
-                return self._all([self._below(gap, True), -self._below(gap, False)])
-            return self._below(gap, node.data == "<=")
-        logical = node.op in ("not", "and", "or", "implies", "iff", "count")
-        if not logical or node.uses & FRACTION or any(arg.op == "total" or _partial(arg) for arg in node.args):
+        if isinstance(node, ir.Number) or node.uses & FRACTION:
+            return self.variable()
+        match node:
+            case ir.Const():
+                return YES if node.value == 1 else -YES
+            case ir.Atom():
+                return self._member(node, scope)
+            case ir.Compare():
+                return self._compare(node)
+            case ir.Not():
+                return -self._truth(node.operand, scope)
+            case ir.And():
+                return self._all([self._truth(arg, scope) for arg in node.args])
+            case ir.Or():
+                return self._any([self._truth(arg, scope) for arg in node.args])
+            case ir.Implies():
+                return self._any([-self._truth(node.left, scope), self._truth(node.right, scope)])
+            case ir.Iff():
+                args = [self._truth(arg, scope) for arg in node.args]
+                return self._any([self._all(args), self._all(-arg for arg in args)])
+            case ir.Count():
+                return self._count(node, scope)
+            case ir.GivenTruth() | ir.GivenCount() | ir.Near() | ir.Shifted():
+                return self.variable()
+            case ir.Always() | ir.Sometime() | ir.Average() | ir.Mean():
+                return self.variable()
+            case _:
+                assert_never(node)
+
+    def _compare(self, node: ir.Compare) -> int:
+        if self.layout.sequence or not (gap := self._gap(node.left, node.right)):
+            return self.variable()
+        if node.order == "=":
+            return self._all([self._below(gap, True), -self._below(gap, False)])
+        return self._below(gap, node.order == "<=")
+
+    def _count(self, node: ir.Count, scope: tuple[int, str | None]) -> int:
+        if any(isinstance(arg, ir.Total) for arg in node.args):
             return self.variable()
         args = [self._truth(arg, scope) for arg in node.args]
-        match node.op:
-            case "not":
-                return -args[0]
-            case "and":
-                return self._all(args)
-            case "or":
-                return self._any(args)
-            case "implies":
-                return self._any([-args[0], args[1]])
-            case "iff":
-                return self._any([self._all(args), self._all(-arg for arg in args)])
-        least, most, weights = node.data
+        least, most, weights = node.least, node.most, [int(weight) for weight in node.weights]
         total = sum(weights)
-        if any(weight != int(weight) for weight in weights):
-            return self.variable()
         enough = self._at_least(ceil(max(least, 0)), weights, args)
         return self._all([enough, -self._at_least(floor(min(most, total)) + 1, weights, args)])
 
-    def _member(self, atom: Node, scope: tuple[int, str | None]) -> int:
-        output, values, place = atom.data
+    def _member(self, atom: ir.Atom, scope: tuple[int, str | None]) -> int:
+        output, values = atom.output, atom.values
+        place: tuple[Any, ...] | None = atom.place
         if place is not None and place[0] != "at":
             place = ("step", place[1] + scope[0]) if place[0] == "step" else ("end", scope[1], place[1])
         if (output, place) not in self._values:
@@ -165,23 +183,14 @@ class Propositions:
     def _gap(self, left: Node, right: Node) -> dict[Node | None, Fraction] | None:
         """left - right as weights of terms, with the constant under None. None if it is constant, or not linear."""
         gap: dict[Node | None, Fraction] = defaultdict(Fraction)
-        stack = [(left, Fraction(1)), (right, Fraction(-1))]
-        while stack:
-            term, scale = stack.pop()
-            self.budget -= CLAUSE_COST
-            if term.op == "const":
-                gap[None] += scale * exact(term.data)
-            elif term.op == "sum":
-                stack += [(arg, scale * sign) for arg, sign in zip(term.args, term.data, strict=True)]
-            elif term.op in ("*", "/") and term.args[1].op == "const":
-                stack.append((term.args[0], scale * exact(term.args[1].data) ** (1 if term.op == "*" else -1)))
-            elif term.op == "*" and term.args[0].op == "const":
-                stack.append((term.args[1], scale * exact(term.args[0].data)))
-            elif term.op in ("given", "number", "p") and self.budget > 0:
-                gap[term] += scale
-                self._terms.setdefault(term, len(self._terms))
-            else:
+        form = LinearForm.of_difference(left, right)
+        self.budget -= CLAUSE_COST * (len(form.weights) + 1)
+        gap[None] += form.constant
+        for term, weight in form.weights.items():
+            if not isinstance(term, ir.GivenValue | ir.NumberOutput | ir.Probability) or self.budget <= 0:
                 return None
+            gap[term] += weight
+            self._terms.setdefault(term, len(self._terms))
         return gap if any(weight for term, weight in gap.items() if term) else None
 
     def _below(self, gap: dict[Node | None, Fraction], or_equal: bool) -> int:
@@ -223,7 +232,3 @@ class Propositions:
             if found.success and -found.fun < least:
                 return literals[found.ineqlin.marginals != 0].tolist()
         return []
-
-
-def _partial(node: Node) -> bool:
-    return node.op == "const" and node.data not in (0, 1)

@@ -1,26 +1,38 @@
 """DL2 (Fischer et al., 2019): a loss that is zero exactly where a ground formula holds, as a form."""
 
 from collections.abc import Sequence
-from math import inf
+from typing import assert_never
 
+from logicnet.language import ir
 from logicnet.language.ir import CONTINUOUS, FRACTION, Node
-from logicnet.losses.penalties.fuzzy import Fuzzy, Logic, count_shape
+from logicnet.losses.penalties.counts import CountParts, as_cases, count_parts, weighted_sum
+from logicnet.losses.penalties.fuzzy import Fuzzy, GapTest
 from logicnet.losses.penalties.ir import ZERO, Form, Forms, total
+from logicnet.losses.penalties.logic import Logic
 
 MAX_CORNERS = 4096
+ROUNDING = 1e-6  # by which means of whole truths may fall short of one
 
 
-def _is_plain(node: Node) -> bool:
-    return node.op in ("is", "truth") or (node.op == "not" and _is_plain(node.args[0]))
+def _is_literal(node: Node) -> bool:
+    if isinstance(node, ir.Not):
+        node = node.operand
+    return isinstance(node, ir.Atom | ir.GivenTruth)
 
 
 class Dl2:
-    """With `nearest`, a disjunction costs its cheapest operand in place of the product of them all. With `decided`,
-    a label or class is read from what the network decides, and costs the gap between the logits.
+    """Reads formulas as DL2 losses.
+
+    Args:
+        forms: Where terms are built.
+        nearest: Whether a disjunction costs its cheapest operand, in place of the product of them all.
+        decided: Whether a label or class is read from what the network decides, and costs the gap between the logits.
     """
 
     def __init__(self, forms: Forms, nearest: bool = False, decided: bool = False) -> None:
-        self.forms, self.nearest, self.decided = forms, nearest, decided
+        self.forms = forms
+        self.nearest = nearest
+        self.decided = decided
         self.plain = Fuzzy(forms, Logic(), decided=decided)
         self._losses: dict[tuple[Node, bool], Form] = {}
 
@@ -28,80 +40,100 @@ class Dl2:
         """The loss of `node`, or of its negation."""
         if (node, positive) not in self._losses:
             found = self._read(node, positive)
-            if node.uses & FRACTION and node.op in ("and", "or", "implies", "iff", "count", "all", "any"):
+            if node.uses & FRACTION and not isinstance(node, ir.Not | ir.Mean | ir.Average | ir.Near):
                 # Means can add up to a whole truth although none of them is whole.
                 falsity = self.plain.truth(node, not positive)
-                broken = self.forms.make("step", [falsity - 1e-6])
+                broken = self.forms.make("step", [falsity - ROUNDING])
                 found = self.forms.product([broken, found + falsity])
             self._losses[node, positive] = found
         return self._losses[node, positive]
 
     def _read(self, node: Node, positive: bool) -> Form:
-        forms, args = self.forms, node.args
-        match node.op:
-            case "not":
-                return self.loss(args[0], not positive)
-            case "and" | "or":
-                losses = [self.loss(arg, positive) for arg in args]
-                return total(losses) if (node.op == "and") == positive else self.either(losses, node)
-            case "implies" | "iff" if positive and not self.decided and all(map(_is_plain, args)):
-                gap = self.plain.truth(args[0]) - self.plain.truth(args[1])
-                return self._excess(gap if node.op == "implies" else forms.make("abs", [gap]))
-            case "implies":
-                losses = [self.loss(args[0], not positive), self.loss(args[1], positive)]
-                return self.either(losses, node) if positive else total(losses)
-            case "iff":
-                ways = [[self.loss(args[0], sign), self.loss(args[1], sign != positive)] for sign in (False, True)]
-                return total(self.either(way, node) for way in ways)
-            case "all" | "any":
-                body = self.loss(args[0], positive)
-                return forms.over_time("total", body) if (node.op == "all") == positive else self.sometime(body)
-            case "mean":
-                return total(self.loss(arg, positive) for arg in args) * (1 / len(args))
-            case "average":
-                return forms.over_time("mean", self.loss(args[0], positive), float(not positive))
-            case "count":
-                least, most = node.data[:2]
-                if positive:
-                    return self._bound(node, least, False) + self._bound(node, most, True)
-                sides = [(least - 1, True), (most + 1, False)]
-                return self.either([self._bound(node, *side) for side in sides if abs(side[0]) < inf], node)
-            case "near":
-                mark, gap, size, defined = self.plain.comparison(node, positive)
-                miss = forms.product([defined, self._miss(mark, gap, size)])
-                return miss + (1 - defined) if positive else miss
-            case "is" if self.decided:
+        assert not isinstance(node, ir.Number), "a number is never read as a truth"
+        forms = self.forms
+        match node:
+            case ir.Not():
+                return self.loss(node.operand, not positive)
+            case ir.And() | ir.Or():
+                losses = [self.loss(arg, positive) for arg in node.args]
+                if isinstance(node, ir.And) == positive:
+                    return total(losses)
+                return self._either(losses, node.args)
+            case ir.Implies() | ir.Iff() if positive and self._are_probabilities(node.args):
+                gap = self.plain.truth(node.left) - self.plain.truth(node.right)
+                return forms.excess(gap if isinstance(node, ir.Implies) else forms.make("abs", [gap]))
+            case ir.Implies():
+                losses = [self.loss(node.left, not positive), self.loss(node.right, positive)]
+                return self._either(losses, node.args) if positive else total(losses)
+            case ir.Iff():
+                ways = [[self.loss(node.left, sign), self.loss(node.right, sign != positive)] for sign in (False, True)]
+                return total(self._either(way, node.args) for way in ways)
+            case ir.Always() | ir.Sometime():
+                body = self.loss(node.operand, positive)
+                if isinstance(node, ir.Always) == positive:
+                    return forms.over_time("total", body)
+                return self.sometime(body, self._are_probabilities(node.args))
+            case ir.Mean():
+                return total(self.loss(arg, positive) for arg in node.args) * (1 / len(node.args))
+            case ir.Average():
+                return forms.over_time("mean", self.loss(node.operand, positive), float(not positive))
+            case ir.GivenCount() if cases := as_cases(node, forms, self.plain.nodes):
+                return self.loss(cases, positive)
+            case ir.Count() | ir.GivenCount():
+                return self._count(node, positive)
+            case ir.Near():
+                test = self.plain.comparison(node, positive)
+                miss = forms.product([test.defined, self._miss(test)])
+                return miss + (1 - test.defined) if positive else miss
+            case ir.Atom() if self.decided:
                 lead = forms.lead(node)
-                if not positive and forms.layout.outputs[node.data[0]].kind == "label":
-                    return forms.relu(lead)
+                if not positive and forms.layout.outputs[node.output].kind == "label":
+                    return forms.relu(lead)  # a logit of zero decides for "false"
                 return forms.make("miss", [-lead if positive else lead, ZERO], ("<", False))
-        return self._excess(self.plain.truth(node, not positive))
+            case ir.Atom() | ir.Const() | ir.GivenTruth() | ir.Compare() | ir.Shifted():
+                return forms.excess(self.plain.truth(node, not positive))
+            case _:
+                assert_never(node)
 
-    def _excess(self, gap: Form) -> Form:
-        """A gap between probabilities, or zero within the tolerance: a sigmoid never quite reaches 0 or 1."""
-        return self.forms.make("excess", [gap]) if gap.terms else self.forms.relu(gap)
+    def _are_probabilities(self, operands: Sequence[Node]) -> bool:
+        """Whether each operand costs one minus a probability, so that a product of their losses is one too."""
+        return not self.decided and all(map(_is_literal, operands))
 
-    def either(self, losses: Sequence[Form], node: Node) -> Form:
+    def _either(self, losses: Sequence[Form], operands: Sequence[Node] | None = None) -> Form:
         if self.nearest:
             return self.forms.least(losses)
-        bounded = node.op != "count" and all(map(_is_plain, node.args)) and not self.decided
-        return self.forms.product(losses, "product" if bounded else "joint")
+        if operands is not None and self._are_probabilities(operands):
+            return self.forms.product(losses)
+        return self.forms.product(losses, "joint")
 
-    def sometime(self, loss: Form) -> Form:
-        return self.forms.over_time("min" if self.nearest else "joint", loss, 1.0)
+    def sometime(self, loss: Form, probability: bool = False) -> Form:
+        """The loss of "at some position". `probability` says that `loss` is one minus a probability."""
+        if self.nearest:
+            return self.forms.over_time("min", loss, 1.0)
+        return self.forms.over_time("product" if probability else "joint", loss, 1.0)
 
-    def _miss(self, mark: tuple[str, bool], gap: Form, size: Form) -> Form:
-        return self.forms.make("miss", [gap, size], mark)
+    def _miss(self, test: GapTest) -> Form:
+        return self.forms.make("miss", [test.gap, test.size], (test.mark, test.bare))
 
-    def _bound(self, node: Node, bound: float, upper: bool) -> Form:
+    def _count(self, node: ir.Count | ir.GivenCount, positive: bool) -> Form:
+        count = count_parts(node, self.forms)
+        by_cheapest = bool(node.uses & CONTINUOUS) or self.decided
+        sides = []
+        if count.least is not None:
+            bound = count.least if positive else count.least - 1
+            sides.append(self._bound(count, bound, not positive, by_cheapest))
+        if count.most is not None:
+            bound = count.most if positive else count.most + 1
+            sides.append(self._bound(count, bound, positive, by_cheapest))
+        return total(sides) if positive else self._either(sides)
+
+    def _bound(self, count: CountParts, bound: Form, upper: bool, by_cheapest: bool) -> Form:
         """One side of a count. Probabilities are added up; of comparisons, the cheapest that would do are charged."""
-        if abs(bound) == inf:
-            return ZERO
-        bodies, shape = count_shape(node)
-        if node.uses & CONTINUOUS or self.decided:
-            return self.forms.make("cheapest", [self.loss(body, not upper) for body in bodies], (shape, bound, upper))
-        excess = self.plain.weighed([self.plain.truth(body) for body in bodies], shape) - bound
-        return self._excess(excess if upper else -excess)
+        if by_cheapest:
+            losses = [self.loss(body, not upper) for body in count.bodies]
+            return self.forms.make("cheapest", [*losses, bound], (count.shape, upper))
+        excess = weighted_sum([self.plain.truth(body) for body in count.bodies], count.shape, self.forms) - bound
+        return self.forms.excess(excess if upper else -excess)
 
 
 class Thresholds(Dl2):
@@ -113,16 +145,27 @@ class Thresholds(Dl2):
     def falsity(self, node: Node, positive: bool) -> Form:
         return self.forms.cap(self.loss(node, positive))
 
-    def _miss(self, mark: tuple[str, bool], gap: Form, size: Form) -> Form:
+    def _miss(self, test: GapTest) -> Form:
         forms = self.forms
+        gap = test.gap
         slopes = [slope for term, slope in gap.terms.items() if term.moves]
         rest = Form({term: slope for term, slope in gap.terms.items() if not term.moves}, gap.bias)
-        if rest.terms and len(slopes) == 1 and mark[0] in ("<", "<="):
+        if not rest.terms:
+            scale = 1 / _smallest_miss(gap.bias, slopes, test.mark)
+            return super()._miss(test._replace(gap=gap * scale, size=test.size * scale))
+        if len(slopes) == 1 and test.mark in ("<", "<="):
             widest = forms.make("abs", [rest + max(slopes[0], 0)])
-            return super()._miss(mark, forms.make("/", [gap, widest]), forms.make("/", [size, widest]))
-        corners = {gap.bias}
-        for slope in slopes:
-            corners |= {round(corner + slope, 12) for corner in corners} if len(corners) < MAX_CORNERS else set()
-        misses = [abs(c) for c in corners if c > 1e-9 or (mark[0] == "=" and c < -1e-9)] if not rest.terms else []
-        scale = 1 / min(misses, default=1.0)
-        return super()._miss(mark, gap * scale, size * scale)
+            scaled = test._replace(gap=forms.make("/", [gap, widest]), size=forms.make("/", [test.size, widest]))
+            return super()._miss(scaled)
+        return super()._miss(test)
+
+
+def _smallest_miss(bias: float, slopes: list[float], mark: str) -> float:
+    """The least by which `bias + the sum of slope x probability (mark) 0` fails at probabilities of 0 and 1."""
+    corners = {bias}
+    for slope in slopes:
+        if len(corners) < MAX_CORNERS:
+            corners |= {round(corner + slope, 12) for corner in corners}
+    if mark == "=":
+        corners = {abs(corner) for corner in corners}
+    return min((corner for corner in corners if corner > 1e-9), default=1.0)

@@ -15,11 +15,12 @@ from logicnet.errors import RuleError
 from logicnet.evaluation.checker import read_values
 from logicnet.evaluation.comparisons import TOLERANCE, Tolerance
 from logicnet.language.ast import Rule
-from logicnet.language.ir import CONTINUOUS, Grounding, Node, walk
+from logicnet.language.ir import Grounding, Node
 from logicnet.language.layout import Layout
 from logicnet.losses.penalties.dl2 import Dl2, Thresholds
-from logicnet.losses.penalties.fuzzy import Fuzzy, Logic
+from logicnet.losses.penalties.fuzzy import Fuzzy
 from logicnet.losses.penalties.ir import Form, Forms, total
+from logicnet.losses.penalties.logic import Logic
 from logicnet.losses.penalties.numba_backend import Fused
 from logicnet.losses.penalties.operators import Setting
 from logicnet.losses.penalties.torch_backend import Program, transformed
@@ -179,7 +180,7 @@ class Penalties:
         if key not in self._compiled:
             chosen = Logic.of(logic)
             for grounding in self.groundings:
-                if grounding.node.uses & CONTINUOUS and any(n.op == "number" for n in walk([grounding.node])):
+                if grounding.numbers:
                     raise RuleError(
                         f'Rule "{self.rules[grounding.rule].title}" is about number outputs, which have no fuzzy '
                         "truth. Use dl2_loss or project."

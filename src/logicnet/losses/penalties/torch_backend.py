@@ -10,6 +10,7 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
+from logicnet.evaluation.evaluator import Evaluator
 from logicnet.evaluation.schedule import Plan
 from logicnet.language.ir import Node
 from logicnet.losses.penalties.ir import CHANCES, DEFINED, KNOWN, LOGITS, Form, Term
@@ -142,7 +143,7 @@ class Program:
         grid = chances.shape[1:] if facts is None else facts.shape[1:]
         if self.known is not None:
             assert facts is not None
-            known = self.known.run(facts.read)[:, 0].to(chances.dtype)
+            known = self.known.run(Evaluator(facts))[:, 0].to(chances.dtype)
             blocks[KNOWN], blocks[DEFINED] = known.masked_fill(known.isnan(), 0), (~known.isnan()).to(known.dtype)
         for op, data, operands in self.steps:
             blocks.append(apply(op, data, operands(blocks, grid), setting))

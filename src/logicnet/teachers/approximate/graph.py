@@ -16,12 +16,12 @@ from logicnet.compiler.compile import Part, independent_parts
 from logicnet.compiler.formulas import STRIDE
 from logicnet.compiler.lowering import Lowering
 from logicnet.compiler.variable_order import closing_order
-from logicnet.evaluation.evaluator import Facts
 from logicnet.language.ir import Grounding
 from logicnet.language.layout import Layout
 from logicnet.teachers.approximate.factors import Factor, Factory, Tables
 from logicnet.teachers.approximate.network import Network, assemble
 from logicnet.teachers.leaf_weights import LeafWeigher, Weights, rule_weights
+from logicnet.tensors.facts import Facts
 from logicnet.tensors.inputs import BatchShape
 
 # Makes a part's factors, which read its variables in the given order.
