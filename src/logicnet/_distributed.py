@@ -10,7 +10,10 @@ def all_reduce_sum(tensor: Tensor) -> Tensor:
     """
     if not (distributed.is_available() and distributed.is_initialized()):
         return tensor
-    # A group that has only NCCL cannot sum tensors that lie on the CPU.
-    total = tensor.detach().to("cuda" if distributed.get_backend() == "nccl" else tensor.device, copy=True).contiguous()
+    # The configuration reads "cpu:gloo,cuda:nccl". After a plain init_process_group() on a GPU machine it is
+    # "cuda:nccl", though `get_backend` says "undefined", and such a group cannot sum tensors that lie on the CPU.
+    served = [entry.partition(":")[0] for entry in distributed.get_backend_config().split(",")]
+    device = tensor.device if tensor.device.type in served else served[0]
+    total = tensor.detach().to(device, copy=True).contiguous()
     distributed.all_reduce(total)
     return total.to(tensor.device)

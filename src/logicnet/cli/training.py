@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from logicnet.cli.output import note
+from logicnet.cli.output import as_flag, note
 
 if TYPE_CHECKING:
     from logicnet.training.job import Job
@@ -39,4 +39,4 @@ def job_for(out: Path, device: str | None, checkpoint_every: float | None) -> Ab
         check_destination(out)
     from logicnet.training.job import started
 
-    return started(out, device, checkpoint_every)
+    return started(out, device, checkpoint_every, spell_option=as_flag)

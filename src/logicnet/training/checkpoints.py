@@ -5,38 +5,47 @@ import os
 import re
 import sys
 import time
+import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import fields, is_dataclass
 from functools import cached_property
 from math import inf
 from pathlib import Path
-from typing import Any
 
+import msgspec
 import numpy as np
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load, save
 from torch import Tensor
 
-from logicnet.errors import InputError
+from logicnet.errors import InputError, Message, Option
 from logicnet.io.files import PathLike, replacing
 
 SUFFIX = ".logicnet-checkpoint"
-LEAST_WAIT, WAIT_PER_WRITE = 10.0, 50  # seconds, and a multiple of the last write, which so costs 2% at most
+LEAST_WAIT = 10.0  # seconds
+WAIT_PER_WRITE = 50  # times as long as the last write took, so that checkpoints cost 2% at most
+CHECKSUM = "checksum"  # the name of a tensor in each file; those of a snapshot all have a "/"
 _OURS = re.compile(r"(\.[0-9a-f]{8}-)?[0-9a-f]{32}-\d+\.safetensors")  # with the drafts that a kill leaves
 Snapshot = dict[str, Tensor]
 
 
-def fingerprint(value: Any) -> str:
-    """A digest of tensors, arrays and plain values, nested in dicts, lists, tuples and dataclasses."""
+def fingerprint(value: object) -> str:
+    """A digest of tensors, arrays and plain values, nested in dicts, lists, tuples, dataclasses and structs.
+
+    >>> fingerprint({"w": torch.ones(2)}) == fingerprint({"w": torch.ones(2)}) != fingerprint({"w": torch.ones(3)})
+    True
+    """
     digest = hashlib.sha256()
 
-    def add(item: Any) -> None:
+    def add(item: object) -> None:
         if isinstance(item, Tensor):
             item = item.numpy(force=True)
         elif is_dataclass(item):
             item = [getattr(item, field.name) for field in fields(item)]
+        elif isinstance(item, msgspec.Struct):
+            item = [type(item).__name__, *msgspec.structs.astuple(item)]
         elif isinstance(item, dict):
             item = list(item.items())
         if isinstance(item, np.ndarray):
@@ -46,7 +55,7 @@ def fingerprint(value: Any) -> str:
             digest.update(f"[{len(item)}]".encode())
             for part in item:
                 add(part)
-        else:
+        else:  # a list of plain values is spelled at once, which is far quicker
             digest.update(f"{item!a},".encode())
 
     add(value)
@@ -54,27 +63,41 @@ def fingerprint(value: Any) -> str:
 
 
 class Checkpoints:
-    """Nothing is hashed or written until `every` seconds have passed; None chooses the wait from the cost of a write.
+    """Writes snapshots of a command's trainings, which are numbered by `stage`, and finds them again.
 
-    A file is named by the fingerprint of `subject`, so no other work finds it, and by the number of its training.
-    With no subject there are no checkpoints.
+    Nothing is hashed or written until the first wait has passed.
+
+    Args:
+        out: The folder that the model will be saved in.
+        every: The seconds between checkpoints, or None to choose them from the cost of a write.
+
+    Attributes:
+        subject: All that the trainings depend on. Files are named by its fingerprint, so that no other work finds
+            them. While it is None there are no checkpoints.
     """
 
     def __init__(self, out: PathLike, every: float | None) -> None:
         if every is not None and not every >= 0:
-            raise InputError(f"--checkpoint-every should be a number of seconds, or inf for never; got {every}.")
-        self.folder, self.every = Path(f"{Path(out).resolve()}{SUFFIX}"), every
-        self.subject: Any = None
+            raise InputError(
+                Option("checkpoint_every"), f" should be a number of seconds, or inf for never; got {every}."
+            )
+        self.folder = Path(f"{Path(out).resolve()}{SUFFIX}")
+        self.every = every
+        self.subject: object = None
         self._unwritten: dict[int, Snapshot] = {}
-        self._next = inf
-        if os.path.lexists(self.folder) and not self._files() and not self._empty():
-            raise InputError(f"{self.folder}: is where checkpoints go, and holds something else. Choose another --out.")
+        self._next_time = inf
+        if os.path.lexists(self.folder) and not self._files() and not self._is_empty():
+            raise InputError(
+                f"{self.folder}: is where checkpoints go, and holds something else.",
+                hint=Message("Choose another ", Option("out"), "."),
+            )
 
     def _files(self) -> list[Path]:
-        found = self.folder.glob("*.safetensors") if os.path.isdir(self.folder) else ()
-        return [path for path in found if _OURS.fullmatch(path.name)]
+        if not os.path.isdir(self.folder):
+            return []
+        return [path for path in self.folder.glob("*.safetensors") if _OURS.fullmatch(path.name)]
 
-    def _empty(self) -> bool:
+    def _is_empty(self) -> bool:
         return self.folder.is_dir() and not any(self.folder.iterdir())
 
     @cached_property
@@ -93,7 +116,7 @@ class Checkpoints:
         if not self._files():
             return None
         try:
-            snapshot = load(self._path(stage).read_bytes())
+            snapshot = _decode(self._path(stage).read_bytes())
         except FileNotFoundError:
             if stage == 0 and not any(self._name in path.name for path in self._files()):
                 _say(
@@ -101,7 +124,7 @@ class Checkpoints:
                     "It will be removed when the model is saved."
                 )
             return None
-        except (OSError, SafetensorError) as error:
+        except (OSError, SafetensorError, ValueError, KeyError) as error:
             _say(f"{self._path(stage)} cannot be read ({error}), so that part is trained again.")
             return None
         if stage == 0:
@@ -111,8 +134,8 @@ class Checkpoints:
     def offer(self, stage: int, take: Callable[[], Snapshot], finished: bool) -> None:
         """Write a snapshot if it is time. That of a `finished` training waits in memory until then."""
         started = time.monotonic()
-        due = started >= self._next
-        if due or finished and self._next < inf:
+        due = started >= self._next_time
+        if due or (finished and self._next_time < inf):
             self._unwritten[stage] = {
                 name: tensor.to("cpu", copy=True, memory_format=torch.contiguous_format)
                 for name, tensor in take().items()
@@ -122,16 +145,20 @@ class Checkpoints:
         try:
             for number in sorted(self._unwritten):
                 with replacing(self._path(number)) as draft, open(draft, "wb") as stream:
-                    stream.write(save(self._unwritten.pop(number)))
+                    stream.write(_encode(self._unwritten.pop(number)))
                     stream.flush()
                     os.fsync(stream.fileno())
         except (InputError, OSError) as error:
             _say(f"{error} Training goes on without checkpoints.")
-            self.every, self._unwritten = inf, {}
+            self.every = inf
+            self._unwritten.clear()
         self._wait(time.monotonic() - started)
 
     def _wait(self, spent: float) -> None:
-        self._next = time.monotonic() + (max(LEAST_WAIT, WAIT_PER_WRITE * spent) if self.every is None else self.every)
+        seconds = self.every
+        if seconds is None:
+            seconds = max(LEAST_WAIT, WAIT_PER_WRITE * spent)
+        self._next_time = time.monotonic() + seconds
 
     def remove(self) -> None:
         """Delete every checkpoint in the folder, and the folder unless it holds anything else."""
@@ -139,6 +166,27 @@ class Checkpoints:
             for path in self._files():
                 path.unlink()
             self.folder.rmdir()
+
+
+def _checksum(snapshot: Snapshot) -> int:
+    total = 0
+    for name, tensor in sorted(snapshot.items()):
+        total = zlib.crc32(f"{name}{tensor.dtype}{tuple(tensor.shape)}".encode(), total)
+        if tensor.numel():
+            total = zlib.crc32(tensor.reshape(-1).view(torch.uint8).numpy().data, total)
+    return total
+
+
+def _encode(snapshot: Snapshot) -> bytes:
+    return save({**snapshot, CHECKSUM: torch.tensor(_checksum(snapshot))})
+
+
+def _decode(content: bytes) -> Snapshot:
+    snapshot = load(content)
+    expected = snapshot.pop(CHECKSUM, None)
+    if expected is None or expected.tolist() != _checksum(snapshot):
+        raise ValueError("it fails its checksum")
+    return snapshot
 
 
 def _say(message: str) -> None:

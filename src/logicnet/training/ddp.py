@@ -10,7 +10,11 @@ from torch.nn.parallel import DistributedDataParallel
 
 
 def shard(rows: Tensor, groups: Tensor | None, rank: int, count: int) -> Tensor:
-    """One process's part of a batch, which may be empty. Rows with equal `groups[row]` go to the same process."""
+    """One process's part of a batch, which may be empty. Rows with equal `groups[row]` go to the same process.
+
+    >>> shard(torch.arange(4), torch.tensor([0, 1, 1, 0]), rank=0, count=2)
+    tensor([0, 3])
+    """
     if groups is None:
         return rows.tensor_split(count)[rank]
     _, group, sizes = groups[rows].unique(return_inverse=True, return_counts=True)
@@ -19,7 +23,7 @@ def shard(rows: Tensor, groups: Tensor | None, rank: int, count: int) -> Tensor:
     return rows[owners[group] == rank]
 
 
-class _Part(nn.Module):
+class _ShardLoss(nn.Module):
     """A process's part of the loss, as the module that DDP wraps.
 
     `carrier` stays zero. It gives a process with no rows something to differentiate, so that it joins the exchange,
@@ -34,7 +38,9 @@ class _Part(nn.Module):
 
     def forward(self, loss: Callable[[], Tensor], weight: float) -> Tensor:
         value = loss()
-        value = value.to(self.carrier.device) * weight if weight else torch.zeros_like(self.carrier)
+        if not weight:  # the mean over no rows is NaN
+            value = torch.zeros_like(self.carrier)
+        value = value.to(self.carrier.device) * weight
         return value + self.carrier * value.detach()
 
 
@@ -45,7 +51,7 @@ class SharedLoss:
     """
 
     def __init__(self, parameters: Sequence[nn.Parameter], group: "distributed.ProcessGroup | None") -> None:
-        self.part = _Part(parameters)
+        self.part = _ShardLoss(parameters)
         self.wrapped = DistributedDataParallel(self.part, process_group=group, find_unused_parameters=True)
 
     def backward(self, loss: Callable[[], Tensor], share: float, number: int) -> Tensor:
@@ -61,7 +67,8 @@ class SharedLoss:
 def _own_noise(number: int) -> Iterator[None]:
     """Dropout differs between processes, while the generator that shuffles the rows stays the same in all of them."""
     state = torch.get_rng_state()
-    torch.manual_seed(zlib.crc32(f"{number} {distributed.get_rank()}".encode(), zlib.crc32(state.numpy().data)))
+    shared_seed = zlib.crc32(state.numpy().data)
+    torch.manual_seed(zlib.crc32(f"{number} {distributed.get_rank()}".encode(), shared_seed))
     try:
         yield
     finally:

@@ -1,29 +1,27 @@
 """The setting of one command's trainings: its device, the processes that share the work, and its checkpoints."""
 
-import gc
 import json
 import os
 import platform
 import sys
-import time
-import traceback
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
 from functools import cached_property
-from typing import Any
+from typing import TypeVar
 
 import torch
 from safetensors.torch import load, save
 from torch import distributed
 
 from logicnet import __version__
-from logicnet.errors import InputError
+from logicnet.errors import InputError, Message, Option
 from logicnet.io.files import PathLike
 from logicnet.io.model_folder import check_destination
 from logicnet.training.checkpoints import Checkpoints, Snapshot, fingerprint
 from logicnet.training.launch import Launch
+from logicnet.training.process_group import process_group
 
-GRACE = 2.0  # seconds that a process which has failed waits for the others to hear why
+Json = TypeVar("Json")
 
 
 class Job:
@@ -31,14 +29,24 @@ class Job:
 
     Every process must make the same calls in the same order. A resumed run makes them again from the start, and its
     trainings, counted in that order, pick up where they were.
+
+    Args:
+        device: "cpu", "cuda" or "cuda:N". By default the CPU, or under a launcher this process's GPU if it has one.
+        launch: The processes.
+        kept: Where checkpoints go.
+
+    >>> Job().device
+    device(type='cpu')
     """
 
     def __init__(
         self, device: str | torch.device | None = None, launch: Launch | None = None, kept: Checkpoints | None = None
     ) -> None:
-        self.launch, self.checkpoints = launch or Launch(), kept
+        self.launch = launch or Launch()
+        self.checkpoints = kept
         self.device = _device(device, self.launch)
-        self._stage, self._resuming = -1, True
+        self._stage = -1
+        self._resuming = True
 
     @property
     def first(self) -> bool:
@@ -48,10 +56,11 @@ class Job:
     @cached_property
     def group(self) -> "distributed.ProcessGroup | None":
         """Where gradients are exchanged. None is the default group, whose Gloo carries everything else."""
-        nccl = self.device.type == "cuda" and distributed.is_nccl_available()
-        return distributed.new_group(backend="nccl") if nccl else None
+        if self.device.type == "cuda" and distributed.is_nccl_available():
+            return distributed.new_group(backend="nccl")
+        return None
 
-    def identify(self, data: Any, start: Any = None) -> None:
+    def identify(self, data: object, start: object = None) -> None:
         """Name all that the trainings depend on, in values that `fingerprint` reads and that do not change afterwards.
 
         `data` must be the same in every process. `start`, such as random weights, may round differently in each.
@@ -65,11 +74,14 @@ class Job:
                 "than process 0. Give every machine the same files and the same command."
             )
 
-    def agreed(self, value: Any) -> Any:
+    def agreed(self, value: Json) -> Json:
         """The first process's `value`, which is JSON. Decide on this where rounding could part the processes."""
-        return value if self.launch.count == 1 else json.loads(self._sent(json.dumps(value).encode()))
+        if self.launch.count == 1:
+            return value
+        return json.loads(self._broadcast(json.dumps(value).encode()))
 
-    def _sent(self, content: bytes) -> bytes:
+    def _broadcast(self, content: bytes) -> bytes:
+        """The first process's bytes. torch's own `broadcast_object_list` would unpickle them."""
         size = torch.tensor(len(content))
         distributed.broadcast(size, 0)
         if not size:
@@ -81,10 +93,14 @@ class Job:
     def begin(self) -> Snapshot | None:
         """Start the next training, and give the snapshot to go on from. No process but the first needs the file."""
         self._stage += 1
-        snapshot = self.checkpoints.read(self._stage) if self.checkpoints and self._resuming else None
-        self._resuming = snapshot is not None
-        if self.launch.count > 1 and (content := self._sent(save(snapshot) if snapshot else b"")):
-            return snapshot or load(content)
+        snapshot = None
+        if self.checkpoints and self._resuming:
+            snapshot = self.checkpoints.read(self._stage)
+        self._resuming = snapshot is not None  # once a training starts afresh, later checkpoints are stale
+        if self.launch.count > 1:
+            content = self._broadcast(save(snapshot) if snapshot else b"")
+            if content and not self.first:
+                snapshot = load(content)
         return snapshot
 
     def offer(self, take: Callable[[], Snapshot], finished: bool = False) -> None:
@@ -108,27 +124,43 @@ def _device(asked: str | torch.device | None, launch: Launch) -> torch.device:
             f'Each process takes its own GPU, so give "{device.type}", not "{asked}". Choose the GPUs with '
             "CUDA_VISIBLE_DEVICES."
         )
-    module, index = getattr(torch, device.type, None), launch.local if device.index is None else device.index
+    index = launch.local if device.index is None else device.index
+    module = getattr(torch, device.type, None)
     found = module.device_count() if module and module.is_available() else 0
     if index >= found:
+        alternative = ", or start one process for each" if found and launch.count > 1 else ""
         raise InputError(
             f'There is no device "{device.type}:{index}": torch {torch.__version__} finds {found or "none"} of that '
-            f"kind. Give --device cpu{', or start one process for each' * (found > 0 and launch.count > 1)}."
+            "kind.",
+            hint=Message("Give ", Option("device", "cpu"), f"{alternative}."),
         )
     return torch.device(device.type, index)
 
 
 @contextmanager
-def started(out: PathLike, device: str | None = None, checkpoint_every: float | None = None) -> Iterator[Job]:
+def started(
+    out: PathLike,
+    device: str | None = None,
+    checkpoint_every: float | None = None,
+    *,
+    spell_option: Callable[[Option], str] = str,
+) -> Iterator[Job]:
     """The job of a program that saves a model in `out`, with the processes that a launcher started for it.
 
     Read, train and save inside the block, and save only if `job.first`. The others' printing is dropped. The
     checkpoints are removed if the block ends without an error.
+
+    Args:
+        out: The folder that the model will be saved in. One that holds anything else is refused at once.
+        device: As for `Job`.
+        checkpoint_every: The seconds between checkpoints, `inf` for none, or None for 10 or more.
+        spell_option: How the error that stops several processes names an option.
     """
-    launch, checkpoints = Launch.read(), None
+    launch = Launch.read()
+    checkpoints = None
     with ExitStack() as stack:
         if launch.count > 1:
-            stack.enter_context(_joined(launch))
+            stack.enter_context(process_group(launch, spell_option))
         if launch.rank == 0:
             check_destination(out)
             checkpoints = Checkpoints(out, checkpoint_every)
@@ -147,52 +179,3 @@ def started(out: PathLike, device: str | None = None, checkpoint_every: float | 
         yield job
         if checkpoints:
             checkpoints.remove()
-
-
-@contextmanager
-def _joined(launch: Launch) -> Iterator[None]:
-    """A process that fails leaves its message and closes its connections, which stops the others. All then exit."""
-    try:
-        store = next(distributed.rendezvous("env://", launch.rank, launch.count))[0]
-    except distributed.DistError as error:
-        raise InputError(f"The {launch.count} processes did not meet: {str(error).splitlines()[0]}") from error
-    # torchrun keeps its store when it restarts the processes.
-    store = distributed.PrefixStore(f"logicnet {os.environ.get('TORCHELASTIC_RESTART_COUNT')}", store)
-    distributed.init_process_group("gloo", store=store, rank=launch.rank, world_size=launch.count)
-    try:
-        yield
-    except Exception as error:
-        if isinstance(error, InputError):
-            message = f"{error} (Reported by process {launch.rank}.)" if launch.rank else str(error)
-        elif isinstance(error, distributed.DistError) or isinstance(error, RuntimeError) and "gloo" in str(error):
-            message = f"Another process stopped. Run the same command to resume. ({error})"
-        else:
-            traceback.print_exc()
-            message = f"Process {launch.rank} failed with {error!r}."
-        status = 2 if isinstance(error, InputError) else 1
-    else:
-        distributed.destroy_process_group()
-        return
-    with suppress(distributed.DistError):
-        message, status = json.loads(store.compare_set("error", "", json.dumps([message, status])))
-    # Out here the error has let go of DDP, which would keep the connections open.
-    gc.collect()
-    distributed.destroy_process_group()
-    _report(store, launch, message)
-    raise SystemExit(status)
-
-
-def _report(store: "distributed.Store", launch: Launch, message: str) -> None:
-    """Print once on each machine, and give the others time to: when a process exits, the launcher ends them all."""
-    first = True
-    with suppress(distributed.DistError):
-        first = store.add(f"machine {os.environ.get('GROUP_RANK') or platform.node()}", 1) == 1
-    if first:
-        print(f"error: {message}", file=sys.stderr, flush=True)
-    with suppress(distributed.DistError):
-        # The first process may hold the store, so it leaves last.
-        for turn, enough in ("heard", launch.count), ("left", launch.count * (launch.rank == 0)):
-            count, deadline = store.add(turn, 1), time.monotonic() + GRACE
-            while count < enough and time.monotonic() < deadline:
-                time.sleep(0.02)
-                count = store.add(turn, 0)

@@ -24,14 +24,17 @@ class Launch:
 
     @classmethod
     def read(cls) -> "Launch":
-        cpu = os.environ.get("ACCELERATE_USE_CPU", "").lower()
+        """What the environment says. With no launcher, that is one process."""
+        accelerate_cpu = os.environ.get("ACCELERATE_USE_CPU", "").lower()
         for names in _VARIABLES:
-            if all(name in os.environ for name in (*names[:2], "MASTER_ADDR", "MASTER_PORT")):
-                values = [os.environ.get(name, "0") for name in names]
-                if not all(map(str.isdecimal, values)) or int(values[1]) >= int(values[0]):
-                    raise InputError(f"The variables {', '.join(names)} do not describe a process: {values}.")
-                return cls(int(values[0]), int(values[1]), int(values[2]), cpu != "true")
-        return cls(gpu=cpu == "false")
+            if not all(name in os.environ for name in (*names[:2], "MASTER_ADDR", "MASTER_PORT")):
+                continue
+            values = [os.environ.get(name, "0") for name in names]
+            if not all(map(str.isdecimal, values)) or int(values[1]) >= int(values[0]):
+                raise InputError(f"The variables {', '.join(names)} do not describe a process: {values}.")
+            count, rank, local = map(int, values)
+            return cls(count, rank, local, gpu=accelerate_cpu != "true")
+        return cls(gpu=accelerate_cpu == "false")
 
 
 def refuse_several(command: str) -> None:

@@ -1,30 +1,39 @@
 """The one training loop: shuffled batches, validation, early stopping, progress, processes and checkpoints."""
 
 import math
-import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
 import torch
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from torch import Tensor, nn
 
 from logicnet.errors import InputError
 from logicnet.training.ddp import SharedLoss, shard
 from logicnet.training.job import Job
-from logicnet.training.state import History, State
+from logicnet.training.progress import epoch_reporter
+from logicnet.training.state import History, TrainingState
+
+WARM_UP = 0.06  # the share of the steps over which a decaying learning rate first rises
 
 
 @dataclass(frozen=True)
 class Settings:
-    """How long and how fast to train. `patience` counts epochs without a better validation score.
+    """How long and how fast to train.
 
-    With `average`, what is scored and kept is a moving average of the weights, which keeps that share of itself at
-    each step. With `decay`, the learning rate rises over the first 6% of the steps and then falls to zero. With
-    `steps`, that many batches are dealt among the epochs, which are then not passes over the rows.
+    Attributes:
+        epochs: The most epochs.
+        batch_size: The rows in a batch, over all processes.
+        learning_rate: Of the default optimiser, AdamW.
+        weight_decay: Likewise.
+        patience: Training stops after this many epochs without a better validation score.
+        clip: The largest norm of a gradient, or None.
+        progress: Whether to show progress on standard error.
+        average: If above 0, what is scored and kept is a moving average of the weights, which keeps this share of
+            itself at each step.
+        decay: Whether the learning rate rises over the first 6% of the steps and then falls to zero.
+        steps: If given, this many batches are dealt among the epochs, which are then not passes over the rows.
     """
 
     epochs: int = 200
@@ -50,10 +59,25 @@ class Step:
 
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
-    """Seed torch inside the block, and leave the caller's random state as it was."""
-    with torch.random.fork_rng(range(torch.cuda.device_count()), device_type="cuda"):
-        torch.manual_seed(seed)
-        yield
+    """Seed torch inside the block, and leave the caller's random state as it was. This does not start CUDA.
+
+    >>> with seeded(0):
+    ...     first = torch.rand(2)
+    >>> with seeded(0):
+    ...     torch.equal(first, torch.rand(2))
+    True
+    """
+    # Reading a GPU's random state starts CUDA, whereas a seed only waits for it to start.
+    cuda_started = torch.cuda.is_initialized()
+    gpus = range(torch.cuda.device_count()) if cuda_started else []
+    callers_seed = torch.initial_seed()
+    try:
+        with torch.random.fork_rng(gpus, device_type="cuda"):
+            torch.manual_seed(seed)
+            yield
+    finally:
+        if not cuda_started:
+            torch.cuda.manual_seed_all(callers_seed)
 
 
 def train(
@@ -72,15 +96,36 @@ def train(
     title: str = "training",
     job: Job | None = None,
 ) -> History:
-    """Minimise `loss` over `size` rows, on the device where `model` is, and leave `model` in eval mode.
+    """Minimise a loss, on the device where `model` is, and leave `model` in eval mode.
 
-    With `score` (higher is better; it runs in eval mode without gradients), training stops early and the best
-    epoch's weights are restored. `schedule` gives each step's multiple of the learning rate. `batches` replaces the
-    shuffled batches of one pass. Wrap the building and the training of a model in `seeded` to repeat a run.
+    Wrap the building and the training of a model in `seeded` to repeat a run.
 
-    With `job`, the training is checkpointed, so whatever else it changes belongs in `model`'s state dict. The job's
-    processes split each batch, keeping rows with equal `groups` together, so `loss` must be a mean over its rows. It
-    is called even with no rows, to let adaptive weights take their step in every process; that value is not used.
+    Args:
+        model: What is trained. With a `job`, whatever else the training changes belongs in its state dict.
+        loss: The mean loss over a step's rows. Among several processes it is called even with no rows, to let
+            adaptive weights take their step in each; that value is not used.
+        size: The number of rows.
+        settings: How long and how fast.
+        score: The validation score, where higher is better. It runs in eval mode without gradients. With it,
+            training stops early and the best epoch's weights are restored.
+        optimizer: In place of AdamW.
+        schedule: Each step's multiple of the learning rate.
+        batches: The row indices of one pass, in place of shuffled batches.
+        groups: [size]. Rows with equal values stay together when a batch is split between processes.
+        after_step: Called after each step of the optimiser.
+        after_epoch: Called after each epoch but one that stops the training early.
+        title: The training's name in progress lines and errors.
+        job: Where checkpoints go, and the processes that split each batch.
+
+    Returns:
+        The loss and the score of each epoch.
+
+    >>> line, x = nn.Linear(1, 1), torch.randn(64, 1)
+    >>> def loss(step):
+    ...     return (line(x[step.rows]) - 3 * x[step.rows]).square().mean()
+    >>> history = train(line, loss, len(x), Settings(epochs=20, learning_rate=0.1))
+    >>> history.losses[-1] < history.losses[0]
+    True
     """
     job = job or Job()
     trainable = [parameter for parameter in model.parameters() if parameter.requires_grad]
@@ -90,77 +135,97 @@ def train(
     if settings.decay:
         schedule = partial(_decay, settings.steps or settings.epochs * math.ceil(size / settings.batch_size))
     rates = [group["lr"] for group in optimizer.param_groups]
-    launch = job.launch
-    shared = SharedLoss(trainable, job.group) if launch.count > 1 else None
-    at = State(model, optimizer, [parameter.detach().clone() for parameter in trainable] if settings.average else [])
+    shared = SharedLoss(trainable, job.group) if job.launch.count > 1 else None
+    averages = [parameter.detach().clone() for parameter in trainable] if settings.average else []
+    state = TrainingState(model, optimizer, averages)
+
+    def shuffled_batches() -> Iterable[Tensor]:
+        return torch.randperm(size).split(settings.batch_size)
+
+    def take_step(rows: Tensor, epoch: int) -> None:
+        optimizer.zero_grad()
+        if shared is None:
+            step = Step(rows, epoch, state.steps)
+            value = loss(step)
+            value.backward()
+        else:
+            step = Step(shard(rows, groups, job.launch.rank, job.launch.count), epoch, state.steps)
+            value = shared.backward(partial(loss, step), len(step.rows) / len(rows), step.number)
+        if settings.clip is not None:
+            nn.utils.clip_grad_norm_(trainable, settings.clip)
+        if schedule:
+            for group, rate in zip(optimizer.param_groups, rates, strict=True):
+                group["lr"] = rate * schedule(step.number)
+        optimizer.step()
+        if averages:
+            # Early steps count for more, so that the average soon forgets the random start.
+            _blend(averages, trainable, max(1 - settings.average, 4 / (step.number + 4)))
+        if after_step:
+            after_step(step)
+        state.close_step(value)
+
     if snapshot := job.begin():
-        at.restore(snapshot)
-    del snapshot
-    history = at.history
-    if at.finished:
+        state.restore(snapshot)
+    del snapshot  # it is several times as large as the weights
+    history = state.history
+    if state.finished:
         model.eval()
         return history
-    draw = batches or (lambda: torch.randperm(size).split(settings.batch_size))
-    with _progress(title, settings) as report:
+    with epoch_reporter(title, settings.epochs, settings.progress) as report:
         for epoch in range(len(history.losses), settings.epochs):
             model.train()
-            for rows in _epoch(at, draw, settings):
-                step = Step(shard(rows, groups, launch.rank, launch.count) if shared else rows, epoch, at.number)
-                optimizer.zero_grad()
-                if shared:
-                    value = shared.backward(partial(loss, step), len(step.rows) / len(rows), step.number)
-                else:
-                    value = loss(step)
-                    value.backward()
-                if settings.clip is not None:
-                    nn.utils.clip_grad_norm_(trainable, settings.clip)
-                if schedule:
-                    for group, rate in zip(optimizer.param_groups, rates, strict=True):
-                        group["lr"] = rate * schedule(step.number)
-                optimizer.step()
-                if at.averages:
-                    _blend(at.averages, trainable, max(1 - settings.average, 4 / (step.number + 4)))
-                if after_step:
-                    after_step(step)
-                at.total, at.number = at.total + value.detach(), at.number + 1
-                job.offer(at.snapshot)
-            if not math.isfinite(at.close_epoch()):
-                raise InputError(f"{title}: the loss is not finite in epoch {epoch + 1}. Lower the learning rate.")
+            for rows in _batches_left(state, batches or shuffled_batches, settings):
+                take_step(rows, epoch)
+                job.offer(state.snapshot)
+            if not math.isfinite(state.close_epoch()):
+                raise InputError(
+                    f"{title}: the loss is not finite in epoch {epoch + 1}.", hint="Lower the learning rate."
+                )
             model.eval()
-            with torch.no_grad(), _using(trainable, at.averages):
-                if score:
-                    history.scores.append(job.agreed(float(score())))
-                if not score or not at.best or history.scores[-1] > history.scores[history.best_epoch]:
-                    history.best_epoch = epoch
-                    if score or at.averages:
-                        at.best = {name: tensor.clone() for name, tensor in model.state_dict().items()}
+            with torch.no_grad(), _holding(trainable, averages):
+                _keep_if_best(state, epoch, score, job)
             report(history)
             if epoch - history.best_epoch >= settings.patience:
                 break
             if after_epoch:
                 after_epoch(epoch)
-    at.finish()
+    state.finish()
     model.eval()
-    job.offer(at.snapshot, finished=True)
+    job.offer(state.snapshot, finished=True)
     return history
 
 
+def _keep_if_best(state: TrainingState, epoch: int, score: Callable[[], float] | None, job: Job) -> None:
+    """Score the model as it stands. With no score, the last epoch is the best."""
+    history = state.history
+    if score:
+        history.scores.append(job.agreed(float(score())))
+        improved = not state.best or history.scores[-1] > history.scores[history.best_epoch]
+        if not improved:
+            return
+    history.best_epoch = epoch
+    if score or state.averages:
+        state.best = {name: tensor.clone() for name, tensor in state.model.state_dict().items()}
+
+
 def _decay(steps: int, number: int) -> float:
-    return max(min((number + 1) / (0.06 * steps), (1 - number / steps) / 0.94, 1), 0)
+    rising = (number + 1) / (WARM_UP * steps)
+    falling = (1 - number / steps) / (1 - WARM_UP)
+    return max(min(rising, falling, 1), 0)
 
 
-def _epoch(at: State, draw: Callable[[], Iterable[Tensor]], settings: Settings) -> Iterator[Tensor]:
-    """The batches that are left of the epoch in progress."""
+def _batches_left(state: TrainingState, draw: Callable[[], Iterable[Tensor]], settings: Settings) -> Iterator[Tensor]:
+    """The rest of the epoch in progress, which after a resume is not all of it."""
     if settings.steps is None:
-        if at.number == at.first:
-            at.waiting.extend(draw())
-        last = at.number + len(at.waiting)
+        if state.steps == state.epoch_start:
+            state.waiting.extend(draw())
+        last = state.steps + len(state.waiting)
     else:
-        last = min(at.first + math.ceil(settings.steps / settings.epochs), settings.steps)
-    for _ in range(at.number, last):
-        if not at.waiting:
-            at.waiting.extend(draw())
-        yield at.waiting.popleft()
+        last = min(state.epoch_start + math.ceil(settings.steps / settings.epochs), settings.steps)
+    for _ in range(state.steps, last):
+        if not state.waiting:
+            state.waiting.extend(draw())
+        yield state.waiting.popleft()
 
 
 @torch.no_grad()
@@ -170,41 +235,17 @@ def _blend(averages: list[Tensor], parameters: list[nn.Parameter], share: float)
 
 
 @contextmanager
-def _using(parameters: list[nn.Parameter], values: list[Tensor]) -> Iterator[None]:
+def _holding(parameters: list[nn.Parameter], values: list[Tensor]) -> Iterator[None]:
     """Let the parameters hold `values`, if there are any, inside the block."""
+    if not values:
+        yield
+        return
     # By copying, since cuDNN wants an LSTM's weights to stay in the one block of memory.
-    own = [parameter.detach().clone() for parameter in parameters[: len(values)]]
-    for parameter, value in zip(parameters, values, strict=False):
+    own = [parameter.detach().clone() for parameter in parameters]
+    for parameter, value in zip(parameters, values, strict=True):
         parameter.detach().copy_(value)
     try:
         yield
     finally:
-        for parameter, value in zip(parameters, own, strict=False):
+        for parameter, value in zip(parameters, own, strict=True):
             parameter.detach().copy_(value)
-
-
-@contextmanager
-def _progress(title: str, settings: Settings) -> Iterator[Callable[[History], None]]:
-    """A live bar on a terminal; in a log, a line every few seconds and one at the end."""
-    if not settings.progress:
-        yield lambda history: None
-        return
-    console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
-    columns = TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn()
-    line, printed = title, time.monotonic()
-    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
-        task = bar.add_task(title, total=settings.epochs)
-
-        def report(history: History) -> None:
-            nonlocal line, printed
-            line = f"{title}: epoch {len(history.losses)}, loss {history.losses[-1]:.4g}"
-            if history.scores:
-                line += f", best validation score {history.scores[history.best_epoch]:.4f}"
-            bar.update(task, completed=len(history.losses), description=line)
-            if not console.is_terminal and time.monotonic() - printed > 10:
-                console.print(line)
-                line, printed = "", time.monotonic()
-
-        yield report
-    if line:
-        console.print(line)

@@ -13,7 +13,14 @@ from logicnet.training.checkpoints import Snapshot
 
 @dataclass
 class History:
-    """The mean loss and the validation score of each epoch, and the epoch whose weights were kept."""
+    """What a training did.
+
+    Attributes:
+        losses: The mean loss of each epoch.
+        scores: The validation score of each epoch, if there was one.
+        best_epoch: The epoch whose weights were kept, from 0.
+        seconds: The time that it took, over all the runs that it was resumed in.
+    """
 
     losses: list[float] = field(default_factory=list)
     scores: list[float] = field(default_factory=list)
@@ -21,54 +28,87 @@ class History:
     seconds: float = 0.0
 
 
-class State:
-    """`number` steps are done, `first` of them before this epoch, whose losses add up to `total`.
+class TrainingState:
+    """All that the next step depends on.
 
-    `waiting` holds the batches that are drawn and not yet taken, and `best` the weights to keep.
+    Attributes:
+        steps: The steps that are done.
+        epoch_start: How many of them came before this epoch.
+        epoch_loss: The sum of this epoch's losses.
+        waiting: The batches that are drawn and not yet taken.
+        averages: The moving average of each trainable parameter, or none.
+        best: The weights to keep, or none.
     """
 
     def __init__(self, model: nn.Module, optimizer: torch.optim.Optimizer, averages: list[Tensor]) -> None:
-        self.model, self.optimizer, self.averages = model, optimizer, averages
-        self.history, self.number, self.first, self.finished = History(), 0, 0, False
-        self.total, self.waiting, self.best = torch.zeros(()), deque[Tensor](), dict[str, Tensor]()
-        self._device, self._started = optimizer.param_groups[0]["params"][0].device, time.perf_counter()
+        self.model = model
+        self.optimizer = optimizer
+        self.averages = averages
+        self.history = History()
+        self.steps = 0
+        self.epoch_start = 0
+        self.epoch_loss = torch.zeros(())
+        self.finished = False
+        self.waiting: deque[Tensor] = deque()
+        self.best: dict[str, Tensor] = {}
+        self._device = optimizer.param_groups[0]["params"][0].device
+        self._started = time.perf_counter()
+
+    def close_step(self, loss: Tensor) -> None:
+        """Count a step and its loss."""
+        self.epoch_loss = self.epoch_loss + loss.detach()  # not in place: the loss may lie on another device
+        self.steps += 1
 
     def close_epoch(self) -> float:
         """Record the epoch's mean loss, and give it."""
-        self.history.losses.append(float(self.total) / max(self.number - self.first, 1))
-        self.total, self.first = torch.zeros(()), self.number
-        return self.history.losses[-1]
+        mean = float(self.epoch_loss) / max(self.steps - self.epoch_start, 1)
+        self.history.losses.append(mean)
+        self.epoch_loss = torch.zeros(())
+        self.epoch_start = self.steps
+        return mean
 
     def finish(self) -> None:
         """Give the model the weights to keep."""
         if self.best:
             self.model.load_state_dict(self.best)
-        self.finished, self.history.seconds = True, time.perf_counter() - self._started
+        self.finished = True
+        self.history.seconds = time.perf_counter() - self._started
 
     def snapshot(self) -> Snapshot:
-        """Once finished, only what later work can see: the weights, the history and the random state."""
+        """Tensors named "part/name". Once finished, only what later work can see: weights, history, random state."""
         history = asdict(self.history) | {"seconds": time.perf_counter() - self._started}
-        facts = {"history": history, "number": self.number, "first": self.first, "finished": self.finished}
+        facts = {"history": history, "number": self.steps, "first": self.epoch_start, "finished": self.finished}
+        loop = {
+            "json": torch.frombuffer(bytearray(json.dumps(facts).encode()), dtype=torch.uint8),
+            "total": self.epoch_loss,
+        }
         random = {"cpu": torch.get_rng_state()}
         if self._device.type != "cpu":
             random["device"] = torch.get_device_module(self._device).get_rng_state(self._device)
-        loop = {"json": torch.frombuffer(bytearray(json.dumps(facts).encode()), dtype=torch.uint8), "total": self.total}
         parts = {"loop": loop, "random": random, "model": self.model.state_dict()}
         if not self.finished:
-            loop["rows"] = torch.cat([*self.waiting] or [torch.zeros(0)])
+            loop["rows"] = torch.cat(list(self.waiting) or [torch.zeros(0)])
             loop["sizes"] = torch.tensor([rows.shape[0] for rows in self.waiting])
-            parts |= {"best": self.best, "averages": {str(i): average for i, average in enumerate(self.averages)}}
-            parts |= {str(i): moments for i, moments in self.optimizer.state_dict()["state"].items()}
+            parts["best"] = self.best
+            parts["averages"] = {str(number): average for number, average in enumerate(self.averages)}
+            for number, moments in self.optimizer.state_dict()["state"].items():
+                parts[str(number)] = moments
         return {f"{part}/{name}": tensor for part, tensors in parts.items() for name, tensor in tensors.items()}
 
     def restore(self, snapshot: Snapshot) -> None:
+        """Go on from what `snapshot` gave."""
         parts: dict[str, dict[str, Tensor]] = defaultdict(dict)
         for key, tensor in snapshot.items():
             part, name = key.split("/", 1)
             parts[part][name] = tensor.clone()  # kernels may round differently on memory that is not aligned
-        loop, facts = parts["loop"], json.loads(snapshot["loop/json"].numpy().tobytes())
-        self.history, self.total, self.best = History(**facts["history"]), loop["total"], parts["best"]
-        self.number, self.first, self.finished = facts["number"], facts["first"], facts["finished"]
+        loop = parts["loop"]
+        facts = json.loads(loop["json"].numpy().tobytes())
+        self.history = History(**facts["history"])
+        self.steps = facts["number"]
+        self.epoch_start = facts["first"]
+        self.finished = facts["finished"]
+        self.epoch_loss = loop["total"]
+        self.best = parts["best"]
         self._started -= self.history.seconds
         self.model.load_state_dict(parts["model"])
         torch.set_rng_state(parts["random"]["cpu"])
@@ -78,7 +118,7 @@ class State:
             return
         if sizes := loop["sizes"].tolist():
             self.waiting.extend(loop["rows"].split(sizes))
-        for i, average in enumerate(self.averages):
-            average.copy_(parts["averages"][str(i)])
+        for number, average in enumerate(self.averages):
+            average.copy_(parts["averages"][str(number)])
         moments = {int(part): tensors for part, tensors in parts.items() if part.isdigit()}
         self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": moments})
