@@ -2,6 +2,8 @@ import errno
 import json
 import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -100,3 +102,32 @@ def test_a_manifest_is_not_taken_on_trust(tmp_path, change, message):
     (tmp_path / "outside").write_text("mine")
     save(folder, 1)
     assert value_in(folder) == 1 and (tmp_path / "outside").read_text() == "mine"
+
+
+KILLED_SAVE = """
+import os, pathlib, sys, numpy as np
+from logicnet.io.model_folder import save_model
+rename, done = pathlib.Path.rename, []
+def renamed_then_killed(self, target):
+    done.append(rename(self, target))
+    if len(done) == int(sys.argv[2]):
+        os._exit(9)
+pathlib.Path.rename = renamed_then_killed
+save_model(sys.argv[1], "test", {"value": 2}, {"w": np.full(2, 2)})
+"""
+
+
+@pytest.mark.parametrize("renames", [1, 2])
+def test_a_kill_during_a_save_loses_nothing(tmp_path, renames):
+    folder = tmp_path / "live" / "m"
+    save(folder, 1)
+    (folder / "notes.txt").write_text("mine")
+    assert subprocess.run([sys.executable, "-c", KILLED_SAVE, folder, str(renames)]).returncode == 9
+    saved_again = shutil.copytree(folder.parent, tmp_path / "copy") / "m"
+    assert value_in(folder) == 2 and (folder / "notes.txt").read_text() == "mine"
+    save(saved_again, 3)
+    assert value_in(saved_again) == 3 and (saved_again / "notes.txt").read_text() == "mine"
+    assert os.listdir(saved_again.parent) == ["m"]
+    shutil.rmtree(folder)
+    with pytest.raises(InputError, match="not a saved model"):  # what the user deleted does not come back
+        value_in(folder)
