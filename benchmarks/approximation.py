@@ -12,7 +12,7 @@ from exact_jobs import sudoku, three_cnf, tree
 from torch import Tensor
 
 import logicnet as ln
-from logicnet.io.arff import read_arff
+from logicnet.io.arff import read_hierarchy
 
 SUDOKU = """class cell[9, 9]: 1..9
 forall r in 0..8, v in 1..9: exactly(1, cell[r, c] = v for c in 0..8)
@@ -64,7 +64,7 @@ def main() -> None:
         compare(job.name, job.text)
     compare("6x6 soft grid", SMOOTH)
     if options.ontology:
-        edges = read_arff(options.ontology)[1].edges
+        edges = read_hierarchy(options.ontology).edges
         below = {"GO0005575"}
         while more := {child for child, parent in edges if parent in below} - below:
             below |= more

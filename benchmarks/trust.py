@@ -25,7 +25,8 @@ from trust_data import FAULTS, PLANTED, hints, steel
 import logicnet as ln
 from logicnet.automl.fit import FitOptions, fit
 from logicnet.cli.main import app
-from logicnet.io.arff import read_arff
+from logicnet.io.arff import read_hierarchy
+from logicnet.io.table_files import read_table
 from logicnet.models.networks import InputOptions, TableNetwork
 from logicnet.training.loop import Settings, Step, seeded, train
 
@@ -151,7 +152,8 @@ def fitted(scratch: Path, rules: str, seed: int, *options: str) -> dict:
 
 def amortised(data: Path, seeds: range) -> None:
     """The Gene Ontology is past the budget. The logits are those of a plain network on eisen_GO."""
-    (table, tree), (test, _) = (read_arff(data / "hmc" / f"eisen_GO.{part}.arff") for part in ("train", "test"))
+    table, test = (read_table(data / "hmc" / f"eisen_GO.{part}.arff") for part in ("train", "test"))
+    tree = read_hierarchy(data / "hmc" / "eisen_GO.train.arff")
     rules, scores = ln.Rules.hierarchy(tree.edges, tree.labels), defaultdict(lambda: defaultdict(list))
     for seed in seeds:
         build = partial(TableNetwork.of, table, rules.layout, InputOptions())

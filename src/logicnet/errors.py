@@ -142,7 +142,9 @@ def listing(names: Iterable[object], most: int = 8, quote: str = '"') -> str:
     quoted = [f"{quote}{name}{quote}" for name in names]
     if len(quoted) > most:
         quoted[most:] = [f"{len(quoted) - most} more"]
-    return " and ".join(filter(None, [", ".join(quoted[:-1]), *quoted[-1:]]))
+    if len(quoted) < 2:
+        return "".join(quoted)
+    return f"{', '.join(quoted[:-1])} and {quoted[-1]}"
 
 
 def require(module: str, extra: str) -> ModuleType:

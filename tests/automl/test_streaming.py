@@ -12,9 +12,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from logicnet.automl import streaming
+from logicnet.automl import check, streaming
 from logicnet.cli.main import main
-from logicnet.io import arff, chunks, conll, lines, records, table_nested, table_sheets
+from logicnet.io import arff, chunks, conll, lines, records, table_nested, workbooks
 from logicnet.io.chunks import Chunks
 from logicnet.io.features import days
 from logicnet.io.table_files import read_table, write_table
@@ -37,7 +37,7 @@ def cut(monkeypatch):
     def cut(rows=37):
         for module in lines, records:
             monkeypatch.setattr(module, "BLOCK_CHARACTERS", 9 * rows)
-        for module in arff, table_nested, table_sheets:
+        for module in arff, table_nested, workbooks:
             monkeypatch.setattr(module, "BLOCK_CELLS", 3 * rows)
         monkeypatch.setattr(arff, "FEWEST_ROWS", 7)
         monkeypatch.setattr(chunks, "CHUNK_CELLS", 0)
@@ -176,7 +176,7 @@ def test_a_late_fault_leaves_nothing_half_written(run, cut, last):
 
 
 def test_conll_in_chunks(run, cut, monkeypatch):
-    for module in streaming, tagger:
+    for module in check, streaming, tagger:
         monkeypatch.setattr(module, "DOCUMENT", 4)
     sentences = ["see O\nAnn B-PER\n", "# a long comment\nto O\nAnn B-LOC\nLee I-LOC\n", "so O\nBo I-PER\n"] * 5
     text = "\n".join([*sentences, "-DOCSTART- O\n", *sentences, "at O\nAcme I-ORG\n\n"])
@@ -190,7 +190,7 @@ def test_conll_in_chunks(run, cut, monkeypatch):
 
     whole = results()
     cut(5)
-    sizes = [len(corpus) for corpus in conll.conll_chunks(lines.Lines("t.conll.gz"), together=4)]
+    sizes = [len(corpus) for corpus in conll.conll_chunks("t.conll.gz", together=4)]
     assert sizes == [4, 4, 4, 3, 4, 4, 4, 4] and results() == whole
     assert json.loads(whole[0][1])["broken_rows"] == 11 and whole[1].count("\n") == text.count("\n")
 

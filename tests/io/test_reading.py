@@ -14,7 +14,7 @@ import pytest
 from logicnet.cyfa.readers.tables import read_graph_tables
 from logicnet.cyfa.readers.tu import read_tu
 from logicnet.errors import InputError
-from logicnet.io import blocks, lines, records, table_nested, table_sheets
+from logicnet.io import blocks, lines, records, separated, table_nested
 from logicnet.io.table_files import read_table, write_table
 from logicnet.io.vectors import read_vectors
 from logicnet.kbqa.readers.questions import read_questions
@@ -33,9 +33,9 @@ def file(tmp_path):
 
 @pytest.mark.parametrize("separator", ",;|")
 def test_cells_and_line_numbers_are_those_of_pythons_csv(file, monkeypatch, separator):
-    rng, by_arrow, taken = random.Random(separator), table_sheets._by_arrow, []
+    rng, by_arrow, taken = random.Random(separator), separated._by_arrow, []
     monkeypatch.setattr(lines, "BLOCK_CHARACTERS", 40)
-    monkeypatch.setattr(table_sheets, "_by_arrow", lambda *a: taken.append(by_arrow(*a)) or taken[-1])
+    monkeypatch.setattr(separated, "_by_arrow", lambda *a: taken.append(by_arrow(*a)) or taken[-1])
     pieces = [*"ab1é" * 8, separator, '"', "x y", "\n", "'", "\\", "\ufeff"]
     rows = [["k" * (i % 9 > 0) + "".join(rng.choices(pieces, k=rng.randrange(4))) for _ in "abc"] for i in range(900)]
     rows = [row if any(map(str.strip, row)) else ["k", "", ""] for row in rows]

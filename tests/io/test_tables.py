@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from logicnet.errors import InputError
-from logicnet.io.arff import read_arff
+from logicnet.io.arff import read_hierarchy
 from logicnet.io.table_files import read_table, write_table
 from logicnet.models.features import Features
 
@@ -42,7 +42,6 @@ def test_spellings_of_one_table(tmp_path, text):
         (b"a,b\nx,1\ny,2\nTotal,3\n", "line 4: looks like a row of totals"),
         (b"a,a\n1,2\n", 'names "a" twice'),
         (b"a,b\n", "no rows"),
-        (b"a,b\ncaf\xe9,1\n", "not UTF-8"),
         (b"a,bb\n1,2\n", 'no column "b". Did you mean "bb"'),
     ],
 )
@@ -86,7 +85,7 @@ def test_dates_read_alike_or_are_refused(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "cells", [[*range(9), "#DIV/0!"], [f"{i} kg" for i in range(20)], [f"${i}" for i in range(20)]]
+    "cells", [[*range(9), "#DIV/0!"], [f"{i} kg" for i in range(20)], [f"{'$€'[i % 2]}{i}" for i in range(20)]]
 )
 def test_a_spoilt_numeric_column_is_not_taken_for_categories(tmp_path, cells):
     with pytest.raises(InputError, match="looks numeric"):
@@ -101,9 +100,9 @@ def test_categories_ignore_case_and_allow_unseen_values(tmp_path):
 def test_arff_trees_and_graphs(tmp_path):
     header = "% note\n@relation r\n@attribute 'a b' NUMERIC\n@attribute k {'x y', z}\n@ATTRIBUTE class hierarchical "
     (tmp_path / "t.arff").write_text(header + "1,1/1,1/2,2\n@data\n1.5,'x y',1/2@2\n{1 z, 2 1}\n?,z,?\n")
-    table, hierarchy = read_arff(tmp_path / "t.arff")
+    table, hierarchy = read_table(tmp_path / "t.arff"), read_hierarchy(tmp_path / "t.arff")
     assert hierarchy.edges == [("1/1", "1"), ("1/2", "1")] and table.text("k").tolist() == ["x y", "z", "z"]
     np.testing.assert_equal(table.frame[hierarchy.labels].to_numpy(), [[1, 0, 1, 1], [1, 0, 0, 0], [np.nan] * 4])
     (tmp_path / "t.arff").write_text(header + "root/A,root/B,A/C,B/C\n@data\n1,z,C\n2,z,D\n")
     with pytest.raises(InputError, match='line 8: "D" is not in the hierarchy'):
-        read_arff(tmp_path / "t.arff")
+        read_table(tmp_path / "t.arff")

@@ -1,22 +1,22 @@
 """From the files that a command names to data, rules and an untrained network."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from logicnet.errors import InputError, RuleError
+from logicnet.errors import InputError, Message, Option, RuleError
 from logicnet.io.arff import read_hierarchy
-from logicnet.io.conll import Corpus, read_conll
+from logicnet.io.conll import read_conll
 from logicnet.io.files import PathLike, file_format, open_text
 from logicnet.io.table import Table
 from logicnet.io.table_files import read_table
 from logicnet.language.parser import MAX_CHARACTERS
 from logicnet.language.presets import scheme_name
 from logicnet.models.tabular import expected_columns
-from logicnet.models.tags import in_scheme, scheme_rules
+from logicnet.models.tags import fits_rules, fits_scheme, in_scheme, scheme_rules, span_types
 from logicnet.rules import Rules
 
-CONLL_FORMATS = (".conll", ".conll03", ".iob", ".iob2", ".bio")
+CONLL_FORMATS = (".conll", ".conll03", ".conllu", ".conllup", ".iob", ".iob2", ".bio", ".bmes")
 
 
 def read_rows(path: PathLike, rules: Rules, features: Sequence[str] = ()) -> Table:
@@ -30,17 +30,19 @@ def rules_for(path: PathLike, rules: PathLike | None) -> Rules:
         return Rules.load(rules)
     hierarchy = read_hierarchy(path) if file_format(path) == ".arff" else None
     if hierarchy is None:
-        advice = "--scheme bio, or --rules FILE" if file_format(path) in CONLL_FORMATS else "--rules FILE"
-        raise InputError(f"{path}: brings no rules of its own. Give {advice}.")
+        advice = Message(Option("rules", "FILE"))
+        if file_format(path) in CONLL_FORMATS:
+            advice = Message(Option("scheme", "bio"), ", or ", advice)
+        raise InputError(f"{path}: brings no rules of its own.", hint=Message("Give ", advice, "."))
     try:
         return Rules.hierarchy(hierarchy.edges, hierarchy.labels)
     except RuleError as error:
-        raise InputError(f"{path}: {error}") from None
+        raise error.prefixed(f"{path}: ") from None
 
 
-def rules_with_scheme(corpora: Iterable[Corpus], scheme: str, repeats: float | None, more: PathLike | None) -> Rules:
-    """The scheme's rules for the tags in the corpora, after those of the file `more`."""
-    text = scheme_rules(corpora, scheme, repeats)
+def rules_with_scheme(types: Sequence[str], scheme: str, repeats: float | None, more: PathLike | None) -> Rules:
+    """The scheme's rules for spans of these types, after those of the file `more`."""
+    text = scheme_rules(types, scheme, repeats)
     if more is None:
         return Rules(text)
     with open_text(more) as stream:
@@ -48,7 +50,7 @@ def rules_with_scheme(corpora: Iterable[Corpus], scheme: str, repeats: float | N
     try:
         return Rules(text)
     except RuleError as error:
-        raise InputError(f"{more}: {error}") from None
+        raise error.prefixed(f"{more}: ") from None
 
 
 @dataclass(frozen=True)
@@ -75,10 +77,20 @@ def read_sources(
     assert paths[0] is not None
     if scheme is None:
         if repeats is not None:
-            raise InputError("--link-repeats needs --scheme, to know each tag's type.")
+            raise InputError(Option("link_repeats"), " needs ", Option("scheme"), ", to know each tag's type.")
         rules = rules_for(paths[0], rules_path)
-        read = read_conll if rules.layout.sequence else lambda path: read_rows(path, rules)
-        return Sources(rules, [path and read(path) for path in paths], None)
+        if rules.layout.sequence:
+            return Sources(rules, [path and read_conll(path, is_tag=fits_rules(rules.layout)) for path in paths], None)
+        return Sources(rules, [path and read_rows(path, rules) for path in paths], None)
     scheme = scheme_name(scheme)
-    corpora = [None if path is None else in_scheme(read_conll(path), scheme, note, convert) for path in paths]
-    return Sources(rules_with_scheme(filter(None, corpora), scheme, repeats, rules_path), corpora, scheme)
+    corpora = [
+        None if path is None else in_scheme(read_conll(path, is_tag=fits_scheme(scheme)), scheme, note, convert)
+        for path in paths
+    ]
+    types = span_types(filter(None, corpora), scheme)
+    if not types:
+        raise InputError(
+            f"{paths[0]}: no token has a tag other than O, so there is nothing to learn.",
+            hint=Message("If the tags are in another column, give ", Option("tag_column"), "."),
+        )
+    return Sources(rules_with_scheme(types, scheme, repeats, rules_path), corpora, scheme)

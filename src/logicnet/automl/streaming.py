@@ -1,23 +1,19 @@
-"""`predict`, `check` and `repair` on files of any length. A chunk is in memory at a time."""
+"""`predict` and `repair` on files of any length. A chunk is in memory at a time."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 
-from logicnet.automl.label_checks import broken_rules
-from logicnet.automl.loading import rules_for, rules_with_scheme
 from logicnet.automl.model import Answers, RuleModel, answer
 from logicnet.automl.numeric_outputs import amounts_of
 from logicnet.errors import InputError
 from logicnet.io.chunks import Chunks
-from logicnet.io.conll import Corpus, conll_chunks
+from logicnet.io.conll import conll_chunks
 from logicnet.io.files import TABLE_FORMATS, PathLike, file_format, writing
-from logicnet.io.lines import Lines, rereadable
 from logicnet.io.table import Table
 from logicnet.io.table_files import table_writer
-from logicnet.language.presets import scheme_name
 from logicnet.models.networks import TableNetwork
 from logicnet.models.tabular import (
     answer_frame,
@@ -27,8 +23,7 @@ from logicnet.models.tabular import (
     table_examples,
     with_answers,
 )
-from logicnet.models.tagger import DOCUMENT, corpus_examples
-from logicnet.models.tags import in_scheme
+from logicnet.models.tagger import DOCUMENT
 from logicnet.rules import Rules
 from logicnet.tensors.layout_index import layout_index_of
 
@@ -42,16 +37,8 @@ class Tally:
     changed: int = 0
 
 
-@dataclass(frozen=True)
-class Verdicts:
-    """For some rows, their line numbers and `broken` [rows, rules]. `place` is as in "data.csv, line"."""
-
-    place: str
-    lines: np.ndarray
-    broken: np.ndarray
-
-
-def _chunks(path: PathLike, rules: Rules, features: Sequence[str] = (), width: int = 0) -> Chunks:
+def table_chunks(path: PathLike, rules: Rules, features: Sequence[str] = (), width: int = 0) -> Chunks:
+    """A table that has the rules' columns and `features`. `width` is how many more cells are made of each row."""
     return Chunks.read(path, [*expected_columns(rules.layout), *features], width or 2 * rules.width)
 
 
@@ -70,7 +57,7 @@ def _answer_table(
         return [found.assignments.numpy(), found.probabilities.numpy()]
 
     with table_writer(out) as write:
-        chunks = _chunks(path, rules, features)
+        chunks = table_chunks(path, rules, features)
         for table, found in chunks.map(work, link_columns(chunks.header, rules.layout)):
             write(with_answers(table, answer_frame(rules.layout, *map(torch.from_numpy, found)), drop))
 
@@ -85,18 +72,27 @@ def predict_file(model: RuleModel, path: PathLike, out: PathLike, projected: boo
 
         _answer_table(path, out, model.rules, answer_rows, tally, network.features.names)
         return tally
-    if file_format(out) in (".csv", *TABLE_FORMATS):
-        raise InputError(f"{out}: a tagger writes CoNLL, a token on each line. Name a .conll or .txt file.")
-    tags = [str(value) for value in model.rules.layout.outputs[0].values]
+    return _tag_file(model, path, out, projected)
+
+
+def _tag_file(model: RuleModel, path: PathLike, out: PathLike, projected: bool) -> Tally:
+    as_json = file_format(out) in (".jsonl", ".ndjson")
+    if not as_json and file_format(out) in (".csv", *TABLE_FORMATS):
+        raise InputError(f"{out}: a tagger writes CoNLL or JSON Lines.", hint="Name a .conll or a .jsonl file.")
+    names = [str(value) for value in model.rules.layout.outputs[0].values]
+    tally = Tally()
     with writing(out) as stream:
-        for corpus in conll_chunks(Lines(path), tagged=False, together=_together(model.rules)):
-            found = model.answer(network.examples(corpus, None), projected, parts=("assignments",))
-            stream.write(corpus.with_tags([tags[i] for i in found.assignments[:, 0].tolist()]))
-            tally.rows, tally.exact = tally.rows + len(corpus), tally.exact and found.exact
+        for corpus in conll_chunks(path, tagged=None, together=sentences_together(model.rules)):
+            found = model.answer(model.network.examples(corpus, None), projected, parts=("assignments",))
+            tags = [names[position] for position in found.assignments[:, 0].tolist()]
+            stream.write(corpus.records_with_tags(tags) if as_json else corpus.with_tags(tags))
+            tally.rows += len(corpus)
+            tally.exact = tally.exact and found.exact
     return tally
 
 
-def _together(rules: Rules) -> int:
+def sentences_together(rules: Rules) -> int:
+    """How many sentences of a document must be in one chunk, for the rules' links."""
     return DOCUMENT if rules.layout.of_kind("link") else 1
 
 
@@ -118,32 +114,3 @@ def repair_file(rules: Rules, path: PathLike, out: PathLike, logits: bool = Fals
 
     _answer_table(path, out, rules, answer_rows, tally, drop=used)
     return tally
-
-
-def check_file(path: PathLike, rules_path: PathLike | None, scheme: str | None) -> tuple[Rules, Iterator[Verdicts]]:
-    """The rules, and which of them the file's targets and givens break, just as they stand."""
-    if scheme is None:
-        rules = rules_for(path, rules_path)
-        if not rules.layout.sequence:
-            return rules, _table_verdicts(path, rules)
-        return rules, _corpus_verdicts(conll_chunks(Lines(path), together=_together(rules)), rules)
-    # The rules depend on the tags of the whole file, so it is read twice.
-    name, lines = scheme_name(scheme), rereadable(path)
-    rules = rules_with_scheme(conll_chunks(lines()), name, None, rules_path)
-    corpora = conll_chunks(lines(), together=_together(rules))
-    return rules, _corpus_verdicts((in_scheme(corpus, name, print, convert=False) for corpus in corpora), rules)
-
-
-def _table_verdicts(path: PathLike, rules: Rules) -> Iterator[Verdicts]:
-    def work(table: Table) -> list[np.ndarray]:
-        return [broken_rules(rules, table_examples(table, rules.layout, True)).numpy()]
-
-    chunks = _chunks(path, rules, width=rules.width + len(rules.names) // 8)
-    for table, (broken,) in chunks.map(work, link_columns(chunks.header, rules.layout)):
-        yield Verdicts(f"{table.source}, {table.unit}", table.frame.index.to_numpy(), broken)
-
-
-def _corpus_verdicts(corpora: Iterable[Corpus], rules: Rules) -> Iterator[Verdicts]:
-    for corpus in corpora:
-        examples = corpus_examples(corpus, rules.layout, True)
-        yield Verdicts(examples.place, examples.lines.numpy(), broken_rules(rules, examples).numpy())

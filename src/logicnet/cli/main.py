@@ -1,13 +1,14 @@
 """The entry point: gathers the commands, and turns bad input into one message and exit status 2."""
 
 import gc
+import io
 import sys
 from typing import Annotated
 
 import typer
 
 from logicnet import __version__
-from logicnet.cli import apply, cyfa, fit, kbqa, report, stl
+from logicnet.cli import apply, check, cyfa, fit, kbqa, report, stl
 from logicnet.cli.output import as_flag
 from logicnet.errors import InputError
 
@@ -19,7 +20,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (fit.demo, fit.fit, apply.predict, apply.check, apply.repair, report.report):
+for command in (fit.demo, fit.fit, apply.predict, check.check, apply.repair, report.report):
     app.command()(command)
 app.add_typer(cyfa.app, name="cyfa")
 app.add_typer(kbqa.app, name="kbqa")
@@ -45,6 +46,10 @@ def main(arguments: list[str] | None = None) -> None:
         # Full collections, as libraries load, take half a second and find next to nothing. The one at exit stays:
         # without it Triton, which comes with torch, prints pages about leaked objects.
         gc.set_threshold(2000, 10, 1000)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            # Redirected on Windows, output is in a code page that may lack the characters of a user's names.
+            stream.reconfigure(errors="backslashreplace")
     try:
         app(arguments, prog_name="logicnet")
     except InputError as error:

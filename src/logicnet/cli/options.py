@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+Data = Annotated[Path, typer.Argument(help="A table, or sentences in CoNLL or JSON Lines.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="Seed of the split and of training.")]
 ModelOut = Annotated[Path, typer.Option("--out", metavar="DIR", help="Folder to save the model in.")]

@@ -4,17 +4,24 @@ import json
 import math
 import sys
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from logicnet.errors import Message, Option
 
 
 def as_flag(option: Option) -> str:
-    """How a command spells an option."""
-    flag = "--" + option.name.replace("_", "-")
+    """How a command spells an option.
+
+    >>> as_flag(Option("batch_size", 8)), as_flag(Option("refit", False)), as_flag(Option("text", "free text"))
+    ('--batch-size 8', '--no-refit', '--text "free text"')
+    """
+    name = option.name.replace("_", "-")
     if option.value is None or option.value is True:
-        return flag
-    return f"{flag} {option.value}"
+        return f"--{name}"
+    if option.value is False:
+        return f"--no-{name}"
+    if " " in str(option.value):
+        return f'--{name} "{option.value}"'
+    return f"--{name} {option.value}"
 
 
 def note(message: str | Message) -> None:
@@ -27,22 +34,38 @@ def printable(text: str) -> str:
     return "".join(character if character.isprintable() else " " for character in text)
 
 
-def print_json(result: Any) -> None:
+def print_json(result: object) -> None:
     """Print strict JSON: a number that is not finite becomes null."""
-    print(json.dumps(json.loads(json.dumps(result), parse_constant=lambda _: None), indent=1))
+    strict = json.loads(json.dumps(result), parse_constant=lambda _: None)
+    print(json.dumps(strict, indent=1))
 
 
-def print_table(rows: Sequence[Mapping[str, Any]]) -> None:
-    """Print rows under their keys, text to the left and numbers to the right. Nothing is cut or wrapped."""
-    names = list(dict.fromkeys(name for row in rows for name in row))
-    lines = [names, *([_cell(row.get(name)) for name in names] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    sides = ["<" if any(isinstance(row.get(name), str) for row in rows) else ">" for name in names]
-    for line in lines:
-        print("  ".join(f"{c:{side}{width}}" for c, side, width in zip(line, sides, widths, strict=True)).rstrip())
+def print_table(rows: Sequence[Mapping[str, object]]) -> None:
+    """Print rows under their keys, text to the left and numbers to the right. Nothing is cut or wrapped.
+
+    >>> print_table([{"name": "plain", "score": 0.5}, {"name": "teacher"}])
+    name      score
+    plain    0.5000
+    teacher       -
+    """
+    from rich.cells import cell_len  # a Chinese character is two columns wide, and an accent none
+
+    columns = []
+    for name in dict.fromkeys(name for row in rows for name in row):
+        values = [row.get(name) for row in rows]
+        cells = [_cell(value) for value in (name, *values)]
+        width = max(map(cell_len, cells))
+        if any(isinstance(value, str) for value in values):
+            columns.append([cell + " " * (width - cell_len(cell)) for cell in cells])
+        else:
+            columns.append([" " * (width - cell_len(cell)) + cell for cell in cells])
+    for line in zip(*columns, strict=True):
+        print("  ".join(line).rstrip())
 
 
-def _cell(value: Any) -> str:
+def _cell(value: object) -> str:
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return "-"
     if isinstance(value, float):
-        return "-" if math.isnan(value) else f"{value:.4f}"
-    return "-" if value is None else printable(str(value))
+        return f"{value:.4f}"
+    return printable(str(value))

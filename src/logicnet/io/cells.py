@@ -11,7 +11,11 @@ _WHOLE = re.compile(r"[+-]?\d{1,15}([.,]0*|\.\d+[eE][+-]?\d\d?)?")
 
 
 def fold(name: str) -> str:
-    """A name without the differences that people do not mean: case, spacing, Unicode form, a text marker."""
+    """A name without the differences that people do not mean: case, spacing, Unicode form, a text marker.
+
+    >>> fold(" Net_Price") == fold("net price")
+    True
+    """
     return _SPACING.sub("", unicodedata.normalize("NFKC", name)).casefold().removeprefix("'")
 
 
@@ -22,24 +26,32 @@ def fold_heading(heading: str) -> str:
 
 def tidy(name: str) -> str:
     """A name as it is stored: trimmed, with plain spaces, and in one Unicode form."""
-    return (name if name.isascii() else unicodedata.normalize("NFC", name).replace("\xa0", " ")).strip()
+    if not name.isascii():
+        name = unicodedata.normalize("NFC", name).replace("\xa0", " ")
+    return name.strip()
 
 
 def without_period(word: str) -> str:
     """A keyword without the period that someone typed after it."""
-    return word[:-1] if word[-1:] == "." and word[-2:-1].isalpha() else word
+    if word.endswith(".") and word[-2:-1].isalpha():
+        return word[:-1]
+    return word
 
 
 def as_text(value: object) -> str:
     """A Python value as a name; "" for None, and for NumPy's and pandas' missing values."""
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
-    return "" if not isinstance(value, str) and str(value) in ("None", "nan", "<NA>", "NaT") else str(value)
+    if not isinstance(value, str) and str(value) in ("None", "nan", "<NA>", "NaT"):
+        return ""
+    return str(value)
 
 
 def label_text(label: object) -> str:
     """One spelling for 1, 1.0, "+1" and "1.000e+00"."""
     text = str(label).strip().replace("\u2212", "-")
-    if _WHOLE.fullmatch(text) and (value := float(text.replace(",", "."))) % 1 == 0:
-        return str(int(value))
+    if _WHOLE.fullmatch(text):
+        value = float(text.replace(",", "."))
+        if value.is_integer():
+            return str(int(value))
     return str(label).strip()

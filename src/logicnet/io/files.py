@@ -15,15 +15,14 @@ from typing import IO, Any
 
 from xopen import xopen
 
-from logicnet.errors import InputError
+from logicnet.errors import InputError, Message, Option
+from logicnet.io.encodings import HINT, decoded
 
 PathLike = str | os.PathLike[str]
 COMPRESSED = (".gz", ".bz2", ".xz", ".zst")
-JSON_FORMATS, PARQUET_FORMATS, WORKBOOK_FORMATS = (
-    (".jsonl", ".ndjson", ".json"),
-    (".parquet", ".pq"),
-    (".xlsx", ".xlsm"),
-)
+JSON_FORMATS = (".jsonl", ".ndjson", ".json")
+PARQUET_FORMATS = (".parquet", ".pq")
+WORKBOOK_FORMATS = (".xlsx", ".xlsm")
 # Files that only a reader of whole tables can make sense of.
 TABLE_FORMATS = (*JSON_FORMATS, *PARQUET_FORMATS, *WORKBOOK_FORMATS, ".xls", ".ods", ".arff")
 _DECOMPRESSORS_ERRORS = ("error", "IsalError", "LZMAError", "ZstdError")
@@ -82,16 +81,22 @@ def read_like(path: PathLike, source: PathLike) -> DataFile:
 
 
 def file_format(path: PathLike) -> str:
-    """The lower-case extension under any compression: ".csv" for "Data.CSV.gz"."""
+    """The lower-case extension under any compression.
+
+    >>> file_format("Data.CSV.gz")
+    '.csv'
+    """
     name = Path(Path(path).name.lower())
-    return (name.with_suffix("") if name.suffix in COMPRESSED else name).suffix
+    if name.suffix in COMPRESSED:
+        name = name.with_suffix("")
+    return name.suffix
 
 
 @contextmanager
 def open_bytes(path: PathLike) -> Iterator[IO[bytes]]:
     """Read a file, compressed or not. A missing or damaged one is an `InputError`."""
     try:
-        with xopen(path, "rb", threads=0) as stream:
+        with xopen(os.fspath(path), "rb", threads=0) as stream:
             yield stream
     except Exception as error:
         # xopen takes whichever decompressors are installed, and each has an error class of its own.
@@ -104,22 +109,28 @@ def open_bytes(path: PathLike) -> Iterator[IO[bytes]]:
 def open_seekable(path: PathLike) -> Iterator[IO[bytes]]:
     """`open_bytes` for formats that are read out of order. A pipe or a compressed file is first copied."""
     with open_bytes(path) as stream, tempfile.SpooledTemporaryFile(SPOOL_BYTES) as copy:
-        direct = os.path.isfile(path) and isinstance(getattr(stream, "raw", None), io.FileIO)
-        if not direct:
+        if os.path.isfile(path) and isinstance(getattr(stream, "raw", None), io.FileIO):
+            yield stream
+        else:
             shutil.copyfileobj(stream, copy)
             copy.seek(0)
-        yield stream if direct else copy
+            yield copy
 
 
 @contextmanager
 def open_text(path: PathLike) -> Iterator[IO[str]]:
-    """Read a UTF-8 file, compressed or not, with or without a byte-order mark."""
+    """Read a text file, compressed or not, in the encoding that a `DataFile` names or else in a common one."""
     with open_bytes(path) as stream:
+        text = decoded(stream, DataFile.of(path).encoding, str(path))
         try:
-            yield io.TextIOWrapper(stream, encoding="utf-8-sig")
-        except UnicodeDecodeError as error:
-            near = error.object[max(error.start - 20, 0) : error.end + 5]
-            raise InputError(f"{path}: is not UTF-8 text (near {near!r}). Save it as UTF-8.") from error
+            yield text
+        except UnicodeError as error:
+            place = ""
+            if isinstance(error, UnicodeDecodeError):
+                place = f" (near {error.object[max(error.start - 20, 0) : error.end + 5]!r})"
+            elif isinstance(error, UnicodeEncodeError):  # the caller's own
+                raise
+            raise InputError(f"{path}: is not {text.encoding} text{place}.", hint=HINT) from error
 
 
 def beside(path: Path) -> Path:
@@ -136,10 +147,13 @@ def replacing(path: PathLike) -> Iterator[Path]:
     if os.path.isdir(path):
         raise InputError(f"{path}: is a folder. Name a file to write.")
     special = os.path.exists(path) and not os.path.isfile(path)
-    target = Path(tempfile.gettempdir(), Path(path).name) if special else Path(os.path.realpath(path))
+    target = Path(os.path.realpath(path))
+    if special:
+        target = Path(tempfile.gettempdir(), Path(path).name)
     draft = beside(target)
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
+        # The file that is replaced may be private, so the draft is until it gets that file's mode.
         draft.touch(0o600 if os.path.exists(path) else 0o666, exist_ok=False)
         yield draft
         if special:
@@ -167,7 +181,8 @@ class Spool:
     """Pieces of bytes, by number, in a nameless temporary file that goes when this object does."""
 
     def __init__(self) -> None:
-        self._file, self._ends = tempfile.SpooledTemporaryFile(SPOOL_BYTES), array("q", [0])  # noqa: SIM115
+        self._file = tempfile.SpooledTemporaryFile(SPOOL_BYTES)  # noqa: SIM115
+        self._ends = array("q", [0])
         weakref.finalize(self, self._file.close)
 
     def __len__(self) -> int:
@@ -177,6 +192,7 @@ class Spool:
         return map(self.get, range(len(self)))
 
     def put(self, content: Any) -> None:
+        """Add bytes, or any other buffer, as the next piece."""
         try:
             self._file.seek(self._ends[-1])
             self._ends.append(self._ends[-1] + self._file.write(content))
@@ -187,6 +203,7 @@ class Spool:
             ) from error
 
     def get(self, number: int) -> bytes:
+        """A piece, by its number from 0."""
         self._file.seek(self._ends[number])
         return self._file.read(self._ends[number + 1] - self._ends[number])
 
@@ -195,4 +212,6 @@ def refuse_overwrite(output: PathLike, *inputs: PathLike) -> None:
     """Stop a command from writing its result over one of the files it reads."""
     for source in inputs:
         if os.path.exists(output) and os.path.exists(source) and os.path.samefile(output, source):
-            raise InputError(f"{output}: is also an input, which would be lost. Choose another --out.")
+            raise InputError(
+                f"{output}: is also an input, which would be lost.", hint=Message("Choose another ", Option("out"), ".")
+            )

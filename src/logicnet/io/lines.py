@@ -2,25 +2,26 @@
 
 import re
 from collections import Counter, deque
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import cache
 from itertools import islice
 
 from logicnet.errors import InputError
 from logicnet.io.cells import fold
-from logicnet.io.files import PathLike, Spool, open_text
+from logicnet.io.files import PathLike, open_text
 
-Line = tuple[int, str]
-CellRow = tuple[int, Sequence[str]]
+Line = tuple[int, str]  # with its number from 1; or many lines as one text, with the number of the first
+CellRow = tuple[int, Sequence[str]]  # with the number of the line on which it starts
 SEPARATORS = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": '"|"'}
 HEAD_LINES = 200  # the separator and the header are looked for this far into a file
 BLOCK_CHARACTERS = 1 << 20  # read at a time
 MAX_LINE = 20_000_000  # characters in a line, in a quoted cell, or in a JSON object
 MAX_CELL_LINES = 100_000
-_INSIDE = r'(?:[^"]++|"")*+'
+_INSIDE_QUOTES = r'(?:[^"]++|"")*+'
 
 
 def too_long(path: PathLike, number: int, unit: str = "line") -> InputError:
+    """The error for a line, or a JSON object, past `MAX_LINE`."""
     return InputError(f"{path}, {unit} {number}: passes {MAX_LINE:,} characters, which is the limit for one {unit}.")
 
 
@@ -38,13 +39,23 @@ def text_blocks(path: PathLike) -> Iterator[Line]:
 
 
 class Lines:
-    """A file's lines without their ends, each with its number. They can be taken in blocks, and put back."""
+    """A file's lines without their ends, each with its number. They can be taken in blocks, and put back.
 
-    def __init__(self, path: PathLike, blocks: Iterator[Line] | None = None) -> None:
-        self.path, self._blocks, self._pending = path, blocks or text_blocks(path), deque[Line]()
+    Every iterator goes on from where the last one stopped.
+    """
+
+    def __init__(self, path: PathLike) -> None:
+        self.path = path
+        self._blocks = text_blocks(path)
+        self._pending: deque[Line] = deque()
 
     def __iter__(self) -> Iterator[Line]:
-        while self._pending or self.put_back_block(next(self._blocks, None)):
+        while True:
+            if not self._pending:
+                block = next(self._blocks, None)
+                if block is None:
+                    return
+                self.put_back_block(block)
             yield self._pending.popleft()
 
     def block(self) -> Line | None:
@@ -56,108 +67,139 @@ class Lines:
         return block
 
     def put_back(self, lines: Sequence[Line]) -> None:
+        """Make these the next lines to be read."""
         self._pending.extendleft(reversed(lines))
 
-    def put_back_block(self, block: Line | None) -> int:
-        """Returns how many lines the block holds."""
-        lines = list(enumerate(block[1].split("\n"), block[0])) if block else []
+    def put_back_block(self, block: Line) -> int:
+        """`put_back` for what `block` gave. Returns how many lines it holds."""
+        first, text = block
+        lines = list(enumerate(text.split("\n"), first))
         self.put_back(lines)
         return len(lines)
 
-    def head(self) -> list[Line]:
-        """The next lines that are not blank, which stay to be read."""
-        taken, filled = [], list[Line]()
+    def peek(self, count: int) -> list[Line]:
+        """The next lines, up to the last of `count` that are not blank. They stay to be read."""
+        taken = []
+        filled = 0
         for line in self:
             taken.append(line)
-            filled += [line] if line[1].strip() else []
-            if len(filled) == HEAD_LINES or len(taken) > 100 * HEAD_LINES:
+            if line[1].strip():
+                filled += 1
+            if filled == count or len(taken) > 100 * count:
                 break
         self.put_back(taken)
-        return filled
+        return taken
 
-
-def rereadable(path: PathLike) -> Callable[[], Lines]:
-    """A function that gives the file's lines from the start, as often as it is called, even if the file is a pipe."""
-    spool, starts = Spool(), []
-    for number, text in text_blocks(path):
-        spool.put(text.encode())
-        starts.append(number)
-    return lambda: Lines(path, zip(starts, map(bytes.decode, spool), strict=True))
+    def head(self) -> list[Line]:
+        """The next `HEAD_LINES` lines that are not blank. They stay to be read."""
+        return [line for line in self.peek(HEAD_LINES) if line[1].strip()]
 
 
 @cache
 def _cell_pattern(separator: str) -> re.Pattern[str]:
     """A cell in quotation marks, one whose mark is still open at the end of the line, or a plain one."""
     mark = re.escape(separator)
-    return re.compile(rf' *+(?:("{_INSIDE}") *{mark}|("{_INSIDE})\Z|([^{mark}]*){mark})')
+    return re.compile(rf' *+(?:("{_INSIDE_QUOTES}") *{mark}|("{_INSIDE_QUOTES})\Z|([^{mark}]*){mark})')
 
 
 def _cut(line: str, separator: str) -> tuple[list[str], str]:
     """The line's finished cells, and the rest of it if that opens a quotation mark."""
     if '"' not in line:
         cells = line.split(separator)
-        return [cell.lstrip(" ") for cell in cells] if f"{separator} " in line or line[:1] == " " else cells, ""
+        if f"{separator} " in line or line.startswith(" "):
+            cells = [cell.lstrip(" ") for cell in cells]
+        return cells, ""
     found = _cell_pattern(separator).findall(line + separator)
-    opened = found.pop()[1][:-1] if found[-1][1] else ""
+    opened = found[-1][1].removesuffix(separator)
+    if opened:
+        found.pop()
     return [quoted[1:-1].replace('""', '"') if quoted else plain for quoted, _, plain in found], opened
 
 
 def split_cells(line: str, separator: str) -> list[str]:
-    """Cut one line. Quotation marks that do not enclose a whole cell, as in `"Weird Al" Yankovic`, are plain text."""
+    """Cut one line. Quotation marks that do not enclose a whole cell are plain text.
+
+    >>> split_cells('"Lee, Ann", "Weird Al" Yankovic', ",")
+    ['Lee, Ann', '"Weird Al" Yankovic']
+    """
     cells, opened = _cut(line, separator)
-    return cells + opened.split(separator) if opened else cells
+    if opened:
+        cells += opened.split(separator)
+    return cells
 
 
 def separated_rows(lines: Lines, separator: str) -> Iterator[CellRow]:
     """Rows of cells, where a cell in quotation marks may go on over several lines."""
     for number, line in lines:
         cells, opened = _cut(line, separator)
+        if not opened:
+            yield number, cells
+            continue
         taken: list[Line] = []
-        while opened and (closed := _closing(lines, separator, taken)):
-            between, (last, *more), reopened = closed
-            cells += ["\n".join([opened[1:], *between]).replace('""', '"') + "\n" + last, *more]
+        while opened and (closed := _read_to_closing_mark(lines, separator, taken)):
+            inside, last_cells, reopened = closed
+            beginning = "\n".join([opened[1:], *inside]).replace('""', '"')
+            cells += [f"{beginning}\n{last_cells[0]}", *last_cells[1:]]
             opened = reopened
         # Tab-separated files seldom quote, so one line's text may open with a mark and a later line's end with one.
-        if separator == "\t" and (opened or (taken and line.count("\t") == taken[-1][1].count("\t") > 0)):
+        if separator == "\t" and (opened or line.count("\t") == taken[-1][1].count("\t") > 0):
             lines.put_back(taken)
             cells = split_cells(line, separator)
         elif opened:
             raise InputError(
-                f"{lines.path}, line {number}: a quotation mark is left open: {opened[:40]!r}. Close it, or double it."
+                f"{lines.path}, line {number}: a quotation mark is left open: {opened[:40]!r}.",
+                hint="Close it, or double it.",
             )
         yield number, cells
 
 
-def _closing(lines: Lines, separator: str, taken: list[Line]) -> tuple[list[str], list[str], str] | None:
-    """Read on to the end of an open cell: the lines inside it, then `_cut` of the last. None if it has no sound end."""
-    between, size = list[str](), 0
+def _read_to_closing_mark(lines: Lines, separator: str, taken: list[Line]) -> tuple[list[str], list[str], str] | None:
+    """The lines inside an open cell, then `_cut` of its last; None if it has no sound end. Adds to `taken`."""
+    inside: list[str] = []
+    size = 0
     for number, line in lines:
         taken.append((number, line))
         match = _cell_pattern(separator).match(f'"{line}{separator}')
         if match and match[1]:
-            return between, *_cut(f'"{line}', separator)
-        between.append(line)
-        if not (match and match[2]) or (size := size + len(line) + 1) > MAX_LINE or len(between) >= MAX_CELL_LINES:
+            return inside, *_cut(f'"{line}', separator)
+        inside.append(line)
+        size += len(line) + 1
+        still_open = match and match[2]
+        if not still_open or size > MAX_LINE or len(inside) >= MAX_CELL_LINES:
             break
     return None
 
 
 def find_separator(lines: Lines, wanted: Collection[str] = (), width: int = 2) -> str:
-    """The separator that reveals the most `wanted` names, or else cuts the most lines into one number of cells.
+    """The separator that reveals the most wanted names, or else cuts the most lines into one number of cells.
 
-    Cuts into `width` cells or more come first. Excel's "sep=" line is believed, and taken out of `lines`.
+    Args:
+        lines: A file. Excel's "sep=" line is believed, and taken out.
+        wanted: Folded names that the header may have.
+        width: Cuts into this many cells or more come first.
     """
     head = lines.head()
     if head and (match := re.fullmatch(r'"?sep=(.)"?\s*', head[0][1])):
         next(islice(lines, head[0][0] - 1, None))
         if match[1] in SEPARATORS:
             return match[1]
+    texts = [text for _, text in head]
+    cuts = {mark: [split_cells(text, mark) for text in texts if mark in text] for mark in SEPARATORS}
+    widths = {mark: Counter(len(row) for row in rows if len(row) > 1) for mark, rows in cuts.items()}
+    some_cuts_all_alike = any(len(texts) in counts.values() for counts in widths.values())
 
-    def fit(separator: str) -> tuple[int, ...]:
-        rows = [split_cells(line, separator) for _, line in head if separator in line]
-        widths = Counter(len(row) for row in rows if len(row) > 1)
-        named = sum(fold(cell) in wanted for cell in {cell for row in rows[:20] for cell in row}) if wanted else 0
-        usual = [max((n for size, n in widths.items() if size >= least), default=0) for least in (width, 2)]
-        return named, *usual, not widths and separator == ","
+    def is_inside_cells(mark: str) -> bool:
+        """Whether the mark only parts the items of lists, as in the cell a;b;c, whose items may be wanted names."""
+        first = next((position for position, text in enumerate(texts) if mark in text), 0)
+        return first > 0 and (some_cuts_all_alike or 2 * len(cuts[mark]) < len(texts) - first)
+
+    def fit(mark: str) -> tuple[int, ...]:
+        if is_inside_cells(mark):
+            return (-1,)
+        names = {cell for row in cuts[mark][:20] for cell in row if wanted and fold(cell) in wanted}
+        wide_alike = max((count for size, count in widths[mark].items() if size >= width), default=0)
+        alike = max(widths[mark].values(), default=0)
+        is_default = mark == "," and not widths[mark]
+        return len(names), wide_alike, alike, is_default
 
     return max(SEPARATORS, key=fit)

@@ -4,7 +4,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import IO, Any
 
 from logicnet.errors import InputError
 from logicnet.io.files import PathLike, open_text
@@ -13,7 +13,7 @@ from logicnet.io.lines import BLOCK_CHARACTERS, MAX_LINE, too_long
 AtOnce = Callable[[str, int], Any]
 Record = tuple[str, int, Any]  # "line" or "row", its number, and the object
 _BETWEEN = re.compile(r"\}\s*,\s*\{")
-_SPACE = re.compile(r"\s*")
+_SPACE = re.compile(r"\s+")
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -33,72 +33,105 @@ def read_records(path: PathLike, at_once: AtOnce | None = None) -> Iterator[Reco
     their place, with the number of the first.
     """
     with open_text(path) as stream:
-        text = _Text(path, stream, at_once)
-        if text.peek() != "[":
-            while text.peek():
-                line = text.line()
-                yield "line", line, text.many("line")[1] or text.record("line", line)
+        window = _JsonWindow(path, stream, at_once)
+        if window.peek() == "[":
+            yield from _array_items(window)
             return
-        text.at, row = text.at + 1, 0
-        while text.peek() != "]":
-            if row and text.peek() != ",":
-                raise text.invalid('a "," or "]" is missing')
-            text.at += bool(row)
-            text.peek()
-            count, many = text.many("row")
-            yield "row", row + 1, many or text.record("row", row + 1)
-            row += count
-        text.at += 1
-        if text.peek():
-            raise text.invalid("more follows the array")
+        while window.peek():
+            line = window.line()
+            _, found = window.take("line", line)
+            yield "line", line, found
 
 
-class _Text:
-    """A window on a stream. `at` is the position of the next character to read."""
+def _array_items(window: "_JsonWindow") -> Iterator[Record]:
+    window.at += 1
+    row = 1
+    while window.peek() != "]":
+        if row > 1:
+            if window.peek() != ",":
+                raise window.invalid('a "," or "]" is missing')
+            window.at += 1
+            window.peek()
+        count, found = window.take("row", row)
+        yield "row", row, found
+        row += count
+    window.at += 1
+    if window.peek():
+        raise window.invalid("more follows the array")
 
-    def __init__(self, path: PathLike, stream: Any, at_once: AtOnce | None) -> None:
-        self.path, self.stream, self.text, self.at = path, stream, "", 0
-        self._line, self._counted, self._at_once, self._offered = 1, 0, at_once, False
+
+class _JsonWindow:
+    """The part of a stream that is in memory. `at` is the position in `text` of the next character to read."""
+
+    def __init__(self, path: PathLike, stream: IO[str], at_once: AtOnce | None) -> None:
+        self.path = path
+        self.stream = stream
+        self.text = ""
+        self.at = 0
+        self._line = 1
+        self._counted = 0  # the position that `_line` is the line of
+        self._at_once = at_once
+        self._offered = False
 
     def line(self) -> int:
-        self._line, self._counted = self._line + self.text.count("\n", self._counted, self.at), self.at
+        """The line of the next character."""
+        self._line += self.text.count("\n", self._counted, self.at)
+        self._counted = self.at
         return self._line
 
     def _read_on(self) -> bool:
         """Drop what was read, and at least double the rest. False at the end of the stream."""
-        if more := self.stream.read(max(BLOCK_CHARACTERS, len(self.text) - self.at)):
-            self.line()
-            self._offered = False
-            self.text, self.at, self._counted = self.text[self.at :] + more, 0, 0
-        return bool(more)
+        more = self.stream.read(max(BLOCK_CHARACTERS, len(self.text) - self.at))
+        if not more:
+            return False
+        self.line()
+        self.text = self.text[self.at :] + more
+        self.at = 0
+        self._counted = 0
+        self._offered = False
+        return True
 
     def peek(self) -> str:
         """Skip white space. The next character, or "" at the end."""
         while True:
-            self.at = _SPACE.match(self.text, self.at).end()  # type: ignore[union-attr]
+            if space := _SPACE.match(self.text, self.at):
+                self.at = space.end()
             if self.at < len(self.text) or not self._read_on():
                 return self.text[self.at : self.at + 1]
 
     def invalid(self, reason: str) -> InputError:
-        return InputError(f"{self.path}, line {self.line()}: is not valid JSON ({reason}). Write one object a line.")
+        return InputError(
+            f"{self.path}, line {self.line()}: is not valid JSON ({reason}).", hint="Write one object a line."
+        )
 
-    def many(self, unit: str) -> tuple[int, Any]:
-        """Offer each window's objects once. How many were taken and what was made of them, or else 1 and None."""
+    def take(self, unit: str, number: int) -> tuple[int, Any]:
+        """Many objects at once, or else the next one: how many were taken, and what was made of them."""
+        return self._many(unit) or (1, self._one(unit, number))
+
+    def _many(self, unit: str) -> tuple[int, Any] | None:
+        """Offer each window's whole objects once, as one to a line."""
         if self._offered or not self._at_once:
-            return 1, None
-        self._offered, text = True, self.text[self.at : self.text.rfind("}") + 1]
-        # A match inside a string puts a line break there, which no JSON parser takes.
-        text, gaps = (text, text.count("\n")) if unit == "line" else _BETWEEN.subn("}\n{", text)
-        sound = text[:1] == "{" and len(text) < MAX_LINE and text.count("}\n{") == gaps
-        if not sound or not (found := self._at_once(text, gaps + 1)):
-            return 1, None
-        self.at = self.text.rfind("}") + 1
+            return None
+        self._offered = True
+        end = self.text.rfind("}") + 1
+        text = self.text[self.at : end]
+        if unit == "line":
+            gaps = text.count("\n")
+        else:  # a match inside a string puts a line break there, which no JSON parser takes
+            text, gaps = _BETWEEN.subn("}\n{", text)
+        if not text.startswith("{") or len(text) >= MAX_LINE or text.count("}\n{") != gaps:
+            return None
+        found = self._at_once(text, gaps + 1)
+        if not found:
+            return None
+        self.at = end
         return gaps + 1, found
 
-    def record(self, unit: str, number: int) -> dict[str, Any]:
-        if self.text[self.at : self.at + 1] not in ("{", ""):
-            if self.text[self.at] == "]":
-                raise self.invalid('a "," stands before the "]"')
+    def _one(self, unit: str, number: int) -> dict[str, Any]:
+        first = self.text[self.at : self.at + 1]
+        if first == "]":
+            raise self.invalid('a "," stands before the "]"')
+        if first not in ("{", ""):
             found = self.text[self.at : self.at + 40].partition("\n")[0]
             raise InputError(
                 f"{self.path}, {unit} {number}: should be a JSON object, with a key for each column; got {found!r}."
@@ -107,18 +140,27 @@ class _Text:
             try:
                 record, end = _DECODER.raw_decode(self.text, self.at)
             except json.JSONDecodeError as error:
-                # No token spans two lines, so only a fault on the window's last line may be the window's own edge.
-                cut = self.text.find("\n", error.pos) < 0
-                if cut and len(self.text) - self.at > MAX_LINE:
-                    if len(self.text) - error.pos < 10 or error.msg.startswith("Unterminated"):
-                        raise too_long(self.path, number, unit) from None
-                elif cut and self._read_on():
+                if self._mends(error, unit, number):
                     continue
-                self.at = self.at if unit == "line" else error.pos
+                if unit == "row":  # an array may be one long line, or many lines to a row
+                    self.at = error.pos
                 raise self.invalid(error.msg.removesuffix(" at")) from None
-            except (ValueError, RecursionError) as error:
-                raise self.invalid(str(error)[:80] if isinstance(error, ValueError) else "nested too deeply") from None
+            except ValueError as error:
+                raise self.invalid(str(error)[:80]) from None
+            except RecursionError:
+                raise self.invalid("nested too deeply") from None
             if end - self.at > MAX_LINE:
                 raise too_long(self.path, number, unit)
             self.at = end
             return record
+
+    def _mends(self, error: json.JSONDecodeError, unit: str, number: int) -> bool:
+        """Read on if the fault may be the window's own edge, and say whether there was more."""
+        # No token spans two lines, so only a fault on the window's last line may be that.
+        if self.text.find("\n", error.pos) >= 0:
+            return False
+        if len(self.text) - self.at <= MAX_LINE:
+            return self._read_on()
+        if len(self.text) - error.pos < 10 or error.msg.startswith("Unterminated"):
+            raise too_long(self.path, number, unit) from None
+        return False

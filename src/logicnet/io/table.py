@@ -1,6 +1,5 @@
 """A user's table in memory: cells as they were written, and their meaning as numbers or truths on request."""
 
-import unicodedata
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -10,89 +9,58 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from logicnet.errors import InputError, did_you_mean
-from logicnet.io.cells import MISSING, PARTS, TRUTHS, fold, label_text
+from logicnet.errors import InputError, MessagePart, did_you_mean
+from logicnet.io.arrow_columns import arrow_cells, holds, normalized, spelled
+from logicnet.io.cells import MISSING, PARTS, fold, label_text
+from logicnet.io.numbers import DECIMAL_COMMA, may_have_units, number_clues, plain_numbers, read_numbers, unit_conflict
 
-_GROUPED = r"^[+-]?[1-9]\d{{0,2}}(?:{0}\d{{3}})+(?:{1}\d*)?$"
-_COMMA_GROUPS, _POINT_GROUPS = _GROUPED.format(",", r"\."), _GROUPED.format(r"\.", ",")
-_LAKHS = r"^[+-]?[1-9]\d?(?:,\d\d)+,\d{3}(?:\.\d*)?$"
-_WITH_COMMA = r"^[+-]?[\d.]*,[\d,.]+(?:e[+-]?\d+)?$"
-_NUMBER = r"^[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?|inf|infinity|nan(?:\(\w*\))?)$"  # what Arrow casts
-Signs = Callable[["Table", str], set[str]]
-
-
-def arrow_cells(cells: pd.Series) -> pa.Array:
-    """A column as one Arrow array. Python objects of several types become text."""
-    try:
-        column = pa.array(cells, from_pandas=True)
-    except (pa.ArrowException, OverflowError, UnicodeError):
-        column = pa.array(
-            [
-                None if gap else str(cell).encode(errors="replace").decode()
-                for cell, gap in zip(cells, cells.isna(), strict=True)
-            ]
-        )
-    return column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
-
-
-def spelled(column: pa.Array) -> pa.Array:
-    """Values of any type as text, each without regard to the others. Gaps stay null."""
-    kind, text = column.type, pa.large_string()
-    if pa.types.is_dictionary(kind):
-        return spelled(column.dictionary).take(column.indices)
-    if pa.types.is_boolean(kind):
-        return pc.if_else(column, "True", "False").cast(text)
-    if pa.types.is_floating(kind):
-        column = column.cast(pa.float32()) if kind == pa.float16() else column
-        whole = pc.and_(pc.equal(pc.floor(column), column), pc.less(pc.abs(column), 1e16))
-        if not whole.true_count:
-            return column.cast(text)
-        digits = pc.binary_join_element_wise(column.cast(pa.int64(), safe=False).cast(pa.string()), ".0", "")
-        return pc.if_else(whole, digits.cast(text), column.cast(text))
-    if pa.types.is_timestamp(kind) or pa.types.is_time(kind):
-        return pc.replace_substring_regex(column.cast(text), r"\.0+($|[Z+-])", r"\1")
-    try:
-        if not pa.types.is_duration(kind) and not isinstance(kind, pa.BaseExtensionType):
-            return column.cast(text)
-    except pa.ArrowException:
-        pass
-    return pa.array([None if value is None else str(value) for value in column.to_pylist()], text)
-
-
-def holds(column: pa.Array | pa.ChunkedArray, characters: str) -> bool:
-    """False if no cell is text with one of these ASCII characters. It looks at the bytes alone, which is quick."""
-    if isinstance(column, pa.ChunkedArray):
-        return any(holds(chunk, characters) for chunk in column.chunks)
-    if isinstance(column, pa.StringArray | pa.LargeStringArray):
-        return any(map(bytes(column.buffers()[2] or b"").__contains__, characters.encode()))
-    if isinstance(column, pa.DictionaryArray):
-        return holds(column.dictionary, characters)
-    return not (pa.types.is_primitive(column.type) or pa.types.is_null(column.type))
+# What some rows show about how a column is written, such as that its dates start with the day.
+FindClues = Callable[["Table", str], set[str]]
 
 
 @dataclass(frozen=True)
-class Whole:
-    """The file that a table is a chunk of: a way to read a column through, and the columns with a comma in them."""
+class WholeFile:
+    """The file that a table is a chunk of.
+
+    Attributes:
+        column: Reads a column through, in chunks.
+        commas: The columns that have a comma anywhere. The others need no search for a decimal comma.
+        clues: What earlier searches found.
+    """
 
     column: Callable[[str], Iterable["Table"]]
     commas: set[str]
-    signs: dict[tuple[str, Signs], set[str]] = field(default_factory=dict)
+    clues: dict[tuple[str, FindClues], set[str]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Table:
-    """`frame` has one named column per column of the file, and its index holds each row's line (or row) number."""
+    """Rows under named columns.
+
+    Attributes:
+        frame: A column for each column of the file. Its index holds each row's line (or row) number.
+        source: The file, for messages.
+        unit: What the index counts: "line" or "row".
+        whole: The file, if this is only a chunk of it.
+        missing: The spellings of a gap, in lower case.
+
+    >>> table = Table(pd.DataFrame({"Net Price": ["1,5", "n/a"]}), "sales.csv")
+    >>> table.numbers(table.need("net_price")).tolist()
+    [1.5, nan]
+    """
 
     frame: pd.DataFrame
     source: str
     unit: str = "line"
-    whole: Whole | None = None
+    whole: WholeFile | None = None
+    missing: tuple[str, ...] = MISSING
 
     def __len__(self) -> int:
         return len(self.frame)
 
     @property
     def columns(self) -> list[str]:
+        """The headings."""
         return list(self.frame.columns)
 
     def take(self, rows: np.ndarray) -> "Table":
@@ -103,11 +71,10 @@ class Table:
         """The place of a row for a message: "data.csv, line 12"."""
         return f"{self.source}, {self.unit} {self.frame.index[row]}"
 
-    def bad_cell(self, row: int, column: str, reason: str) -> InputError:
+    def bad_cell(self, row: int, column: str, reason: MessagePart) -> InputError:
         """The error for one cell; `reason` continues "which ..."."""
-        return InputError(
-            f'{self.where(row)}: column "{column}" holds "{self.frame[column].iloc[row]!s:.80}", which {reason}'
-        )
+        cell = self.frame[column].iloc[row]
+        return InputError(f'{self.where(row)}: column "{column}" holds "{cell!s:.80}", which ', reason)
 
     @cached_property
     def _folded(self) -> dict[str, list[str]]:
@@ -136,17 +103,13 @@ class Table:
             raise InputError(f'{self.source}: has no column "{name}"{purpose}.{did_you_mean(name, self.columns)}')
         return column
 
-    def signs(self, column: str, look: Signs, decisive: str = "") -> set[str]:
-        """What `look` sees anywhere in the file's column, also outside this chunk. A `decisive` sign ends it."""
+    def clues(self, column: str, find: FindClues) -> set[str]:
+        """What `find` sees anywhere in the file's column, also outside this chunk."""
         if self.whole is None:
-            return look(self, column)
-        if (column, look) not in self.whole.signs:
-            seen = set[str]()
-            for part in self.whole.column(column):
-                if decisive in (seen := seen | look(part, column)):
-                    break
-            self.whole.signs[column, look] = seen
-        return self.whole.signs[column, look]
+            return find(self, column)
+        if (column, find) not in self.whole.clues:
+            self.whole.clues[column, find] = {clue for part in self.whole.column(column) for clue in find(part, column)}
+        return self.whole.clues[column, find]
 
     def cells(self, column: str) -> pa.Array:
         """Cells as text, just as they were written; null where a typed column has a gap."""
@@ -165,7 +128,7 @@ class Table:
 
     def text(self, column: str) -> pd.Series:
         """Cells as trimmed text in one Unicode form; "" where the cell is empty."""
-        return pd.Series(_plain(self.cells(column)), self.frame.index, "str")
+        return pd.Series(normalized(self.cells(column)), self.frame.index, "str")
 
     def raw_text(self, column: str) -> list[str]:
         """Cells as trimmed text that is otherwise just as it was written, which is what a tokenizer expects."""
@@ -174,10 +137,12 @@ class Table:
     def names(self, column: str) -> pd.Series:
         """`text`, with NaN for every spelling of a missing cell."""
         text = self.text(column)
-        return text.mask(text.str.lower().isin(MISSING))
+        return text.mask(text.str.lower().isin(self.missing))
 
-    def labels(self, column: str, missing: Collection[str] = MISSING) -> tuple[np.ndarray, list[str]]:
+    def labels(self, column: str, missing: Collection[str] | None = None) -> tuple[np.ndarray, list[str]]:
         """Each cell's position among the distinct cells, and those as class labels: "" if missing, and 1 for 1.0."""
+        if missing is None:
+            missing = self.missing
         codes, spellings = pd.factorize(self.text(column))
         return codes, ["" if text.lower() in missing else label_text(text) for text in spellings.tolist()]
 
@@ -193,80 +158,56 @@ class Table:
     def parse(self, column: str) -> tuple[np.ndarray, np.ndarray]:
         """The column as float64 with NaN for missing cells, and a mask of the cells that are not numbers.
 
-        Yes/no words read as 1 and 0. A decimal comma and digit grouping are read where the column leaves no doubt.
+        Yes and no read as 1 and 0, money as its amount, and 77% as 0.77. A decimal comma and digit grouping are read
+        where the column leaves no doubt; a cell that could be two numbers is an error.
         """
-        if (series := self.frame[column]).dtype.kind in "biuf":
+        series = self.frame[column]
+        if series.dtype.kind in "biuf":
             return series.to_numpy(np.float64, na_value=np.nan), np.zeros(len(self), bool)
         cells = self.cells(column)
-        commas = column in self.whole.commas if self.whole else holds(cells, ",")
-        signs = self.signs(column, _comma_signs, "decimal") if commas else set()
-        if "decimal" not in signs and (values := plain_numbers(cells)) is not None:
+        values = plain_numbers(cells)
+        if values is not None and not self._has_decimal_comma(column):
             return values, np.zeros(len(self), bool)
-        text, codes = _number_spellings(cells)
-        if "decimal" in signs:
-            grouped = pc.match_substring_regex(text, _POINT_GROUPS)
-            text = pc.replace_substring(pc.if_else(grouped, pc.replace_substring(text, ".", ""), text), ",", ".")
-        elif (grouped := pc.match_substring_regex(text, _WITH_COMMA)).true_count:
-            if "point" not in signs:
-                reason = "could have a decimal comma or a thousands comma. Save numbers as 1234.5."
-                raise self.bad_cell(int(_array(grouped)[codes].argmax()), column, reason)
-            text = pc.if_else(grouped, pc.replace_substring(text, ",", ""), text)
-        sound = pc.match_substring_regex(text, _NUMBER)
-        values = _array(pc.if_else(sound, text, None).cast(pa.float64()))
-        return values[codes], ~_array(pc.or_(sound, pc.is_in(text, pa.array(MISSING))))[codes]
+        reading = read_numbers(cells, self._number_clues(column), self.missing)
+        if reading.ambiguous.any():
+            row = int(reading.ambiguous.argmax())
+            mark = "comma" if "," in cells[row].as_py() else "point"
+            reason = f"could have a decimal {mark} or a thousands {mark}. Save numbers as 1234.5."
+            raise self.bad_cell(row, column, reason)
+        return reading.values, reading.bad
+
+    def _has_decimal_comma(self, column: str) -> bool:
+        """Whether another chunk has one, which makes this chunk's 1.234 over a thousand."""
+        if self.whole is None or column not in self.whole.commas:
+            return False
+        return DECIMAL_COMMA in self.clues(column, _find_number_clues)
+
+    def _number_clues(self, column: str) -> set[str]:
+        cells = self.cells(column)
+        has_commas = column in self.whole.commas if self.whole else holds(cells, ",")
+        # Cells such as "yes" and "n/a" need no clues, and the search reads the whole file's column.
+        if has_commas or may_have_units(cells):
+            return self.clues(column, _find_number_clues)
+        return set()
+
+    def unit_note(self, column: str) -> str:
+        """A sentence, with a leading space, on why the column's units keep it from being read; or else empty."""
+        conflict = unit_conflict(self._number_clues(column))
+        return f" The column mixes {conflict}." if conflict else ""
 
     def numbers(self, column: str, missing: bool = True) -> np.ndarray:
         """The column as finite float64. Missing cells are NaN, or an error when `missing` is False."""
         values, bad = self.parse(column)
-        bad = bad | (np.isinf(values) if missing else ~np.isfinite(values))
+        bad = bad | np.isinf(values)
+        if not missing:
+            bad |= np.isnan(values)
         if bad.any():
-            advice = " Correct it, or leave the cell empty." if missing else ""
-            raise self.bad_cell(int(bad.argmax()), column, f"is not a finite number.{advice}")
+            reason = f"is not a finite number.{self.unit_note(column)}"
+            if missing:
+                reason += " Correct it, or leave the cell empty."
+            raise self.bad_cell(int(bad.argmax()), column, reason)
         return values
 
 
-def _array(column: pa.Array) -> np.ndarray:
-    return column.to_numpy(zero_copy_only=False, writable=True)
-
-
-def _plain(cells: pa.Array) -> pa.Array:
-    cells = cells.fill_null("") if cells.null_count else cells
-    if pc.string_is_ascii(cells).false_count:
-        distinct = cells.dictionary_encode()
-        forms = [unicodedata.normalize("NFKC", cell) for cell in distinct.dictionary.to_pylist()]
-        cells = pa.array(forms, cells.type).take(distinct.indices)
-    return pc.utf8_trim_whitespace(cells)
-
-
-def plain_numbers(cells: pa.Array) -> np.ndarray | None:
-    """The values of text cells that are all empty or numbers as programs write them; None if some are not."""
-    if (empty := pc.equal(pc.binary_length(cells), 0)).true_count:
-        cells = pc.if_else(empty, None, cells)
-    try:
-        cells[:20].cast(pa.float64())  # a cast goes on past a fault, and slowly
-        return _array(cells.cast(pa.float64()))
-    except pa.ArrowInvalid:
-        return None
-
-
-def _number_spellings(cells: pa.Array) -> tuple[pa.Array, np.ndarray]:
-    """The distinct cells in lower case, without grouping spaces, and with yes and no as digits; and each cell's own."""
-    distinct = cells.fill_null("").dictionary_encode()
-    # Normalising would turn the footnote in 12² into a digit.
-    text = pc.replace_substring_regex(distinct.dictionary, r"\p{No}", "^")
-    text = pc.replace_substring(pc.utf8_lower(_plain(text)), "\u2212", "-")
-    for _ in range(2):
-        text = pc.replace_substring_regex(text, "(\\d)[ '\u2019](\\d{3})", r"\1\2")
-    digits = pa.array(TRUTHS.values(), text.type).take(pc.index_in(text, pa.array(TRUTHS.keys(), text.type)))
-    return pc.coalesce(digits, text), _array(distinct.indices)
-
-
-def _comma_signs(table: Table, column: str) -> set[str]:
-    """ "decimal" if a comma cannot be grouping thousands, and "point" if something shows that commas do."""
-    text = _number_spellings(table.cells(column))[0]
-    grouping = pc.match_substring_regex(text, f"{_COMMA_GROUPS}|{_LAKHS}")
-    found = {
-        "decimal": pc.and_not(pc.match_substring_regex(text, _WITH_COMMA), grouping),
-        "point": pc.match_substring_regex(text, r"\d\.|\.\d|,\d+,"),
-    }
-    return {sign for sign, cells in found.items() if cells.true_count}
+def _find_number_clues(table: Table, column: str) -> set[str]:
+    return number_clues(table.cells(column))

@@ -9,10 +9,11 @@ from logicnet.io.arff import arff_blocks
 from logicnet.io.blocks import Block, joined
 from logicnet.io.cells import fold
 from logicnet.io.files import JSON_FORMATS, PARQUET_FORMATS, WORKBOOK_FORMATS, PathLike, file_format
+from logicnet.io.separated import separated_blocks
 from logicnet.io.table import Table
 from logicnet.io.table_nested import from_frame, json_blocks, parquet_blocks
-from logicnet.io.table_sheets import separated_blocks, workbook_blocks
 from logicnet.io.table_writing import table_writer
+from logicnet.io.workbooks import workbook_blocks
 
 __all__ = ["from_frame", "read_blocks", "read_table", "table_writer", "write_table"]
 
@@ -22,20 +23,30 @@ def read_blocks(path: PathLike, expect: Collection[str] = ()) -> Iterator[Block]
 
     `expect` lists column names that the caller hopes for. They pick out the header under a title, and the sheet.
     """
-    extension, wanted = file_format(path), {fold(name) for name in expect}
+    extension = file_format(path)
+    wanted = {fold(name) for name in expect}
     if extension in (".xls", ".ods"):
-        raise InputError(f"{path}: this kind of spreadsheet is not read. Save it as .xlsx or .csv.")
+        raise InputError(f"{path}: this kind of spreadsheet is not read.", hint="Save it as .xlsx or .csv.")
     if extension in PARQUET_FORMATS:
         return parquet_blocks(path)
     if extension in JSON_FORMATS:
         return json_blocks(path)
     if extension in WORKBOOK_FORMATS:
         return workbook_blocks(path, wanted)
-    return arff_blocks(path) if extension == ".arff" else separated_blocks(path, wanted)
+    if extension == ".arff":
+        return arff_blocks(path)
+    return separated_blocks(path, wanted)
 
 
 def read_table(path: PathLike, expect: Collection[str] = ()) -> Table:
-    """The whole of `read_blocks`, in memory."""
+    """The whole of `read_blocks`, in memory.
+
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     write_table(pd.DataFrame({"share": ["5%", "77%"]}), f"{folder}/t.csv")
+    ...     read_table(f"{folder}/t.csv").numbers("share").tolist()
+    [0.05, 0.77]
+    """
     return joined(read_blocks(path, expect), str(path))
 
 

@@ -3,20 +3,23 @@
 import json
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from typing import IO, Any
+from typing import IO
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from logicnet.errors import InputError
+from logicnet.io.arrow_columns import arrow_cells, holds, spelled
 from logicnet.io.files import JSON_FORMATS, PARQUET_FORMATS, PathLike, file_format, writing
-from logicnet.io.table import arrow_cells, holds, plain_numbers, spelled
-from logicnet.io.table_sheets import SHEET_ROWS
+from logicnet.io.numbers import plain_numbers
+from logicnet.io.workbooks import SHEET_ROWS
 
 Write = Callable[[pa.Table], None]
-SHEET_COLUMNS, SHEET_CHARACTERS = 16_384, 32_767
+SHEET_COLUMNS = 16_384
+SHEET_CHARACTERS = 32_767
 _FORMULA = r"^(\s*[=+\-@]|[\t\r])"  # what makes a spreadsheet run a cell
+_ESCAPED_IN_JSON = '"\\' + "".join(map(chr, range(32)))
 _NUMBER = r"(?i)^\s*[+-]([\d.,' \x{a0}\x{202f}]*(e[+-]?\d+)?%?|inf|infinity|nan)\s*$"
 
 
@@ -25,28 +28,34 @@ def table_writer(path: PathLike) -> Iterator[Callable[[pd.DataFrame], None]]:
     """Yield a function that adds rows to a table in the format of its extension. No text can run as a formula."""
     extension = file_format(path)
     if extension in (".xls", ".xlsm", ".ods", ".arff"):
-        raise InputError(f"{path}: {extension} files are not written. Choose .csv, .tsv, .jsonl, .parquet or .xlsx.")
+        raise InputError(
+            f"{path}: {extension} files are not written.", hint="Choose .csv, .tsv, .jsonl, .parquet or .xlsx."
+        )
     with writing(path) as stream, ExitStack() as stack:
-        writers: list[Write] = []
+        write_cells: Write | None = None
 
         def write(frame: pd.DataFrame) -> None:
+            nonlocal write_cells
             columns = [_column(column, extension in PARQUET_FORMATS) for _, column in frame.items()]
             cells = pa.Table.from_arrays(columns, list(map(str, frame)))
-            writers[:] = writers or [stack.enter_context(_format(extension, stream, cells.schema, path))]
-            writers[0](cells)
+            if write_cells is None:  # the first rows settle the columns
+                write_cells = stack.enter_context(_writer(extension, stream, cells.schema, path))
+            write_cells(cells)
 
         yield write
 
 
-def _column(cells: pd.Series, coded: bool) -> pa.Array:
+def _column(cells: pd.Series, keep_categories: bool) -> pa.Array:
     column = arrow_cells(cells)
     if pa.types.is_dictionary(column.type):  # pandas fits the codes to the categories that each piece happens to hold
         kind = column.type.value_type
-        return column.cast(pa.dictionary(pa.int32(), kind) if coded else kind)
+        if keep_categories:
+            kind = pa.dictionary(pa.int32(), kind)
+        return column.cast(kind)
     return column
 
 
-def _format(extension: str, stream: IO[bytes], schema: pa.Schema, path: PathLike) -> AbstractContextManager[Write]:
+def _writer(extension: str, stream: IO[bytes], schema: pa.Schema, path: PathLike) -> AbstractContextManager[Write]:
     if extension in PARQUET_FORMATS:
         return _parquet(stream, schema)
     if extension == ".xlsx":
@@ -65,6 +74,7 @@ def _parquet(stream: IO[bytes], schema: pa.Schema) -> Iterator[Write]:
 
 
 def _glued(*parts: pa.Array | str, between: str = "") -> pa.Array:
+    """For each row, its parts end to end."""
     texts = [pa.scalar(part, pa.large_string()) if isinstance(part, str) else part for part in (*parts, between)]
     return pc.binary_join_element_wise(*texts)
 
@@ -88,7 +98,8 @@ def _separated(stream: IO[bytes], schema: pa.Schema, separator: str) -> Iterator
         if holds(text, "=+-@\t\r"):
             # An apostrophe is the spreadsheets' own mark for text.
             runs = pc.and_not(pc.match_substring_regex(text, _FORMULA), pc.match_substring_regex(text, _NUMBER))
-            text = pc.if_else(runs, _glued("'", text), text) if runs.true_count else text
+            if runs.true_count:
+                text = pc.if_else(runs, _glued("'", text), text)
         if holds(text, f'"\n\r{separator}'):
             quoted = _glued('"', pc.replace_substring(text, '"', '""'), '"')
             text = pc.if_else(pc.match_substring_regex(text, f'["\n\r{separator}]'), quoted, text)
@@ -111,7 +122,7 @@ def _json_values(column: pa.Array) -> pa.Array:
     elif pa.types.is_timestamp(column.type):
         text = _glued('"', pc.replace_substring(text, " ", "T", max_replacements=1), '"')
     elif not _is_number(column.type):
-        if not holds(text, '"\\' + "".join(map(chr, range(32)))):
+        if not holds(text, _ESCAPED_IN_JSON):
             return _glued('"', text, '"').fill_null("null")
         text = pa.array(map(json.JSONEncoder(ensure_ascii=False).encode, text.to_pylist()), pa.large_string())
     return text.fill_null("null")
@@ -119,21 +130,31 @@ def _json_values(column: pa.Array) -> pa.Array:
 
 @contextmanager
 def _json(stream: IO[bytes], schema: pa.Schema, array: bool) -> Iterator[Write]:
-    keys = [f"{',' if i else '{'}{json.dumps(name, ensure_ascii=False)}:" for i, name in enumerate(schema.names)]
+    keys = [json.dumps(name, ensure_ascii=False) for name in schema.names]
     started = False
 
     def write(cells: pa.Table) -> None:
         nonlocal started
-        values = (_json_values(column.combine_chunks()) for column in cells.columns)
-        parts = [part for pair in zip(keys, values, strict=True) for part in pair]
-        if len(cells):
-            content = _content(_glued(",\n", *parts, "}") if array else _glued(*parts, "}\n"))
-            stream.write(content[2:] if array and not started else content)
-            started = True
+        if not len(cells):
+            return
+        parts: list[pa.Array | str] = []
+        for key, column in zip(keys, cells.columns, strict=True):
+            opening = "," if parts else "{"
+            parts += [f"{opening}{key}:", _json_values(column.combine_chunks())]
+        if array:
+            content = _content(_glued(",\n", *parts, "}"))
+            if not started:
+                content = content[len(",\n") :]
+        else:
+            content = _content(_glued(*parts, "}\n"))
+        stream.write(content)
+        started = True
 
-    stream.write(b"[" * array)
+    if array:
+        stream.write(b"[")
     yield write
-    stream.write(b"]\n" * array)
+    if array:
+        stream.write(b"]\n")
 
 
 @contextmanager
@@ -144,32 +165,38 @@ def _workbook(stream: IO[bytes], schema: pa.Schema, path: PathLike) -> Iterator[
     rows = 1
 
     def refuse(what: str) -> InputError:
-        return InputError(f"{path}: an xlsx sheet cannot hold {what}. Write a .csv or a .parquet.")
+        return InputError(f"{path}: an xlsx sheet cannot hold {what}.", hint="Write a .csv or a .parquet.")
 
-    def as_text(value: str) -> Any:
+    def as_text(value: str | None) -> object:
+        if not value:
+            return None
+        if value[0] not in "=#":  # which openpyxl takes for a formula or an error
+            return value
         cell = WriteOnlyCell(sheet, value)
         cell.data_type = "s"
         return cell
 
-    def values(column: pa.Array) -> list[Any]:
+    def values(column: pa.Array) -> list[object]:
         kind = column.type
         if pa.types.is_floating(kind):
             numbers = spelled(column).cast(pa.float64())
             return pc.if_else(pc.is_finite(numbers), numbers, None).to_pylist()
         if pa.types.is_integer(kind):  # a spreadsheet keeps 15 digits
             return [value if value is None or abs(value) < 10**15 else str(value) for value in column.to_pylist()]
-        if pa.types.is_boolean(kind) or _is_number(kind) or (pa.types.is_temporal(kind) and not getattr(kind, "tz", 0)):
+        is_local_time = pa.types.is_temporal(kind) and not getattr(kind, "tz", None)  # a sheet has no time zones
+        if pa.types.is_boolean(kind) or _is_number(kind) or is_local_time:
             return column.to_pylist()
         text = spelled(column)
         if pc.match_substring_regex(text, r"[\x00-\x08\x0b\x0c\x0e-\x1f\x{fffe}\x{ffff}]").true_count:
             raise refuse("the control characters in this table's text")
         if (pc.max(pc.utf8_length(text)).as_py() or 0) > SHEET_CHARACTERS:
             raise refuse(f"a cell of more than {SHEET_CHARACTERS:,} characters")
-        return [as_text(value) if value and value[0] in "=#" else value or None for value in text.to_pylist()]
+        return list(map(as_text, text.to_pylist()))
 
     def write(cells: pa.Table) -> None:
         nonlocal rows
-        if (rows := rows + len(cells)) > SHEET_ROWS:
+        rows += len(cells)
+        if rows > SHEET_ROWS:
             raise refuse(f"more than {SHEET_ROWS:,} rows")
         for batch in cells.to_batches(max(100_000 // len(schema), 1)):
             for row in zip(*map(values, batch.columns), strict=True):

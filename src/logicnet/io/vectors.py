@@ -28,14 +28,20 @@ def read_vectors(path: PathLike, wanted: Collection[str]) -> dict[str, np.ndarra
         word = unicodedata.normalize("NFC", " ".join(cells[:-width]))  # a few of GloVe's words hold a space
         if len(vectors) >= COMMON_WORDS and word not in wanted:
             continue
-        try:
-            with np.errstate(over="ignore"):
-                vector = np.array(cells[-width:], np.float32)
-        except ValueError:
-            vector = np.array([np.nan])
-        if not word or re.search(r" -?\d+\.\d+$", word) or not np.isfinite(vector).all():
+        vector = _finite_vector(cells[-width:])
+        has_more_numbers = re.search(r" -?\d+\.\d+$", word)
+        if vector is None or not word or has_more_numbers:
             raise InputError(f"{path}, line {number}: should be a word and {width} numbers, with spaces between.")
         vectors.setdefault(word, vector)
     if not vectors:
         raise InputError(f"{path}: holds no word vectors.")
     return vectors
+
+
+def _finite_vector(cells: list[str]) -> np.ndarray | None:
+    try:
+        with np.errstate(over="ignore"):
+            vector = np.array(cells, np.float32)
+    except ValueError:
+        return None
+    return vector if np.isfinite(vector).all() else None

@@ -93,10 +93,10 @@ def corpus_examples(corpus: Corpus, layout: Layout, targets: bool | None, derive
         for tag, line in zip(sentence.tags, sentence.lines, strict=True):
             if tag not in names:
                 hint = did_you_mean(str(tag), filter(None, names))
-                raise InputError(f'{corpus.source}, line {line}: "{tag}" is not a tag of the rules.{hint}')
+                raise InputError(f'{corpus.place} {line}: "{tag}" is not a tag of the rules.{hint}')
     tags = [torch.tensor([[UNKNOWN if targets is None else names[tag]] for tag in s.tags]) for s in sentences]
     lines, lengths = torch.tensor([(s.lines[0], len(s.words)) for s in sentences]).unbind(1)
-    return Dataset({}, tags, given, f"{corpus.source}, line", lines, groups, lengths)
+    return Dataset({}, tags, given, corpus.place, lines, groups, lengths)
 
 
 def _repeats(sentences: Sequence[Sentence]) -> tuple[list[Tensor], Tensor]:

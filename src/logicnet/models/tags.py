@@ -5,111 +5,185 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from itertools import chain
 
-from logicnet.errors import InputError, RuleError
+from logicnet.errors import InputError, Message, Option, RuleError
 from logicnet.io.conll import Corpus
 from logicnet.language.ast import RESERVED
 from logicnet.language.lark_utils import quote
+from logicnet.language.layout import Layout
 from logicnet.language.presets import SCHEMES, split_tag, tagging
 
 REPEATS = "repeats"
+OUTSIDE = "O"
+# The prefixes of IOBES, into which those of every scheme translate by their position.
+BEGIN, INSIDE, END, SINGLE = ROLES = "BIES"
+SplitTag = tuple[str, str]  # the prefix and the type
 
 
-def _parsed(corpus: Corpus, scheme: str) -> dict[str | None, tuple[str, str] | None]:
-    """The prefix and the type of each tag in the corpus."""
-    found: dict[str | None, tuple[str, str] | None] = {None: None}
-    for tag in filter(None, dict.fromkeys(chain.from_iterable(sentence.tags for sentence in corpus.sentences))):
-        try:
-            found[tag] = split_tag(tag, scheme)
-        except RuleError as error:
-            line = next(s.lines[s.tags.index(tag)] for s in corpus.sentences if tag in s.tags)
-            raise InputError(f"{corpus.source}, line {line}: {error} Correct it, or choose another --scheme.") from None
-    return found
+def _prefixes(scheme: str) -> list[str]:
+    return [prefix for prefix in SCHEMES[scheme] if prefix]
 
 
 def _name(prefix: str, kind: str) -> str:
     return f"{prefix}-{kind}" if kind else prefix
 
 
-def scheme_rules(corpora: Iterable[Corpus], scheme: str, repeats: float | None) -> str:
-    """The scheme's rules for every type in the files, and with a weight, the rule that repeated names share a type."""
-    found: dict[str, set[str]] = defaultdict(set)
-    for corpus in corpora:
-        found[corpus.source].update(tag[1] for tag in _parsed(corpus, scheme).values() if tag and tag[0] != "O")
-    if not (kinds := sorted(set().union(*found.values()))):
-        raise InputError(f"{next(iter(found))}: no token has a tag other than O, so there is nothing to learn.")
-    names = ["O", *(_name(prefix, kind) for kind in kinds for prefix in SCHEMES[scheme])]
-    return tagging(names, scheme) + ("" if repeats is None else same_type_rule(names, scheme, repeats))
+def fits_scheme(scheme: str) -> Callable[[str], bool]:
+    """A test of whether a cell is a tag of the scheme, by which a reader finds the column of tags.
+
+    >>> fits_scheme("bio")("B-PER"), fits_scheme("bio")("NOUN")
+    (True, False)
+    """
+
+    def is_tag(tag: str) -> bool:
+        try:
+            split_tag(tag, scheme)
+        except RuleError:
+            return False
+        return True
+
+    return is_tag
+
+
+def fits_rules(layout: Layout) -> Callable[[str], bool]:
+    """Like `fits_scheme`, for the tags that rules declare."""
+    return {str(value) for output in layout.outputs for value in output.values}.__contains__
+
+
+def _split_tags(corpus: Corpus, scheme: str) -> dict[str, SplitTag]:
+    """Each distinct tag in the corpus, split."""
+    found = {}
+    for tag in filter(None, dict.fromkeys(chain.from_iterable(sentence.tags for sentence in corpus.sentences))):
+        try:
+            found[tag] = split_tag(tag, scheme)
+        except RuleError as error:
+            sentence = next(sentence for sentence in corpus.sentences if tag in sentence.tags)
+            raise InputError(
+                f"{corpus.place} {sentence.lines[sentence.tags.index(tag)]}: ",
+                error.cause,
+                hint=Message("Correct it, or choose another ", Option("scheme"), " or ", Option("tag_column"), "."),
+            ) from None
+    return found
+
+
+def span_types(corpora: Iterable[Corpus], scheme: str) -> list[str]:
+    """The types of the spans in some files, in alphabetical order. That of a bare tag, such as B, is ""."""
+    tags = chain.from_iterable(_split_tags(corpus, scheme).values() for corpus in corpora)
+    return sorted({kind for prefix, kind in tags if prefix != OUTSIDE})
+
+
+def scheme_rules(types: Sequence[str], scheme: str, repeats: float | None) -> str:
+    """The text of the scheme's rules for spans of these types. With a weight, repeated names share a type."""
+    names = [OUTSIDE, *(_name(prefix, kind) for kind in types for prefix in _prefixes(scheme))]
+    text = tagging(names, scheme)
+    if repeats is not None:
+        text += same_type_rule(names, scheme, repeats)
+    return text
 
 
 def same_type_rule(tags: Sequence[str], scheme: str, weight: float) -> str:
     """Declares the link of repeated names, whose two ends pay `weight` unless both have one type or both none."""
-    groups: dict[str, list[str]] = defaultdict(list)
+    by_type: dict[str, list[str]] = defaultdict(list)
     for tag in tags:
         prefix, kind = split_tag(tag, scheme)
-        groups[kind] += [] if prefix == "O" else [quote(tag, RESERVED)]
-    sets = ["{" + ", ".join(group) + "}" for group in groups.values() if group]
+        if prefix != OUTSIDE:
+            by_type[kind].append(quote(tag, RESERVED))
+    sets = ["{" + ", ".join(group) + "}" for group in by_type.values()]
     same = " and ".join(f"(tag[i] in {members} <-> tag[j] in {members})" for members in sets)
     return f"link {REPEATS}\nsame_type @ {weight}: forall (i, j) in {REPEATS}: {same}\n"
 
 
-def _lowered_groundings(tags: Sequence[tuple[str, str]], scheme: str) -> list[str]:
+def _with_roles(tags: Iterable[SplitTag], scheme: str) -> list[SplitTag]:
+    """The tags with the prefixes of IOBES."""
+    roles = dict(zip(_prefixes(scheme), ROLES, strict=False)) | {OUTSIDE: OUTSIDE}
+    return [(roles[prefix], kind) for prefix, kind in tags]
+
+
+def _follows_own_type(tags: Sequence[SplitTag], at: int) -> bool:
+    return at > 0 and tags[at - 1][0] != OUTSIDE and tags[at - 1][1] == tags[at][1]
+
+
+def _valid_tags(tags: Sequence[SplitTag], scheme: str) -> list[str]:
     """The same spans in `scheme`. A span starts wherever it cannot be going on, as the CoNLL scorer reads it."""
-    joined = [
-        i > 0 and prefix in "IEL" and tags[i - 1][0] in "BI" and tags[i - 1][1] == kind
-        for i, (prefix, kind) in enumerate(tags)
-    ] + [False]
-    result = []
-    for i, (prefix, kind) in enumerate(tags):
-        if prefix == "O":
-            result.append("O")
-        elif scheme == "iob1":
-            result.append(
-                _name("B" if not joined[i] and i and tags[i - 1][0] != "O" and tags[i - 1][1] == kind else "I", kind)
-            )
+    tags = _with_roles(tags, scheme)
+    prefixes = dict(zip(ROLES, _prefixes(scheme), strict=False))
+    continues = [
+        role in (INSIDE, END) and _follows_own_type(tags, at) and tags[at - 1][0] in (BEGIN, INSIDE)
+        for at, (role, _) in enumerate(tags)
+    ]
+    continues.append(False)
+    names = []
+    for at, (role, kind) in enumerate(tags):
+        if role == OUTSIDE:
+            names.append(OUTSIDE)
+            continue
+        if scheme == "iob1":  # where B only parts two spans of one type
+            role = BEGIN if not continues[at] and _follows_own_type(tags, at) else INSIDE
+        elif END in prefixes and not continues[at + 1]:
+            role = END if continues[at] else SINGLE
         else:
-            closes = len(SCHEMES[scheme]) == 4 and not joined[i + 1]
-            result.append(_name(SCHEMES[scheme][(3 - joined[i]) if closes else joined[i]], kind))
-    return result
+            role = INSIDE if continues[at] else BEGIN
+        names.append(_name(prefixes[role], kind))
+    return names
 
 
 def in_scheme(corpus: Corpus, scheme: str, note: Callable[[str], None], convert: bool) -> Corpus:
-    """The corpus with its tags spelled alike. `convert` rewrites spans, lest IOB1 be learned as broken BIO."""
-    parsed = _parsed(corpus, scheme)
-    spellings = {tag: parts and _name(*parts) for tag, parts in parsed.items()}
+    """The corpus with its tags spelled alike, such as b_PER as B-PER.
+
+    Args:
+        corpus: Its tags must have the scheme's prefixes.
+        scheme: One of `SCHEMES`.
+        note: Told how many tags were converted, if any were.
+        convert: Also rewrite spans that are not valid, lest IOB1 be learned as broken BIO.
+    """
+    split = _split_tags(corpus, scheme)
+    spellings = {tag: _name(*parts) for tag, parts in split.items()}
     if not convert and all(tag == spelling for tag, spelling in spellings.items()):
         return corpus
-    sentences, changes = [], []
+    sentences = []
+    changes = []
     for sentence in corpus.sentences:
-        tags, before = [parsed[tag] for tag in sentence.tags], [spellings[tag] for tag in sentence.tags]
-        after = before if None in tags or not convert else _lowered_groundings(tags, scheme)  # type: ignore[arg-type]
-        changes += [change for change in zip(sentence.lines, before, after, strict=True) if change[1] != change[2]]
-        sentences.append(replace(sentence, tags=list(after)))
+        tags = [None if tag is None else spellings[tag] for tag in sentence.tags]
+        if convert and None not in tags:
+            valid = _valid_tags([split[tag] for tag in sentence.tags if tag], scheme)
+            changes += [
+                (line, old, new) for line, old, new in zip(sentence.lines, tags, valid, strict=True) if old != new
+            ]
+            tags = list(valid)
+        sentences.append(replace(sentence, tags=tags))
     if changes:
         line, old, new = changes[0]
         note(
             f"{corpus.source}: its tags are not valid {scheme} (IOB1, perhaps), so {len(changes):,} were converted and "
-            f"the spans kept. The first is on line {line}: {old} became {new}."
+            f"the spans kept. The first is on {corpus.unit} {line}: {old} became {new}."
         )
     return replace(corpus, sentences=sentences)
 
 
 def span_f1(gold: list[list[str]], predicted: list[list[str]], scheme: str) -> dict[str, float]:
-    """Micro F1 over spans, by seqeval. Strict counts no span with an invalid tag; lenient repairs it, as CoNLL does."""
+    """Micro F1 over spans, by seqeval. Strict counts no span with an invalid tag; lenient repairs it, as CoNLL does.
+
+    >>> span_f1([["B-PER", "I-PER"]], [["I-PER", "I-PER"]], "bio")
+    {'strict_f1': 0.0, 'lenient_f1': 1.0}
+    """
     from seqeval.metrics import f1_score
     from seqeval.scheme import IOB2, IOBES
 
-    def spelled(tags: list[str]) -> list[str]:
-        """As IOB2 or IOBES, with a type on every tag, and invalid just where the original is."""
-        parts = [split_tag(tag, scheme) for tag in tags]
-        result = []
-        for (prefix, kind), before in zip(parts, [("O", ""), *parts], strict=False):
-            fresh = scheme == "iob1" and (before[0] == "O" or before[1] != kind)
-            prefix = prefix.translate(str.maketrans("LUBI", "ESIB" if fresh else "ESBI"))
-            result.append("O" if prefix == "O" else f"{prefix}-{kind or 'span'}")
-        return result
-
-    gold, predicted = list(map(spelled, gold)), list(map(spelled, predicted))
-    strict = f1_score(
-        gold, predicted, mode="strict", scheme=IOBES if len(SCHEMES[scheme]) == 4 else IOB2, zero_division=0
-    )
+    gold = [_for_seqeval(tags, scheme) for tags in gold]
+    predicted = [_for_seqeval(tags, scheme) for tags in predicted]
+    marks_ends = len(_prefixes(scheme)) == len(ROLES)
+    strict = f1_score(gold, predicted, mode="strict", scheme=IOBES if marks_ends else IOB2, zero_division=0)
     return {"strict_f1": float(strict), "lenient_f1": float(f1_score(gold, predicted, zero_division=0))}
+
+
+def _for_seqeval(names: list[str], scheme: str) -> list[str]:
+    """As IOB2 or IOBES, with a type on every tag, and invalid just where the original is."""
+    tags = _with_roles((split_tag(name, scheme) for name in names), scheme)
+    result = []
+    for at, (role, kind) in enumerate(tags):
+        if role == OUTSIDE:
+            result.append(OUTSIDE)
+            continue
+        if scheme == "iob1" and not _follows_own_type(tags, at):  # here I starts a span, and B is the invalid one
+            role = BEGIN if role == INSIDE else INSIDE
+        result.append(_name(role, kind or "span"))
+    return result

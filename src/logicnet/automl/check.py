@@ -1,0 +1,104 @@
+"""`logicnet check`: which rules the targets of a file break, just as they stand. A chunk is in memory at a time."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import msgspec
+import numpy as np
+
+from logicnet.automl.label_checks import broken_rules
+from logicnet.automl.loading import rules_for, rules_with_scheme
+from logicnet.automl.streaming import sentences_together, table_chunks
+from logicnet.errors import InputError, Message, Option
+from logicnet.io.conll import Corpus, conll_chunks
+from logicnet.io.files import PathLike, Spool
+from logicnet.io.table import Table
+from logicnet.language.presets import scheme_name
+from logicnet.models.tabular import link_columns, table_examples
+from logicnet.models.tagger import DOCUMENT, corpus_examples
+from logicnet.models.tags import fits_rules, fits_scheme, in_scheme, span_types
+from logicnet.rules import Rules
+
+
+@dataclass(frozen=True)
+class CheckedRows:
+    """Some rows of a file, or some sentences.
+
+    Attributes:
+        place: What comes before a line number in a message, as in "data.csv, line".
+        lines: [rows], the number of each.
+        broken: [rows, rules], True where a row breaks a rule.
+        has_targets: Whether any of their targets is known.
+    """
+
+    place: str
+    lines: np.ndarray
+    broken: np.ndarray
+    has_targets: bool
+
+
+def check_file(path: PathLike, rules_path: PathLike | None, scheme: str | None) -> tuple[Rules, Iterator[CheckedRows]]:
+    """The rules, and the file's rows checked against them.
+
+    Args:
+        path: A table, or tagged sentences.
+        rules_path: The rules; with None, those of the scheme or of an ARFF file's header.
+        scheme: A tag scheme, whose rules are added.
+
+    Raises:
+        InputError: While iterating, also if the file passes only because it has no target at all.
+    """
+    if scheme is not None:
+        rules, corpora = _with_scheme(path, rules_path, scheme_name(scheme))
+    else:
+        rules = rules_for(path, rules_path)
+        if not rules.layout.sequence:
+            nothing = InputError(f"{path}: every target is empty, so there is nothing to check.")
+            return rules, _unless_vacuous(_check_table(path, rules), nothing)
+        corpora = conll_chunks(path, True, fits_rules(rules.layout), sentences_together(rules))
+    nothing = InputError(
+        f"{path}: no token has a tag, so there is nothing to check.",
+        hint=Message("If the tags are in another column, give ", Option("tag_column"), "."),
+    )
+    return rules, _unless_vacuous(_check_corpora(corpora, rules), nothing)
+
+
+def _with_scheme(path: PathLike, rules_path: PathLike | None, scheme: str) -> tuple[Rules, Iterator[Corpus]]:
+    """The rules depend on the tags of the whole file, which may be a pipe, so its sentences wait on disk."""
+    spool = Spool()
+    types = set()
+    for corpus in conll_chunks(path, True, fits_scheme(scheme), together=DOCUMENT):
+        corpus = in_scheme(corpus, scheme, print, convert=False)
+        types.update(span_types([corpus], scheme))
+        spool.put(msgspec.msgpack.encode(Corpus("", corpus.sentences, [], unit=corpus.unit)))
+    # A file in which every tag is O is valid, and a class needs more values than that one.
+    rules = rules_with_scheme(sorted(types) or [""], scheme, None, rules_path)
+    chunks = (msgspec.msgpack.decode(piece, type=Corpus) for piece in spool)
+    return rules, (Corpus(str(path), chunk.sentences, [], unit=chunk.unit) for chunk in chunks)
+
+
+def _unless_vacuous(checked: Iterable[CheckedRows], error: InputError) -> Iterator[CheckedRows]:
+    """An unknown target breaks no rule, so a file with nothing else would pass without having been checked."""
+    meaningful = False
+    for rows in checked:
+        meaningful = meaningful or rows.has_targets or bool(rows.broken.any())
+        yield rows
+    if not meaningful:
+        raise error
+
+
+def _check_table(path: PathLike, rules: Rules) -> Iterator[CheckedRows]:
+    def work(table: Table) -> list[np.ndarray]:
+        examples = table_examples(table, rules.layout, True)
+        return [broken_rules(rules, examples).numpy(), examples.count_targets().numpy()]
+
+    chunks = table_chunks(path, rules, width=rules.width + len(rules.names) // 8)
+    for table, (broken, targets) in chunks.map(work, link_columns(chunks.header, rules.layout)):
+        yield CheckedRows(f"{table.source}, {table.unit}", table.frame.index.to_numpy(), broken, bool(targets.any()))
+
+
+def _check_corpora(corpora: Iterable[Corpus], rules: Rules) -> Iterator[CheckedRows]:
+    for corpus in corpora:
+        examples = corpus_examples(corpus, rules.layout, True)
+        has_tags = any(any(sentence.tags) for sentence in corpus.sentences)
+        yield CheckedRows(corpus.place, examples.lines.numpy(), broken_rules(rules, examples).numpy(), has_tags)
