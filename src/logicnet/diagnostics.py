@@ -8,10 +8,11 @@ from torch import Tensor
 
 from logicnet.errors import RuleError
 from logicnet.rules import Rules
-from logicnet.teachers.leaf_weights import Weights, per_row, rule_weights
+from logicnet.tensors.batch import Batch
 from logicnet.tensors.givens import Given
 from logicnet.tensors.inputs import BatchShape, Logits, read_logits, target_mask
 from logicnet.tensors.layout_index import layout_index_of
+from logicnet.tensors.rule_weights import Weights, per_row, rule_weights
 
 LANCZOS_STEPS = 40
 FLAT = 1e-6  # the slope in the logits below which a penalty teaches nothing
@@ -125,14 +126,17 @@ def flat_share(
 
     tensor, frame = _wide(rules, logits, mask)
     owner = torch.tensor(
-        [grounding.rule for grounding in rules._lowered_groundings], dtype=torch.long, device=frame.device
+        [grounding.rule for grounding in rules.lowered_groundings], dtype=torch.long, device=frame.device
     )
-    alone = [replace(grounding, rule=i) for i, grounding in enumerate(rules._lowered_groundings)]
+    alone = [replace(grounding, rule=i) for i, grounding in enumerate(rules.lowered_groundings)]
     unweighted = [replace(rules.document.rules[rule], weight=None) for rule in owner.tolist()]
     penalty, step = Penalties(unweighted, alone, rules.givens, False).fuzzy(logic), 1e-5
     # A random direction has a slope wherever any direction has one.
     noise = torch.randn(tensor.shape, dtype=tensor.dtype, generator=torch.Generator().manual_seed(0)).to(tensor.device)
-    low, high = (penalty(tensor + sign * step * noise, given, mask, 1.0, None, "none", True, True) for sign in (-1, 1))
+    low, high = (
+        penalty(Batch(unweighted, rules.givens, tensor + sign * step * noise, given, mask), by_rule=True)
+        for sign in (-1, 1)
+    )
     flat = (high - low).abs() <= 2 * step * FLAT
     counts = owner.bincount(minlength=len(rules.names)) * frame.rows
     totals = (flags.reshape(frame.rows, len(alone)).sum(0) for flags in (flat, flat & (low > 1e-3)))

@@ -3,13 +3,15 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from numbers import Real
+from typing import TYPE_CHECKING, Any, Protocol
 
 import torch
 from torch import Tensor
 
+from logicnet._compat import no_compile, refuse_tracing
 from logicnet.compiler.compile import BUDGET
-from logicnet.errors import RuleError, Unsatisfiable
+from logicnet.errors import RuleError
 from logicnet.evaluation.checker import Checker, passes
 from logicnet.evaluation.comparisons import LOSS_MARGIN, STRICT_MARGIN, TOLERANCE, lower_comparisons
 from logicnet.io.files import PathLike, file_format, open_text
@@ -19,88 +21,178 @@ from logicnet.language.grounder import ground
 from logicnet.language.ir import CONTINUOUS, Grounding
 from logicnet.language.layout import Layout
 from logicnet.language.parser import MAX_CHARACTERS, parse
-from logicnet.losses import per_rule
 from logicnet.teachers.engine import Engine
-from logicnet.teachers.exact import Teacher, no_compile
-from logicnet.teachers.leaf_weights import Weights, rule_weights
-from logicnet.teachers.shortcut import Shortcut
+from logicnet.teachers.exact import Teacher
+from logicnet.teachers.violations import expected_violations
+from logicnet.tensors.batch import Batch
 from logicnet.tensors.givens import Given, Givens
-from logicnet.tensors.inputs import BatchShape, Logits, read_logits, shaped_like
+from logicnet.tensors.inputs import BatchShape, Logits, TensorLike
+from logicnet.tensors.reduction import check_reduction
+from logicnet.tensors.rule_weights import Weights, rule_weights
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # these load SciPy and Numba, so they wait until they are used
     from logicnet.losses.penalties.penalty import Penalties
     from logicnet.projection.projector import Projector
 
 BACKENDS = ("auto", "torch")
+MARGINAL_TOLERANCE = 0.05
+
+
+class TeacherStandIn(Protocol):
+    """What `amortised=` takes: a fitted `AmortisedTeacher`."""
+
+    def teacher(self, rules: "Rules", batch: Batch) -> Teacher:
+        """What answers in place of the teacher of these rules."""
 
 
 class Rules:
-    """Outputs, givens and the rules between them, compiled once. An immutable value: it prints, compares, pickles.
+    """Outputs, givens and the rules between them, compiled once. An immutable value: it prints, compares and pickles.
 
-    `budget` bounds the compiler's work on each independent part, in steps of about a microsecond; a part past it is
-    approximated. `backend="torch"` keeps the CPU off the Numba kernel. Contradictory hard rules raise
-    `Unsatisfiable` here.
+    Most methods take the same arguments, with the same meaning:
 
-    >>> import torch
-    >>> rules = Rules("label bird, animal\\nbird -> animal")
+    - `logits`: [..., width], or [..., time, width] for a sequence, or a dict by output. The leading axes are the batch.
+    - `given`: a dict by name, each of the batch's shape plus its own. One value serves every row.
+    - `mask`: for a sequence, Boolean [..., time], true for the positions that count.
+    - `known`: an assignment to condition on, with -100 for what is open. An assignment is integers [..., outputs], or
+      [...] if there is a single class.
+    - `strength`: multiplies the weight of every soft rule. A number, or a value for each row.
+    - `weights`: replaces the weights of some soft rules by name, each with a number or a value for each row.
+    - `reduction`: "mean" or "sum" over the rows, or "none".
+
+    Args:
+        text: The declarations and rules.
+        budget: Bounds the compiler's work on each independent part. A part past it is approximated.
+        tolerance: The largest error of a marginal that an approximate query may have. Past it the query raises
+            `Intractable`; `math.inf` accepts any.
+        backend: "torch" keeps CPU tensors off the Numba kernel.
+
+    Raises:
+        RuleError: The text is malformed or past a limit.
+        Unsatisfiable: The hard rules contradict each other.
+
+    >>> rules = Rules("label bird, animal; bird -> animal")
+    >>> rules
+    <Rules: 1 rule over 2 columns, exact>
     >>> rules.predict(torch.tensor([[2.0, -1.0]]))
     tensor([[1, 1]])
     """
 
-    def __init__(self, text: str | Document, *, budget: int = BUDGET, backend: str = "auto") -> None:
+    def __init__(
+        self,
+        text: str | Document,
+        *,
+        budget: int = BUDGET,
+        tolerance: float = MARGINAL_TOLERANCE,
+        backend: str = "auto",
+    ) -> None:
         if backend not in BACKENDS:
             raise RuleError(f'backend should be "auto" or "torch"; got {backend!r}.')
-        self.document = text if isinstance(text, Document) else parse(text)
-        self.layout = Layout(self.document.declarations)
-        self.groundings = ground(self.document.rules, self.layout)
-        self.givens = Givens(self.layout, self.document.rules, self.groundings)
-        self._options: dict[str, Any] = {"budget": budget, "backend": backend}
+        if isinstance(tolerance, bool) or not isinstance(tolerance, Real) or not float(tolerance) >= 0:
+            raise RuleError(f"tolerance should be a number that is not negative, or math.inf; got {tolerance!r}.")
+        self.document: Document = text if isinstance(text, Document) else parse(text)
+        self.layout: Layout = Layout(self.document.declarations)
+        self.groundings: list[Grounding] = ground(self.document.rules, self.layout)
+        self.givens: Givens = Givens(self.layout, self.document.rules, self.groundings)
+        self._options: dict[str, Any] = {"budget": budget, "tolerance": float(tolerance), "backend": backend}
+        self._use_kernel: bool = backend == "auto"
         self._engine: Engine | None = None
-        self._teacher: type[Teacher] = Teacher
+        self._teacher_class: type[Teacher] = Teacher
         try:
-            self._engine = Engine(self.layout, self.document.rules, self.groundings, self.givens, budget)
+            self._engine = Engine(
+                self.layout, self.document.rules, self.groundings, self.givens, budget, float(tolerance)
+            )
         except RuleError as error:
-            self._refusal = str(error)  # the other routes may still serve these rules
-            hard = self.hard
-            if not self.layout.sequence and any(
-                g.node.uses & CONTINUOUS and hard[g.rule] for g in self._lowered_groundings
-            ):
-                self._projector.require_satisfiable()
+            self._refusal: RuleError = error.with_traceback(None)  # the other methods may still serve these rules
+            self._require_feasible_numbers()
             return
         compiled = self._engine.compiled
         if compiled.oversized or compiled.impossible:
             from logicnet.teachers.conflicts import require_satisfiable
 
             require_satisfiable(self._engine)
-        if compiled.oversized or self._engine.links:
+        if not self._engine.exact:
             from logicnet.teachers.approximate.teacher import ApproximateTeacher
 
-            self._teacher = ApproximateTeacher
+            self._teacher_class = ApproximateTeacher
+
+    def _require_feasible_numbers(self) -> None:
+        hard = self.hard
+        constrained = any(g.node.uses & CONTINUOUS and hard[g.rule] for g in self.lowered_groundings)
+        if constrained and not self.layout.sequence:
+            self.projector.require_satisfiable()
+
+    # Other ways to make rules.
 
     @classmethod
     def load(cls, path: PathLike, **options: Any) -> "Rules":
-        """Read a rules file, or a DIMACS file, whose variable i becomes the label `x<i>`."""
+        """Read a rules file, or a DIMACS file, whose variable i becomes the label `x<i>`.
+
+        Args:
+            path: The file.
+            options: The keywords of `Rules`.
+
+        >>> import pathlib, tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     _ = pathlib.Path(folder, "pets.rules").write_text("label cat, dog; not (cat and dog)")
+        ...     Rules.load(pathlib.Path(folder, "pets.rules")).columns
+        ['cat', 'dog']
+        """
         with open_text(path) as stream:
             text = stream.read(MAX_CHARACTERS + 1)
         try:
-            dimacs = len(text) <= MAX_CHARACTERS and presets.is_dimacs(text, file_format(path))
-            return cls(presets.dimacs(text) if dimacs else text, **options)
-        except Unsatisfiable as error:
-            raise error.prefixed(f"{path}: ") from None
+            if len(text) <= MAX_CHARACTERS and presets.is_dimacs(text, file_format(path)):
+                return cls(presets.dimacs(text), **options)
+            return cls(text, **options)
         except RuleError as error:
-            raise RuleError(f"{path}{', ' if str(error).startswith('line') else ': '}{error}") from None
+            raise error.prefixed(f"{path}: ") from None
 
     @classmethod
-    def hierarchy(
-        cls, edges: Iterable[tuple[str, str]] | Mapping[str, str], labels: Sequence[str] | None = None, **options: Any
-    ) -> "Rules":
-        """A hard `child -> parent` for each (child, parent) of a tree or DAG. `labels` fixes the column order."""
+    def hierarchy(cls, edges: presets.Edges, labels: Sequence[str] | None = None, **options: Any) -> "Rules":
+        """A hard `child -> parent` for each edge of a tree or DAG.
+
+        Args:
+            edges: (child, parent) pairs, or a dict from each child to its parent, a list of parents, or None.
+            labels: The order of the columns, if not that in which the edges name them.
+            options: The keywords of `Rules`.
+
+        >>> Rules.hierarchy([("cat", "pet"), ("dog", "pet")]).names
+        ['cat -> pet', 'dog -> pet']
+        """
         return cls(presets.hierarchy(edges, labels), **options)
 
     @classmethod
-    def tagging(cls, tags: Sequence[str] | Mapping[int, str], scheme: str = "bio", **options: Any) -> "Rules":
-        """`class tag[*]` with the hard rules of "bio", "bioes", "bilou" or "iob1". `tags` may be an `id2label`."""
-        return cls(presets.tagging(tags, scheme), **options)
+    def tagging(cls, tags: presets.Tags, scheme: str = "bio", *, never: Iterable[str] = (), **options: Any) -> "Rules":
+        """`class tag[*]` with the hard rules of a tagging scheme.
+
+        Args:
+            tags: The tags in the order of the logits, or an `id2label`.
+            scheme: Such as "bio", "bioes", "bilou", "bmes" or "iob1".
+            never: Tags such as "[PAD]", which have a column and are never predicted.
+            options: The keywords of `Rules`.
+
+        >>> Rules.tagging(["O", "B-LOC", "I-LOC"]).predict(torch.tensor([[0.0, 1.0, 2.0], [0.0, 1.0, 2.0]]))
+        tensor([1, 2])
+        """
+        return cls(presets.tagging(tags, scheme, never), **options)
+
+    def reweighted(self, weights: Mapping[str, float]) -> "Rules":
+        """These rules with other weights for some soft ones, by name. A rule whose weight is 0 is left out.
+
+        >>> Rules("label a, b; first @ 1: a; second @ 1: b").reweighted({"first": 0, "second": 3}).names
+        ['second']
+        """
+        one_row = BatchShape(self.layout, (1, 1), torch.device("cpu"))
+        table = rule_weights(self.document.rules, one_row, 1.0, weights)
+        rules = []
+        for rule, weight in zip(self.document.rules, table[0].tolist(), strict=True):
+            if rule.weight is None or rule.title not in weights:
+                rules.append(rule)
+            elif weight > 0:
+                rules.append(replace(rule, weight=weight))
+        document = replace(self.document, rules=tuple(rules))
+        return self if document == self.document else Rules(document, **self._options)
+
+    # What the rules are.
 
     @property
     def width(self) -> int:
@@ -109,12 +201,20 @@ class Rules:
 
     @property
     def columns(self) -> list[str]:
-        """The names of the logit columns, such as "bird", "edge[3]" and "size=small"."""
+        """The names of the logit columns.
+
+        >>> Rules("label edge[2]; class size: small, large").columns
+        ['edge[0]', 'edge[1]', 'size=small', 'size=large']
+        """
         return self.layout.columns
 
     @property
     def outputs(self) -> list[str]:
-        """The names of an assignment's columns."""
+        """The names of an assignment's columns.
+
+        >>> Rules("label edge[2]; class size: small, large").outputs
+        ['edge[0]', 'edge[1]', 'size']
+        """
         return [output.name for output in self.layout.outputs]
 
     @property
@@ -127,45 +227,75 @@ class Rules:
         """Which rules are hard, in the same order."""
         return [rule.weight is None for rule in self.document.rules]
 
+    @property
+    def exact(self) -> bool:
+        """Whether every query is exact: no part is past the budget, and no rule links rows."""
+        return self._engine is None or self._engine.exact
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """A copy of the keywords that made these rules: `Rules(str(rules), **rules.options)` answers the same.
+
+        >>> Rules("label a", tolerance=0.01).options["tolerance"]
+        0.01
+        """
+        return dict(self._options)
+
     @cached_property
     def continuous(self) -> bool:
         """Whether there are number outputs or rules about probabilities, which the teacher cannot serve."""
         return bool(self.layout.of_kind("number")) or any(g.node.uses & CONTINUOUS for g in self.groundings)
 
-    @property
-    def engine(self) -> Engine:
-        """The compiled form. Raises `RuleError`, naming the rule, if the teacher cannot serve these rules."""
-        if self._engine is None:
-            raise RuleError(self._refusal)
-        return self._engine
+    # The teacher, and the losses that come from it.
+
+    def batch(
+        self,
+        logits: Logits,
+        given: Given = None,
+        mask: TensorLike | None = None,
+        known: TensorLike | None = None,
+        strength: TensorLike = 1.0,
+        weights: Weights = None,
+    ) -> Batch:
+        """The arguments of a call, checked against these rules: what the teachers and penalties work on.
+
+        >>> Rules("label a, b").batch(torch.zeros(5, 2)).rows
+        5
+        """
+        return Batch(self.document.rules, self.givens, logits, given, mask, known, strength, weights)
 
     @no_compile
     def teacher(
         self,
         logits: Logits,
         given: Given = None,
-        mask: Any = None,
-        known: Any = None,
-        strength: Any = 1.0,
+        mask: TensorLike | None = None,
+        known: TensorLike | None = None,
+        strength: TensorLike = 1.0,
         weights: Weights = None,
         *,
         geometry: str | None = None,
-        amortised: Any = None,
+        amortised: TeacherStandIn | None = None,
     ) -> Teacher:
-        """The network's distribution, reweighted by the rules.
+        """The network's distribution p, reweighted by the rules. The class describes the common arguments.
 
-        `logits` is [..., width], [..., time, width] with a Boolean `mask`, or a dict by output. `known` is an
-        assignment, with -100 for what is open. `strength` scales every soft rule, and `weights` replaces the weights
-        of some by name; both take a number or a value for each row.
+        Args:
+            geometry: If given, a soft rule costs the square of its expected violation, and the teacher is the nearest
+                to p in "kl", "euclidean" or "wasserstein" distance.
+            amortised: A fitted `AmortisedTeacher` that stands in for this one.
 
-        With a `geometry`, a soft rule costs the square of its expected violation, and q is nearest to p in "kl",
-        "euclidean" or "wasserstein" distance. `amortised` is a fitted `AmortisedTeacher` that stands in for this one.
+        Returns:
+            A distribution over assignments for each row, to ask for its `marginals`, `mode` and more.
+
+        >>> rules = Rules("label bird; given wings; @ 2: wings -> bird")
+        >>> rules.teacher(torch.zeros(2, 1), {"wings": [0, 1]}).marginals
+        tensor([[0.5000],
+                [0.8808]])
         """
-        arguments = self.engine, logits, given, mask, known, strength, weights, self._options["backend"] == "auto"
-        if geometry is None and amortised is None:
-            return self._teacher(*arguments)
+        engine = self.engine
+        batch = self.batch(logits, given, mask, known, strength, weights)
         if geometry is None:
-            return amortised.teacher(self, *arguments[1:-1])
+            return self._teacher_of(batch) if amortised is None else amortised.teacher(self, batch)
         from logicnet.teachers.enumerated import MAX_STATES, EnumeratedTeacher
         from logicnet.teachers.geometric import kl_weights
 
@@ -173,23 +303,33 @@ class Rules:
             raise RuleError(
                 f'geometry should be "kl", "euclidean" or "wasserstein", without amortised; got {geometry!r}.'
             )
-        if geometry != "kl":
-            return EnumeratedTeacher(geometry, *arguments)
-        return self.teacher(logits, given, mask, known, 1.0, kl_weights(self._teacher(*arguments)))
+        if geometry == "kl":
+            return self._teacher_of(batch.reweighted(kl_weights(self._teacher_of(batch))))
+        return EnumeratedTeacher(engine, batch, self._use_kernel, geometry)
+
+    def _teacher_of(self, batch: Batch) -> Teacher:
+        return self._teacher_class(self.engine, batch, self._use_kernel)
 
     def predict(
         self,
         logits: Logits,
         given: Given = None,
-        mask: Any = None,
-        known: Any = None,
-        strength: Any = 1.0,
+        mask: TensorLike | None = None,
+        known: TensorLike | None = None,
+        strength: TensorLike = 1.0,
         weights: Weights = None,
         *,
         geometry: str | None = None,
-        amortised: Any = None,
+        amortised: TeacherStandIn | None = None,
     ) -> Tensor:
-        """The teacher's most probable assignment, which never breaks a hard rule."""
+        """The teacher's most probable assignment, which never breaks a hard rule. The arguments are `teacher`'s.
+
+        Returns:
+            Integers [..., outputs], or [...] for a single class, with -100 at masked positions.
+
+        >>> Rules("label x[3]; exactly(1, x)").predict(torch.tensor([1.0, 3.0, 2.0]))
+        tensor([0, 1, 0])
+        """
         return self.teacher(logits, given, mask, known, strength, weights, geometry=geometry, amortised=amortised).mode
 
     @no_compile
@@ -197,9 +337,9 @@ class Rules:
         self,
         logits: Logits,
         given: Given = None,
-        mask: Any = None,
-        known: Any = None,
-        strength: Any = 1.0,
+        mask: TensorLike | None = None,
+        known: TensorLike | None = None,
+        strength: TensorLike = 1.0,
         weights: Weights = None,
         reduction: str = "mean",
         *,
@@ -207,28 +347,48 @@ class Rules:
     ) -> Tensor:
         """-log Z: with hard rules, -log of the probability that they hold (Xu et al., 2018).
 
-        `by_rule` adds a last axis with the loss of each rule on its own. Those add up to the whole only where the
-        rules share no output.
+        Args:
+            by_rule: Add a last axis with the loss of each rule on its own, at the cost of a circuit and a pass for
+                each. Those add up to the whole only where the rules share no output.
+
+        Returns:
+            A scalar, or with `reduction="none"` a loss for each row.
+
+        >>> Rules("label bird, animal; bird -> animal").semantic_loss(torch.zeros(8, 2))  # -log 3/4
+        tensor(0.2877)
         """
-        if by_rule:
-            return per_rule.semantic_by_rule(self, logits, given, mask, known, strength, weights, reduction)
-        plain = given is mask is known is weights is None and type(strength) is float and strength == 1
-        if plain and self._shortcut and (loss := self._shortcut.loss(logits, reduction)) is not None:
-            return loss
-        return self.teacher(logits, given, mask, known, strength, weights)._semantic_loss(reduction)
+        engine = self.engine
+        batch = Batch(engine.rules, self.givens, logits, given, mask, known, strength, weights)
+        if not by_rule:
+            return self._teacher_class(engine, batch, self._use_kernel).semantic_loss(reduction)
+        batch.rule_weights()  # refuses a name that is no soft rule
+        losses = []
+        for alone in self._one_by_one:
+            own_weights = {name: value for name, value in (weights or {}).items() if name in alone.names}
+            losses.append(alone.semantic_loss(logits, given, mask, known, strength, own_weights, reduction))
+        if losses:
+            return torch.stack(losses, -1)
+        shape = batch.shape if check_reduction(reduction) == "none" else ()
+        return batch.logits.new_zeros(*shape, 0, dtype=batch.dtype)
 
     @no_compile
     def expected_violations(
         self,
         logits: Logits,
         given: Given = None,
-        mask: Any = None,
-        known: Any = None,
-        strength: Any = 1.0,
+        mask: TensorLike | None = None,
+        known: TensorLike | None = None,
+        strength: TensorLike = 1.0,
         weights: Weights = None,
     ) -> Tensor:
-        """The mean of `violations` under the teacher, [..., rules], with no gradient. A hard rule has none."""
-        return per_rule.expected_violations(self, logits, given, mask, known, strength, weights)
+        """The mean of `violations` under the teacher, [..., rules], with no gradient. A hard rule has none.
+
+        >>> Rules("label a; @ 2: a").expected_violations(torch.zeros(1))
+        tensor([0.1192])
+        """
+        return expected_violations(self.batch(logits, given, mask, known, strength, weights), self._teacher_of)
+
+    # Penalties and projection, which need no circuit.
 
     @no_compile
     def fuzzy_loss(
@@ -236,8 +396,8 @@ class Rules:
         logits: Logits,
         logic: str | Mapping[str, str] = "lukasiewicz",
         given: Given = None,
-        mask: Any = None,
-        strength: Any = 1.0,
+        mask: TensorLike | None = None,
+        strength: TensorLike = 1.0,
         weights: Weights = None,
         reduction: str = "mean",
         *,
@@ -246,23 +406,31 @@ class Rules:
     ) -> Tensor:
         """The sum over groundings of weight x (1 - truth on the probabilities). A hard rule weighs 1.
 
-        `logic` is "lukasiewicz", "godel", "product", "log_product" (-log truth), or a dict that picks each of "and",
-        "or" and "implies". `by_rule` adds a last axis with each rule's share. With `from_logits=False` the columns
-        are probabilities already. The cost is linear in the size of the ground rules.
+        The cost is linear in the size of the ground rules.
 
-        >>> import torch
-        >>> Rules("label bird, animal\\nbird -> animal").fuzzy_loss(torch.tensor([0.8, 0.5]).logit(), "product")
+        Args:
+            logic: "lukasiewicz", "godel", "product", "log_product" (-log truth), or a dict that picks each of "and",
+                "or" and "implies".
+            by_rule: Add a last axis with each rule's share.
+            from_logits: False if the columns are probabilities already.
+
+        Returns:
+            A scalar, or with `reduction="none"` a loss for each row.
+
+        >>> Rules("label bird, animal; bird -> animal").fuzzy_loss(torch.tensor([0.8, 0.5]).logit(), "product")
         tensor(0.4000)
         """
-        return self._penalties.fuzzy(logic)(logits, given, mask, strength, weights, reduction, by_rule, from_logits)
+        penalty = self.penalties.fuzzy(logic)
+        batch = self.batch(logits, given, mask, None, strength, weights)
+        return penalty(batch, reduction=reduction, by_rule=by_rule, from_logits=from_logits)
 
     @no_compile
     def dl2_loss(
         self,
         logits: Logits,
         given: Given = None,
-        mask: Any = None,
-        strength: Any = 1.0,
+        mask: TensorLike | None = None,
+        strength: TensorLike = 1.0,
         weights: Weights = None,
         reduction: str = "mean",
         *,
@@ -275,120 +443,176 @@ class Rules:
     ) -> Tensor:
         """By how much the rules are missed (Fischer et al., 2019): zero exactly where `check` passes.
 
-        A comparison costs its gap, "and" adds, and "or" multiplies, or with `disjunction="min"` takes the least. A
-        strict comparison with equal sides costs `margin`. Between plain labels, `a -> b` reads `p(a) <= p(b)`. With
-        `decided`, a label or class is what the network decides, and costs the gap between its logits.
+        A comparison costs its gap, and "and" adds. Between plain labels, `a -> b` reads `p(a) <= p(b)`.
+
+        Args:
+            by_rule: Add a last axis with each rule's share.
+            from_logits: False if the columns of labels and classes are probabilities already.
+            margin: What a strict comparison with equal sides costs.
+            tolerance: How far `<=`, `>=` and `=` may miss at no cost, as in `check`.
+            disjunction: Whether "or" takes the "product" of its parts' losses, or their "min".
+            decided: Read a label or class as what the network decides, at a cost of the gap between its logits.
+
+        Returns:
+            A scalar, or with `reduction="none"` a loss for each row.
+
+        >>> Rules("number low, high; low <= high").dl2_loss(torch.tensor([3.0, 1.0]))
+        tensor(2.)
         """
         if decided and not from_logits:
             raise RuleError("decided=True reads the gaps between logits, so it needs from_logits=True.")
-        penalty = self._penalties.dl2(disjunction, decided)
-        return penalty(logits, given, mask, strength, weights, reduction, by_rule, from_logits, margin, tolerance)
+        penalty = self.penalties.dl2(disjunction, decided)
+        batch = self.batch(logits, given, mask, None, strength, weights)
+        return penalty(
+            batch, reduction=reduction, by_rule=by_rule, from_logits=from_logits, margin=margin, tolerance=tolerance
+        )
 
     @no_compile
     def probabilities(self, logits: Logits) -> Any:
-        """What `project` takes: a sigmoid for each label, a softmax over each class, and numbers as they are."""
-        columns = read_logits(self.layout, logits).movedim(-1, 0)
-        return shaped_like(logits, self.layout, self._penalties.activation(columns).movedim(0, -1))
+        """What `project` takes: a sigmoid for each label, a softmax over each class, and numbers as they are.
+
+        Returns:
+            A tensor or a dict, shaped like the logits.
+
+        >>> Rules("label a; number x").probabilities(torch.tensor([0.0, 7.0]))
+        tensor([0.5000, 7.0000])
+        """
+        batch = self.batch(logits)
+        return batch.like_logits(batch.index.probabilities(batch.logits.movedim(-1, 0)).movedim(0, -1))
 
     @no_compile
     def project(
         self,
         values: Logits,
         given: Given = None,
-        mask: Any = None,
+        mask: TensorLike | None = None,
         *,
-        scale: Any = None,
+        scale: TensorLike | None = None,
         margin: float = STRICT_MARGIN,
         numbers_only: bool = False,
     ) -> Any:
         """The nearest numbers and probabilities that obey the hard rules, which must be linear. Differentiable once.
 
-        `values` is shaped like the logits, but holds probabilities for labels and classes; with `numbers_only` those
-        stay as they are. `scale` gives the unit of distance for each column, such as its standard deviation. A strict
-        comparison is met by about `margin`. The result passes `check` on every hard rule, and a row that no values
-        can satisfy raises `Unsatisfiable`. It is solved in float64, on the CPU.
+        It is solved in float64, on the CPU.
 
-        >>> import torch
-        >>> Rules("number low, high\\nlow <= high").project(torch.tensor([3.0, 1.0]))
+        Args:
+            values: Shaped like the logits, but with probabilities for labels and classes.
+            scale: The unit of distance for each column, such as its standard deviation, [width].
+            margin: By about how much a strict comparison is met.
+            numbers_only: Leave the probabilities as they are.
+
+        Returns:
+            A tensor or a dict, shaped like `values`, that passes `check` on every hard rule.
+
+        Raises:
+            Unsatisfiable: No values satisfy some row.
+
+        >>> Rules("number low, high; low <= high").project(torch.tensor([3.0, 1.0]))
         tensor([2., 2.])
         """
-        return self._projector(values, given, mask, scale, margin, numbers_only)
+        refuse_tracing("project")
+        return self.projector(values, given, mask, scale, margin, numbers_only)
+
+    # The truth of the rules at fixed outputs.
 
     @no_compile
     def check(
-        self, y: Any, given: Given = None, mask: Any = None, *, tolerance: float = TOLERANCE, skip_nan: bool = False
+        self,
+        y: Logits | TensorLike,
+        given: Given = None,
+        mask: TensorLike | None = None,
+        *,
+        tolerance: float = TOLERANCE,
+        skip_nan: bool = False,
     ) -> Tensor:
-        """Whether each assignment obeys each rule, [..., rules], read off the rules with no circuit.
+        """Whether each row obeys each rule, read off the rules with no circuit.
 
         A fractional given counts as true from 0.5 up. With unknown outputs (-100), a rule fails only where its
         known parts already break it. A sequence with no mask loses the positions that are wholly unknown.
 
-        `y` may also hold numbers and probabilities, as `project` returns them. `<=`, `>=` and `=` may then miss by
-        `tolerance` plus the rounding error of the outputs; 0 makes them exact. A number that is NaN breaks every rule
-        that reads it, or with `skip_nan` counts as unknown.
+        Args:
+            y: An assignment, or numbers and probabilities as `project` returns them.
+            tolerance: How far `<=`, `>=` and `=` may miss, beyond the rounding error of `y`. 0 makes them exact.
+            skip_nan: Count a number that is NaN as unknown. Otherwise it breaks every rule that reads it.
+
+        Returns:
+            Boolean [..., rules].
+
+        >>> Rules("label bird, animal; bird -> animal").check([[1, 1], [1, 0], [1, -100]]).flatten()
+        tensor([ True, False,  True])
         """
-        return passes(self._checker.violations(y, given, mask, tolerance, True, skip_nan))
+        return passes(self.checker.violations(y, given, mask, tolerance, True, skip_nan))
 
     @no_compile
-    def violations(self, y: Any, given: Given = None, mask: Any = None, *, worst: bool = False) -> Tensor:
-        """1 - truth summed over each rule's groundings, [..., rules]. The teacher's energy is this times C λ.
+    def violations(
+        self, y: Logits | TensorLike, given: Given = None, mask: TensorLike | None = None, *, worst: bool = False
+    ) -> Tensor:
+        """1 - truth, summed over each rule's groundings. Times strength and weight, it is the teacher's energy.
 
-        Unknown outputs and `Interval` givens do their best, or with `worst` their worst.
+        Args:
+            y: As for `check`.
+            worst: Let unknown outputs and `Interval` givens take the values that break each rule most, not least.
+
+        Returns:
+            [..., rules].
+
+        >>> Rules("label x[3]; @ 1: forall i: x[i]").violations([1, 0, 0]).tolist()
+        [2.0]
         """
-        return (self._worst_checker if worst else self._checker).violations(y, given, mask, TOLERANCE, False, False)
+        checker = self._worst_checker if worst else self.checker
+        return checker.violations(y, given, mask, TOLERANCE, False, False)
 
     @no_compile
-    def activations(self, y: Any, given: Given = None, mask: Any = None) -> Tensor:
-        """How many of each rule's groundings fire, [..., rules].
+    def activations(self, y: Logits | TensorLike, given: Given = None, mask: TensorLike | None = None) -> Tensor:
+        """How many of each rule's groundings fire, [..., rules]. `y` is as for `check`.
 
         An implication fires as far as its premise is surely true, and any other rule always does.
+
+        >>> Rules("label bird, animal; bird -> animal").activations([[1, 1], [0, 1]]).tolist()
+        [[1.0], [0.0]]
         """
         return self._premise_checker.violations(y, given, mask, TOLERANCE, False, True)
 
-    def reweighted(self, weights: Mapping[str, float]) -> "Rules":
-        """These rules with other weights for some soft ones, by name. A rule whose weight is 0 is left out."""
-        rule_weights(self.document.rules, BatchShape(self.layout, (1, 1), torch.device("cpu")), 1.0, weights)
-        changed = [
-            replace(rule, weight=torch.as_tensor(weights[rule.title], dtype=torch.float64).item())
-            if rule.weight is not None and rule.title in weights
-            else rule
-            for rule in self.document.rules
-            if rule.weight is None or weights.get(rule.title) != 0
-        ]
-        document = replace(self.document, rules=tuple(changed))
-        return self if document == self.document else Rules(document, **self._options)
+    # The parts behind those methods, for the rest of the package. All but the engine are built on first use.
+
+    @property
+    def engine(self) -> Engine:
+        """The compiled form. Raises `RuleError`, naming the rule, if the teacher cannot serve these rules."""
+        if self._engine is None:
+            raise self._refusal.prefixed()  # a copy, so that tracebacks do not pile up on the one that is kept
+        return self._engine
 
     @cached_property
-    def _shortcut(self) -> Shortcut | None:
-        return Shortcut(self.engine) if self._options["backend"] == "auto" and Shortcut.serves(self.engine) else None
-
-    @cached_property
-    def _lowered_groundings(self) -> list[Grounding]:
+    def lowered_groundings(self) -> list[Grounding]:
+        """The groundings, with comparisons in the form that the checker, the penalties and the projector read."""
         return lower_comparisons(self.layout, self.document.rules, self.groundings)
 
     @cached_property
-    def _checker(self) -> Checker:
-        return Checker(len(self.document.rules), self._lowered_groundings, self.givens)
+    def checker(self) -> Checker:
+        """What `check` and `violations` run."""
+        return Checker(len(self.document.rules), self.lowered_groundings, self.givens)
+
+    @cached_property
+    def penalties(self) -> "Penalties":
+        """What `fuzzy_loss` and `dl2_loss` run."""
+        from logicnet.losses.penalties.penalty import Penalties
+
+        return Penalties(self.document.rules, self.lowered_groundings, self.givens, self._use_kernel)
+
+    @cached_property
+    def projector(self) -> "Projector":
+        """What `project` runs."""
+        from logicnet.projection.projector import Projector
+
+        return Projector(self.document.rules, self.lowered_groundings, self.givens)
 
     @cached_property
     def _worst_checker(self) -> Checker:
-        return Checker(len(self.document.rules), self._lowered_groundings, self.givens, worst=True)
+        return Checker(len(self.document.rules), self.lowered_groundings, self.givens, worst=True)
 
     @cached_property
     def _premise_checker(self) -> Checker:
-        return self._checker.of_premises()
-
-    @cached_property
-    def _penalties(self) -> "Penalties":
-        from logicnet.losses.penalties.penalty import Penalties
-
-        return Penalties(self.document.rules, self._lowered_groundings, self.givens, self._options["backend"] == "auto")
-
-    @cached_property
-    def _projector(self) -> "Projector":
-        from logicnet.projection.projector import Projector
-
-        return Projector(self.document.rules, self._lowered_groundings, self.givens)
+        return self.checker.of_premises()
 
     @cached_property
     def _one_by_one(self) -> list["Rules"]:
@@ -398,7 +622,8 @@ class Rules:
         return str(self.document)
 
     def __repr__(self) -> str:
-        return f"<Rules: {len(self.document.rules)} rules over {self.width} columns>"
+        rules = _counted(len(self.document.rules), "rule")
+        return f"<Rules: {rules} over {_counted(self.width, 'column')}, {'exact' if self.exact else 'approximate'}>"
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Rules) and self.document == other.document
@@ -410,7 +635,12 @@ class Rules:
         return str(self), self._options
 
     def __setstate__(self, state: tuple[str, dict[str, Any]]) -> None:
-        Rules.__init__(self, state[0], **state[1])
+        text, options = state
+        Rules.__init__(self, text, **options)
 
     def __deepcopy__(self, memo: Any) -> "Rules":
         return self
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"

@@ -56,10 +56,9 @@ def test_tiny_results_keep_their_digits():
 
 
 @pytest.mark.parametrize("reduction", ["mean", "sum"])
-def test_the_plain_loss_behaves_as_the_teacher_does(reduction):
+def test_a_loss_reduced_in_the_kernel_behaves_as_one_reduced_by_torch(reduction):
     rules, x = ln.Rules(SQUARE), torch.randn(19, 16, requires_grad=True)
-    short, long = rules.semantic_loss(x, reduction=reduction), rules.semantic_loss(x[None], reduction=reduction)
-    assert type(short.grad_fn) is not type(long.grad_fn)
+    short, long = rules.semantic_loss(x, reduction=reduction), getattr(-rules.teacher(x).log_partition, reduction)()
     assert_close(short, long)
     for weight in (3.0, 1.0):
         assert_close(*(torch.autograd.grad(weight * loss, x, retain_graph=True) for loss in (short, long)))
@@ -84,5 +83,5 @@ def test_strided_logits_and_batched_gradients():
 @pytest.mark.parametrize("backend", ["auto", "torch"])
 def test_a_negative_weight_takes_log_z_above_zero(backend):
     q = ln.Rules("label a\n@ 1: a", backend=backend).teacher(torch.zeros(1, 1))
-    rewarded = q._problem._replace(extras=-q._problem.extras)
-    assert q._log_z(rewarded)[0].item() == pytest.approx(math.log((1 + math.e) / 2))
+    rewarded = q.inputs._replace(extras=-q.inputs.extras)
+    assert q.backend.log_partition(rewarded)[0].item() == pytest.approx(math.log((1 + math.e) / 2))

@@ -21,7 +21,7 @@ def test_the_distillation_gradient_is_p_less_the_mixed_target():
 def test_hus_schedule_starts_at_cross_entropy_and_is_saved():
     loss, x = ln.DistillationLoss(ln.Rules(RULES)), torch.randn(1, 5)
     plain = binary_cross_entropy_with_logits(x[:, 0], torch.ones(1)) + cross_entropy(x[:, 1:], TARGETS[:1, 1])
-    assert_close(loss(x, TARGETS[:1]), plain)
+    assert_close(loss(x, TARGETS[:1], epoch=0), plain)
     loss.step()
     loss.step()
     resumed = ln.DistillationLoss(loss.rules)

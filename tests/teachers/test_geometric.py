@@ -107,7 +107,7 @@ def test_kl_serves_sequences_at_its_fixed_point():
     logits = torch.randn(4, 9, 2, generator=torch.Generator().manual_seed(0)).double()
     mask = torch.arange(9) < torch.tensor([[9], [4], [1], [7]])
     teacher = rules.teacher(logits, mask=mask, geometry="kl")
-    weights = teacher._weights
+    weights = teacher.batch.weights
     torch.testing.assert_close(
         weights["same"], 3 * rules.expected_violations(logits, mask=mask, weights=weights)[:, 0], atol=1e-5, rtol=0
     )

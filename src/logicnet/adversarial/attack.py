@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor, nn
 
+from logicnet._compat import no_compile
 from logicnet.adversarial.regions import Ball, Box
 from logicnet.errors import RuleError
 from logicnet.evaluation.comparisons import LOSS_MARGIN
-from logicnet.teachers.exact import no_compile
 from logicnet.tensors.inputs import Logits
 
 if TYPE_CHECKING:
@@ -66,7 +66,7 @@ def worst_input(
         raise RuleError(f"Give the rules, then the model; got {type(rules).__name__} and {type(model).__name__}.")
     if not isinstance(region, Box | Ball):
         raise RuleError(f"region should be a Box or a Ball; got {type(region).__name__}.")
-    signed, size = rules._penalties.dl2("min", decided, signed=True), 2.5 / steps if step_size is None else step_size
+    signed, size = rules.penalties.dl2("min", decided, signed=True), 2.5 / steps if step_size is None else step_size
     with searching(model):
         best = region.sample()
         highest = best.new_full((len(best),), -inf, dtype=torch.float32)
@@ -75,7 +75,7 @@ def worst_input(
             for step in range(steps + 1):
                 with torch.set_grad_enabled(step < steps):
                     at = given(inputs.requires_grad_()) if callable(given) else given
-                    score = signed(model(inputs.requires_grad_()), at, mask, margin=LOSS_MARGIN)
+                    score = signed(rules.batch(model(inputs.requires_grad_()), at, mask), margin=LOSS_MARGIN)
                 if score.shape[:1] != highest.shape:
                     raise RuleError(
                         f"The model should give a row for each of {len(best)} inputs; got {tuple(score.shape)}."

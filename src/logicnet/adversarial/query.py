@@ -178,7 +178,7 @@ class _Query:
         """The tightest bounds that the rules put on single entries of the inputs."""
         layout: Layout = self.rules.layout
         linear, first, rows = Linear(layout, 1), self.outputs.width, []
-        for grounding in self.rules._lowered_groundings:
+        for grounding in self.rules.lowered_groundings:
             for node in grounding.node.args if isinstance(grounding.node, And) else [grounding.node]:
                 try:
                     found = linear.region(replace(grounding, node=node)).rows
@@ -207,7 +207,9 @@ class _Query:
         if logits.numel() != self.outputs.width:
             raise RuleError(f"The model should give one row for one input; got shape {tuple(logits.shape)}.")
         columns = torch.cat([logits.reshape(1, -1), flat[None].to(logits.dtype)], 1)
-        losses = partial(self.rules._penalties.dl2("min", True), columns, self.given, None, margin=LOSS_MARGIN)
+        losses = partial(
+            self.rules.penalties.dl2("min", True), self.rules.batch(columns, self.given), margin=LOSS_MARGIN
+        )
         loss = losses(by_rule=True, inset=inset).to(self.frame.wide).pow(power).sum()
         value = (loss if (power, inset) == STAGES[0] else losses()).item()
         if value < self.lowest or value == 0:
@@ -230,7 +232,7 @@ class _Query:
         numbers = torch.tensor([output.kind == "number" for output in rules.layout.outputs], device=values.device)
         decided = torch.where(columns.spread(numbers), values, columns.one_hot(columns.argmax(self.best, 0.0)))
         both, allowed = torch.cat([values, decided], 1)[:, None], Tolerance.of(TOLERANCE, values.dtype)
-        holds = passes(rules._checker.measure(self.frame, both, self.given, allowed, True))[0].tolist()
+        holds = passes(rules.checker.measure(self.frame, both, self.given, allowed, True))[0].tolist()
         return [name for name, fine in zip(rules.names, holds, strict=True) if not fine]
 
 

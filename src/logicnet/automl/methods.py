@@ -15,8 +15,8 @@ from logicnet.losses.conditional import ConditionalLoss
 from logicnet.losses.distillation import DistillationLoss
 from logicnet.models.dataset import Dataset
 from logicnet.rules import Rules
-from logicnet.tensors.inputs import UNKNOWN
 from logicnet.tensors.layout_index import layout_index_of
+from logicnet.tensors.plain import UNKNOWN
 from logicnet.weights.imitation import hu_schedule
 
 # The loss of a model on a batch, at an epoch that counts in fractions.

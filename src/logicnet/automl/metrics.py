@@ -11,8 +11,8 @@ from logicnet.automl.numeric_outputs import amounts_of
 from logicnet.models.dataset import Dataset
 from logicnet.models.tags import span_f1
 from logicnet.rules import Rules
-from logicnet.tensors.inputs import UNKNOWN
 from logicnet.tensors.layout_index import layout_index_of
+from logicnet.tensors.plain import UNKNOWN
 
 # The Gene Ontology's three roots say nothing about a gene, and published scores leave them out.
 ONTOLOGY_ROOTS = ("GO0003674", "GO0005575", "GO0008150")

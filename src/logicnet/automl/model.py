@@ -17,8 +17,8 @@ from logicnet.models.networks import BaseNetwork, TableNetwork
 from logicnet.models.tagger import Tagger
 from logicnet.rules import Rules
 from logicnet.teachers.exact import Teacher
-from logicnet.teachers.leaf_weights import Weights
 from logicnet.tensors.layout_index import layout_index_of
+from logicnet.tensors.rule_weights import Weights
 from logicnet.weights.local import LocalWeights
 
 KIND, RULES_FILE, TEACHING_FILE = "rules", "rules.txt", "teaching.txt"

@@ -14,8 +14,8 @@ from logicnet.language.ast import Document, without_probabilities
 from logicnet.language.ir import CONTINUOUS
 from logicnet.models.dataset import AMOUNTS, Dataset
 from logicnet.rules import Rules
-from logicnet.tensors.inputs import UNKNOWN
 from logicnet.tensors.layout_index import layout_index_of
+from logicnet.tensors.plain import UNKNOWN
 
 CANDIDATES = 64  # label sets to try in turn, where the likeliest leaves no room for the numbers
 
@@ -32,7 +32,7 @@ class Amounts:
             raise InputError("The commands take rules about numbers or probabilities only for tables, with no [*].")
         self.is_number = torch.tensor([output.kind == "number" for output in layout.outputs])
         self.in_column = layout_index_of(layout).spread(self.is_number)
-        numeric = {rule for rule, _ in rules._checker.reads}
+        numeric = {rule for rule, _ in rules.checker.reads}
         chancy = {grounding.rule for grounding in rules.groundings if grounding.node.uses & CONTINUOUS}
         stated = {grounding.rule for grounding in rules.groundings if grounding.node.uses}
         kept = [
@@ -46,7 +46,7 @@ class Amounts:
     def require_linear(self) -> None:
         try:
             if self.is_number.any():
-                self.rules._projector.system(1, True)
+                self.rules.projector.system(1, True)
         except RuleError as error:
             advice = 'Give it a weight, as in "@ 1:", so that --method dl2 can teach it.'
             raise InputError(str(error).replace("Use dl2_loss.", advice)) from None
@@ -70,7 +70,7 @@ class Amounts:
         """For each rule, the largest spread among the numbers that it reads; 1 if it reads none."""
         by_column = dict(zip(self.in_column.nonzero()[:, 0].tolist(), spread, strict=True))
         found: dict[int, float] = {}
-        for rule, column in self.rules._checker.reads:
+        for rule, column in self.rules.checker.reads:
             found[rule] = max(found.get(rule, 0), by_column[column])
         return torch.tensor([found.get(rule, 1.0) for rule in range(len(self.rules.names))])
 

@@ -119,7 +119,7 @@ def _by_score(rules: Rules, plain: RuleModel, valid: Dataset, found: Found, tria
 def _by_count(rules: Rules, broken: Tensor, training: Dataset) -> Found:
     """A rule about numbers has no likelihood. It is left out if most of the rows that can judge it break it."""
     judged, found = _judged(rules, training), {}
-    numeric = {rules.names[rule]: rule for rule, _ in rules._checker.reads}
+    numeric = {rules.names[rule]: rule for rule, _ in rules.checker.reads}
     for column, name in enumerate(soft_weights(rules)):
         if name in numeric and judged[:, column].any():
             share = float(broken[judged[:, column], numeric[name]].double().mean())

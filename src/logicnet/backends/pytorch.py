@@ -1,39 +1,50 @@
-"""The PyTorch back end: the same circuit in log space, on any device, differentiable to any order."""
+"""The PyTorch back end: the circuit in log space, on any device, differentiable to any order.
+
+It implements `Backend`. One pass up serves every query: they differ only in how a node combines its terms. Values
+carry a last axis for the k best, which has length one except in `top`.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from math import inf
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from logicnet.backends.circuit_inputs import CircuitInputs
-from logicnet.backends.cpu.bytecode import MAX_LOGIT
+from logicnet.backends.circuit_inputs import Answer, CircuitInputs
 from logicnet.compiler.circuit import Circuit, Program
 from logicnet.evaluation.gather import Gather
-from logicnet.tensors.inputs import UNKNOWN, packing, unpacked
+from logicnet.tensors.inputs import packing, unpacked, widest_float
+from logicnet.tensors.layout_index import LayoutIndex, on_device
+from logicnet.tensors.masked_logits import EXTREME, has_extreme
+from logicnet.tensors.plain import UNKNOWN
 
 CHUNK_CELLS = 20_000_000  # back-pointers held at a time
 # From the operands of a run, [nodes, terms, 2, rows, k], to its values [nodes, rows, k].
 Combine = Callable[[Tensor], Tensor]
+# The same, with back-pointers [3, nodes, rows, k]: the chosen term, and the rank of each of its two operands.
+Choose = Callable[[Tensor], tuple[Tensor, Tensor]]
+# A program's slots lie in blocks: these four, and then one for each run.
+_CONSTANTS, _LITERALS, _EXTRAS, _STATES, _FIRST_RUN = range(5)
 
 
-class _Wired:
-    """A program's runs, wired to the blocks before them: constants, literals, extras, states, earlier runs."""
+class _WiredProgram:
+    """A program's runs, each wired to the blocks before it."""
 
     def __init__(self, circuit: Circuit, program: Program) -> None:
-        self.starts = np.cumsum([0, 2, circuit.literals, circuit.extras, len(circuit.initial), *program.runs[:, 1]])
-        arities = program.runs[:, 0]
-        pieces = np.split(program.operands, np.cumsum(arities * program.runs[:, 1]))
+        arities, counts = program.runs.T
+        self.starts = np.cumsum([0, 2, circuit.literals, circuit.extras, len(circuit.initial), *counts])
+        pieces = np.split(program.operands, np.cumsum(arities * counts))
         self.operands = [piece.reshape(-1, arity, 2) for piece, arity in zip(pieces, arities, strict=False)]
         self.runs = [Gather(self.starts, operands) for operands in self.operands]
-        self.outputs, self.output_slots = Gather(self.starts, program.outputs), program.outputs
+        self.outputs = Gather(self.starts, program.outputs)
+        self.output_slots = program.outputs
 
     def up(self, literals: Tensor, extras: Tensor, states: Tensor, combine: Combine) -> Tensor:
+        """The outputs' values from the leaves', each [slots, rows, k]."""
         constants = torch.full_like(states[:1], -inf).repeat(2, 1, 1)
         constants[0, :, 0] = 0
         blocks = [constants, literals, extras, states]
@@ -42,102 +53,88 @@ class _Wired:
         return self.outputs.gather(blocks)
 
     def down(self, wanted: Tensor, choices: list[Tensor]) -> tuple[Tensor, Tensor]:
-        """Follow back-pointers from the ranks wanted of the outputs (-1 for none) to those of literals and states."""
+        """Follow back-pointers from the ranks wanted of the outputs (-1 for none) to those of literals and states.
+
+        Each run takes its back-pointers off the end of `choices`.
+        """
         ranks = wanted.new_full((self.starts[-1], *wanted.shape[1:]), -1)
-        slots = torch.from_numpy(self.output_slots).to(wanted.device)
+        slots = on_device(self.output_slots, wanted)
         ranks.scatter_reduce_(0, slots[:, None, None].expand_as(wanted), wanted, "amax")
-        for i in reversed(range(len(self.runs))):
-            mine = ranks[self.starts[4 + i] : self.starts[5 + i]].clone()
-            term, *sides = choices.pop().take_along_dim(mine.clamp(min=0)[None], -1)
-            operands = torch.from_numpy(self.operands[i]).to(wanted.device)
-            for side, rank in enumerate(sides):
+        for run in reversed(range(len(self.runs))):
+            own_ranks = self._block(ranks, _FIRST_RUN + run).clone()
+            term, *operand_ranks = choices.pop().take_along_dim(own_ranks.clamp(min=0)[None], -1)
+            operands = on_device(self.operands[run], wanted)
+            for side, rank in enumerate(operand_ranks):
                 slots = operands[..., side].gather(1, term.flatten(1)).view_as(term)
-                ranks.scatter_reduce_(0, slots, rank.masked_fill(mine < 0, -1), "amax")
-        return ranks[2 : self.starts[2]], ranks[self.starts[3] : self.starts[4]]
+                ranks.scatter_reduce_(0, slots, rank.masked_fill(own_ranks < 0, -1), "amax")
+        return self._block(ranks, _LITERALS), self._block(ranks, _STATES)
+
+    def _block(self, slots: Tensor, block: int) -> Tensor:
+        return slots[self.starts[block] : self.starts[block + 1]]
 
 
-class _Tables:
-    """A circuit's two programs, and how its literals relate to logit columns and outputs."""
+class _WiredCircuit:
+    """What this back end works out once for a circuit. The kernel's callers need only the index."""
 
     def __init__(self, circuit: Circuit) -> None:
-        self.circuit, sizes = circuit, circuit.sizes
-        counts = np.where(sizes == 0, 2, sizes)
-        first_column, first_literal = sizes.clip(1).cumsum() - sizes.clip(1), counts.cumsum() - counts
-        self.output = np.repeat(np.arange(len(sizes)), counts)
-        self.value = np.arange(counts.sum()) - first_literal[self.output]
-        self.columns = np.flatnonzero((sizes[self.output] > 0) | (self.value == 1))
-        alike = [(size, np.flatnonzero(sizes == size)) for size in np.unique(sizes)]
-        self.groups = [(size, first_column[outputs, None] + np.arange(max(size, 1))) for size, outputs in alike]
-        joined = [(first_literal[outputs, None] + np.arange(size or 2)).ravel() for size, outputs in alike]
-        self.order = np.concatenate(joined).argsort()
+        self.circuit = circuit
+        self.index = LayoutIndex(circuit.sizes)
 
     @cached_property
-    def step(self) -> _Wired:
-        return _Wired(self.circuit, self.circuit.step)
+    def step(self) -> _WiredProgram:
+        return _WiredProgram(self.circuit, self.circuit.step)
 
     @cached_property
-    def final(self) -> _Wired:
-        return _Wired(self.circuit, self.circuit.final)
+    def final(self) -> _WiredProgram:
+        return _WiredProgram(self.circuit, self.circuit.final)
 
 
-@lru_cache(maxsize=16)
-def _tables(circuit: Circuit) -> _Tables:
-    return _Tables(circuit)
+_wired = lru_cache(maxsize=16)(_WiredCircuit)
 
 
-def _on(array: np.ndarray, like: Tensor) -> Tensor:
-    return torch.from_numpy(array).to(like.device)
+def index_of(circuit: Circuit) -> LayoutIndex:
+    """The maps between a circuit's outputs, logit columns and literals."""
+    return _wired(circuit).index
 
 
-def literal_log_probs(circuit: Circuit, logits: Tensor) -> Tensor:
-    """log p of each value of each output, [..., literals], from logits [..., width]."""
-    logits, pieces = logits.clamp(-MAX_LOGIT, MAX_LOGIT), []
-    for size, columns in _tables(circuit).groups:
-        x = logits[..., _on(columns, logits)]
-        pieces.append((x.log_softmax(-1) if size else functional.logsigmoid(torch.cat([-x, x], -1))).flatten(-2))
-    return torch.cat(pieces, -1)[..., _on(_tables(circuit).order, logits)]
+def literal_weights(inputs: CircuitInputs) -> Tensor:
+    """The literals' log weights, [rows, length, literals], in the device's widest float.
 
+    They are log p, or -inf against `known`. A row with a NaN logit is all NaN.
 
-def literal_places(circuit: Circuit) -> tuple[np.ndarray, np.ndarray]:
-    """Each literal's output, and its value."""
-    return _tables(circuit).output, _tables(circuit).value
-
-
-def column_literals(circuit: Circuit, literals: Tensor) -> Tensor:
-    """The literals that the logit columns stand for: all of a class's, and a label's true one."""
-    return literals[..., _on(_tables(circuit).columns, literals)]
-
-
-def literal_marginals(circuit: Circuit, columns: Tensor) -> Tensor:
-    """Probabilities by logit column, spread to the literals: a label's false literal gets the rest."""
-    tables = _tables(circuit)
-    column = _on(np.searchsorted(tables.columns, np.arange(circuit.literals)), columns)
-    false = _on((circuit.sizes[tables.output] == 0) & (tables.value == 0), columns)
-    return torch.where(false, 1 - columns[..., column], columns[..., column])
-
-
-def literal_weights(problem: CircuitInputs) -> Tensor:
-    """[rows, length, literals] in the widest float: log p, -inf against `known`, and all NaN for a row with a NaN."""
-    tables, logits = _tables(problem.circuit), problem.logits
-    logits = logits.to(torch.float32 if logits.device.type == "mps" else torch.float64)
-    count = logits.shape[:-1].numel() // problem.length if problem.length else problem.rows
-    logits = _repeated(logits.reshape(count, problem.length, logits.shape[-1]), problem.rows)
-    if problem.mask is not None:
-        logits = logits.masked_fill(~_repeated(problem.mask, problem.rows)[..., None], 0)
-    literals = literal_log_probs(problem.circuit, logits)
-    if problem.known is not None:
-        known = _repeated(problem.known, problem.rows)[..., _on(tables.output, logits)]
-        literals = literals.masked_fill((known >= 0) & (known != _on(tables.value, logits)), -inf)
-    return literals + torch.where(logits.isnan().flatten(1).any(1), torch.nan, 0.0)[:, None, None]
+    >>> import logicnet as ln
+    >>> literal_weights(ln.Rules("label a, b").teacher(torch.zeros(2), known=[1, -100]).inputs).exp().tolist()
+    [[[0.0, 0.5, 0.5, 0.5]]]
+    """
+    index = index_of(inputs.circuit)
+    logits = inputs.logits.to(widest_float(inputs.logits.device))
+    own_rows = logits.shape[:-1].numel() // inputs.length if inputs.length else inputs.rows
+    logits = _repeated(logits.reshape(own_rows, inputs.length, logits.shape[-1]), inputs.rows)
+    if inputs.mask is not None:
+        logits = logits.masked_fill(~_repeated(inputs.mask, inputs.rows)[..., None], 0)
+    literals = index.literal_log_probs(logits)
+    if inputs.known is not None:
+        known = _repeated(inputs.known, inputs.rows)[..., on_device(index.literal_output, logits)]
+        literals = literals.masked_fill((known >= 0) & (known != on_device(index.literal_value, logits)), -inf)
+    has_nan = logits.isnan().flatten(1).any(1)
+    return literals + torch.where(has_nan, torch.nan, 0.0)[:, None, None]
 
 
 def _repeated(tensor: Tensor, rows: int) -> Tensor:
-    return tensor if len(tensor) == rows else tensor[torch.arange(rows, device=tensor.device) % max(len(tensor), 1)]
+    if len(tensor) == rows:
+        return tensor
+    return tensor[torch.arange(rows, device=tensor.device) % max(len(tensor), 1)]
 
 
 @dataclass
-class Leaves:
-    """A problem's leaves, with each row's unmasked positions first: `order` says where each came from."""
+class PackedLeaves:
+    """The log weights of a batch's leaves, with each row's unmasked positions first.
+
+    Attributes:
+        literals: [rows, length, literals].
+        extras: [rows, length + 1, extra leaves].
+        alive, order: [rows, length], from `packing`.
+    """
 
     literals: Tensor
     extras: Tensor
@@ -145,87 +142,120 @@ class Leaves:
     order: Tensor
 
     @classmethod
-    def of(cls, problem: CircuitInputs) -> "Leaves":
-        literals = literal_weights(problem)
-        mask = torch.ones_like(literals[..., 0]) if problem.mask is None else _repeated(problem.mask, problem.rows)
-        order, alive = packing(mask)
-        extras = _repeated(problem.extras.to(literals), problem.rows).expand(-1, problem.length + 1, -1)
-        packed = literals if problem.mask is None else literals.take_along_dim(order[..., None], 1)
-        return cls(packed, extras, alive, order)
+    def of(cls, inputs: CircuitInputs) -> "PackedLeaves":
+        """The leaves of `inputs`, differentiable in its logits and extras."""
+        literals = literal_weights(inputs)
+        extras = _repeated(inputs.extras.to(literals), inputs.rows).expand(-1, inputs.length + 1, -1)
+        if inputs.mask is None:
+            order, alive = packing(torch.ones_like(literals[..., 0]))
+        else:
+            order, alive = packing(_repeated(inputs.mask, inputs.rows))
+            literals = literals.take_along_dim(order[..., None], 1)
+        return cls(literals, extras, alive, order)
 
     def up(self, circuit: Circuit, combine: Combine, k: int = 1) -> Tensor:
         """The root's k best values, [rows, k]."""
 
         def ranked(values: Tensor) -> Tensor:
+            """[rows, slots] to [slots, rows, k]: a leaf has one value, and no second best."""
             return functional.pad(values.T[..., None], (0, k - 1), value=-inf)
 
-        tables, rows = _tables(circuit), len(self.literals)
-        states = ranked(_on(circuit.initial, self.literals).to(self.literals).log().expand(rows, -1))
-        for t, (literals, extras) in enumerate(zip(self.literals.unbind(1), self.extras.unbind(1), strict=False)):
-            following = tables.step.up(ranked(literals), ranked(extras), states, combine)
-            states = torch.where(self.alive[:, t, None], following, states)
-        ending = self.extras[torch.arange(rows, device=states.device), self.alive.sum(1)]
-        unused = ranked(self.literals.new_zeros(rows, circuit.literals))
-        # The sum ties the result to the logits even when no position is read.
-        return tables.final.up(unused, ranked(ending), states, combine)[0] + self.literals[:, :0].sum()
+        wired = _wired(circuit)
+        rows = len(self.literals)
+        states = ranked(on_device(circuit.initial, self.literals).to(self.literals).log().expand(rows, -1))
+        positions = zip(self.literals.unbind(1), self.extras.unbind(1), self.alive.unbind(1), strict=False)
+        for literals, extras, alive in positions:
+            following = wired.step.up(ranked(literals), ranked(extras), states, combine)
+            states = torch.where(alive[:, None], following, states)
+        last_extras = self.extras[torch.arange(rows, device=states.device), self.alive.sum(1)]
+        no_literals = self.literals.new_zeros(rows, circuit.literals)
+        root = wired.final.up(ranked(no_literals), ranked(last_extras), states, combine)[0]
+        # The empty sum ties the result to the logits even when no position is read.
+        return root + self.literals[:, :0].sum()
 
 
 def log_sum(terms: Tensor, dim: int) -> Tensor:
-    """logsumexp, with a gradient of zero and not NaN where every term is impossible."""
-    top = terms.detach().amax(dim, keepdim=True).nan_to_num(nan=0.0, neginf=0.0)
-    total = (terms - top).exp().sum(dim)
-    return (total.masked_fill(total == 0, 1).log() + top.squeeze(dim)).masked_fill(total == 0, -inf)
+    """logsumexp, with a gradient of zero and not NaN where every term is impossible.
+
+    >>> log_sum(torch.tensor([[0.0, -inf], [-inf, -inf]]), 1)
+    tensor([0., -inf])
+    """
+    highest = terms.detach().amax(dim, keepdim=True).nan_to_num(nan=0.0, neginf=0.0)
+    total = (terms - highest).exp().sum(dim)
+    impossible = total == 0
+    return (total.masked_fill(impossible, 1).log() + highest.squeeze(dim)).masked_fill(impossible, -inf)
 
 
-def _total(operands: Tensor) -> Tensor:
-    return operands[:, 0].sum(1) if operands.shape[1] == 1 else log_sum(operands.sum(2), 1)
+def _sum_of_products(operands: Tensor) -> Tensor:
+    if operands.shape[1] == 1:
+        return operands[:, 0].sum(1)
+    return log_sum(operands.sum(2), 1)
 
 
 def capped(log_z: Tensor, *log_weights: Tensor) -> Tensor:
-    """log Z without the error that takes it above zero, where it cannot be unless some weight is above one."""
+    """log Z without the error that takes it above zero, where it cannot be unless some weight is above one.
+
+    >>> capped(torch.tensor([1e-7, -2.0]), torch.zeros(3))
+    tensor([ 0., -2.])
+    """
     excess = log_z.detach().clamp(min=0)
     for weights in log_weights:
         excess = excess.masked_fill((weights > 0).any(), 0)
     return log_z - excess
 
 
-def _suspect(log_z: Tensor) -> Tensor | None:
-    return None if log_z.isfinite().all() else log_z.detach()
+def _if_unusual(inputs: CircuitInputs, log_z: Tensor) -> Tensor | None:
+    """The second half of an `Answer`."""
+    if (log_z > -EXTREME).all():
+        return None
+    if log_z.isfinite().all() and not has_extreme(inputs.logits):
+        return None
+    return log_z.detach()
 
 
-def log_partition(problem: CircuitInputs, scale: float | None = None) -> tuple[Tensor, Tensor | None]:
-    """As `native.log_partition`."""
-    log_z = Leaves.of(problem).up(problem.circuit, _total)[:, 0]
-    log_z = capped(log_z, problem.extras)
-    return (log_z if scale is None else log_z.sum() * scale).to(problem.logits.dtype), _suspect(log_z)
+def log_partition(inputs: CircuitInputs, scale: float | None = None) -> Answer:
+    """See `Backend.log_partition`."""
+    log_z = PackedLeaves.of(inputs).up(inputs.circuit, _sum_of_products)[:, 0]
+    log_z = capped(log_z, inputs.extras)
+    result = log_z if scale is None else log_z.sum() * scale
+    return result.to(inputs.logits.dtype), _if_unusual(inputs, log_z)
 
 
-def marginals(problem: CircuitInputs, flows: bool = True) -> tuple[Tensor, Tensor, Tensor | None]:
-    """As `native.marginals`: the gradient of log Z with respect to the leaves."""
-    leaves = Leaves.of(problem)
-    again = leaves.literals.requires_grad or leaves.extras.requires_grad and torch.is_grad_enabled()
+def marginals(inputs: CircuitInputs, flows: bool = False) -> tuple[Tensor, Tensor, Tensor | None]:
+    """See `Backend.marginals`. They are the gradient of log Z with respect to the leaves, so the flows come free."""
+    leaves = PackedLeaves.of(inputs)
+    differentiable = torch.is_grad_enabled() and (leaves.literals.requires_grad or leaves.extras.requires_grad)
     with torch.inference_mode(False), torch.enable_grad():
-        inputs = [(x if again else x.detach()).clone().requires_grad_() for x in (leaves.literals, leaves.extras)]
-        log_z = Leaves(inputs[0], inputs[1], leaves.alive.clone(), leaves.order).up(problem.circuit, _total)[:, 0]
-        literals, extras = torch.autograd.grad(log_z.sum(), inputs, create_graph=again, materialize_grads=True)
-    result = unpacked(column_literals(problem.circuit, literals), leaves.order, leaves.alive, 0)
-    result = result - (result.detach() - 1).clamp(min=0)
-    return result.reshape(problem.logits.shape).to(problem.logits), extras.to(problem.logits), _suspect(log_z)
+        # Copies, since autograd cannot save what was made in inference mode.
+        variables = [leaves.literals, leaves.extras]
+        if not differentiable:
+            variables = [tensor.detach() for tensor in variables]
+        variables = [tensor.clone().requires_grad_() for tensor in variables]
+        copies = PackedLeaves(variables[0], variables[1], leaves.alive.clone(), leaves.order)
+        log_z = copies.up(inputs.circuit, _sum_of_products)[:, 0]
+        by_literal, by_extra = torch.autograd.grad(
+            log_z.sum(), variables, create_graph=differentiable, materialize_grads=True
+        )
+    columns = unpacked(index_of(inputs.circuit).literals_to_columns(by_literal), leaves.order, leaves.alive, 0)
+    columns = columns - (columns.detach() - 1).clamp(min=0)  # rounding must not take one above 1
+    logits = inputs.logits
+    return columns.reshape(logits.shape).to(logits), by_extra.to(logits), _if_unusual(inputs, log_z)
 
 
-def _chunks(problem: CircuitInputs, k: int) -> Iterator[Leaves]:
-    leaves = Leaves.of(problem._replace(logits=problem.logits.detach(), extras=problem.extras.detach()))
-    size = max(CHUNK_CELLS // (k * (problem.circuit.terms + 1) * max(problem.length, k.bit_length())), 1)
-    for parts in zip(*(tensor.split(size) for tensor in vars(leaves).values()), strict=True):
-        yield Leaves(*parts)
+def _chunks(inputs: CircuitInputs, k: int) -> Iterator[PackedLeaves]:
+    """The rows, few enough at a time for their back-pointers to fit in CHUNK_CELLS."""
+    leaves = PackedLeaves.of(inputs._replace(logits=inputs.logits.detach(), extras=inputs.extras.detach()))
+    cells_per_row = k * (inputs.circuit.terms + 1) * max(inputs.length, k.bit_length())
+    size = max(CHUNK_CELLS // cells_per_row, 1)
+    tensors = (leaves.literals, leaves.extras, leaves.alive, leaves.order)
+    for parts in zip(*(tensor.split(size) for tensor in tensors), strict=True):
+        yield PackedLeaves(*parts)
 
 
-def _decode(problem: CircuitInputs, k: int, choose: Callable[[Tensor], tuple[Tensor, Any]]) -> tuple[Tensor, Tensor]:
-    """Assignments [k, rows, length, outputs] and their log weights [k, rows].
-
-    `choose` gives a run's values and its back-pointers [3, nodes, rows, k]: the term, and each operand's rank.
-    """
-    circuit, tables, found, scores = problem.circuit, _tables(problem.circuit), [], []
+def _decode(inputs: CircuitInputs, k: int, choose: Choose) -> tuple[Tensor, Tensor]:
+    """Assignments [k, rows, length, outputs] and their log weights [k, rows], by back-pointers."""
+    circuit = inputs.circuit
+    wired = _wired(circuit)
     choices: list[Tensor] = []
 
     def combine(operands: Tensor) -> Tensor:
@@ -233,46 +263,59 @@ def _decode(problem: CircuitInputs, k: int, choose: Callable[[Tensor], tuple[Ten
         choices.append(pointers)
         return values
 
-    for leaves in _chunks(problem, k):
-        scores.append(leaves.up(circuit, combine, k).T)
-        rows, device = len(leaves.alive), leaves.alive.device
-        states = tables.final.down(torch.arange(k, device=device).expand(1, rows, k), choices)[1]
-        result = states.new_zeros(problem.length, len(circuit.sizes), rows, k)
-        for t in reversed(range(problem.length)):
-            alive = leaves.alive[:, t, None]
-            literals, earlier = tables.step.down(states.masked_fill(~alive, -1), choices)
+    assignments = []
+    log_weights = []
+    for leaves in _chunks(inputs, k):
+        log_weights.append(leaves.up(circuit, combine, k).T)
+        rows = len(leaves.alive)
+        every_rank = torch.arange(k, device=leaves.alive.device).expand(1, rows, k)
+        _, states = wired.final.down(every_rank, choices)
+        found = states.new_zeros(inputs.length, len(circuit.sizes), rows, k)
+        output = on_device(wired.index.literal_output, found)
+        value = on_device(wired.index.literal_value, found)[:, None, None]
+        for position in reversed(range(inputs.length)):
+            alive = leaves.alive[:, position, None]
+            literals, earlier = wired.step.down(states.masked_fill(~alive, -1), choices)
             states = torch.where(alive, earlier, states)
-            result[t].index_add_(
-                0, _on(tables.output, result), (literals >= 0) * _on(tables.value, result)[:, None, None]
-            )
-        found.append(unpacked(result.permute(3, 2, 0, 1), leaves.order, leaves.alive, UNKNOWN))
-    return torch.cat(found, 1), torch.cat(scores, 1)
+            found[position].index_add_(0, output, (literals >= 0) * value)
+        assignments.append(unpacked(found.permute(3, 2, 0, 1), leaves.order, leaves.alive, UNKNOWN))
+    return torch.cat(assignments, 1), torch.cat(log_weights, 1)
 
 
 def rank_pairs(k: int, device: torch.device) -> Tensor:
-    """The ranks (i, j) in two sorted lists whose sum can be among the k best: (i + 1)(j + 1) - 1 pairs beat it."""
+    """The ranks (i, j) in two sorted lists whose sum can be among the k best: (i + 1)(j + 1) - 1 pairs beat it.
+
+    >>> rank_pairs(2, torch.device("cpu")).tolist()
+    [[0, 0], [0, 1], [1, 0]]
+    """
     return torch.tensor([(i, j) for i in range(k) for j in range(k // (i + 1))], device=device)
 
 
-def top(problem: CircuitInputs, k: int) -> tuple[Tensor, Tensor]:
-    """The k best assignments and their log weights, which are -inf where fewer exist."""
-    pairs = rank_pairs(k, problem.logits.device)
+def top(inputs: CircuitInputs, k: int) -> tuple[Tensor, Tensor]:
+    """See `Backend.top`."""
+    pairs = rank_pairs(k, inputs.logits.device)
 
     def best(operands: Tensor) -> tuple[Tensor, Tensor]:
-        sums = (operands[:, :, 0][..., pairs[:, 0]] + operands[:, :, 1][..., pairs[:, 1]]).movedim(1, 2).flatten(2)
-        values, index = sums.topk(k) if k > 1 else sums.max(-1, keepdim=True)
-        return values, torch.stack([index // len(pairs), *pairs[index % len(pairs)].unbind(-1)])
+        left = operands[:, :, 0][..., pairs[:, 0]]
+        right = operands[:, :, 1][..., pairs[:, 1]]
+        sums = (left + right).movedim(1, 2).flatten(2)  # [nodes, rows, terms x pairs]
+        # Unlike `topk`, `max` takes the first of tied terms, as the kernel does.
+        values, place = sums.topk(k) if k > 1 else sums.max(-1, keepdim=True)
+        return values, torch.stack([place // len(pairs), *pairs[place % len(pairs)].unbind(-1)])
 
-    return _decode(problem, k, best)
+    return _decode(inputs, k, best)
 
 
 def _draw(operands: Tensor) -> tuple[Tensor, Tensor]:
+    """Choose each node's term in proportion to its weight, by adding Gumbel noise."""
     terms = operands.sum(2)
-    term = (terms - torch.empty_like(terms).exponential_().clamp(min=1e-30).log()).argmax(1)
-    return log_sum(terms, 1), torch.stack([term, term * 0, term * 0])
+    noise = -torch.empty_like(terms).exponential_().clamp(min=1e-30).log()
+    term = (terms + noise).argmax(1)
+    first_rank = torch.zeros_like(term)
+    return log_sum(terms, 1), torch.stack([term, first_rank, first_rank])
 
 
-def assignment(problem: CircuitInputs, sample: bool) -> tuple[Tensor, Tensor | None]:
-    """As `native.assignment`."""
-    found, scores = _decode(problem, 1, _draw) if sample else top(problem, 1)
-    return found[0], _suspect(scores[0])
+def assignment(inputs: CircuitInputs, sample: bool) -> Answer:
+    """See `Backend.assignment`."""
+    found, log_weights = _decode(inputs, 1, _draw) if sample else top(inputs, 1)
+    return found[0], _if_unusual(inputs, log_weights[0])

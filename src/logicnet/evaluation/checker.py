@@ -1,6 +1,6 @@
 """Which rules an assignment breaks, from the rules as written and with no circuit."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
@@ -9,27 +9,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from logicnet.errors import RuleError
+from logicnet._compat import refuse_tracing
 from logicnet.evaluation.comparisons import Tolerance
 from logicnet.evaluation.evaluator import NEARLY_ONE, Evaluator, MeasuredEvaluator
 from logicnet.evaluation.schedule import Plan
 from logicnet.language import ir
 from logicnet.language.ir import CONTINUOUS, FALSE, TRUE, Grounding, Node, walk
-from logicnet.language.layout import Layout
 from logicnet.language.node_store import NodeStore
 from logicnet.tensors.facts import Facts
 from logicnet.tensors.givens import Given, Givens
 from logicnet.tensors.inputs import (
-    UNKNOWN,
     BatchShape,
-    as_tensor,
-    in_order,
-    read_assignment,
-    read_logits,
-    target_mask,
-    with_output_axis,
 )
 from logicnet.tensors.links import link_pairs
+from logicnet.tensors.outputs import read_outputs
 
 CHUNK_CELLS = 4_000_000  # truths held at a time
 
@@ -112,22 +105,17 @@ class Checker:
     def violations(self, y: Any, given: Given, mask: Any, tolerance: float, crisp: bool, skip_nan: bool) -> Tensor:
         """How far each row falls short of each rule, [..., rules]. With `crisp`, only zero or not means anything."""
         layout = self.layout
-        y = read_logits(layout, y, "y") if isinstance(y, Mapping) else as_tensor(in_order(layout, y), "y", None)
-        allowed = Tolerance.of(tolerance, y.dtype)
-        if _holds_values(layout, y):
-            frame = BatchShape(layout, tuple(y.shape[:-1]), y.device, mask)
-            columns = read_values(frame, y, "y", unknown=True)
-        else:
-            tensor = with_output_axis(layout, y, "y", y.device)
-            mask = mask if layout.of_kind("number") else target_mask(layout, y, mask)
-            frame = BatchShape(layout, tuple(tensor.shape[:-1]), y.device, mask)
-            if not self.continuous:
-                return self._run(frame, read_assignment(frame, y, "y"), given, None, crisp)
-            columns = _spread(frame, tensor)
+        refuse_tracing("check")
+        frame, columns, by_column, dtype = read_outputs(layout, y, mask, by_column=self.continuous)
+        allowed = Tolerance.of(tolerance, dtype)
+        if not by_column:
+            return self._run(frame, columns, given, None, crisp)
         found = self.measure(frame, columns, given, allowed, crisp)
-        numbers = torch.tensor([o.kind == "number" for o in layout.outputs for _ in range(o.width)], device=y.device)
+        numbers = torch.tensor(
+            [o.kind == "number" for o in layout.outputs for _ in range(o.width)], device=frame.device
+        )
         if not skip_nan and (broken := (columns.isnan() & numbers).any(1)).any():
-            rules, read = torch.tensor(self.reads, device=y.device).reshape(-1, 2).T
+            rules, read = torch.tensor(self.reads, device=frame.device).reshape(-1, 2).T
             hit = found.new_zeros(frame.rows, self.rules).index_add(1, rules, broken[:, read].to(found))
             found = found.masked_fill(hit.view_as(found) > 0, torch.nan)
         return found
@@ -173,43 +161,3 @@ class Checker:
 
 def passes(violations: Tensor) -> Tensor:
     return violations < (1 - NEARLY_ONE) / 2
-
-
-def _holds_values(layout: Layout, y: Tensor) -> bool:
-    """Whether `y` has a value for each logit column, as `project` returns, where it could be an assignment."""
-    if not y.is_floating_point() or y.ndim <= layout.sequence or y.shape[-1] != layout.width:
-        return False
-    if layout.single_class:
-        return bool((y.frac() != 0).any() or (y.sum(-1) == 1).all())
-    return layout.width > len(layout.outputs) or (not layout.of_kind("class") and bool((y.frac() != 0).any()))
-
-
-def read_values(frame: BatchShape, values: Tensor, what: str, unknown: bool = False) -> Tensor:
-    """Numbers and probabilities [rows, time, width], zero under the mask. With `unknown`, a -100 label becomes NaN."""
-    layout = frame.layout
-    columns = values.reshape(frame.rows, frame.length, layout.width)
-    columns = columns if frame.mask is None else columns.masked_fill(~frame.mask[..., None], 0)
-    chances = torch.tensor([o.kind != "number" for o in layout.outputs for _ in range(o.width)], device=frame.device)
-    blank = (columns == UNKNOWN) & chances & unknown
-    if (bad := chances & ~((columns >= 0) & (columns <= 1) | blank)).any():
-        row, step, column = bad.nonzero()[0].tolist()
-        raise RuleError(
-            f'{what} holds {columns[row, step, column].item():g} for "{layout.columns[column]}" in {frame.item(row)}. '
-            f"It should be a probability, from 0 to 1{f', or {UNKNOWN} for unknown' * unknown}."
-        )
-    return columns.masked_fill(blank, torch.nan)
-
-
-def _spread(frame: BatchShape, tensor: Tensor) -> Tensor:
-    """An assignment with numbers in it as columns [rows, time, width]: a class is one-hot, and NaN where unknown."""
-    outputs = frame.layout.outputs
-    cells = tensor.reshape(frame.rows, frame.length, len(outputs)).to(frame.wide)
-    cells = cells if frame.mask is None else cells.masked_fill(~frame.mask[..., None], 0)
-    numbers = torch.tensor([output.kind == "number" for output in outputs], device=frame.device)
-    discrete = cells.masked_fill(numbers, UNKNOWN).reshape(tensor.shape)
-    read_assignment(frame, discrete[..., 0] if frame.layout.single_class else discrete, "y")
-    cells = cells.masked_fill((cells == UNKNOWN) & ~numbers, torch.nan)
-    spread = [(i, value if o.values else -1) for i, o in enumerate(outputs) for value in range(o.width)]
-    owner, value = torch.tensor(spread, device=frame.device).T
-    columns = cells[..., owner]
-    return torch.where((value < 0) | columns.isnan(), columns, (columns == value).to(columns))

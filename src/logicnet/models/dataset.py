@@ -13,8 +13,8 @@ from torch.nn.utils.rnn import pad_sequence
 
 from logicnet.errors import InputError, RuleError
 from logicnet.language.layout import Layout
-from logicnet.tensors.inputs import UNKNOWN
 from logicnet.tensors.links import Pairs
+from logicnet.tensors.plain import UNKNOWN
 
 SCARCE = 100  # an output with fewer targets, in under a tenth of the rows
 Column = Tensor | list[Any]

@@ -16,7 +16,7 @@ from logicnet.io.chunks import linked_groups
 from logicnet.io.table import Table
 from logicnet.language.layout import Layout, Output
 from logicnet.models.dataset import AMOUNTS, Column, Dataset
-from logicnet.tensors.inputs import UNKNOWN
+from logicnet.tensors.plain import UNKNOWN
 
 SUREST = 1e-12  # a probability of exactly 0 or 1 may still have to give way to a rule
 

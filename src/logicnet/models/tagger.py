@@ -18,7 +18,7 @@ from logicnet.models.networks import BaseNetwork, InputOptions
 from logicnet.models.tags import REPEATS
 from logicnet.models.text_givens import TextGiven
 from logicnet.models.word_encoders import WordEncoder, WordEncoderSettings, build_encoder, restore_encoder
-from logicnet.tensors.inputs import UNKNOWN
+from logicnet.tensors.plain import UNKNOWN
 from logicnet.training.loop import Settings
 
 HIDDEN = 100

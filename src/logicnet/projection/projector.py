@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from logicnet.backends.cpu.backend import in_threads
+from logicnet.backends.cpu.threads import in_threads
 from logicnet.compiler.analysis.sat import smallest_conflict, unsatisfiable
 from logicnet.errors import Message, Row, RuleError, listing
 from logicnet.evaluation.comparisons import TOLERANCE, Tolerance

@@ -22,7 +22,13 @@ class Engine:
     """Raises `RuleError` if the teacher cannot serve the rules."""
 
     def __init__(
-        self, layout: Layout, rules: Sequence[Rule], groundings: Sequence[Grounding], givens: Givens, budget: int
+        self,
+        layout: Layout,
+        rules: Sequence[Rule],
+        groundings: Sequence[Grounding],
+        givens: Givens,
+        budget: int,
+        tolerance: float,
     ) -> None:
         _refuse_numbers(layout, rules, groundings)
         self.layout, self.rules, self.givens, self.groundings = layout, rules, givens, groundings
@@ -32,6 +38,8 @@ class Engine:
                 self.links[grounding.link].append(grounding)
         self.compiled = compile_rules(layout, rules, [g for g in groundings if not g.link], budget)
         self.circuit = self.compiled.circuit
+        self.tolerance = tolerance  # the largest error of a marginal that an approximate query may have
+        self.exact = not (self.compiled.oversized or self.links)
         self.pricing = LeafWeigher(rules, self.compiled.prices)
         # Graphs are built on first use, in a store of formulas that two threads must not grow at once.
         self.lock = threading.RLock()

@@ -1,55 +1,35 @@
 """The teacher q(y) = p(y) exp(-energy(y)) / Z, and every question that can be put to it."""
 
 from collections.abc import Callable, Sequence
-from functools import wraps
 from math import inf, prod
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.compiler import is_dynamo_compiling
 
+from logicnet._compat import kernel_may_read, no_compile, refuse_tracing
 from logicnet.backends import pytorch
-from logicnet.backends.circuit_inputs import CircuitInputs
-from logicnet.backends.cpu import backend
+from logicnet.backends.circuit_inputs import Answer, Backend, CircuitInputs
+from logicnet.backends.cpu import backend as cpu
 from logicnet.errors import RuleError
 from logicnet.teachers.engine import Engine
-from logicnet.teachers.leaf_weights import Weights
-from logicnet.tensors.facts import Facts
-from logicnet.tensors.givens import Given
-from logicnet.tensors.inputs import UNKNOWN, BatchShape, Logits, read_assignment, read_logits, shaped_like
+from logicnet.tensors.batch import Batch
+from logicnet.tensors.inputs import TensorLike, read_assignment
+from logicnet.tensors.masked_logits import EXTREME, FLOOR, has_extreme, shrunken
+from logicnet.tensors.plain import UNKNOWN
+from logicnet.tensors.reduction import check_reduction, reduce
 
 MAX_K = 10_000
-Function = TypeVar("Function", bound=Callable[..., Any])
-
-
-def no_compile(function: Function) -> Function:
-    """Keep `torch.compile` out of a function. Unlike `torch.compiler.disable`, this costs nothing until then."""
-
-    @wraps(function)
-    def run(*args: Any, **keywords: Any) -> Any:
-        if is_dynamo_compiling():
-            return torch.compiler.disable(function)(*args, **keywords)
-        return function(*args, **keywords)
-
-    return cast(Function, run)
-
-
-def check_reduction(reduction: str) -> str:
-    if reduction not in ("mean", "sum", "none"):
-        raise RuleError(f'reduction should be "mean", "sum" or "none"; got {reduction!r}.')
-    return reduction
-
-
-def reduce(losses: Tensor, reduction: str) -> Tensor:
-    """The mean of an empty batch is zero."""
-    if check_reduction(reduction) == "none":
-        return losses
-    return losses.sum() / (max(losses.numel(), 1) if reduction == "mean" else 1)
+Query = Callable[[CircuitInputs], Answer]
 
 
 class TopK(NamedTuple):
-    """`assignments` is [k, ...], best first. Where fewer than k are valid, the rest are -100 with log_probs -inf."""
+    """The result of `Teacher.topk`, best first. Where fewer than k are valid, the rest are -100 with log_probs -inf.
+
+    Attributes:
+        assignments: [k, ...], each shaped like the mode.
+        log_probs: [k, *batch].
+    """
 
     assignments: Tensor
     log_probs: Tensor
@@ -60,186 +40,341 @@ class Teacher:
 
     Each query is one pass over the circuit, made when it is asked for. A row whose givens or known outputs leave no
     valid output raises `Unsatisfiable`. A row with a NaN logit gives NaN values, and an error in place of an answer.
+
+    Another kind of teacher overrides the hooks, from `_log_z` to `_pairs`, and inherits the queries.
+
+    Attributes:
+        exact: False where an approximation runs.
+        engine: The compiled rules.
+        batch: The checked arguments.
+        inputs: The same, as the circuit reads them.
+        backend: What walks the circuit.
+
+    >>> import logicnet as ln
+    >>> q = ln.Rules("label bird, animal; bird -> animal").teacher(torch.zeros(2))
+    >>> q.marginals, q.log_partition.exp()
+    (tensor([0.3333, 0.6667]), tensor(0.7500))
     """
 
-    #: False where an approximation ran.
     exact = True
 
-    def __init__(
-        self,
-        engine: Engine,
-        logits: Logits,
-        given: Given,
-        mask: Any,
-        known: Any,
-        strength: Any,
-        weights: Weights,
-        use_kernel: bool,
-    ) -> None:
-        self._engine, self._logits, self._given = engine, logits, given
-        self._strength, self._weights = strength, weights
-        tensor = read_logits(engine.layout, logits)
-        self._dtype = tensor.dtype
-        tensor = tensor if tensor.itemsize >= 4 else tensor.float()
-        self._frame = frame = BatchShape(engine.layout, tuple(tensor.shape)[:-1], tensor.device, mask)
-        self._found_facts: dict[bool, Facts] = {}
-        if given is not None or engine.givens.used:
-            engine.givens.require_yes_or_no(frame, self._facts(True), engine.compiled.lowering.yes_or_no)
-        extras = engine.pricing.log_weights(frame, lambda: self._facts(True), strength, weights, tensor.dtype)
-        known = None if known is None else read_assignment(frame, known, "known")
-        self._problem = CircuitInputs(engine.circuit, tensor, extras, frame.mask, known, frame.rows, frame.length)
-        self._backend: Any = backend if use_kernel and backend.readable(tensor, extras) else pytorch
+    def __init__(self, engine: Engine, batch: Batch, use_kernel: bool) -> None:
+        self.engine = engine
+        self.batch = batch
+        logits = batch.logits
+        readable = kernel_may_read(logits)
+        if not readable:
+            refuse_tracing("The teacher")
+        if batch.given is not None or engine.givens.used:
+            engine.givens.require_yes_or_no(batch, batch.facts(), engine.compiled.lowering.yes_or_no)
+        extras = engine.pricing.log_weights(batch)
+        if engine.circuit.extras:
+            readable = readable and kernel_may_read(extras)
+        self.backend: Backend = cpu if use_kernel and readable else pytorch
+        self.inputs = CircuitInputs(engine.circuit, logits, extras, batch.mask, batch.known, batch.rows, batch.length)
+        self._raw_inputs = self.inputs
+        # Only a circuit can tell afterwards whether a row had to take a masked value.
+        if not engine.exact:
+            self.inputs = self._with_masks_shrunk()
+
+    @property
+    def batch_shape(self) -> torch.Size:
+        """The leading axes of the logits, without time: the shape of `log_partition`."""
+        return torch.Size(self.batch.shape)
+
+    @property
+    def event_shape(self) -> torch.Size:
+        """The shape of one row's assignment: time for a sequence, and then the outputs, unless there is one class."""
+        layout = self.engine.layout
+        time = self.batch.grid[len(self.batch.shape) :]
+        return torch.Size(time if layout.single_class else (*time, len(layout.outputs)))
 
     @property
     @no_compile
     def log_partition(self) -> Tensor:
-        """log E_p[exp(-energy)] for each row; with `known`, only outputs that agree with it count."""
-        return self._checked(*self._log_z(self._problem)).reshape(self._frame.shape).to(self._dtype)
+        """log E_p[exp(-energy)] for each row, [*batch]. With `known`, only outputs that agree with it count."""
+        return self._log_partition(None).reshape(self.batch.shape).to(self.batch.dtype)
 
     @property
     @no_compile
     def marginals(self) -> Any:
-        """q(label is true) and q(class has this value), shaped like the logits. Zero at masked positions."""
-        return shaped_like(self._logits, self._engine.layout, self._marginals(refined=True).to(self._dtype))
+        """q(label is true) and q(class has this value), shaped like the logits: a tensor, or a dict of them.
+
+        They are zero at masked positions.
+        """
+        return self.batch.like_logits(self.column_marginals())
 
     @property
     @no_compile
     def mode(self) -> Tensor:
-        """The most probable assignment. Of tied ones it gives one, never a blend."""
-        return self._shaped(self._assignments(None), ())
+        """The most probable assignment, [*batch, *event]. Of tied ones it gives one, never a blend."""
+        return self._shaped(self._answered(*self._precisely(self._mode)), ())
+
+    @property
+    @no_compile
+    def error(self) -> Tensor:
+        """The largest error of a marginal, as estimated for each row, [*batch]. Zero where the teacher is exact.
+
+        >>> import logicnet as ln
+        >>> ln.Rules("label a, b; a -> b").teacher(torch.zeros(3, 2)).error
+        tensor([0., 0., 0.])
+        """
+        return self._error().reshape(self.batch.shape).to(self.batch.dtype)
 
     @no_compile
-    def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        """Independent assignments, [*sample_shape, ...], drawn with torch's random state."""
+    def sample(self, sample_shape: Sequence[int] | int = ()) -> Tensor:
+        """Independent assignments, [*sample_shape, *batch, *event], drawn with torch's random state.
+
+        >>> import logicnet as ln
+        >>> ln.Rules("label a, b; a and not b").teacher(torch.zeros(2)).sample((3,)).tolist()
+        [[1, 0], [1, 0], [1, 0]]
+        """
         shape = (sample_shape,) if isinstance(sample_shape, int) else tuple(sample_shape)
-        return self._shaped(self._assignments(prod(shape)), shape)
+        answer = self._precisely(lambda inputs: self._samples(inputs, prod(shape)))
+        return self._shaped(self._answered(*answer), shape)
 
     @no_compile
     def topk(self, k: int) -> TopK:
-        """The k most probable assignments of each row, and their log probabilities, which carry no gradient."""
+        """The k most probable assignments of each row, and their log probabilities, which carry no gradient.
+
+        >>> import logicnet as ln
+        >>> ln.Rules("label a, b; a -> b").teacher(torch.tensor([2.0, -1.0])).topk(2).assignments.tolist()
+        [[1, 1], [0, 0]]
+        """
         if not isinstance(k, int) or not 1 <= k <= MAX_K:
             raise RuleError(f"k should be a whole number from 1 to {MAX_K:,}; got {k!r}.")
         with torch.no_grad():
-            log_z = self._answered(*self._log_z(self._wide_problem()))
-            found, scores = self._top(k)
-        found = found.masked_fill((scores == -inf)[..., None, None], UNKNOWN)
-        log_probs = (scores - log_z).clamp(max=0).reshape(k, *self._frame.shape)
-        return TopK(self._shaped(found, (k,)), log_probs.to(self._dtype))
+            inputs = self.precise_inputs()
+            log_z = self._answered(*self._log_z(inputs))
+            found, log_weights = self._top(inputs, k)
+            log_probs = (log_weights - log_z).clamp(max=0)
+            if _is_masked(log_probs, FLOOR).any() and has_extreme(self.batch.logits):
+                raw = _widened(self._raw_inputs, self.batch.wide)
+                log_probs = _with_true_size(log_probs, self._top(raw, k)[1] - self._log_z(raw)[0])
+        found = found.masked_fill((log_weights == -inf)[..., None, None], UNKNOWN)
+        return TopK(self._shaped(found, (k,)), log_probs.reshape(k, *self.batch.shape).to(self.batch.dtype))
 
     @no_compile
-    def log_prob(self, assignment: Any) -> Tensor:
-        """log q of assignments, which may have further leading axes; -inf for one that breaks a hard rule.
+    def log_prob(self, assignment: TensorLike) -> Tensor:
+        """log q of assignments; -inf for one that breaks a hard rule.
 
-        Outputs that are -100 are summed over.
+        Args:
+            assignment: [..., *batch, *event]. Outputs that are -100 are summed over.
+
+        Returns:
+            [..., *batch].
+
+        >>> import logicnet as ln
+        >>> ln.Rules("label a, b; a -> b").teacher(torch.zeros(2)).log_prob([[1, 0], [0, -100]]).exp()
+        tensor([0.0000, 0.6667])
         """
-        return self._log_prob(assignment, None).to(self._dtype)
+        known = read_assignment(self.batch, assignment, "assignment", samples=True)
+        return self._log_prob(known, None).to(self.batch.dtype)
 
     @no_compile
     def entropy(self) -> Tensor:
-        """The entropy of q for each row, in nats."""
-        entropy = self._entropy(self._wide_problem())
-        return entropy.clamp(min=0).reshape(self._frame.shape).to(self._dtype)
+        """The entropy of q for each row in nats, [*batch].
+
+        >>> import logicnet as ln
+        >>> ln.Rules("label a, b; a -> b").teacher(torch.zeros(2)).entropy().exp()
+        tensor(3.0000)
+        """
+        entropy = self._entropy(self.precise_inputs())
+        return entropy.clamp(min=0).reshape(self.batch.shape).to(self.batch.dtype)
 
     # What the losses use.
 
-    def _semantic_loss(self, reduction: str) -> Tensor:
+    def semantic_loss(self, reduction: str) -> Tensor:
+        """-log Z, reduced. A back end takes the sum itself, which saves autograd a step."""
         if check_reduction(reduction) == "none":
-            return 0 - self.log_partition
-        loss = self._checked(*self._log_z(self._problem, -1 / (self._frame.rows or 1) if reduction == "mean" else -1.0))
-        return loss if loss.dtype == self._dtype else loss.to(self._dtype)
+            return 0 - self.log_partition  # unlike negation, this never gives -0.0
+        scale = -1 / (self.batch.rows or 1) if reduction == "mean" else -1.0
+        loss = self._log_partition(scale)
+        return loss if loss.dtype is self.batch.dtype else loss.to(self.batch.dtype)
 
-    def _log_prob(self, assignment: Any, required: str | None) -> Tensor:
-        """`required` names the argument, if an assignment that breaks a hard rule is an error."""
-        frame, problem = self._frame, self._problem
-        known = read_assignment(frame, assignment, required or "assignment", samples=not required)
-        lead, clash = known.shape[:-3], None
-        if problem.known is not None:
-            clash = ((known != problem.known) & (known >= 0) & (problem.known >= 0)).flatten(-2).any(-1)
-            known = torch.where(known >= 0, known, problem.known)
-        log_z = self._checked(*self._log_z(problem))
-        problem = problem._replace(known=known.flatten(0, -3), rows=lead.numel() * frame.rows)
-        joint, suspect = self._log_z(problem)
-        if required:
-            self._checked(joint, suspect, problem=problem, known=required)
-        result = joint.reshape(*lead, frame.rows) - log_z
-        result = result - result.detach().clamp(min=0)
-        return (result if clash is None else result.masked_fill(clash, -inf)).reshape((*lead, *frame.shape))
+    def conditional_loss(self, targets: TensorLike, reduction: str) -> Tensor:
+        """-log q(targets), reduced. Targets that break a hard rule raise `Unsatisfiable`."""
+        known = read_assignment(self.batch, targets, "targets")
+        return reduce(0 - self._log_prob(known, "targets"), reduction).to(self.batch.dtype)
 
-    # What an approximation replaces. Each works on flat rows.
+    def column_marginals(self) -> Tensor:
+        """The marginals as one tensor [*grid, width], in float32 or float64."""
+        return self._checked(*self._precisely(self._marginals))
 
-    def _log_z(self, problem: CircuitInputs, scale: float | None = None) -> tuple[Tensor, Tensor | None]:
-        return self._backend.log_partition(problem, scale)
+    def precise_inputs(self) -> CircuitInputs:
+        """`inputs` for results that are the small difference of two large log weights: float64, with masks shrunk."""
+        return _widened(self._with_masks_shrunk(), self.batch.wide)
 
-    def _marginals(self, refined: bool) -> Tensor:
-        marginals, _, suspect = self._backend.marginals(self._problem)
-        return self._checked(marginals, suspect)
+    # The hooks. Each works on flat rows, and leaves it to the queries to raise for a row that has no answer.
 
-    def _assignments(self, samples: int | None) -> Tensor:
-        problem = self._problem if samples is None else self._problem._replace(rows=samples * self._frame.rows)
-        return self._answered(*self._backend.assignment(problem, samples is not None))
+    def _log_z(self, inputs: CircuitInputs, scale: float | None = None) -> Answer:
+        """As `Backend.log_partition`. `inputs` may know more outputs than the batch, and repeat its rows."""
+        return self.backend.log_partition(inputs, scale)
 
-    def _top(self, k: int) -> tuple[Tensor, Tensor]:
-        return self._ranked(self._problem, k)
+    def _marginals(self, inputs: CircuitInputs) -> Answer:
+        """The marginals, shaped like `inputs.logits`."""
+        marginals, _, unusual = self.backend.marginals(inputs)
+        return marginals, unusual
 
-    def _ranked(self, problem: CircuitInputs, k: int) -> tuple[Tensor, Tensor]:
-        if self._backend is pytorch:
-            return pytorch.top(problem, k)
-        from logicnet.backends.cpu import topk
+    def _mode(self, inputs: CircuitInputs) -> Answer:
+        """[rows, length, outputs]."""
+        return self.backend.assignment(inputs, False)
 
-        return topk.top(problem, k)
+    def _samples(self, inputs: CircuitInputs, count: int) -> Answer:
+        """[count x rows, length, outputs]."""
+        return self.backend.assignment(inputs._replace(rows=count * inputs.rows), True)
 
-    def _entropy(self, problem: CircuitInputs) -> Tensor:
-        marginals, flows, suspect = self._backend.marginals(problem, True)
-        self._checked(marginals, suspect)
-        weights = pytorch.literal_weights(problem)
-        shares = pytorch.literal_marginals(problem.circuit, marginals.reshape(*weights.shape[:2], marginals.shape[-1]))
-        expected = expectation(shares * self._frame.kept()[..., None], weights) + expectation(flows, problem.extras)
-        return self._backend.log_partition(problem)[0] - expected
+    def _top(self, inputs: CircuitInputs, k: int) -> tuple[Tensor, Tensor]:
+        """As `Backend.top`."""
+        return self.backend.top(inputs, k)
 
-    def _facts(self, packed: bool) -> Facts:
-        if packed not in self._found_facts:
-            self._found_facts[packed] = self._engine.givens.facts(
-                self._frame, self._given, packed=packed, intervals=True
-            )
-        return self._found_facts[packed]
+    def _entropy(self, inputs: CircuitInputs) -> Tensor:
+        """[rows]: log Z less the expected log weight."""
+        marginals, flows, unusual = self.backend.marginals(inputs, True)
+        assert flows is not None
+        self._checked(marginals, unusual)
+        columns = marginals.reshape(inputs.rows, inputs.length, marginals.shape[-1])
+        shares = self.batch.without_masked(self.batch.index.columns_to_literals(columns))
+        expected = expectation(shares, pytorch.literal_weights(inputs)) + expectation(flows, inputs.extras)
+        return self.backend.log_partition(inputs)[0] - expected
+
+    def _error(self) -> Tensor:
+        """[rows]."""
+        return self.batch.logits.new_zeros(self.batch.rows)
 
     def _pairs(self) -> dict[str, Tensor]:
+        """The pairs of each link."""
         return {}
 
+    # Masked logits: see tensors/masked_logits.py.
+
+    def _with_masks_shrunk(self) -> CircuitInputs:
+        """`inputs`, in the widest float and with `shrunken` logits if some are extreme."""
+        batch = self.batch
+        if self.inputs is not self._raw_inputs or not has_extreme(batch.logits):
+            return self.inputs
+        heaviest = torch.nn.functional.pad(batch.rule_weights().detach(), (0, 1)).amax(1, keepdim=True)
+        energy = heaviest * len(self.engine.groundings) * batch.length
+        logits = batch.columns().flatten(1).to(batch.wide)
+        if self.engine.links:  # linked rows weigh their masks against each other
+            logits = logits.reshape(1, -1)
+            energy = energy.amax(0, keepdim=True) * batch.rows
+        logits = shrunken(logits, energy).reshape(batch.logits.shape)
+        return self.inputs._replace(logits=logits, extras=self.inputs.extras.to(batch.wide))
+
+    def _precisely(self, query: Query) -> Answer:
+        """The answer, found again with the masks shrunk if some row had to take a masked value."""
+        answer = query(self.inputs)
+        if answer[1] is not None and _is_masked(answer[1], EXTREME).any():
+            shrunk = self._with_masks_shrunk()
+            if shrunk is not self.inputs:
+                return query(shrunk)
+        return answer
+
+    def _log_partition(self, scale: float | None) -> Tensor:
+        """log Z by row, or `scale` times their sum. Shrunken masks give its gradient, and the raw ones its value."""
+        shrunk = self.inputs
+        if shrunk is self._raw_inputs:
+            log_z, unusual = self._log_z(shrunk, scale)
+            if unusual is None:
+                return log_z
+            self._checked(log_z, unusual)
+            shrunk = self._with_masks_shrunk()
+            if shrunk is self._raw_inputs:
+                return log_z
+        log_z = self._checked(*self._log_z(shrunk))
+        if _is_masked(log_z, FLOOR).any():
+            with torch.no_grad():
+                raw = self._log_z(_widened(self._raw_inputs, self.batch.wide))[0]
+            log_z = _with_true_size(log_z, raw)
+        return log_z if scale is None else log_z.sum() * scale
+
+    def _log_prob(self, known: Tensor, required: str | None) -> Tensor:
+        """log q of `known`, [..., rows, length, outputs]. `required` names it, if it has to obey the hard rules."""
+        batch = self.batch
+        lead = known.shape[:-3]
+        clash = None
+        if batch.known is not None:
+            clash = ((known != batch.known) & (known >= 0) & (batch.known >= 0)).flatten(-2).any(-1)
+            known = torch.where(known >= 0, known, batch.known)
+        all_known = known.flatten(0, -3)
+
+        def log_ratio(inputs: CircuitInputs) -> Answer:
+            log_z = self._checked(*self._log_z(inputs))
+            narrowed = inputs._replace(known=all_known, rows=len(all_known))
+            joint, unusual = self._log_z(narrowed)
+            if required:
+                self._checked(joint, unusual, narrowed, required)
+            joint = joint.reshape(*lead, batch.rows)
+            # An assignment that breaks a hard rule says nothing of whether its row has to take a masked value.
+            if unusual is not None:
+                unusual = torch.where(joint > -inf, joint, log_z).detach()
+            return joint - log_z, unusual
+
+        result = self._precisely(log_ratio)[0]
+        if _is_masked(result, FLOOR).any() and has_extreme(batch.logits):
+            with torch.no_grad():
+                raw = log_ratio(_widened(self._raw_inputs, batch.wide))[0]
+            result = _with_true_size(result, raw)
+        result = result - result.detach().clamp(min=0)  # rounding must not take it above zero
+        if clash is not None:
+            result = result.masked_fill(clash, -inf)
+        return result.reshape((*lead, *batch.shape))
+
+    # Shapes and errors.
+
     def _shaped(self, assignments: Tensor, lead: tuple[int, ...]) -> Tensor:
-        layout = self._engine.layout
-        return assignments.reshape((*lead, *self._frame.grid, *[len(layout.outputs)] * (not layout.single_class)))
+        layout = self.engine.layout
+        if layout.single_class:
+            return assignments.reshape((*lead, *self.batch.grid))
+        return assignments.reshape((*lead, *self.batch.grid, len(layout.outputs)))
 
-    def _wide_problem(self) -> CircuitInputs:
-        """For results that are the small difference of two log weights, which are large when the logits are."""
-        problem, wide = self._problem, self._frame.wide
-        return problem._replace(logits=problem.logits.to(wide), extras=problem.extras.to(wide))
-
-    def _answered(self, result: Tensor, suspect: Tensor | None) -> Tensor:
+    def _answered(self, result: Tensor, log_z: Tensor | None) -> Tensor:
         """As `_checked`, but NaN logits are an error too."""
-        if suspect is not None and suspect.isnan().any():
-            row = int(suspect.isnan().nonzero()[0]) % self._frame.rows
-            raise RuleError(f"The logits of {self._frame.item(row)} hold NaN, so it has no answer.")
-        return self._checked(result, suspect)
+        if log_z is not None and log_z.isnan().any():
+            row = int(log_z.isnan().nonzero()[0]) % self.batch.rows
+            raise RuleError("The logits of ", self.batch.row(row), " hold NaN, so it has no answer.")
+        return self._checked(result, log_z)
 
     def _checked(
-        self, result: Tensor, suspect: Tensor | None, problem: CircuitInputs | None = None, known: str = "known outputs"
+        self, result: Tensor, log_z: Tensor | None, inputs: CircuitInputs | None = None, known: str = "known outputs"
     ) -> Tensor:
-        """`result`, unless `suspect`, each row's log Z, shows that one has no valid output."""
-        if suspect is None:
-            return result
-        frame, problem = self._frame, problem or self._problem
-        if (suspect == -inf).any():
-            from logicnet.teachers.conflicts import explain_row
+        """The first half of an `Answer`, unless the second shows a row with no valid output.
 
-            row = int((suspect == -inf).nonzero()[0]) % frame.rows
-            cause = known if problem.known is not None and (problem.known[row] >= 0).any() else None
-            raise explain_row(
-                self._engine, frame, row, pytorch.literal_weights(problem), self._pairs(), self._facts, cause
-            )
-        return result
+        `inputs` is what was asked about, if not the batch itself, and `known` names what fixed outputs in it.
+        """
+        if log_z is None or not (log_z == -inf).any():
+            return result
+        from logicnet.teachers.conflicts import explain_row
+
+        inputs = inputs or self.inputs
+        row = int((log_z == -inf).nonzero()[0]) % self.batch.rows
+        has_known = inputs.known is not None and bool((inputs.known[row] >= 0).any())
+        literals = pytorch.literal_weights(inputs)
+        cause = known if has_known else None
+        raise explain_row(self.engine, self.batch, row, literals, self._pairs(), self.batch.facts, cause)
+
+
+def _widened(inputs: CircuitInputs, dtype: torch.dtype) -> CircuitInputs:
+    return inputs._replace(logits=inputs.logits.to(dtype), extras=inputs.extras.to(dtype))
+
+
+def _is_masked(log_weights: Tensor, size: float) -> Tensor:
+    """Which log weights are possible, but low enough to hold a masked logit of this size."""
+    return (log_weights < -size) & (log_weights > -inf)
+
+
+def _with_true_size(shrunk: Tensor, raw: Tensor) -> Tensor:
+    """Log weights from shrunken logits, with the `raw` value wherever they hold a mask. The gradient stays."""
+    # The raw difference of two masks may have lost all its digits, and shrinking only ever raises a value.
+    correction = (raw - shrunk.detach()).clamp(max=0)
+    return shrunk + torch.where(_is_masked(shrunk, FLOOR), correction, 0)
 
 
 def expectation(shares: Tensor, log_weights: Tensor) -> Tensor:
-    """The sum of share x log weight over all axes but the first. What is impossible has no share, and adds nothing."""
+    """The sum of share x log weight over all axes but the first. What is impossible has no share, and adds nothing.
+
+    >>> expectation(torch.tensor([[1.0, 0.0]]), torch.tensor([[-2.0, -inf]]))
+    tensor([-2.])
+    """
     return (shares * log_weights.masked_fill(log_weights == -inf, 0)).flatten(1).sum(1)

@@ -1,34 +1,59 @@
 """Checking the tensors that users pass, and bringing them to rows x time x columns."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from math import prod
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from logicnet.errors import Row, RuleError, did_you_mean, listing
 from logicnet.language.ast import Declaration
 from logicnet.language.layout import Layout
+from logicnet.tensors.plain import UNKNOWN
 
-UNKNOWN = -100
 _CPU = torch.device("cpu")  # comparing with it is far quicker than asking a device for its type
+
+#: One tensor with a column for each logit, or a tensor for each output by name.
 Logits = Tensor | Mapping[str, Tensor]
+#: What `as_tensor` reads: a tensor, an array, a DataFrame, nested lists or a number.
+TensorLike = Tensor | ArrayLike
 
 
 class BatchShape:
-    """The leading axes of a call. `shape` is the batch's; `grid` adds the time axis of a sequence."""
+    """The leading axes of a call, and its mask.
 
-    __slots__ = ("layout", "grid", "shape", "rows", "length", "device", "mask")
+    Attributes:
+        grid: The axes of the logits before the columns.
+        shape: The batch's axes: `grid` without the time axis of a sequence.
+        rows: The number of batch items, which the code below the public functions sees as one flat axis.
+        length: The length of the time axis, or 1 without a sequence.
+        mask: Boolean [rows, length], or None if every position counts.
 
-    def __init__(self, layout: Layout, grid: tuple[int, ...], device: torch.device, mask: Any = None) -> None:
-        self.layout, self.grid, self.device = layout, grid, device
-        self.shape, self.length = (grid[:-1], grid[-1]) if layout.sequence else (grid, 1)
+    >>> import logicnet as ln
+    >>> batch = BatchShape(ln.Rules("label a[*]").layout, (2, 3, 7), torch.device("cpu"))
+    >>> batch.rows, batch.length, batch.item(4)
+    (6, 7, 'batch item (1, 1)')
+    """
+
+    def __init__(
+        self, layout: Layout, grid: tuple[int, ...], device: torch.device, mask: TensorLike | None = None
+    ) -> None:
+        self.layout = layout
+        self.grid = grid
+        self.device = device
+        if layout.sequence:
+            self.shape = grid[:-1]
+            self.length = grid[-1]
+        else:
+            self.shape = grid
+            self.length = 1
         self.rows = prod(self.shape)
-        self.mask: Tensor | None = None if mask is None else self._checked(as_tensor(mask, "mask", device))
+        self.mask = None if mask is None else self._checked_mask(as_tensor(mask, "mask", device))
 
-    def _checked(self, mask: Tensor) -> Tensor:
+    def _checked_mask(self, mask: Tensor) -> Tensor:
         if not self.layout.sequence:
             raise RuleError("A mask is for sequences, and these rules declare no [*] output.")
         # Samples add leading axes that the mask does not have.
@@ -41,158 +66,278 @@ class BatchShape:
     @property
     def wide(self) -> torch.dtype:
         """The widest float that the device has."""
-        return torch.float32 if self.device != _CPU and self.device.type == "mps" else torch.float64
+        return widest_float(self.device)
 
     def item(self, row: int) -> str:
-        """How a message names a row: "batch item 3"."""
+        """How a message names a flat row: "batch item 3"."""
         index = tuple(map(int, np.unravel_index(row, self.shape)))
-        return f"batch item {index[0] if len(index) == 1 else index}" if index else "this input"
+        if not index:
+            return "this input"
+        return f"batch item {index[0] if len(index) == 1 else index}"
 
     def row(self, row: int) -> Row:
-        """The part of an error that names a row."""
+        """The part of an error that names a flat row."""
         return Row(row, self.item(row))
 
     def kept(self) -> Tensor:
-        """The mask, all true where none was given."""
+        """The mask, [rows, length], all true where none was given."""
         if self.mask is None:
             return torch.ones(self.rows, self.length, dtype=torch.bool, device=self.device)
         return self.mask
 
+    def without_masked(self, values: Tensor, fill: float = 0) -> Tensor:
+        """Values [..., rows, length, columns] with `fill` at the masked positions, which may hold anything."""
+        if self.mask is None:
+            return values
+        return values.masked_fill(~self.mask[..., None], fill)
+
     def packing(self) -> tuple[Tensor, Tensor]:
+        """`packing` of this batch's mask."""
         return packing(self.kept())
 
 
+def widest_float(device: torch.device) -> torch.dtype:
+    """float64, except on Apple's GPUs, which lack it.
+
+    >>> widest_float(torch.device("cpu"))
+    torch.float64
+    """
+    if device != _CPU and device.type == "mps":
+        return torch.float32
+    return torch.float64
+
+
 def packing(mask: Tensor) -> tuple[Tensor, Tensor]:
-    """For each row, the positions with the unmasked ones first, and which of those places are unmasked."""
+    """For each row, the positions with the unmasked ones first, and which of those places are unmasked.
+
+    >>> packing(torch.tensor([[True, False, True]]))
+    (tensor([[0, 2, 1]]), tensor([[ True,  True, False]]))
+    """
     alive, order = mask.to(torch.uint8).sort(dim=1, descending=True, stable=True)
     return order, alive.bool()
 
 
 def unpacked(values: Tensor, order: Tensor, alive: Tensor, fill: float) -> Tensor:
-    """Values [..., rows, length, columns] in the order of `packing`, back at the caller's positions."""
-    return values.masked_fill(~alive[..., None], fill).gather(-2, order.argsort(1)[..., None].expand_as(values))
+    """Values [..., rows, length, columns] in the order of `packing`, back at the caller's positions.
+
+    >>> unpacked(torch.tensor([[[5], [6], [7]]]), *packing(torch.tensor([[True, False, True]])), -1).flatten()
+    tensor([ 5, -1,  6])
+    """
+    places = order.argsort(1)[..., None].expand_as(values)
+    return values.masked_fill(~alive[..., None], fill).gather(-2, places)
 
 
-def as_tensor(value: Any, what: str, device: torch.device | None) -> Tensor:
-    """A tensor from a tensor, an array, a list or a number. Python floats keep their precision."""
+def as_tensor(value: object, what: str, device: torch.device | None) -> Tensor:
+    """A tensor from a tensor, an array, a list or a number. Python floats keep their precision.
+
+    Args:
+        value: What the caller passed.
+        what: How an error names the argument.
+        device: Where the result goes. None leaves a tensor where it is.
+
+    >>> as_tensor([0.1], "strength", None)
+    tensor([0.1000], dtype=torch.float64)
+    """
     if isinstance(value, Tensor):
         return value.to(device)
     try:
         tensor = torch.from_numpy(np.array(value, order="C"))
     except (TypeError, ValueError, RuntimeError) as error:
         raise RuleError(f"{what} should be a tensor of numbers; got {type(value).__name__}.") from error
-    narrow = device is not None and device.type == "mps" and tensor.dtype == torch.float64
-    return (tensor.float() if narrow else tensor).to(device)
+    if device is not None and tensor.dtype == torch.float64:
+        tensor = tensor.to(widest_float(device))
+    return tensor.to(device)
 
 
 def clone_for_autograd(value: Any) -> Any:
     """Outside inference mode, a copy that autograd can save of a tensor, or a dict of them, that was made inside it."""
     if isinstance(value, dict):
         return {name: clone_for_autograd(item) for name, item in value.items()}
-    return value.detach().clone() if isinstance(value, Tensor) else value
+    if isinstance(value, Tensor):
+        return value.detach().clone()
+    return value
 
 
 def read_logits(layout: Layout, logits: Logits, what: str = "logits") -> Tensor:
-    """One float tensor [..., width], or [..., time, width] for a sequence."""
+    """One float tensor [..., width], or [..., time, width] for a sequence. `what` names the argument in errors.
+
+    >>> import logicnet as ln
+    >>> read_logits(ln.Rules("label a; class c: x, y").layout, {"a": torch.zeros(5), "c": torch.zeros(5, 2)}).shape
+    torch.Size([5, 3])
+    """
     if not isinstance(logits, Tensor):
         if not isinstance(logits, Mapping):
             raise RuleError(f"{what} should be a tensor, or a dict of them by output; got {type(logits).__name__}.")
         logits = _joined(layout, logits, what)
-    if logits.ndim <= layout.sequence or logits.shape[-1] != layout.width:
-        wanted = f"(..., {'time, ' * layout.sequence}{layout.width})"
+    shape = logits.shape
+    if len(shape) <= layout.sequence or shape[-1] != layout.width:
+        wanted = f"(..., time, {layout.width})" if layout.sequence else f"(..., {layout.width})"
         raise RuleError(
             f"The rules have {layout.width} columns ({listing(layout.columns, 3)}), so {what} should have shape "
-            f"{wanted}; got {tuple(logits.shape)}."
+            f"{wanted}; got {tuple(shape)}."
         )
     if not logits.is_floating_point():
         raise RuleError(f"{what} should be floating point; got {logits.dtype}.")
     return logits
 
 
-def _axes(declaration: Declaration) -> tuple[int, ...]:
-    return declaration.shape + ((len(declaration.values),) if declaration.values else ())
+def _own_axes(declaration: Declaration) -> tuple[int, ...]:
+    """The axes of one output's logits: those of its array, and then a class's values."""
+    if declaration.values:
+        return (*declaration.shape, len(declaration.values))
+    return declaration.shape
+
+
+def _leading_axes(shape: tuple[int, ...], own: tuple[int, ...]) -> set[tuple[int, ...]]:
+    """What may precede an output's `own` axes in `shape`, given that they may also be flattened to one."""
+    found = set()
+    for ending in (own, (prod(own),)):
+        split = len(shape) - len(ending)
+        if split >= 0 and shape[split:] == ending:
+            found.add(shape[:split])
+    return found
 
 
 def _joined(layout: Layout, logits: Mapping[str, Tensor], what: str) -> Tensor:
-    """Each output comes in its declared shape, or flattened to one last axis."""
     outputs = {declaration.name: declaration for declaration in layout.of_kind("label", "class", "number")}
-    for name in logits.keys() - outputs.keys():
-        raise RuleError(f'{what} has the key "{name}", which is not an output.{did_you_mean(str(name), outputs)}')
-    grids: set[tuple[int, ...]] | None = None
+    strays = [name for name in logits if name not in outputs]
+    if strays:
+        suggestion = did_you_mean(str(strays[0]), outputs)
+        raise RuleError(f'{what} has the key "{strays[0]}", which is not an output.{suggestion}')
+    grids: set[tuple[int, ...]] = set()  # the leading axes that suit all outputs so far
     for name, declaration in outputs.items():
         if not isinstance(logits.get(name), Tensor):
             raise RuleError(f'{what} has no tensor for the output "{name}".')
-        shape, axes = tuple(logits[name].shape), _axes(declaration)
-        fits = {
-            shape[: len(shape) - len(end)] for end in (axes, (prod(axes),)) if shape[len(shape) - len(end) :] == end
-        }
-        if not (fits if grids is None else grids & fits):
-            wanted = ", ".join(map(str, (*(min(grids, key=len) if grids else ["..."]), *axes)))
+        shape = tuple(logits[name].shape)
+        fitting = _leading_axes(shape, _own_axes(declaration))
+        if grids:
+            fitting &= grids
+        if not fitting:
+            leading: Sequence[object] = min(grids, key=len) if grids else ["..."]
+            wanted = ", ".join(map(str, (*leading, *_own_axes(declaration))))
             raise RuleError(f'{what}["{name}"] should have shape ({wanted}); got {shape}.')
-        grids = fits if grids is None else grids & fits
-    grid = min(grids or (), key=lambda grid: (len(grid) <= layout.sequence, len(grid)))
-    return torch.cat([logits[name].reshape(*grid, prod(_axes(d))) for name, d in outputs.items()], -1)
+        grids = fitting
+    # [rows, 1] for a label is `rows` rows, unless that leaves a sequence with no batch axis.
+    grid = min(grids, key=lambda grid: (len(grid) <= layout.sequence, len(grid)))
+    pieces = [logits[name].reshape(*grid, prod(_own_axes(declaration))) for name, declaration in outputs.items()]
+    return torch.cat(pieces, -1)
 
 
 def shaped_like(logits: Logits, layout: Layout, columns: Tensor) -> Any:
-    """`columns`, as a dict of the same shapes if `logits` is a dict."""
+    """The tensor `columns`, or if `logits` is a dict, a dict of the same shapes. The reverse of `read_logits`."""
     if isinstance(logits, Tensor):
         return columns
     outputs = layout.of_kind("label", "class", "number")
-    pieces = columns.split([prod(_axes(declaration)) for declaration in outputs], -1)
-    return {d.name: piece.reshape(logits[d.name].shape) for d, piece in zip(outputs, pieces, strict=True)}
+    pieces = columns.split([prod(_own_axes(declaration)) for declaration in outputs], -1)
+    return {
+        declaration.name: piece.reshape(logits[declaration.name].shape)
+        for declaration, piece in zip(outputs, pieces, strict=True)
+    }
 
 
-def in_order(layout: Layout, value: Any) -> Any:
-    """A DataFrame that names every output, or every column, is read by those names and not by position."""
-    for names in ([output.name for output in layout.outputs], layout.columns) if hasattr(value, "columns") else ():
-        if set(names) <= set(value.columns):
-            return value[names[0] if layout.single_class and len(names) == 1 else list(names)]
+def in_declared_order(layout: Layout, value: Any, what: str) -> Any:
+    """A DataFrame's columns in the order of the outputs, or of the logit columns. Anything else stays as it is.
+
+    Named columns are never read by position, unless there is only one.
+    """
+    if not hasattr(value, "columns"):
+        return value
+    present = set(value.columns)
+    outputs = [output.name for output in layout.outputs]
+    if present.issuperset(outputs):
+        return value[outputs[0] if layout.single_class else outputs]
+    if present.issuperset(layout.columns):
+        return value[layout.columns]
+    if len(present) > 1 and any(isinstance(name, str) for name in present):
+        missing = next(name for name in outputs if name not in present)
+        raise RuleError(
+            f'{what} has no column "{missing}".{did_you_mean(missing, map(str, present - set(outputs)))}',
+            hint="Name the columns after the outputs, or pass an array to have them read by position.",
+        )
     return value
 
 
-def with_output_axis(layout: Layout, value: Any, what: str, device: torch.device | None) -> Tensor:
+def with_output_axis(layout: Layout, value: TensorLike, what: str, device: torch.device | None) -> Tensor:
     """An assignment that ends in an axis of outputs, even where a single class drops it."""
-    tensor = as_tensor(in_order(layout, value), what, device)
-    tensor = tensor[..., None] if layout.single_class else tensor
+    tensor = as_tensor(in_declared_order(layout, value, what), what, device)
+    received = tuple(tensor.shape)
+    if layout.single_class:
+        tensor = tensor[..., None]
     if tensor.ndim <= layout.sequence or tensor.shape[-1] != len(layout.outputs):
-        axes = ["...", *["time"] * layout.sequence, *[str(len(layout.outputs))] * (not layout.single_class)]
+        axes = ["..."]
+        if layout.sequence:
+            axes.append("time")
+        if not layout.single_class:
+            axes.append(str(len(layout.outputs)))
         raise RuleError(
             f"{what} should have shape ({', '.join(axes)}), an entry for each output "
-            f"({listing([output.name for output in layout.outputs], 3)}); got {tuple(np.shape(value))}."
+            f"({listing([output.name for output in layout.outputs], 3)}); got {received}."
         )
     return tensor
 
 
-def read_assignment(frame: BatchShape, value: Any, what: str, samples: bool = False) -> Tensor:
-    """Integers [..., rows, time, outputs], UNKNOWN under the mask. With `samples`, further axes may lead."""
-    layout = frame.layout
-    tensor = with_output_axis(layout, value, what, frame.device)
-    full = (*frame.grid, len(layout.outputs))
-    extra = max(tensor.ndim - len(full), 0)
-    ours, theirs = full[::-1], tensor.shape[extra:][::-1]
-    if tensor.shape != full and not (samples and all(b in (1, a) for a, b in zip(ours, theirs, strict=False))):
-        wanted = full[: len(full) - layout.single_class]
-        raise RuleError(f"{what} should have shape {wanted} to match the logits; got {tuple(np.shape(value))}.")
-    lead = tensor.shape[:extra]
-    tensor = tensor.expand(*lead, *full).reshape(*lead, frame.rows, frame.length, full[-1])
-    tensor = tensor if tensor.is_floating_point() else tensor.long()
-    tensor = tensor if frame.mask is None else tensor.masked_fill(~frame.mask[..., None], UNKNOWN)
+def read_assignment(batch: BatchShape, value: TensorLike, what: str, samples: bool = False) -> Tensor:
+    """A checked assignment: targets, known outputs or an answer.
+
+    Args:
+        batch: The batch that it must fit.
+        value: Whole numbers [*grid, outputs], or [*grid] for a single class.
+        what: How an error names the argument.
+        samples: Whether further axes may lead, and axes of one may stretch.
+
+    Returns:
+        Integers [..., rows, length, outputs], with UNKNOWN at masked positions.
+
+    >>> import logicnet as ln
+    >>> read_assignment(ln.Rules("class c: x, y").batch(torch.zeros(2, 2)), [1, -100], "targets").tolist()
+    [[[1]], [[-100]]]
+    """
+    layout = batch.layout
+    tensor = with_output_axis(layout, value, what, batch.device)
+    full = (*batch.grid, len(layout.outputs))
+    lead = tensor.shape[: max(tensor.ndim - len(full), 0)]
+    if tensor.shape != full and not (samples and stretches_to(tensor.shape[len(lead) :], full)):
+        wanted, received = full, tuple(tensor.shape)
+        if layout.single_class:
+            wanted, received = wanted[:-1], received[:-1]
+        raise RuleError(f"{what} should have shape {wanted} to match the logits; got {received}.")
+    tensor = tensor.expand(*lead, *full).reshape(*lead, batch.rows, batch.length, full[-1])
+    if not tensor.is_floating_point():
+        tensor = tensor.long()
+    tensor = batch.without_masked(tensor, UNKNOWN)
     whole = tensor.long()
-    bad = (whole >= torch.from_numpy(np.asarray(layout.sizes)).to(frame.device)) | ((whole < 0) & (whole != UNKNOWN))
-    bad = bad if whole is tensor else bad | (whole != tensor)
+    sizes = torch.from_numpy(np.asarray(layout.sizes)).to(batch.device)
+    bad = (whole >= sizes) | ((whole < 0) & (whole != UNKNOWN))
+    if tensor.is_floating_point():
+        bad |= whole != tensor
     if bad.any():
         place = tuple(bad.nonzero()[0].tolist())
         output = layout.outputs[place[-1]]
         raise RuleError(
-            f'{what} holds {tensor[place].item()} for "{output.name}" in {frame.item(place[-3])}. '
-            f"It should be a whole number from 0 to {output.size - 1}, or {UNKNOWN} for unknown."
+            f'{what} holds {tensor[place].item()} for "{output.name}" in ',
+            batch.row(place[-3]),
+            f". It should be a whole number from 0 to {output.size - 1}, or {UNKNOWN} for unknown.",
         )
     return whole
 
 
-def target_mask(layout: Layout, targets: Any, mask: Any) -> Any:
-    """A sequence that comes with no mask loses the positions that have no target, as in transformers."""
+def stretches_to(shape: Sequence[int], full: Sequence[int]) -> bool:
+    """Whether a tensor of this shape broadcasts to `full`.
+
+    >>> stretches_to((1, 3), (5, 2, 3)), stretches_to((2,), (2, 3))
+    (True, False)
+    """
+    pairs = zip(reversed(shape), reversed(full), strict=False)
+    return len(shape) <= len(full) and all(size in (1, wanted) for size, wanted in pairs)
+
+
+def target_mask(layout: Layout, targets: TensorLike, mask: TensorLike | None) -> TensorLike | None:
+    """`mask`, but a sequence that comes with none loses the positions that have no target, as in transformers.
+
+    >>> import logicnet as ln
+    >>> target_mask(ln.Rules("class tag[*]: x, y").layout, [[0, -100, 1]], None)
+    tensor([[ True, False,  True]])
+    """
     if mask is not None or not layout.sequence:
         return mask
     return (with_output_axis(layout, targets, "targets", None) != UNKNOWN).any(-1)

@@ -22,7 +22,7 @@ from logicnet.automl.numeric_outputs import amounts_of
 from logicnet.language.ir import Atom, GivenValue, Node, NumberOutput, walk
 from logicnet.models.dataset import Dataset
 from logicnet.rules import Rules
-from logicnet.tensors.inputs import UNKNOWN
+from logicnet.tensors.plain import UNKNOWN
 
 SLIGHT = 1e-6  # of a violation
 FEW_OUTPUTS = 16

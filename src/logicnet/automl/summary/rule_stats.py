@@ -19,7 +19,7 @@ from logicnet.compiler.analysis.redundancy import implied_rules
 from logicnet.language.ir import Atom, GivenValue, walk
 from logicnet.models.dataset import AMOUNTS, Dataset
 from logicnet.rules import Rules
-from logicnet.tensors.inputs import UNKNOWN
+from logicnet.tensors.plain import UNKNOWN
 
 # The most rows, and the most rows x groundings, that are counted and that are answered.
 COUNTED, COUNTED_CELLS = 50_000, 20_000_000

@@ -15,7 +15,6 @@ from logicnet.backends.cpu.optimize import MAX_OPERANDS, Nodes, regrouped
 if TYPE_CHECKING:
     from logicnet.compiler.circuit import Circuit, Program
 
-MAX_LOGIT = 1e30  # infinite logits are read as this, so that exponents can still be added
 LANES = 16  # rows that the kernel walks at a time
 VALUE, GRADIENT, MARGINALS, MODE, SAMPLE = range(5)  # its queries
 OUTPUTS, WIDTH, EXTRAS, STATES, FIRST_EXTRA, STEP, FINAL, CIRCUIT_HEADER = range(8)

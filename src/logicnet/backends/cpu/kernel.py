@@ -104,8 +104,8 @@ def walk(
     direction: tuple[int, int] | None,
     start: int,
     stop: int,
-) -> float:
-    """Answer `query` for rows `start` to `stop`, and give the sum of their log Z.
+) -> tuple[float, float]:
+    """Answer `query` for rows `start` to `stop`, and give the sum and the lowest of their log Z.
 
     Arrays are given by address, or by 0 if unused: wrapping them would double the cost of a small call. They are
     contiguous [rows, time, columns], of floats like `scale` but for the mask. A short input repeats. `extras`
@@ -142,6 +142,7 @@ def walk(
     for i in range(widest):
         blank[i] = 0
     total = 0.0
+    lowest = 0.0
     for first in range(start, stop, LANES):
         longest = _find_positions(positions, ends, mask, mask_rows, length, first, stop)
         for lane in range(LANES):
@@ -194,6 +195,7 @@ def walk(
             # Unless some weight is above one, only rounding takes Z there.
             value = 0.0 if value > 0 and scratch[2 * LANES + lane] <= 0 else value
             total += value
+            lowest = min(lowest, value)
             if log_z:
                 at_address(log_z, scale)[first + lane] = value
         if query == VALUE:
@@ -231,10 +233,10 @@ def walk(
     if loss:
         at_address(loss, scale)[0] = total * scale + 0.0
     memory[0] = 0  # Numba frees an array after its last use, and pointers into it do not count as uses
-    return total
+    return total, lowest
 
 
-def compiled(double: bool, directed: bool) -> Callable[..., float]:
+def compiled(double: bool, directed: bool) -> Callable[..., tuple[float, float]]:
     """`walk` for float64 or float32, with or without a direction. Calling it skips Numba's look at the types."""
     direction = types.UniTuple(types.int64, 2) if directed else types.none
     real, whole = types.float64 if double else types.float32, types.int64

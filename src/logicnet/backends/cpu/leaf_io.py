@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from logicnet._numba import inner
-from logicnet.backends.cpu.bytecode import GRADIENT, LANES, MARGINALS, MAX_LOGIT, MODE
+from logicnet.backends.cpu.bytecode import GRADIENT, LANES, MARGINALS, MODE
 from logicnet.backends.cpu.passes import TINY, Pointer, take
 from logicnet.backends.cpu.simd import (
     address,
@@ -27,6 +27,7 @@ from logicnet.backends.cpu.simd import (
     with_sign,
     write_tile,
 )
+from logicnet.tensors.layout_index import MAX_LOGIT
 
 BURST = 64  # labels whose values stay in the nearest cache between two loops
 

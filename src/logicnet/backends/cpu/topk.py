@@ -15,10 +15,12 @@ from torch import Tensor
 
 from logicnet._numba import inner, kernel
 from logicnet.backends.circuit_inputs import CircuitInputs
-from logicnet.backends.cpu.backend import in_threads, work
-from logicnet.backends.pytorch import Leaves, literal_places
+from logicnet.backends.cpu.launch import work
+from logicnet.backends.cpu.threads import in_threads
+from logicnet.backends.pytorch import PackedLeaves, index_of
 from logicnet.compiler.circuit import Circuit
-from logicnet.tensors.inputs import UNKNOWN, unpacked
+from logicnet.tensors.inputs import unpacked
+from logicnet.tensors.plain import UNKNOWN
 
 Array = np.ndarray
 
@@ -113,18 +115,21 @@ def _rank(
 def _tables(circuit: Circuit) -> tuple[Array, ...]:
     """Both programs in one numbering, with the final one's nodes last."""
     step, final = circuit.step, circuit.final
+    index = index_of(circuit)
     shift = int(step.runs[:, 1].sum())
     operands, root = (np.where(slots < final.leaves, slots, slots + shift) for slots in (final.operands, final.outputs))
     arities = [np.zeros(step.leaves + 1, np.int64), *(p.runs[:, 0].repeat(p.runs[:, 1]) for p in (step, final))]
     bounds = [2 + circuit.literals, step.leaves - len(circuit.initial), step.leaves, step.leaves + shift, root[0]]
     tables = np.concatenate([step.operands, operands]), np.concatenate(arities).cumsum(), step.outputs, circuit.initial
-    return tuple(np.ascontiguousarray(table, np.int64) for table in (*tables, *literal_places(circuit), bounds))
+    return tuple(
+        np.ascontiguousarray(table, np.int64) for table in (*tables, index.literal_output, index.literal_value, bounds)
+    )
 
 
 def top(problem: CircuitInputs, k: int) -> tuple[Tensor, Tensor]:
     """As `walker.top`."""
     circuit, rows = problem.circuit, problem.rows
-    leaves = Leaves.of(problem._replace(logits=problem.logits.detach(), extras=problem.extras.detach()))
+    leaves = PackedLeaves.of(problem._replace(logits=problem.logits.detach(), extras=problem.extras.detach()))
     found, scores = np.zeros((k, rows, problem.length, len(circuit.sizes)), np.int64), np.empty((k, rows))
     inputs = (tensor.contiguous().numpy() for tensor in (leaves.literals, leaves.extras, leaves.alive.sum(1)))
     in_threads(_rank, (_tables(circuit), *inputs, found, scores), rows, 4 * k * work(circuit, rows * problem.length), 1)

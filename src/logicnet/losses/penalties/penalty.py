@@ -10,26 +10,24 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from logicnet.backends.cpu.bytecode import MAX_LOGIT
+from logicnet._compat import is_transforming, kernel_may_read, refuse_tracing
 from logicnet.errors import RuleError
-from logicnet.evaluation.checker import read_values
 from logicnet.evaluation.comparisons import TOLERANCE, Tolerance
 from logicnet.language.ast import Rule
 from logicnet.language.ir import Grounding, Node
-from logicnet.language.layout import Layout
 from logicnet.losses.penalties.dl2 import Dl2, Thresholds
 from logicnet.losses.penalties.fuzzy import Fuzzy
 from logicnet.losses.penalties.ir import Form, Forms, total
 from logicnet.losses.penalties.logic import Logic
 from logicnet.losses.penalties.numba_backend import Fused
 from logicnet.losses.penalties.operators import Setting
-from logicnet.losses.penalties.torch_backend import Program, transformed
-from logicnet.teachers.exact import check_reduction
-from logicnet.teachers.leaf_weights import Weights, rule_weights, unweighted
-from logicnet.tensors.givens import Given, Givens
-from logicnet.tensors.inputs import BatchShape, Logits, read_logits
-from logicnet.tensors.layout_index import layout_index_of
-from logicnet.tensors.links import link_pairs
+from logicnet.losses.penalties.torch_backend import Program
+from logicnet.tensors.batch import Batch
+from logicnet.tensors.givens import Givens
+from logicnet.tensors.layout_index import LayoutIndex, layout_index_of
+from logicnet.tensors.outputs import read_values
+from logicnet.tensors.reduction import check_reduction
+from logicnet.tensors.rule_weights import unweighted
 
 _WEIGHTED, _BY_RULE = range(2)
 
@@ -50,47 +48,33 @@ class _BothSigmoids(torch.autograd.Function):
         return torch.sub(*grad.chunk(2)).mul_(yes).mul_(no)
 
 
-class Activation:
-    """Logits [width, ...] to each column's value: a sigmoid, a softmax over a class, or a number as it is."""
+def _chances(index: LayoutIndex, logits: Tensor, against: bool) -> Tensor:
+    """Each column's probability or number, from logits [width, ...].
 
-    def __init__(self, layout: Layout) -> None:
-        self.classes = layout_index_of(layout).classes
-        self.numbers = [output.column for output in layout.outputs if output.kind == "number"]
-        self.width = layout.width
-
-    def __call__(self, logits: Tensor, against: bool = False) -> Tensor:
-        """With `against`, `width` more rows follow, which hold the chance that each label is false."""
-        if len(self.numbers) == self.width:
-            return logits
-        if not against:
-            values = logits.contiguous().sigmoid()
-        else:
-            values = torch.cat([logits, -logits]).sigmoid() if transformed() else _BothSigmoids.apply(logits)
-        for group in self.classes:
-            index = torch.from_numpy(group).to(logits.device)
-            shares = logits[index].clamp(-MAX_LOGIT, MAX_LOGIT).softmax(1)
-            values = values.index_copy(0, index.flatten(), shares.flatten(0, 1).to(values.dtype))
-        if self.numbers:
-            index = torch.tensor(self.numbers, device=logits.device)
-            values = values.index_copy(0, index, logits[index])
-        return values
+    With `against`, `width` more rows follow, which hold the chance that each label is false.
+    """
+    if not against or index.is_number.all():
+        return index.probabilities(logits)
+    if is_transforming():
+        return index.probabilities(logits, torch.cat([logits, -logits]).sigmoid())
+    return index.probabilities(logits, _BothSigmoids.apply(logits))
 
 
 class Penalty:
-    """One reading of the rules. `programs` has one for each link and one for no link."""
+    """One reading of the rules, such as a fuzzy logic. `programs` has one for each link and one for no link."""
 
     def __init__(self, owner: "Penalties", programs: dict[str | None, Program]) -> None:
-        self.owner, self.programs = owner, programs
-        flat = list(programs) == [None] and not owner.layout.sequence and not owner.givens.used
-        self.code = programs[None].code if flat and owner.use_kernel else None
+        self.owner = owner
+        self.programs = programs
+        self.index = layout_index_of(owner.layout)
+        self.code = None  # for the kernel, which serves single rows with no givens
+        if owner.use_kernel and list(programs) == [None] and not owner.layout.sequence and not owner.givens.used:
+            self.code = programs[None].code
 
     def __call__(
         self,
-        logits: Logits,
-        given: Given,
-        mask: Any,
-        strength: Any = 1.0,
-        weights: Weights = None,
+        batch: Batch,
+        *,
         reduction: str = "none",
         by_rule: bool = False,
         from_logits: bool = True,
@@ -98,71 +82,92 @@ class Penalty:
         tolerance: float = TOLERANCE,
         inset: float = 0.0,
     ) -> Tensor:
-        owner = self.owner
-        tensor = read_logits(owner.layout, logits)
-        frame = BatchShape(owner.layout, tuple(tensor.shape)[:-1], tensor.device, mask)
+        """The loss of a batch. The options are those of `Rules.dl2_loss`, and `inset` is as in `Setting`."""
         check_reduction(reduction)
         if not isinstance(margin, Real) or not 0 < float(margin) < inf:
             raise RuleError(f"margin should be a number above zero; got {margin!r}.")
-        setting = Setting(None, Tolerance.of(tolerance, tensor.dtype), margin, inset)
-        columns = tensor if from_logits else read_values(frame, tensor, "logits")
-        plain = not by_rule and unweighted(weights) and isinstance(strength, float | int) and 0 <= strength < inf
-        scale = (strength if plain else 1) / (max(frame.rows, 1) if reduction == "mean" else 1)
-        if plain and self.code and given is None and from_logits and tensor.is_cpu and not transformed():
-            losses = self._fused(frame, tensor, setting, None if reduction == "none" else scale)
-            scale = scale if reduction == "none" else 1
-        else:
-            losses = self._losses(frame, columns, given, setting, from_logits, _WEIGHTED if plain else _BY_RULE)
-            if not plain:
-                losses = losses[:, :, 0] * rule_weights(owner.rules, frame, strength, weights).T.to(losses.dtype)
-                losses = losses.T if by_rule else losses.sum(0)
-            losses = losses if reduction == "none" else losses.sum(0) if by_rule else losses.sum()
-        losses = losses.reshape(frame.shape + (len(owner.rules),) * by_rule) if reduction == "none" else losses
-        losses = losses if scale == 1 else losses * scale
-        if tensor.requires_grad and not losses.requires_grad:
-            losses = losses + tensor[..., :0].sum()  # no rule reads an output, yet backward() should work
-        return losses if losses.dtype == tensor.dtype else losses.to(tensor.dtype)
+        readable = kernel_may_read(batch.logits)
+        if not readable and torch.jit.is_tracing():  # other tracers record the shapes that they assume
+            refuse_tracing("A penalty")
+        setting = Setting(None, Tolerance.of(tolerance, batch.logits_dtype), margin, inset)
+        scale = 1 / max(batch.rows, 1) if reduction == "mean" else 1.0
+        strength = batch.strength
+        if by_rule or not unweighted(batch.weights) or not (isinstance(strength, float | int) and 0 <= strength < inf):
+            losses = self._losses(batch, setting, from_logits, _BY_RULE)[:, :, 0].T
+            losses = losses * batch.rule_weights().to(losses.dtype)
+            losses = _reduced(batch, losses if by_rule else losses.sum(1), reduction, scale)
+        elif self.code and readable and batch.given is None and from_logits:
+            if reduction == "none":
+                losses = _reduced(batch, self._fused(batch, setting, None), reduction, strength)
+            else:
+                losses = self._fused(batch, setting, scale * strength)
+        else:  # the written weights are part of the program
+            losses = self._losses(batch, setting, from_logits, _WEIGHTED).flatten()
+            losses = _reduced(batch, losses, reduction, scale * strength)
+        if batch.logits.requires_grad and not losses.requires_grad:
+            losses = losses + batch.logits[..., :0].sum()  # no rule reads an output, yet backward() should work
+        return losses if losses.dtype is batch.dtype else losses.to(batch.dtype)
 
-    def _fused(self, frame: BatchShape, logits: Tensor, setting: Setting, scale: float | None) -> Tensor:
+    def _fused(self, batch: Batch, setting: Setting, scale: float | None) -> Tensor:
+        """By the kernel: each row's loss, or `scale` times their sum."""
         program = self.programs[None]
-        table = logits if logits.ndim == 2 else logits.reshape(frame.rows, frame.layout.width)
-        table = self.owner.activation((table if table.itemsize >= 4 else table.float()).T[..., None], program.against)
+        table = _chances(self.index, _by_column(batch, batch.logits), program.against)
         by_torch = partial(program.run, logits=None, setting=setting)
         return Fused.apply(table, self.code, setting.tolerance.absolute, scale, by_torch)
 
-    def _losses(
-        self, frame: BatchShape, columns: Tensor, given: Given, setting: Setting, from_logits: bool, result: int
+    def _losses(self, batch: Batch, setting: Setting, from_logits: bool, result: int) -> Tensor:
+        """By PyTorch: [rules or 1, rows, 1]."""
+        columns = batch.logits if from_logits else read_values(batch, batch.logits, "logits")
+        first, *others = (
+            self._link_losses(batch, columns, link, setting, from_logits, result) for link in self.programs
+        )
+        return sum(others, first)
+
+    def _link_losses(
+        self, batch: Batch, columns: Tensor, link: str | None, setting: Setting, from_logits: bool, result: int
     ) -> Tensor:
-        """[rules or 1, rows, 1]. A linked pair gives half to each end."""
-        owner, found = self.owner, None
-        width, givens = owner.layout.width, owner.givens
-        for link, program in self.programs.items():
-            wanted = frame.wide if program.logarithm else columns.dtype if columns.itemsize >= 4 else torch.float32
-            table = columns if columns.dtype == wanted else columns.to(wanted)
-            if given is None and link is None and not (program.known or givens.used or owner.layout.sequence):
-                table = (table if table.ndim == 2 else table.reshape(frame.rows, width)).T[..., None]
-            else:
-                table = table.reshape(frame.rows, frame.length, width)
-                table = table if frame.mask is None else table.masked_fill(~frame.mask[..., None], 0)
-                facts = givens.facts(frame, given, table, packed=link is None)
-                assert facts.outputs is not None
-                pairs = None if link is None else link_pairs(frame, link, given or {})
-                table, setting = facts.outputs, replace(setting, facts=replace(facts, outputs=None, pairs=pairs))
-            if from_logits:
-                chances = owner.activation(table, program.against)
-            else:
-                chances = torch.cat([table, 1 - table]) if program.against else table
-            if program.compares:
-                chances, table = chances.to(frame.wide), table.to(frame.wide) if program.logits else table
-            losses = program.run(chances, table, setting, result)
+        """The share of one link's rules, or of those with no link. A linked pair gives half to each end."""
+        program = self.programs[link]
+        layout = batch.layout
+        if program.logarithm:
+            columns = columns.to(batch.wide)
+        pairs = None
+        if batch.given is None and link is None and not (program.known or batch.givens.used or layout.sequence):
+            table = _by_column(batch, columns)
+        else:
+            columns = batch.without_masked(columns.reshape(batch.rows, batch.length, layout.width))
+            facts = batch.givens.facts(batch, batch.given, columns, packed=link is None)
+            assert facts.outputs is not None
+            table = facts.outputs
             if link is not None:
-                assert pairs is not None
-                ends = pairs.T.flatten() // max(frame.length, 1)
-                losses = losses.new_zeros(len(losses), frame.rows, 1).index_add(1, ends, losses.repeat(1, 2, 1) / 2)
-            losses = losses[..., :1] if owner.layout.sequence else losses
-            found = losses if found is None else found + losses
-        assert found is not None
-        return found
+                pairs = batch.pairs(link)
+            setting = replace(setting, facts=replace(facts, outputs=None, pairs=pairs))
+        if from_logits:
+            chances = _chances(self.index, table, program.against)
+        else:
+            chances = torch.cat([table, 1 - table]) if program.against else table
+        if program.compares:
+            chances = chances.to(batch.wide)
+            if program.logits:
+                table = table.to(batch.wide)
+        losses = program.run(chances, table, setting, result)
+        if pairs is not None:
+            rows = pairs.T.flatten() // max(batch.length, 1)
+            losses = losses.new_zeros(len(losses), batch.rows, 1).index_add(1, rows, losses.repeat(1, 2, 1) / 2)
+        return losses[..., :1] if layout.sequence else losses
+
+
+def _by_column(batch: Batch, columns: Tensor) -> Tensor:
+    """[width, rows, 1], for a batch with no sequence. Each needless view would cost autograd a step."""
+    if columns.ndim != 2:
+        columns = columns.reshape(batch.rows, batch.layout.width)
+    return columns.T[..., None]
+
+
+def _reduced(batch: Batch, losses: Tensor, reduction: str, scale: float) -> Tensor:
+    """`scale` times losses [rows, ...], summed over the rows or else in the batch's shape."""
+    losses = losses.reshape(batch.shape + losses.shape[1:]) if reduction == "none" else losses.sum(0)
+    return losses if scale == 1 else losses * scale
 
 
 class Penalties:
@@ -172,7 +177,7 @@ class Penalties:
         self, rules: Sequence[Rule], groundings: Sequence[Grounding], givens: Givens, use_kernel: bool
     ) -> None:
         self.rules, self.groundings, self.givens, self.layout = rules, groundings, givens, givens.layout
-        self.activation, self.use_kernel = Activation(self.layout), use_kernel
+        self.use_kernel = use_kernel
         self._compiled: dict[Hashable, Penalty] = {}
 
     def fuzzy(self, logic: Any) -> Penalty:

@@ -10,17 +10,13 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
+from logicnet._compat import is_transforming
 from logicnet.evaluation.evaluator import Evaluator
 from logicnet.evaluation.schedule import Plan
 from logicnet.language.ir import Node
 from logicnet.losses.penalties.ir import CHANCES, DEFINED, KNOWN, LOGITS, Form, Term
 from logicnet.losses.penalties.numba_backend import Code
 from logicnet.losses.penalties.operators import PADDING, UNARY, Setting, apply
-
-
-def transformed() -> bool:
-    """Whether this is inside `torch.func`, which takes only PyTorch's own operators."""
-    return torch._C._are_functorch_transforms_active()
 
 
 class _Matrix:
@@ -43,7 +39,7 @@ class _Matrix:
                     x if x is None else torch.tensor(x, dtype=like.dtype, device=like.device)
                     for x in (matrix.data, self.bias)
                 ]
-            if transformed():
+            if is_transforming():
                 return *index, *floats
             self._tensors[key] = *index, *floats
         return self._tensors[key]
@@ -56,7 +52,7 @@ class _Matrix:
         return (found if bias is None else found.add_(bias)).view(shape + table.shape[1:])
 
     def __call__(self, table: Tensor, shape: tuple[int, ...]) -> Tensor:
-        if transformed() or not table.numel() or not self.matrix.nnz:
+        if is_transforming() or not table.numel() or not self.matrix.nnz:
             columns, _, values, bias = self.tensors(table)
             rows = torch.tensor(self.matrix.tocoo().row, device=table.device).long()
             found = table.new_zeros(self.matrix.shape[0], table.shape[1:].numel())

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from logicnet.backends.cpu.backend import in_threads
+from logicnet.backends.cpu.threads import in_threads
 from logicnet.teachers.approximate.kernels import MESSAGE_FLOOR, TOLERANCE, propagate, search
 from logicnet.teachers.approximate.network import Network
 from logicnet.teachers.approximate.sat import Clauses, GaveUp

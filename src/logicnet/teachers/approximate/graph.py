@@ -20,9 +20,10 @@ from logicnet.language.ir import Grounding
 from logicnet.language.layout import Layout
 from logicnet.teachers.approximate.factors import Factor, Factory, Tables
 from logicnet.teachers.approximate.network import Network, assemble
-from logicnet.teachers.leaf_weights import LeafWeigher, Weights, rule_weights
+from logicnet.teachers.leaf_weights import LeafWeigher
 from logicnet.tensors.facts import Facts
 from logicnet.tensors.inputs import BatchShape
+from logicnet.tensors.rule_weights import Weights, rule_weights
 
 # Makes a part's factors, which read its variables in the given order.
 Cutter = Callable[[Factory, Part, Callable[[int], int]], list[Factor]]

@@ -4,21 +4,22 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from math import inf
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from logicnet.backends import pytorch
-from logicnet.backends.circuit_inputs import CircuitInputs
+from logicnet.backends.circuit_inputs import Answer, CircuitInputs
 from logicnet.errors import RuleError
 from logicnet.teachers.approximate import belief_propagation
 from logicnet.teachers.approximate.graph import Graph, Job
 from logicnet.teachers.approximate.sat import GaveUp
+from logicnet.teachers.engine import Engine
 from logicnet.teachers.exact import Teacher, expectation
-from logicnet.tensors.inputs import UNKNOWN, unpacked
-from logicnet.tensors.links import link_pairs
+from logicnet.tensors.batch import Batch
+from logicnet.tensors.inputs import unpacked
+from logicnet.tensors.plain import UNKNOWN
 
 
 @dataclass(frozen=True)
@@ -37,10 +38,10 @@ class ApproximateTeacher(Teacher):
     Linked rows have one joint distribution. Its log Z, log probabilities and entropy are split evenly among them.
     """
 
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        engine, frame = self._engine, self._frame
-        self._links = {name: link_pairs(frame, name, self._given or {}) for name in engine.links}
+    def __init__(self, engine: Engine, batch: Batch, use_kernel: bool) -> None:
+        super().__init__(engine, batch, use_kernel)
+        frame = batch
+        self._links = {name: frame.pairs(name) for name in engine.links}
         ends = [pairs.flatten().cpu().numpy() // max(frame.length, 1) for pairs in self._links.values()]
         self._linked = np.unique(np.concatenate([np.empty(0, np.int64), *ends]))
         self.exact = not (len(self._linked) or engine.compiled.oversized)
@@ -50,7 +51,7 @@ class ApproximateTeacher(Teacher):
 
     @cached_property
     def _shares(self) -> list[_Share]:
-        engine, frame = self._engine, self._frame
+        engine, frame = self.engine, self.batch
         others = np.setdiff1d(np.arange(frame.rows), self._linked)
         found = [(engine.linked, self._linked, self._links)] if len(self._linked) else []
         found += [(engine.oversized, others, {})] if engine.compiled.oversized and len(others) else []
@@ -59,22 +60,24 @@ class ApproximateTeacher(Teacher):
     @cached_property
     def _covered(self) -> Tensor:
         """[rows, 1, outputs]: what the network answers for."""
-        covered = np.zeros((self._frame.rows, 1, len(self._engine.layout.outputs)), bool)
+        covered = np.zeros((self.batch.rows, 1, len(self.engine.layout.outputs)), bool)
         for share in self._shares:
             covered[share.rows[:, None], 0, share.graph.outputs] = True
-        return torch.tensor(covered, device=self._frame.device)
+        return torch.tensor(covered, device=self.batch.device)
 
     def _rest(self, problem: CircuitInputs) -> CircuitInputs:
         """The problem with the network's outputs left unknown, so that their weight counts once."""
-        if problem.known is None or not self._frame.rows:
+        if problem.known is None or not self.batch.rows:
             return problem
-        known = problem.known.unflatten(0, (-1, self._frame.rows)).masked_fill(self._covered, UNKNOWN)
+        known = problem.known.unflatten(0, (-1, self.batch.rows)).masked_fill(self._covered, UNKNOWN)
         return problem._replace(known=known.flatten(0, 1))
 
     def _weights_of(self, share: _Share, problem: CircuitInputs) -> Tensor:
         """[copies, weights]. NaN rows are given neutral weights here; the circuit's results carry their NaN."""
         literals = pytorch.literal_weights(problem).nan_to_num(0.0, neginf=-inf)
-        return share.graph.weights(self._frame, literals, share.pairs, self._facts, self._strength, self._weights)
+        return share.graph.weights(
+            self.batch, literals, share.pairs, self.batch.facts, self.batch.strength, self.batch.weights
+        )
 
     def _each_job(self, problem: CircuitInputs) -> Iterator[tuple[Job, Tensor]]:
         """Each job with its weights, [copies x instances, weights]."""
@@ -89,7 +92,7 @@ class ApproximateTeacher(Teacher):
         """Join the circuit's values [copies x rows] with each job's [copies x instances]."""
         if not results:
             return exact
-        total = exact.reshape(-1, self._frame.rows)
+        total = exact.reshape(-1, self.batch.rows)
         linked = torch.from_numpy(self._linked).to(total.device)
         total = total.index_copy(1, linked, torch.where(total[:, linked].isnan(), total[:, linked], 0))
         rows = torch.from_numpy(np.concatenate([job.rows.ravel() for job, _ in results])).to(total.device)
@@ -119,20 +122,20 @@ class ApproximateTeacher(Teacher):
         known = known.masked_fill(self._covered & unlinked, 0)
         return self._add_to_rows(super()._entropy(problem._replace(known=known)), results)
 
-    def _marginals(self, refined: bool) -> Tensor:
-        frame, problem = self._frame, self._problem
-        exact, _, suspect = self._backend.marginals(self._rest(problem))
+    def _marginals(self, problem: CircuitInputs) -> Answer:
+        frame = self.batch
+        exact, _, suspect = self.backend.marginals(self._rest(problem))
         self._checked(exact, suspect)
         if self.exact or not self._shares:
-            return exact
-        literals, results = int(np.sum(self._engine.layout.sizes)), []
+            return exact, None
+        literals, results = int(np.sum(self.engine.layout.sizes)), []
         packed = exact.new_zeros(frame.rows * frame.length * literals)
         places, values = [], []
         for job, weights in self._each_job(problem):
             log_z, flows = belief_propagation.estimate(job.network, weights)
-            flows = belief_propagation.refine(job.network, weights, flows) if refined else flows
+            flows = belief_propagation.refine(job.network, weights, flows)
             results.append((job, log_z.detach()))
-            source, target = _literal_places(job, np.asarray(self._engine.layout.sizes))
+            source, target = _literal_places(job, np.asarray(self.engine.layout.sizes))
             places.append(target.ravel())
             values.append(flows[:, torch.from_numpy(source).to(flows.device)].flatten())
         self._checked(exact, self._add_to_rows(exact.new_zeros(frame.rows), results))
@@ -140,18 +143,18 @@ class ApproximateTeacher(Teacher):
             0, torch.from_numpy(np.concatenate(places)).to(packed.device), torch.cat(values).to(packed)
         )
         found = unpacked(packed.view(frame.rows, frame.length, literals), *frame.packing(), 0)
-        covered = self._covered.repeat_interleave(torch.tensor(self._engine.layout.sizes, device=frame.device), 2)
-        found, covered = (pytorch.column_literals(problem.circuit, tensor) for tensor in (found, covered))
+        covered = self._covered.repeat_interleave(torch.tensor(self.engine.layout.sizes, device=frame.device), 2)
+        found, covered = (frame.index.literals_to_columns(tensor) for tensor in (found, covered))
         exact = exact.reshape(found.shape)
-        return torch.where(covered & ~exact.isnan(), found, exact).reshape(problem.logits.shape)
+        return torch.where(covered & ~exact.isnan(), found, exact).reshape(problem.logits.shape), None
 
     def _decode(self, count: int, best: bool) -> tuple[Tensor, Tensor]:
         """The network's `count` best assignments or samples [count, rows, time, outputs], and their log weights."""
-        frame = self._frame
-        found = np.zeros((count, frame.rows * frame.length * len(self._engine.layout.outputs)), np.int64)
+        frame = self.batch
+        found = np.zeros((count, frame.rows * frame.length * len(self.engine.layout.outputs)), np.int64)
         scores = np.zeros((count, frame.rows))
         with torch.no_grad():
-            for job, weights in self._each_job(self._problem):
+            for job, weights in self._each_job(self.inputs):
                 try:
                     values, weighed = belief_propagation.decode(job.network, weights, count, best)
                 except GaveUp:
@@ -167,23 +170,28 @@ class ApproximateTeacher(Teacher):
         totals = torch.from_numpy(scores).to(frame.device, frame.wide)
         return self._checked(unpacked(packed, *frame.packing(), UNKNOWN), totals[:1].flatten()), totals
 
-    def _assignments(self, samples: int | None) -> Tensor:
-        exact = super()._assignments(samples)
+    def _mode(self, inputs: CircuitInputs) -> Answer:
+        return self._assignments(self._answered(*super()._mode(inputs)), None), None
+
+    def _samples(self, inputs: CircuitInputs, count: int) -> Answer:
+        return self._assignments(self._answered(*super()._samples(inputs, count)), count), None
+
+    def _assignments(self, exact: Tensor, samples: int | None) -> Tensor:
         if self.exact or not exact.numel():
             return exact
         found = self._decode(1 if samples is None else samples, samples is None)[0]
         return torch.where(self._covered, found, exact.view_as(found)).flatten(0, 1)
 
-    def _top(self, k: int) -> tuple[Tensor, Tensor]:
-        if self.exact or not self._frame.rows:
-            return super()._top(k)
+    def _top(self, problem: CircuitInputs, k: int) -> tuple[Tensor, Tensor]:
+        if self.exact or not self.batch.rows:
+            return super()._top(problem, k)
         found, scores = self._decode(k, True)
         # The circuit ranks the rest with the network's outputs held at their best, whose log p is then taken out.
-        problem, frame = self._problem, self._frame
+        frame = self.batch
         fixed = found[0].masked_fill(~self._covered, UNKNOWN)
         known = fixed if problem.known is None else torch.where(self._covered, fixed, problem.known)
-        rest, rest_scores = self._ranked(problem._replace(known=known), k)
-        sizes = torch.tensor(self._engine.layout.sizes, device=frame.device)
+        rest, rest_scores = self.backend.top(problem._replace(known=known), k)
+        sizes = torch.tensor(self.engine.layout.sizes, device=frame.device)
         chosen = pytorch.literal_weights(problem).gather(2, sizes.cumsum(0) - sizes + fixed.clamp(min=0))
         counted = chosen.masked_fill(fixed < 0, 0).sum((1, 2))
         counted[self._linked] = rest_scores[0, self._linked]

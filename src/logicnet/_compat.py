@@ -1,0 +1,144 @@
+"""The only module that uses private names of torch and Numba.
+
+Each use has a fallback, so that a release which drops a name costs speed and nothing else. Neither library is
+imported with this module: where torch has not been loaded, no tensor can exist.
+"""
+
+import sys
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
+
+from logicnet.errors import RuleError
+
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result")
+
+
+def kernel_may_read(*arrays: object) -> bool:
+    """Whether a Numba kernel may read the memory of all these, with nothing lost by going around PyTorch.
+
+    Args:
+        arrays: Tensors. NumPy arrays and None may be among them, and always pass.
+
+    Returns:
+        False for a tensor on another device or with no memory of its own, and for any tensor while PyTorch
+        `is_transforming`. The caller then uses PyTorch's operators.
+
+    >>> import torch
+    >>> kernel_may_read(torch.zeros(2), None), kernel_may_read(torch.zeros(2, device="meta"))
+    (True, False)
+    """
+    torch = sys.modules.get("torch")
+    if torch is None:
+        return True
+    tensor_type = torch.Tensor
+    has_tensor = False
+    try:
+        for array in arrays:
+            if isinstance(array, tensor_type):
+                has_tensor = True
+                if not (array.is_cpu and torch._C._has_storage(array)):
+                    return False
+                # A subclass that intercepts operators, such as a fake tensor, need not keep its values in its memory.
+                if type(array) is not tensor_type and _intercepts_operators(array, tensor_type):
+                    return False
+    except AttributeError:
+        return False
+    return not (has_tensor and is_transforming())
+
+
+def _intercepts_operators(tensor: Any, tensor_type: Any) -> bool:
+    return type(tensor).__torch_dispatch__ is not tensor_type.__torch_dispatch__
+
+
+def is_transforming() -> bool:
+    """Whether `torch.func`, forward-mode differentiation or a tracer is at work.
+
+    These see only PyTorch's own operators, and a tensor that is made meanwhile must not be cached.
+
+    >>> import torch
+    >>> is_transforming()
+    False
+    """
+    torch = sys.modules["torch"]
+    try:
+        if torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0:
+            return True
+    except AttributeError:
+        return True
+    return is_tracing()
+
+
+def is_tracing() -> bool:
+    """Whether operators are being recorded into a graph: by `torch.jit.trace`, `make_fx` or an exporter.
+
+    >>> import torch
+    >>> is_tracing()
+    False
+    """
+    torch = sys.modules["torch"]
+    try:
+        core = torch._C
+        if core._is_tracing():
+            return True
+        if not (core._len_torch_dispatch_stack() or core._len_torch_function_stack()):
+            return False
+        if core._dispatch_tls_is_dispatch_key_included(core.DispatchKey.PreDispatch):
+            return True
+        modes = core._TorchDispatchModeKey
+        return any(core._get_dispatch_mode(mode) is not None for mode in (modes.PROXY, modes.FAKE))
+    except AttributeError:
+        return torch.jit.is_tracing() or torch.compiler.is_compiling()
+
+
+def refuse_tracing(what: str) -> None:
+    """Raise under a tracer, for work that branches on values: a trace would replay the example's branches.
+
+    Args:
+        what: How the message names the work, such as "project".
+
+    >>> import torch
+    >>> refuse_tracing("project")
+    """
+    if is_tracing():
+        raise RuleError(
+            f"{what} cannot be traced or exported, since what it does depends on the values of its inputs.",
+            hint="Trace the network alone, and apply the rules to its output.",
+        )
+
+
+def no_compile(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+    """Decorator: keep `torch.compile` out of a function. Unlike `torch.compiler.disable`, it loads no compiler.
+
+    >>> no_compile(abs)(-2)
+    2
+    """
+
+    @wraps(function)
+    def run(*arguments: Parameters.args, **keywords: Parameters.kwargs) -> Result:
+        if "torch._dynamo" in sys.modules:
+            compiler = sys.modules["torch"].compiler
+            if compiler.is_dynamo_compiling():
+                return compiler.disable(function)(*arguments, **keywords)
+        return function(*arguments, **keywords)
+
+    return run
+
+
+def direct_apply(function: Any) -> Callable[..., Any]:
+    """`function.apply` for a `torch.autograd.Function` that is only called where `kernel_may_read`.
+
+    The public method first prepares its arguments for `torch.func`, which takes a tenth of a small call.
+    """
+    base = super(sys.modules["torch"].autograd.Function, function)
+    return getattr(base, "apply", function.apply)
+
+
+def without_reference_counts() -> dict[str, bool]:
+    """Numba's options for a function that allocates nothing, and so need not count references to its arrays."""
+    try:
+        from numba.core.options import DefaultOptions
+    except ImportError:
+        return {}
+    return {"_nrt": False} if hasattr(DefaultOptions, "_nrt") else {}

@@ -1,0 +1,120 @@
+"""Handing a batch's tensors to the kernel, over several threads if it is large."""
+
+from collections.abc import Callable
+from functools import cache
+from math import isfinite
+
+import torch
+from torch import Tensor
+
+from logicnet.backends.circuit_inputs import CircuitInputs
+from logicnet.backends.cpu.bytecode import GRADIENT, LANES, SAMPLE, VALUE
+from logicnet.backends.cpu.threads import THREAD_WORK, in_threads
+from logicnet.compiler.circuit import Circuit
+from logicnet.tensors.masked_logits import EXTREME, has_extreme
+
+_NO_OPTIONAL_ARRAYS: tuple[int, ...] = (0,) * 9
+
+
+@cache
+def _compiled(dtype: torch.dtype, directed: bool) -> Callable[..., tuple[float, float]]:
+    """The kernel. Numba takes half a second to load, so that waits until here."""
+    from logicnet.backends.cpu import kernel
+
+    return kernel.compiled(dtype is torch.float64, directed)
+
+
+def work(circuit: Circuit, positions: int) -> int:
+    """What a walk over this many positions, counted through all rows, costs in the unit of THREAD_WORK."""
+    return positions * (circuit.terms + 4 * circuit.width) // 2
+
+
+def address(tensor: Tensor | None) -> int:
+    """How the kernel is told of a contiguous tensor, or of none."""
+    return 0 if tensor is None else tensor.data_ptr()
+
+
+def run_kernel(
+    inputs: CircuitInputs,
+    query: int,
+    result: Tensor | None = None,
+    flows: Tensor | None = None,
+    scale: float = 1.0,
+    loss: Tensor | None = None,
+    log_z: Tensor | None = None,
+    direction: tuple[int, int] | None = None,
+) -> Tensor | None:
+    """Answer a query, into those of the contiguous tensors that are given. They have the type of the logits.
+
+    Args:
+        inputs: The batch.
+        query: One of VALUE, GRADIENT, MARGINALS, MODE and SAMPLE.
+        result: For the gradient or the marginals, [rows, length, width]; for assignments, [rows, length, outputs].
+        flows: The same for the extra leaves, [rows, length + 1, leaves].
+        scale: Multiplies the gradient and `loss`.
+        loss: For the sum of log Z.
+        log_z: For each row's, [rows].
+        direction: The addresses of tensors like `result` and `flows`. MARGINALS then gives derivatives along them.
+
+    Returns:
+        The second half of an `Answer`.
+    """
+    circuit, logits, extras, mask, known, rows, length = inputs
+    # The kernel gets bare addresses, so each tensor that is made here keeps its name until the kernel is done.
+    logits = logits.contiguous()
+    dtype = logits.dtype
+    optional = _NO_OPTIONAL_ARRAYS
+    if circuit.extras or mask is not None or known is not None or query == SAMPLE:
+        extras = extras.to(dtype).contiguous()
+        extra_rows, extra_length, _ = extras.shape
+        mask_rows = known_rows = seed = 0
+        if mask is not None:
+            mask = mask.contiguous()
+            mask_rows = len(mask)
+        if known is not None:
+            known = known.to(dtype).contiguous()
+            known_rows = len(known)
+        if query == SAMPLE:
+            seed = int(torch.randint(2**62, ()))
+        optional = (
+            extras.data_ptr(),
+            extra_rows,
+            extra_length,
+            address(flows),
+            address(mask),
+            mask_rows,
+            address(known),
+            known_rows,
+            seed,
+        )
+    code = circuit.lean_code if query <= GRADIENT and known is None else circuit.code
+    walk = _compiled(dtype, direction is not None)
+    cost = work(circuit, rows * length)
+    alone = cost < 2 * THREAD_WORK
+    arguments = (
+        scale,
+        code.data_ptr(),
+        query,
+        length,
+        logits.data_ptr(),
+        logits.numel() // (length * circuit.width or 1),
+        loss.data_ptr() if alone and loss is not None else 0,
+        0 if log_z is None else log_z.data_ptr(),
+        0 if result is None else result.data_ptr(),
+        optional,
+        direction,
+    )
+    if alone:
+        total, lowest = walk(*arguments, 0, rows)
+    else:
+        totals, lowests = zip(*in_threads(walk, arguments, rows, cost, LANES), strict=True)
+        total = sum(totals)
+        lowest = min(lowests)
+        if loss is not None:
+            loss.fill_(total * scale + 0.0)  # adding zero turns -0.0 into 0.0
+
+    if isfinite(total) and (lowest > -EXTREME or not has_extreme(logits)):
+        return None
+    if log_z is None:
+        return run_kernel(inputs, VALUE if query <= GRADIENT else query, log_z=logits.new_empty(rows))
+    return log_z.detach()

@@ -1,0 +1,105 @@
+"""The arguments of one call, checked once and passed on as one object."""
+
+import copy
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from logicnet.language.ast import Rule
+from logicnet.tensors.facts import Facts
+from logicnet.tensors.givens import Given, Givens
+from logicnet.tensors.inputs import BatchShape, Logits, TensorLike, read_assignment, read_logits, shaped_like
+from logicnet.tensors.layout_index import LayoutIndex, layout_index_of
+from logicnet.tensors.links import link_pairs
+from logicnet.tensors.rule_weights import Weights, rule_weights
+
+
+class Batch(BatchShape):
+    """Logits with their givens, mask, known outputs and weights. `Rules.batch` makes one.
+
+    The logits, the mask and the known outputs are checked at once, and the rest when it is first read.
+
+    Attributes:
+        logits: [*grid, width] in float32 or float64. Half precision is widened, and a dict is joined.
+        logits_dtype: The type in which the caller passed them.
+        dtype: The type of results: the same, but at least float32 under autocast.
+        known: [rows, length, outputs] with -100 for what is open, or None.
+        given, strength, weights: As the caller passed them.
+
+    >>> import logicnet as ln
+    >>> batch = ln.Rules("label a, b; @ 2: a -> b").batch(torch.zeros(4, 3, 2), strength=0.5)
+    >>> batch.shape, batch.rows, batch.rule_weights().tolist()
+    ((4, 3), 12, [[1.0]])
+    """
+
+    def __init__(
+        self,
+        rules: Sequence[Rule],
+        givens: Givens,
+        logits: Logits,
+        given: Given = None,
+        mask: TensorLike | None = None,
+        known: TensorLike | None = None,
+        strength: TensorLike = 1.0,
+        weights: Weights = None,
+    ) -> None:
+        layout = givens.layout
+        tensor = read_logits(layout, logits)
+        BatchShape.__init__(self, layout, tuple(tensor.shape)[:-1], tensor.device, mask)
+        self.logits_dtype = self.dtype = tensor.dtype
+        if self.dtype.itemsize < 4:
+            tensor = tensor.float()
+            # As `cross_entropy` does: a sum over a batch overflows float16.
+            if torch.amp.is_autocast_available(self.device.type) and torch.is_autocast_enabled(self.device.type):
+                self.dtype = torch.float32
+        self.rules = rules
+        self.givens = givens
+        self.logits = tensor
+        self.given = given
+        self.known = None if known is None else read_assignment(self, known, "known")
+        self.strength = strength
+        self.weights = weights
+        self._source = logits
+        self._facts: dict[bool, Facts] = {}
+
+    @property
+    def index(self) -> LayoutIndex:
+        """The maps between outputs, logit columns and literals."""
+        return layout_index_of(self.layout)
+
+    def columns(self) -> Tensor:
+        """The logits as [rows, length, width], with zero at masked positions."""
+        return self.without_masked(self.logits.reshape(self.rows, self.length, self.layout.width))
+
+    def facts(self, packed: bool = True) -> Facts:
+        """The checked givens, which may be intervals. `packed` moves each row's masked positions to its end."""
+        if packed not in self._facts:
+            self._facts[packed] = self.givens.facts(self, self.given, packed=packed, intervals=True)
+        return self._facts[packed]
+
+    def rule_weights(self) -> Tensor:
+        """Strength times weight, [rows or 1, rules]. A hard rule weighs the strength."""
+        return rule_weights(self.rules, self, self.strength, self.weights)
+
+    def pairs(self, link: str) -> Tensor:
+        """The ends of a link's pairs, [pairs, 2], as indices into rows x time."""
+        return link_pairs(self, link, self.given or {})
+
+    def reweighted(self, weights: Weights, convert: Callable[[Any], Any] | None = None) -> "Batch":
+        """The same batch at a strength of one, with these weights. `convert` is applied to its other tensors."""
+        batch = copy.copy(self)
+        batch.strength = 1.0
+        batch.weights = weights
+        if convert is not None:
+            batch.logits = convert(self.logits)
+            batch.given = convert(self.given)
+            batch.mask = convert(self.mask)
+            batch.known = convert(self.known)
+            batch._facts = {}
+        return batch
+
+    def like_logits(self, columns: Tensor) -> Logits:
+        """Values [*grid, width] in the type of results, and as a dict if the caller's logits were one."""
+        return shaped_like(self._source, self.layout, columns.to(self.dtype))
