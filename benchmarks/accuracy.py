@@ -21,6 +21,7 @@ from pathlib import Path
 import pandas as pd
 
 from logicnet.cli.main import app
+from logicnet.io.table_files import read_table
 
 HMC = {
     name: (f"{name}.train.arff", f"{name}.valid.arff", f"{name}.test.arff")
@@ -29,6 +30,8 @@ HMC = {
 HMC["Enron"] = "Enron_corr_trainvalid.arff.xz", None, "Enron_corr_test.arff.xz"
 HMC["Diatoms"] = "Diatoms_train.arff.xz", None, "Diatoms_test.arff.xz"
 HMC["ImCLEF07A"] = "ImCLEF07A_Train.arff.xz", None, "ImCLEF07A_Test.arff"
+# The Gene Ontology's three roots say nothing about a gene, and published scores leave them out.
+ONTOLOGY_ROOTS = ["GO0003674", "GO0005575", "GO0008150"]
 BUT_RULES = "label positive\ngiven has_but, s\nbut @ 1: has_but -> mean(positive -> s, s -> positive)\n"
 BUT_OPTIONS = ["--given", "has_but=has:but", "--given", "s=after:but:positive", "--strength", "6"]
 
@@ -73,6 +76,9 @@ def arguments(data: Path, name: str, seed: int, scratch: Path) -> list[str]:
     options: list[str] = []
     if name in HMC:
         files = [file and data / "hmc" / file for file in HMC[name]]
+        if name.endswith("_GO"):  # a target that the test rows lack is not scored
+            read_table(files[2]).frame.drop(columns=ONTOLOGY_ROOTS).to_parquet(scratch / "test.parquet", index=False)
+            files[2] = scratch / "test.parquet"
     elif name == "wnut17":
         files = [data / name / file for file in ("wnut17train.conll", "emerging.dev.conll", "emerging.test.annotated")]
     elif name == "wikigold":

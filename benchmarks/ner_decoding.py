@@ -10,7 +10,7 @@ import torch
 from transformers import AutoModelForTokenClassification, AutoTokenizer
 
 import logicnet as ln
-from logicnet.automl.model import answer
+from logicnet.automl.answering import answer, decoder_for
 from logicnet.io.conll import read_conll
 from logicnet.models.tagger import corpus_examples
 from logicnet.models.tags import in_scheme, same_type_rule, span_f1
@@ -38,9 +38,9 @@ def main() -> None:
 
     linked = {f"BIO + repeats @ {w}": ln.Rules(str(rules) + same_type_rule(tags, "bio", w)) for w in (1, 3)}
     for name, book in {"argmax": rules, "BIO": rules, **linked}.items():
-        examples = corpus_examples(corpus, book.layout, None)
+        examples = corpus_examples(corpus, book.layout, "ignored")
         examples.inputs["logits"] = [scores[row] for row in range(len(words))]
-        found = answer(book, examples, scorer, projected=name != "argmax", parts=("assignments", "holds"))
+        found = answer(decoder_for(book), examples, scorer, projected=name != "argmax", parts=("assignments", "holds"))
         predicted = [[tags[i] for i in some[:, 0]] for some in found.assignments.split(list(map(len, words)))]
         invalid = int((~found.holds[:, torch.tensor(book.hard)]).any(1).sum())
         f1 = span_f1([sentence.tags for sentence in corpus.sentences], predicted, "bio")

@@ -23,11 +23,13 @@ from torch import Tensor, nn
 from trust_data import FAULTS, PLANTED, hints, steel
 
 import logicnet as ln
-from logicnet.automl.fit import FitOptions, fit
+from logicnet.automl.fit import fit
+from logicnet.automl.options import FitOptions
 from logicnet.cli.main import app
 from logicnet.io.arff import read_hierarchy
 from logicnet.io.table_files import read_table
-from logicnet.models.networks import InputOptions, TableNetwork
+from logicnet.models.networks import InputOptions
+from logicnet.models.table_network import TableNetwork
 from logicnet.training.loop import Settings, Step, seeded, train
 
 WRITTEN = 4.0
@@ -159,7 +161,7 @@ def amortised(data: Path, seeds: range) -> None:
         build = partial(TableNetwork.of, table, rules.layout, InputOptions())
         model = fit(rules, build, table, options=FitOptions(["plain"], seed, epochs=15, refit=False))
         with torch.no_grad():
-            known, new = (model.logits(model.network.examples(rows, None)) for rows in (table, test))
+            known, new = (model.logits(model.network.examples(rows, "ignored")) for rows in (table, test))
         stand_in, new = ln.AmortisedTeacher(rules).fit(known, steps=1500, seed=seed), new[:256]
         with torch.no_grad():
             calls = {

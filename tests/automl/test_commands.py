@@ -16,7 +16,6 @@ from sklearn.model_selection import cross_val_score
 
 import logicnet as ln
 from logicnet.automl.metrics import average_precision
-from logicnet.automl.pruning import obeying_mode
 
 RULES = """label bird, animal
 class size: small, large
@@ -176,24 +175,49 @@ assert not {"pandas", "sklearn", "matplotlib", "transformers"} & set(sys.modules
     subprocess.run([sys.executable, "-c", code], check=True, capture_output=True)
 
 
-def test_rules_a_little_past_the_budget_are_relaxed_and_answers_repaired(run):
+def test_many_labels_are_refitted_as_an_ensemble_on_all_the_rules():
     rng = np.random.default_rng(0)
-    edges = [(f"n{i}", f"n{rng.integers(i)}") for i in range(1, 300)]
+    edges = [(f"n{i}", f"n{rng.integers(i)}") for i in range(1, 60)]
     edges += [(f"n{i}", f"n{j}") for i in range(12) for j in range(i)]
-    rules = ln.Rules.hierarchy(edges, budget=0)
+    rules = ln.Rules.hierarchy(edges)
     X = rng.normal(size=(40, 3))
-    y = rules.predict(torch.from_numpy(X @ rng.normal(size=(3, 300)))).numpy()
-    with pytest.warns(UserWarning, match="The teacher leaves out"):
-        model = ln.RuleClassifier(rules, method="conditional", epochs=2).fit(X, y)
-    relaxed, logits = model.model_.teacher_rules, torch.randn(200, 300, generator=torch.Generator().manual_seed(0)) * 3
+    y = rules.predict(torch.from_numpy(X @ rng.normal(size=(3, 60)))).numpy()
+    model = ln.RuleClassifier(rules, method="conditional", epochs=2).fit(X, y)
     network = model.model_.network
-    assert len({float(member.head.weight.detach().sum()) for member in (network, *network.peers)}) == 5
-    assert not model.summary_["exact_inference"] and relaxed.teacher(logits).exact
+    assert len({float(member.head.weight.detach().sum()) for member in (network, *network.ensemble)}) == 5
+    assert model.summary_["exact_inference"] and model.model_.teacher_rules is rules
     model.save("model")
     assert (ln.RuleClassifier.load("model").predict_proba(X) == model.predict_proba(X)).all()
-    fewer = ln.Rules.hierarchy(edges[:299], rules.columns)
-    assert not rules.check(fewer.predict(logits)).all()
-    assert rules.check(obeying_mode(rules, fewer.teacher(logits), {})).all()
+
+
+def test_no_label_is_left_out_of_the_score_for_its_name(run):
+    scores = []
+    for name in ("bird", "GO0008150"):
+        zoo(60, 0).rename(columns={"bird": name}).drop(columns="size").to_csv("train.csv", index=False)
+        Path("zoo.rules").write_text(f"label {name}, animal, caged")
+        scores.append(json.loads(run(*FIT, "--method", "plain", "--epochs", 1, "--json")[1])["variants"][0]["valid"])
+    assert scores[0] == scores[1]
+
+
+def test_options_that_would_do_nothing_are_refused_or_noted(run):
+    assert "--learning-rate should be above 0" in run(*FIT, "--learning-rate", 0)[2]
+    assert 'both name "colour"' in run(*FIT, "--text", "colour", "--categorical", "colour")[2]
+    zoo(20, 1).rename(columns={"bird": "brid"}).to_csv("test.csv", index=False)
+    status, _, err = run(*FIT, "--test", "test.csv", "--method", "plain", "--epochs", 1)
+    assert status == 0 and 'No test row has a target for "bird"' in err
+
+
+def test_a_given_from_text_reads_the_column_that_is_named_and_not_the_first(run):
+    flagged = np.arange(40) % 2
+    body = [f"a long note {'but' if flag else 'and'} number {row}" for row, flag in enumerate(flagged)]
+    frame = pd.DataFrame({"title": [f"the title of row {row}" for row in range(40)], "body": body, "good": flagged})
+    frame.to_csv("train.csv", index=False)
+    Path("zoo.rules").write_text("label good\ngiven contrast\ngood <-> contrast")
+    command = (*FIT, "--given", "contrast=has:but", "--method", "plain", "--epochs", 1)
+    status, _, err = run(*command)
+    assert status == 2 and '"title" and "body" all hold text' in err
+    assert run(*command, "--text", "body")[0] == 0
+    assert (ln.RuleClassifier.load("model").predict(frame) == flagged).all()
 
 
 def test_average_precision_is_scikit_learns_with_ties():

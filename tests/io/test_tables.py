@@ -79,7 +79,7 @@ def test_dates_read_alike_or_are_refused(tmp_path):
         ["2/1/24", "3/13/24"],
         ["1 Feb 2024", "March 13, 2024"],
     ]
-    assert len({features_of(tmp_path, cells)[0].numbers[0]["centre"] for cells in spellings}) == 1
+    assert len({features_of(tmp_path, cells)[0].numbers[0].centre for cells in spellings}) == 1
     with pytest.raises(InputError, match="day or the month"):
         features_of(tmp_path, ["01/02/2024", "03/04/2024"])
 

@@ -32,7 +32,7 @@ def breaks(row):
 
 def loaded(folder, name):
     model = RuleModel.load(folder / "model")
-    return model, model.network.examples(read_rows(folder / name, model.rules), False)
+    return model, model.network.examples(read_rows(folder / name, model.rules), "optional")
 
 
 def with_age(examples, outputs):
@@ -41,7 +41,7 @@ def with_age(examples, outputs):
 
 def test_the_labels_are_counted_as_written(animals):
     model, examples = loaded(animals, "train.csv")
-    rows, data = with_age(examples, examples.targets), model.summary["findings"]["data"]
+    rows, data = with_age(examples, examples.targets.codes), model.summary["findings"]["data"]
     assert data["broken"] == sum(map(breaks, rows)).tolist() and data["broken"][5] > 0
     assert data["fired"] == [sum(bool(premise(row)) for row in rows) for premise, _ in ANIMALS]
     assert dict(data["lines"])[5] == [at + 2 for at, row in enumerate(rows) if breaks(row)[5]][:3]
@@ -59,7 +59,7 @@ def test_changes_are_those_of_putting_each_output_back(animals):
     before, after = (with_age(examples, model.answer(examples, on).assignments) for on in (False, True))
     changed, better, worse = np.zeros((3, len(ANIMALS)), int)
     acting = np.array([name in model.teacher_rules.names for name in model.rules.names])
-    for old, new, target in zip(before, after, examples.targets.tolist(), strict=True):
+    for old, new, target in zip(before, after, examples.targets.codes.tolist(), strict=True):
         named, gain = np.zeros((2, len(ANIMALS)), int)
         for output in [output for output in range(6) if old[output] != new[output]]:
             causes = breaks([*new[:output], old[output], *new[output + 1 :]]) & ~breaks(new) & acting
@@ -94,7 +94,7 @@ def test_the_rows_looked_at_are_bounded(topics, monkeypatch):
     model, examples = loaded(topics, "train.csv")
     for name, value in {"COUNTED": 40, "ANSWERED": 40, "BATCH_CELLS": 1, "TRACED_CELLS": 1}.items():
         monkeypatch.setattr(rule_stats, name, value)
-    found = rule_stats.findings(model, None, examples, {"valid": examples})
+    found = rule_stats.findings(model, None, examples, examples)
     assert (found["data"]["rows"], found["data"]["of"]) == (40, 150)
     assert (found["answers"]["rows"], found["answers"]["traced"]) == (40, 16)
     assert len(found["answers"]["examples"]) <= rule_stats.EXAMPLES and "student" not in found["answers"]
@@ -112,7 +112,7 @@ def test_linked_sentences(run, tmp_path):
     assert run("fit", path, *options, "--out", tmp_path / "model")[0] == 0
     assert "Ada" not in (tmp_path / "model/report.html").read_text()
     model = RuleModel.load(tmp_path / "model")
-    examples = model.network.examples(read_conll(path), False)
+    examples = model.network.examples(read_conll(path), "optional")
     changes, expected = AnswerChanges(model, examples), set()
     base = model.rules.violations(changes.after, changes.given)
     for row, token in changes.changed.nonzero().tolist():

@@ -89,8 +89,8 @@ def _unless_vacuous(checked: Iterable[CheckedRows], error: InputError) -> Iterat
 
 def _check_table(path: PathLike, rules: Rules) -> Iterator[CheckedRows]:
     def work(table: Table) -> list[np.ndarray]:
-        examples = table_examples(table, rules.layout, True)
-        return [broken_rules(rules, examples).numpy(), examples.count_targets().numpy()]
+        examples = table_examples(table, rules.layout, "required")
+        return [broken_rules(rules, examples).numpy(), examples.targets.count_known().numpy()]
 
     chunks = table_chunks(path, rules, width=rules.width + len(rules.names) // 8)
     for table, (broken, targets) in chunks.map(work, link_columns(chunks.header, rules.layout)):
@@ -99,6 +99,6 @@ def _check_table(path: PathLike, rules: Rules) -> Iterator[CheckedRows]:
 
 def _check_corpora(corpora: Iterable[Corpus], rules: Rules) -> Iterator[CheckedRows]:
     for corpus in corpora:
-        examples = corpus_examples(corpus, rules.layout, True)
+        examples = corpus_examples(corpus, rules.layout, "required")
         has_tags = any(any(sentence.tags) for sentence in corpus.sentences)
         yield CheckedRows(corpus.place, examples.lines.numpy(), broken_rules(rules, examples).numpy(), has_tags)

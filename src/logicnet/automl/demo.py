@@ -20,26 +20,36 @@ evenness: even <-> digit in {0, 2, 4, 6, 8}
 size: big <-> digit >= 5
 primality: prime <-> digit in {2, 3, 5, 7}
 """
-DIGIT_LABELS, EPOCHS = 20, 50
+DIGIT_LABELS = 20  # training images that have their digit
+TEST_IMAGES = 500
+EPOCHS = 50
 
 
 def write_demo(folder: Path, seed: int) -> list[str]:
     """Write train.csv, test.csv and digits.rules, and give the names of those that were there already and are kept."""
     refuse_several("demo")
-    digits = load_digits()
-    frame = pd.DataFrame(digits.data.astype(int), columns=digits.feature_names)
-    digit = pd.Series(digits.target, dtype="Int64")
-    frame = frame.assign(digit=digit, even=digit % 2 == 0, big=digit >= 5, prime=digit.isin([2, 3, 5, 7]))
-    frame = frame.astype({"even": int, "big": int, "prime": int}).iloc[
-        np.random.default_rng(seed).permutation(len(frame))
-    ]
-    test, train = frame[:500], frame[500:]
+    images = _shuffled_digits(seed)
+    test = images[:TEST_IMAGES]
+    train = images[TEST_IMAGES:]
     train = train.assign(digit=train["digit"].where(np.arange(len(train)) < DIGIT_LABELS))
     kept = [name for name in ("train.csv", "test.csv", "digits.rules") if (folder / name).exists()]
-    for name, rows in (("train.csv", train), ("test.csv", test)):
-        if name not in kept:
-            write_table(rows, folder / name)
+    if "train.csv" not in kept:
+        write_table(train, folder / "train.csv")
+    if "test.csv" not in kept:
+        write_table(test, folder / "test.csv")
     if "digits.rules" not in kept:
         with replacing(folder / "digits.rules") as draft:
             draft.write_text(RULES, "utf-8")
     return kept
+
+
+def _shuffled_digits(seed: int) -> pd.DataFrame:
+    digits = load_digits()
+    digit = pd.Series(digits.target, dtype="Int64")
+    frame = pd.DataFrame(digits.data.astype(int), columns=digits.feature_names).assign(
+        digit=digit,
+        even=(digit % 2 == 0).astype(int),
+        big=(digit >= 5).astype(int),
+        prime=digit.isin([2, 3, 5, 7]).astype(int),
+    )
+    return frame.iloc[np.random.default_rng(seed).permutation(len(frame))]

@@ -1,37 +1,57 @@
 """`fit` as a scikit-learn estimator."""
 
 import warnings
-from collections.abc import Mapping
-from typing import Any, TypeAlias
+from collections.abc import Collection
+from typing import Self
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import issparse
+import torch
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
-from logicnet.automl.fit import FitOptions, fit
+from logicnet.automl.arguments import GivenColumns, TableLike, as_rules, feature_frame, labelled_table, unlabelled_table
+from logicnet.automl.decoding import AnswerPart, Answers
+from logicnet.automl.fit import fit
 from logicnet.automl.metrics import Scoring
-from logicnet.automl.model import Answers, RuleModel
-from logicnet.errors import InputError, listing
+from logicnet.automl.model import RuleModel
+from logicnet.automl.options import MAX_SEED, FitOptions, bad_option, is_whole
+from logicnet.errors import InputError, Message
 from logicnet.io.files import PathLike
-from logicnet.io.table import Table
-from logicnet.io.table_files import from_frame
-from logicnet.models.networks import InputOptions, TableNetwork
-from logicnet.models.tabular import answer_frame
+from logicnet.models.answer_columns import value_frame
+from logicnet.models.networks import InputOptions
+from logicnet.models.table_network import TableNetwork
 from logicnet.rules import Rules
 from logicnet.training.job import Job
-
-Given: TypeAlias = Mapping[str, Any] | pd.DataFrame | None
 
 
 class RuleClassifier(ClassifierMixin, BaseEstimator):
     """What `logicnet fit` does, on arrays and DataFrames. Its answers never break a hard rule.
 
-    `rules` is a `Rules` or its text. `y` has a column for each output, holding 0 or 1 for a label and the value
-    itself for a class, and NaN, None or -100 where it is unknown. Givens are columns of a DataFrame `X`, or the
-    argument `given`. After `fit`, `summary_` compares the variants and `model_` is the one that was kept.
-    `device` is where it trains; it answers on the CPU.
+    As in scikit-learn, the parameters are checked by `fit`, which raises `InputError` for one that it cannot use.
+
+    Args:
+        rules: A `Rules`, or its text.
+        method: "plain", "distill", "conditional", "semantic", "fuzzy" or "dl2". By default several are compared.
+        strength: Multiplies the weight of every soft rule.
+        epochs: The most passes over the rows.
+        refit: Whether the winner is trained again with the held-out rows too. By default, on small tables.
+        random_state: A seed, a NumPy `RandomState`, or None for a fresh seed.
+        weights: "learned" lowers a soft rule's weight where the labels break it, "local" does so by region, and
+            "written" keeps it.
+        device: Where it trains. It answers on the CPU.
+
+    Attributes:
+        summary_: Compares the variants that were trained.
+        model_: The one that was kept.
+        classes_: The sorted values of a single output, or a list with the values of each output.
+
+    >>> X = np.linspace(-1, 1, 40)[:, None]
+    >>> y = np.hstack([X > 0.5, X > 0])
+    >>> model = RuleClassifier("label bird, animal; bird -> animal", method="plain", epochs=2).fit(X, y)
+    >>> bird, animal = model.predict(X).T
+    >>> bool((bird <= animal).all())
+    True
     """
 
     def __init__(
@@ -41,59 +61,106 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
         strength: float = 1.0,
         epochs: int | None = None,
         refit: bool | None = None,
-        random_state: int | None = 0,
+        random_state: int | np.random.RandomState | None = 0,
         weights: str = "learned",
         device: str | None = None,
     ) -> None:
-        self.rules, self.method, self.strength = rules, method, strength
-        self.epochs, self.refit, self.random_state = epochs, refit, random_state
-        self.weights, self.device = weights, device
+        self.rules = rules
+        self.method = method
+        self.strength = strength
+        self.epochs = epochs
+        self.refit = refit
+        self.random_state = random_state
+        self.weights = weights
+        self.device = device
 
-    def fit(self, X: Any, y: Any, given: Given = None) -> "RuleClassifier":
-        rules = self.rules if isinstance(self.rules, Rules) else Rules(self.rules)  # type: ignore[arg-type]
-        table = labelled_table(rules, X, y, given)
-        seed = int(np.random.default_rng().integers(2**31)) if self.random_state is None else self.random_state
-        methods = [self.method] if self.method else []
+    def fit(self, X: TableLike, y: TableLike, given: GivenColumns = None) -> Self:
+        """Train, compare the methods on held-out rows, and keep the best.
+
+        Args:
+            X: [rows, features]. A DataFrame may hold categories, dates, text and the givens.
+            y: [rows, outputs], or [rows] for one output: 0 or 1 for a label, the value itself for a class or a
+                number, and NaN or None where it is unknown (for a label or class, also -100). The columns of a
+                DataFrame go by name, and those of an array are in the order of `rules.outputs`.
+            given: The givens and links that are not columns of `X`, by name, each with a value for each row.
+
+        Returns:
+            This estimator.
+        """
+        if self.device is not None and not isinstance(self.device, str | torch.device):
+            raise bad_option("device", 'a name such as "cpu" or "cuda"', self.device)
         options = FitOptions(
-            methods,
-            seed,
-            self.strength,
-            self.epochs,
+            methods=[] if self.method is None else [self.method],
+            seed=_seed(self.random_state),
+            strength=self.strength,
+            epochs=self.epochs,
             refit=self.refit,
-            note=lambda text: warnings.warn(text.replace("--weights written", 'weights="written"'), stacklevel=2),
             weights=self.weights,
+            note=_warn,
             job=Job(self.device),
         )
+        rules = as_rules(self.rules)
+        table = labelled_table(rules, X, y, given)
         model = fit(rules, lambda: TableNetwork.of(table, rules.layout, InputOptions()), table, options=options)
-        return self._fitted(model, _features(X).shape[1])
+        return self._fitted(model, feature_frame(X).shape[1])
 
-    def _answer(self, X: Any, given: Given) -> Answers:
-        check_is_fitted(self)
-        if not isinstance(X, pd.DataFrame) and (width := _features(X).shape[1]) != self.n_features_in_:
-            raise InputError(f"X has {width} features, and the model was trained on {self.n_features_in_}.")
-        return self.model_.answer(self.model_.network.examples(_table(X, given), None))
+    def predict(self, X: TableLike, given: GivenColumns = None) -> np.ndarray:
+        """The likeliest answers that obey the hard rules.
 
-    def predict(self, X: Any, given: Given = None) -> np.ndarray:
-        """[rows, outputs], or [rows] for one output, in the form of `y`."""
-        answers, rules = self._answer(X, given), self.model_.rules
-        values = answer_frame(rules.layout, answers.assignments, answers.probabilities)[rules.outputs].to_numpy()
-        return values[:, 0] if len(rules.outputs) == 1 else values
+        Args:
+            X: [rows, features], as in `fit`.
+            given: As in `fit`.
 
-    def predict_proba(self, X: Any, given: Given = None) -> np.ndarray:
-        """The teacher's marginals: in the order of `classes_` for one label or class, or else of `rules.columns`."""
-        shares, layout = self._answer(X, given).probabilities.numpy(), self.model_.rules.layout
+        Returns:
+            [rows, outputs], or [rows] for one output, in the form of `y`.
+
+        Raises:
+            Unsatisfiable: If a row's givens leave no valid answer. `row` is its index, and `rules` has the conflict.
+        """
+        assignments = self._answer(X, given, ["assignments"]).assignments
+        values = value_frame(self.model_.rules.layout, assignments).to_numpy()
+        return values[:, 0] if values.shape[1] == 1 else values
+
+    def predict_proba(self, X: TableLike, given: GivenColumns = None) -> np.ndarray:
+        """The teacher's marginals.
+
+        Args:
+            X: [rows, features], as in `fit`.
+            given: As in `fit`.
+
+        Returns:
+            [rows, classes] in the order of `classes_` for one label or class. Otherwise [rows, width], in the order of
+            `rules.columns`.
+
+        Raises:
+            Intractable: If they cannot be found within the tolerance of the rules.
+        """
+        marginals = self._answer(X, given, ["probabilities"]).complete().probabilities.numpy()
+        layout = self.model_.rules.layout
         if layout.single_class:
-            return shares[:, np.argsort(np.array(layout.outputs[0].values))]
-        return np.hstack([1 - shares, shares]) if shares.shape[1] == 1 else shares
+            return marginals[:, np.argsort(np.array(layout.outputs[0].values))]
+        if layout.width == 1 and layout.outputs[0].kind == "label":
+            return np.hstack([1 - marginals, marginals])
+        return marginals
 
-    def score(self, X: Any, y: Any, given: Given = None) -> float:
-        """The share of rows whose known targets are all right. With number outputs, the score that `fit` stops on."""
-        examples = self.model_.network.examples(labelled_table(self.model_.rules, X, y, given), True)
-        if self.model_.rules.layout.of_kind("number"):
-            return Scoring(self.model_.rules, None).main(self.model_.answer(examples), examples)
-        known = examples.cells() >= 0
-        right = (self.model_.answer(examples, parts=("assignments",)).assignments == examples.cells()) | ~known
-        return float(right.all(1)[known.any(1)].double().mean())
+    def score(self, X: TableLike, y: TableLike, given: GivenColumns = None) -> float:
+        """The share of rows whose known targets are all right. With number outputs, the score that `fit` stops on.
+
+        The arguments are as in `fit`.
+        """
+        check_is_fitted(self)
+        self._require_width(X)
+        model = self.model_
+        examples = model.network.examples(labelled_table(model.rules, X, y, given), "required")
+        if not examples.targets.count_known().any():
+            raise InputError("y has no known target, so there is nothing to score.")
+        if examples.targets.has_numbers:
+            scoring = Scoring(model.rules, None)
+            return scoring.main(model.answer(examples, parts=scoring.main_parts), examples)
+        codes = examples.targets.cells()
+        known = codes >= 0
+        right = model.answer(examples, parts=["assignments"]).assignments == codes
+        return float((right | ~known).all(1)[known.any(1)].double().mean())
 
     def save(self, path: PathLike) -> None:
         """Write the folder that `logicnet predict` reads. An array's columns are named x0, x1, and so on."""
@@ -101,7 +168,7 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
         self.model_.save(path)
 
     @classmethod
-    def load(cls, path: PathLike) -> "RuleClassifier":
+    def load(cls, path: PathLike) -> Self:
         """A fitted estimator from a folder that `save` or `logicnet fit` wrote."""
         model = RuleModel.load(path)
         if not isinstance(model.network, TableNetwork):
@@ -109,44 +176,39 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
         estimator = cls(model.rules, model.method, model.strength)
         return estimator._fitted(model, len(model.network.features.names))
 
-    def _fitted(self, model: RuleModel, features: int) -> "RuleClassifier":
-        self.model_, self.summary_, self.n_features_in_ = model, model.summary, features
+    def _answer(self, X: TableLike, given: GivenColumns, parts: Collection[AnswerPart]) -> Answers:
+        check_is_fitted(self)
+        self._require_width(X)
+        examples = self.model_.network.examples(unlabelled_table(X, given), "ignored")
+        return self.model_.answer(examples, parts=parts)
+
+    def _require_width(self, X: TableLike) -> None:
+        """An array's columns have no names to be checked by."""
+        if isinstance(X, pd.DataFrame):
+            return
+        width = feature_frame(X).shape[1]
+        if width != self.n_features_in_:
+            raise InputError(f"X has {width} features, and the model was trained on {self.n_features_in_}.")
+
+    def _fitted(self, model: RuleModel, features: int) -> Self:
+        self.model_ = model
+        self.summary_ = model.summary
+        self.n_features_in_ = features
         classes = [np.array(output.values or (0, 1)) for output in model.rules.layout.outputs]
         # Sorted, because log_loss and roc_auc_score take that for granted in the columns of predict_proba.
         self.classes_ = np.sort(classes[0]) if len(classes) == 1 else classes
         return self
 
 
-def _features(X: Any) -> pd.DataFrame:
-    frame = pd.DataFrame(X.toarray() if issparse(X) else X).infer_objects()
-    return frame.rename(columns=lambda name: name if isinstance(name, str) else f"x{name}")
+def _seed(random_state: int | np.random.RandomState | None) -> int:
+    if random_state is None:
+        return int(np.random.default_rng().integers(2**31))
+    if isinstance(random_state, np.random.RandomState):
+        return int(random_state.randint(2**31 - 1))
+    if not is_whole(random_state, 0, MAX_SEED):
+        raise bad_option("random_state", "a whole number from 0 up, a RandomState or None", random_state)
+    return int(random_state)
 
 
-def labelled_table(rules: Rules, X: Any, y: Any, given: Given) -> Table:
-    """The arguments of a scikit-learn `fit` as one table. The columns of `y` go by name, or else by position."""
-    targets = pd.DataFrame(y)
-    if not (
-        isinstance(y, pd.DataFrame) and any(str(name).casefold() in map(str.casefold, rules.outputs) for name in y)
-    ):
-        if targets.shape[1] != len(rules.outputs):
-            raise InputError(
-                f"y should have {len(rules.outputs)} column(s), one for each output; got {targets.shape[1]}."
-            )
-        targets.columns = rules.outputs
-    if isinstance(X, pd.DataFrame) and (leaked := [name for name in targets if name in X.columns]):
-        raise InputError(f"X holds {listing(map(str, leaked))}, which y holds too. Drop the targets from X.")
-    return _table(X, given, targets)
-
-
-def _table(X: Any, given: Given, targets: pd.DataFrame | None = None) -> Table:
-    parts = [_features(X)]
-    if given is not None:
-        if not isinstance(given, Mapping | pd.DataFrame):
-            raise InputError(f"given should be a dict by name, or a DataFrame; got {type(given).__name__}.")
-        parts += [pd.DataFrame({name: np.asarray(value).tolist()}) for name, value in given.items()]
-    parts += [] if targets is None else [targets]
-    if len({len(part) for part in parts}) > 1:
-        raise InputError(
-            f"X, the givens and y should have the same number of rows; got {[len(part) for part in parts]}."
-        )
-    return from_frame(pd.concat([part.reset_index(drop=True) for part in parts], axis=1), "X")
+def _warn(message: str | Message) -> None:
+    warnings.warn(str(message), stacklevel=2)

@@ -1,228 +1,213 @@
 """`fit`: train a network in several ways, compare them, and keep the best one that obeys the rules."""
 
-from collections.abc import Callable, Sequence
-from copy import deepcopy
-from dataclasses import asdict, dataclass, field, replace
-from functools import cache, partial
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
+from functools import cache
 from typing import Any
 
+import msgspec
 import torch
-from torch import Tensor
 
+from logicnet.automl.answering import decoder_for
+from logicnet.automl.decoding import left_to_repair
 from logicnet.automl.label_checks import without_broken_targets
-from logicnet.automl.methods import METHODS, method_names, starting_bias
+from logicnet.automl.methods import METHODS, method_names
 from logicnet.automl.metrics import Scoring
-from logicnet.automl.model import EVERYTHING, RuleModel
-from logicnet.automl.numeric_outputs import amounts_of
-from logicnet.automl.pruning import teaching_rules
-from logicnet.automl.rule_weights import Weighing, check_weighing, weigh
+from logicnet.automl.model import RuleModel
+from logicnet.automl.options import FitOptions
+from logicnet.automl.plans import TrainingPlan
+from logicnet.automl.rule_weights import Weighing, require_local_features, weigh
 from logicnet.automl.summary.rule_stats import findings
-from logicnet.errors import InputError
+from logicnet.automl.trainer import MethodTrainer
+from logicnet.errors import InputError, Intractable, listing
+from logicnet.io.conll import Corpus
+from logicnet.io.table import Table
 from logicnet.models.dataset import Dataset
-from logicnet.models.networks import MANY_OUTPUTS, BaseNetwork, TableNetwork
+from logicnet.models.networks import BaseNetwork
 from logicnet.rules import Rules
-from logicnet.training.job import Job
-from logicnet.training.loop import History, Step, seeded, train
+from logicnet.training.loop import History, seeded
 
 HELD_OUT = 0.15
-MAX_COMMITTEE, COMMITTEE_ROWS = 5, 750_000  # networks in a refitted model, and the rows that they may see in all
 REFIT_ROWS = 20_000  # past this, the validation rows add too little to be worth a second run
+
+Source = Table | Corpus
+# One row of the summary's table: a way to answer, with its scores.
+Variant = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class FitOptions:
-    """Each field is an option of `logicnet fit`; None leaves the choice to the network."""
+class _Splits:
+    """The rows of a fit.
 
-    methods: Sequence[str] = ()
-    seed: int = 0
-    strength: float = 1.0
-    epochs: int | None = None
-    batch_size: int | None = None
-    learning_rate: float | None = None
-    refit: bool | None = None
-    progress: bool = False
-    note: Callable[[str], None] = lambda message: None
-    weights: str = "learned"
-    job: Job = field(default_factory=Job)
+    Attributes:
+        training: The rows to train on. Those whose targets break a hard rule have none here.
+        as_written: The same rows, with all their targets.
+        scored: By name, the rows to score: "valid", and "test" if there are any.
+    """
+
+    training: Dataset
+    as_written: Dataset
+    scored: dict[str, Dataset]
 
 
 @torch.inference_mode(False)  # which turns gradients on too
 def fit(
     rules: Rules,
     build: Callable[[], BaseNetwork],
-    data: Any,
-    valid: Any = None,
-    test: Any = None,
+    data: Source,
+    valid: Source | None = None,
+    test: Source | None = None,
     options: FitOptions | None = None,
 ) -> RuleModel:
-    """The best model on `valid`, or on rows held out of `data`. Its `summary` compares every variant.
+    """Train on all the rules by several methods, and keep the best model that obeys them.
 
-    `build` makes the untrained network, which every method starts from and which reads the data. It trains on
-    the device of `options.job`, and comes back on the CPU.
+    Args:
+        rules: The rules.
+        build: Makes the untrained network, which every method starts from and which reads the data.
+        data: The training rows.
+        valid: The rows to stop and to choose on; else some are held out of `data`.
+        test: Rows to report on, which decide nothing.
+        options: How to train.
+
+    Returns:
+        The model, on the CPU. Its `summary` compares every variant.
+
+    Raises:
+        Intractable: Only if the rules' marginals cannot be found and every method that was asked for needs them.
     """
     options = options or FitOptions()
-    names = method_names(options.methods, rules)
+    decoder_for(rules).require_usable()
+    plan = TrainingPlan(rules, rules, tuple(method_names(options.methods, rules)))
     with seeded(options.seed):
         start = build()
-    check_weighing(options.weights, rules, start)
-    written = start.examples(data, True)
-    training, sets = _divided(rules, start, written, valid, test, options)
-    if amounts := amounts_of(rules):
-        start.config["scaling"] = amounts.scaling(training)
-    _identify(rules, start, [training, sets["valid"]], options)
-    teaching = teaching_rules(rules)
-    if teaching is not rules:
-        options.note(
-            f"The rules are too large to compile. The teacher leaves out {len(rules.names) - len(teaching.names):,} "
-            f"of the {len(rules.names):,}, and its answers are then repaired to obey every hard rule."
-        )
-    run = _Run(rules, Weighing(teaching), start, options, Scoring(rules, start.config.get("scheme")))
+    if options.weights == "local":
+        require_local_features(rules, start)
+    splits = _split(rules, start, data, {"valid": valid, "test": test}, options)
+    start.scale_numbers(splits.training.targets)
+    _identify(rules, start, splits, options)
+    while True:
+        try:
+            return _fit_by_plan(plan, start, splits, options)
+        except Intractable as refusal:
+            # One process may meet a row that the others do not, and they could not all start again together.
+            if options.job.launch.count > 1:
+                raise
+            plan, message = plan.after(refusal)
+            options.note(message)
+
+
+def _split(
+    rules: Rules, start: BaseNetwork, data: Source, others: dict[str, Source | None], options: FitOptions
+) -> _Splits:
+    written = start.examples(data, "required")
+    training = without_broken_targets(rules, written, start, options.note)
+    scored = {name: start.examples(rows, "optional") for name, rows in others.items() if rows is not None}
+    for examples in (training, *scored.values()):
+        if not examples.targets.count_known().any():
+            raise InputError(f"{examples.where(0)}: neither this row nor any after it has a target that can be used.")
+    taught = (training.targets.cells() >= 0).any(0)
+    for name, examples in scored.items():
+        unscored = (taught & (examples.targets.cells() < 0).all(0)).nonzero()[:, 0].tolist()
+        if unscored:
+            outputs = rules.outputs
+            names = [outputs[output] for output in unscored]
+            options.note(f"No {name} row has a target for {listing(names)}, so the {name} scores leave that out.")
+    if "valid" not in scored:
+        training, held = training.split(HELD_OUT, options.seed)
+        scored = {"valid": held, **scored}
+    return _Splits(training, written.take(training.indices), scored)
+
+
+def _identify(rules: Rules, start: BaseNetwork, splits: _Splits, options: FitOptions) -> None:
+    """Name the run for its checkpoints by content, not by path: a file may move, and a path may hold another file."""
+    chosen = {name: value for name, value in vars(options).items() if name not in ("progress", "note", "job")}
+    rows = [replace(examples, place="") for examples in (splits.training, splits.scored["valid"])]
+    data = str(rules), rules.options, chosen, start.settings.given, rows
+    options.job.identify(data, (msgspec.to_builtins(start.settings), start.state_dict()))
+
+
+def _fit_by_plan(plan: TrainingPlan, start: BaseNetwork, splits: _Splits, options: FitOptions) -> RuleModel:
+    training = splits.training
+    valid = splits.scored["valid"]
+    scoring = Scoring(plan.rules, start.scheme, probabilities=plan.marginals)
+    unweighted = MethodTrainer(plan.rules, plan.teacher_rules, start, options, scoring)
+
     # No weight enters the plain network's training, so the one that weighs the rules is also the one in the table.
-    plain = cache(partial(run.train, "plain", training, sets["valid"]))
-    weighing = weigh(options.weights, teaching, start, lambda: plain()[0], training, sets["valid"])
-    for message in weighing.notes():
+    @cache
+    def plain() -> tuple[RuleModel, History]:
+        return unweighted.train("plain", training, valid)
+
+    weighing = Weighing(plan.teacher_rules)
+    if options.weights != "written" and plan.marginals:
+        weighing = weigh(plan.teacher_rules, start, lambda: plain()[0], training, valid, options.weights == "local")
+    if message := weighing.note():
         options.note(message)
-    run = replace(run, weighing=weighing)
-    rows, histories, models, best = [], {}, {}, None
-    for name in names:
-        model, histories[name] = plain() if name == "plain" else run.train(name, training, sets["valid"])
-        model = models[name] = replace(model, teacher_rules=weighing.teacher_rules, local=weighing.local)
-        method = METHODS[name]
-        rows += [run.row(method.bare, model, False, sets)] if method.bare else []
-        rows.append(run.row(method.projected, model, True, sets))
-        if best is None or options.job.agreed(rows[-1]["score"] > best[1]["score"]):
-            best = model, rows[-1]
-    assert best is not None
-    model, chosen = best
-    students = [models[name] for name in (model.method, "distill", *names) if name in models and METHODS[name].bare]
-    kept = torch.isin(written.lines, training.lines).nonzero()[:, 0]
-    found = findings(model, next(iter(students), None), written.take(kept), sets)
-    refit = options.refit if options.refit is not None else len(training) < REFIT_ROWS and training.lengths is None
+    trainer = replace(unweighted, teacher_rules=weighing.teacher_rules, local=weighing.local)
+
+    models: dict[str, RuleModel] = {}
+    histories: dict[str, History] = {}
+    variants: list[Variant] = []
+    best: Variant = {}
+    for name in plan.methods:
+        model, histories[name] = plain() if name == "plain" else trainer.train(name, training, valid)
+        models[name] = replace(model, teacher_rules=weighing.teacher_rules, local=weighing.local)
+        if METHODS[name].bare is not None:
+            variants.append(_variant(models[name], False, scoring, splits.scored))
+        variants.append(_variant(models[name], True, scoring, splits.scored))
+        if not best or options.job.agreed(variants[-1]["score"] > best["score"]):
+            best = variants[-1]
+    model = models[best["method"]]
+    found = findings(model, _student(model, models), splits.as_written, valid)
+
+    refit = options.refit
+    if refit is None:
+        refit = len(training) < REFIT_ROWS and training.lengths is None
     if refit:
-        everything = training.join(without_broken_targets(rules, sets["valid"], start, options.note))
-        model = run.refit(model.method, everything, histories[model.method].best_epoch + 1)
-    tested = {name: examples for name, examples in sets.items() if name == "test"}
-    final = run.row(chosen["variant"], model, True, tested) if refit else chosen
-    exact = all(row["exact_inference"] for row in rows)
-    if not exact and teaching is rules:
+        everything = training.join(without_broken_targets(plan.rules, valid, start, options.note))
+        model = trainer.refit(model.method, everything, histories[model.method].best_epoch + 1)
+        unseen = {name: rows for name, rows in splits.scored.items() if name == "test"}
+        best = _variant(model, True, scoring, unseen) | {"exact_inference": best["exact_inference"]}
+
+    summary = {
+        "variants": variants,
+        "saved": {**best, "refitted": bool(refit)},
+        "exact_inference": all(variant["exact_inference"] for variant in variants),
+        "rows": {"train": len(training)} | {name: len(rows) for name, rows in splits.scored.items()},
+        "curves": {name: asdict(history) for name, history in histories.items()},
+        "findings": found,
+    }
+    if weighing.entries:
+        summary["weights"] = [entry.to_json() for entry in weighing.entries]
+    if repaired := left_to_repair(plan.rules, plan.teacher_rules):
+        summary["left_to_repair"] = repaired
+    elif plan.marginals and not summary["exact_inference"]:
         options.note(
             "Some rules are linked or too large to compile, so their probabilities are approximate. "
             "Answers still obey every hard rule."
         )
-    summary = {
-        "variants": rows,
-        "saved": {**final, "refitted": refit},
-        "exact_inference": exact,
-        "rows": {"train": len(training)} | {name: len(examples) for name, examples in sets.items()},
-        "curves": {name: asdict(history) for name, history in histories.items()},
-        "findings": found,
-    } | ({"weights": list(weighing.entries)} if weighing.entries else {})
     return replace(model, network=model.network.cpu(), summary=summary)
 
 
-def _divided(
-    rules: Rules, start: BaseNetwork, written: Dataset, valid: Any, test: Any, options: FitOptions
-) -> tuple[Dataset, dict[str, Dataset]]:
-    """The rows to train on, and by name those to score: "valid", and "test" if there are any."""
-    training = without_broken_targets(rules, written, start, options.note)
-    sets = {name: start.examples(rows, False) for name, rows in (("valid", valid), ("test", test)) if rows is not None}
-    for examples in (training, *sets.values()):
-        if not examples.count_targets().any():
-            raise InputError(f"{examples.where(0)}: neither this row nor any after it has a target that can be used.")
-    if valid is None:
-        training, held = training.split(HELD_OUT, options.seed)
-        sets = {"valid": held, **sets}
-    return training, sets
+def _student(chosen: RuleModel, models: dict[str, RuleModel]) -> RuleModel | None:
+    """A model whose bare answers mean something: the chosen one if they do, or else the distilled one, or any."""
+    for name in (chosen.method, "distill", *models):
+        if name in models and METHODS[name].bare is not None:
+            return models[name]
+    return None
 
 
-def _identify(rules: Rules, start: BaseNetwork, sets: list[Dataset], options: FitOptions) -> None:
-    """By content, not by path: a file may move or be a pipe, and a path may hold another file."""
-    chosen = {name: value for name, value in vars(options).items() if name not in ("progress", "note", "job")}
-    data = str(rules), chosen, start.config["given"], [replace(examples, place="") for examples in sets]
-    options.job.identify(data, (start.config, start.state_dict()))
-
-
-@dataclass(frozen=True)
-class _Run:
-    rules: Rules
-    weighing: Weighing
-    start: BaseNetwork
-    options: FitOptions
-    scoring: Scoring
-
-    def train(
-        self, name: str, examples: Dataset, valid: Dataset | None, epochs: int | None = None
-    ) -> tuple[RuleModel, History]:
-        method, options = METHODS[name], self.options
-        network = deepcopy(self.start, {id(self.start.layout): self.start.layout})
-        model = RuleModel(
-            self.rules, self.weighing.teacher_rules, network, name, options.strength, local=self.weighing.local
-        )
-        if not method.uses_unlabelled and examples.groups is None:
-            examples = examples.take(examples.count_targets().nonzero()[:, 0])
-        examples = replace(examples, groups=None) if name == "plain" else examples
-        chosen = {
-            "epochs": epochs or options.epochs,
-            "batch_size": options.batch_size,
-            "learning_rate": options.learning_rate,
-        }
-        settings = replace(model.network.settings(len(examples)), progress=options.progress)
-        settings = replace(settings, **{key: value for key, value in chosen.items() if value is not None})  # type: ignore[arg-type]
-        model.network.head.bias.data = starting_bias(
-            model.teacher_rules, examples.cells(), through_rules=method.bare is None
-        )
-        groups = model.network.to(options.job.device).parameter_groups(settings.learning_rate)
-        for group in groups[:]:  # biases hold the frequencies, which weight decay would wear away
-            groups.append({**group, "params": [p for p in group["params"] if p.ndim < 2], "weight_decay": 0.0})
-            group["params"] = [p for p in group["params"] if p.ndim >= 2]
-
-        def loss(step: Step) -> Tensor:
-            if not len(step.rows):
-                return torch.zeros(())
-            batch = examples.take(step.rows)
-            with batch.located():
-                return method.objective(model, batch, step.number * settings.batch_size / len(examples))
-
-        def score() -> float:
-            assert valid is not None
-            # The plain network stops on its own answers, as it would with no rules at all.
-            return self.scoring.main(model.answer(valid, name != "plain", parts=self.scoring.needs), valid)
-
-        with seeded(options.seed):
-            history = train(
-                model.network,
-                loss,
-                len(examples),
-                settings,
-                score if valid else None,
-                optimizer=torch.optim.AdamW(groups, weight_decay=settings.weight_decay, fused=True),
-                batches=lambda: examples.batches(settings.batch_size, shuffle=True),
-                groups=examples.groups,
-                title=name if valid else f"{name}, with the validation rows too",
-                job=options.job,
-            )
-        return model, history
-
-    def refit(self, name: str, examples: Dataset, epochs: int) -> RuleModel:
-        """Train for a fixed time. Many labels are ranked better by the mean of several networks, if it is cheap."""
-        model = self.train(name, examples, None, epochs)[0]
-        if isinstance(model.network, TableNetwork) and not model.network.towers and self.rules.width > MANY_OUTPUTS:
-            for member in range(1, min(COMMITTEE_ROWS // (epochs * len(examples)), MAX_COMMITTEE)):
-                options = replace(self.options, seed=self.options.seed + member * 1_000_003)
-                with seeded(options.seed):
-                    run = replace(self, start=TableNetwork(self.start.config, self.start.layout), options=options)
-                model.network.join(run.train(name, examples, None, epochs)[0].network)
-        return model
-
-    def row(self, variant: str, model: RuleModel, projected: bool, sets: dict[str, Dataset]) -> dict[str, Any]:
-        row: dict[str, Any] = {
-            "variant": variant,
-            "method": model.method,
-            "obeys_rules": projected,
-            "exact_inference": True,
-        }
-        for name, examples in sets.items():
-            answers = model.answer(examples, projected, parts=EVERYTHING)
-            row[name], row["exact_inference"] = self.scoring.all(answers, examples), answers.exact
-            row |= {"score": self.scoring.main(answers, examples)} if name == "valid" else {}
-        return row
+def _variant(model: RuleModel, projected: bool, scoring: Scoring, scored: dict[str, Dataset]) -> Variant:
+    method = METHODS[model.method]
+    variant: Variant = {
+        "variant": method.projected if projected else method.bare,
+        "method": model.method,
+        "obeys_rules": projected,
+        "exact_inference": True,
+    }
+    for name, examples in scored.items():
+        answers = model.answer(examples, projected, parts=scoring.all_parts)
+        variant["exact_inference"] = answers.exact
+        variant[name] = scoring.all(answers, examples)
+        if name == "valid":
+            variant["score"] = scoring.main(answers, examples)
+    return variant

@@ -2,67 +2,101 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from contextlib import suppress
 
 import torch
 from torch import Tensor
 
-from logicnet.automl.numeric_outputs import amounts_of
-from logicnet.errors import listing
-from logicnet.models.dataset import Dataset, in_order
+from logicnet.automl.answering import BATCH_TEXTS, decoder_for
+from logicnet.errors import Intractable, Unsatisfiable, listing
+from logicnet.models.dataset import BatchGivens, Dataset, in_order
 from logicnet.models.networks import BaseNetwork
 from logicnet.rules import Rules
 
-BATCH = 2048
+CHECKED_ROWS = 2048  # at a time, with no circuit
+SOLVED_ROWS = 64  # at a time, with the teacher
+NAMED_RULES = 10  # whose broken rows are listed
 
 
-def _arguments(rules: Rules, batch: Dataset, network: BaseNetwork | None) -> tuple[Tensor, Tensor, Any, Tensor | None]:
-    """The targets, logits that prefer nothing, the givens and the mask."""
-    mask = batch.mask()
-    logits = torch.zeros(*([len(batch)] if mask is None else mask.shape), rules.width)
-    given = network.given(batch, logits) if network else batch.padded_given(rules.layout)
-    return batch.padded_targets(rules.layout), logits, given, mask
+def neutral_given(rules: Rules, batch: Dataset, network: BaseNetwork | None) -> BatchGivens:
+    """A batch's givens. Those that a `network` works out from its own logits get logits that prefer nothing."""
+    if network is None:
+        return batch.padded_given(rules.layout)
+    return network.given(batch, _zero_logits(rules, batch))
 
 
 def broken_rules(rules: Rules, examples: Dataset, network: BaseNetwork | None = None) -> Tensor:
     """[rows, rules]: where the known targets already break a rule. A `network` supplies the givens that it derives."""
-    batches, found = examples.batches(BATCH if examples.lengths is None else 64), []
-    for batch in map(examples.take, batches):
-        targets, _, given, mask = _arguments(rules, batch, network)
-        if (amounts := amounts_of(rules)) and amounts.is_number.any():
-            targets = amounts.targets(batch)
+    batches = examples.batches(CHECKED_ROWS if examples.lengths is None else BATCH_TEXTS)
+    found = []
+    for rows in batches:
+        batch = examples.take(rows)
+        given = neutral_given(rules, batch, network)
         with batch.located():
-            found.append(~rules.check(targets, given, mask, skip_nan=True))
+            found.append(~rules.check(batch.targets.assignment(), given, batch.mask(), skip_nan=True))
     return in_order(batches, found)
 
 
 @torch.no_grad()
 def without_broken_targets(
-    rules: Rules, examples: Dataset, network: BaseNetwork, note: Callable[[str], None]
+    rules: Rules, examples: Dataset, network: BaseNetwork, note: Callable[[str], None] | None = None
 ) -> Dataset:
-    """The examples, less the targets of rows that no valid output agrees with. Those rows are reported."""
+    """The examples, less the targets of rows that no valid output agrees with. Those rows are reported to `note`."""
     if not any(rules.hard):
         return examples
     broken = broken_rules(rules, examples, network) & torch.tensor(rules.hard)
     bad = broken.any(1)
+    discrete = decoder_for(rules).discrete
     # With gaps, rules can rule a row out together although none does alone.
-    amounts = amounts_of(rules)
-    discrete = amounts.discrete if amounts else rules
-    for rows in examples.batches(64) if discrete and examples.count_targets(unknown=True).any() else ():
-        assert discrete
-        batch = examples.take(rows)
-        targets, logits, given, mask = _arguments(rules, batch, network)
-        if amounts:
-            targets, logits = batch.cells()[:, ~amounts.is_number], logits[:, ~amounts.in_column]
-            targets = targets[:, 0] if discrete.layout.single_class else targets
-        with batch.located():
-            bad[rows] |= discrete.teacher(logits, given, mask).log_prob(targets) == -math.inf
+    if discrete is not None and examples.targets.has_gaps().any():
+        for rows in examples.batches(SOLVED_ROWS):
+            batch = examples.take(rows).without_targets(bad[rows])
+            with batch.located():
+                bad[rows] |= _cannot_be_completed(discrete, batch, neutral_given(rules, batch, network))
     if not bad.any():
         return examples
+    if note is not None:
+        _report(rules, examples, broken, bad, note)
+    return examples.without_targets(bad)
+
+
+def _zero_logits(rules: Rules, batch: Dataset) -> Tensor:
+    mask = batch.mask()
+    shape = (len(batch),) if mask is None else mask.shape
+    return torch.zeros(*shape, rules.width)
+
+
+def _cannot_be_completed(rules: Rules, batch: Dataset, given: BatchGivens) -> Tensor:
+    """[rows]: where no way to fill the gaps obeys the hard rules. Raises if a row's givens are to blame."""
+    logits = _zero_logits(rules, batch)
+    mask = batch.mask()
+    if rules.exact:
+        return rules.teacher(logits, given, mask).log_prob(batch.targets.discrete()) == -math.inf
+    # An approximate probability may be refused, and a search for a valid answer is not. It names one row at a time.
+    impossible = torch.zeros(len(batch), dtype=torch.bool)
+    while True:
+        targets = batch.targets.without(impossible)
+        try:
+            with suppress(Intractable):  # the search gave up, which proves nothing against the targets
+                rules.predict(logits, given, mask, known=targets.discrete(), strength=0.0)
+            return impossible
+        except Unsatisfiable as error:
+            if error.row is None:
+                raise
+            labelled = targets.count_known() > 0
+            blamed = labelled & (torch.arange(len(batch)) == error.row)
+            if not blamed.any() and batch.groups is not None:  # the rows linked to it may be the cause
+                blamed = labelled & (batch.groups == batch.groups[error.row])
+            if not blamed.any():
+                raise
+            impossible |= blamed
+
+
+def _report(rules: Rules, examples: Dataset, broken: Tensor, bad: Tensor, note: Callable[[str], None]) -> None:
     note(f"The targets of {int(bad.sum()):,} of {len(bad):,} rows break a hard rule. Those rows count as unlabelled.")
-    worst = broken.sum(0).argsort(descending=True, stable=True)[:10].tolist()
-    causes = {f'"{rules.names[rule]}"': broken[:, rule] for rule in worst} | {"rules together": bad & ~broken.any(1)}
+    most_broken = broken.sum(0).argsort(descending=True, stable=True)[:NAMED_RULES].tolist()
+    causes = {f'"{rules.names[rule]}"': broken[:, rule] for rule in most_broken}
+    causes["rules together"] = bad & ~broken.any(1)
     for cause, rows in causes.items():
         if rows.any():
             note(f"  {cause}: {examples.place} {listing(examples.lines[rows].tolist(), quote='')}")
-    return examples.unlabelled(bad)

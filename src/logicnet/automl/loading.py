@@ -24,10 +24,10 @@ def read_rows(path: PathLike, rules: Rules, features: Sequence[str] = ()) -> Tab
     return read_table(path, [*expected_columns(rules.layout), *features])
 
 
-def rules_for(path: PathLike, rules: PathLike | None) -> Rules:
-    """The rules file, or else the hierarchy in an ARFF file's header."""
+def rules_for(path: PathLike, rules: PathLike | None, **options: Any) -> Rules:
+    """The rules file, or else the hierarchy in an ARFF file's header. `options` are those of `Rules`."""
     if rules is not None:
-        return Rules.load(rules)
+        return Rules.load(rules, **options)
     hierarchy = read_hierarchy(path) if file_format(path) == ".arff" else None
     if hierarchy is None:
         advice = Message(Option("rules", "FILE"))
@@ -35,20 +35,22 @@ def rules_for(path: PathLike, rules: PathLike | None) -> Rules:
             advice = Message(Option("scheme", "bio"), ", or ", advice)
         raise InputError(f"{path}: brings no rules of its own.", hint=Message("Give ", advice, "."))
     try:
-        return Rules.hierarchy(hierarchy.edges, hierarchy.labels)
+        return Rules.hierarchy(hierarchy.edges, hierarchy.labels, **options)
     except RuleError as error:
         raise error.prefixed(f"{path}: ") from None
 
 
-def rules_with_scheme(types: Sequence[str], scheme: str, repeats: float | None, more: PathLike | None) -> Rules:
+def rules_with_scheme(
+    types: Sequence[str], scheme: str, repeats: float | None, more: PathLike | None, **options: Any
+) -> Rules:
     """The scheme's rules for spans of these types, after those of the file `more`."""
     text = scheme_rules(types, scheme, repeats)
     if more is None:
-        return Rules(text)
+        return Rules(text, **options)
     with open_text(more) as stream:
         text = f"{stream.read(MAX_CHARACTERS)}\n{text}"
     try:
-        return Rules(text)
+        return Rules(text, **options)
     except RuleError as error:
         raise error.prefixed(f"{more}: ") from None
 
@@ -69,16 +71,17 @@ def read_sources(
     repeats: float | None,
     note: Callable[[str], None],
     convert: bool = True,
+    **rule_options: Any,
 ) -> Sources:
     """With a `scheme`, or rules about a sequence, the files are CoNLL. A rules file adds to a scheme's rules.
 
-    With `convert`, gold tags are rewritten in the scheme.
+    With `convert`, gold tags are rewritten in the scheme. `rule_options` are those of `Rules`.
     """
     assert paths[0] is not None
     if scheme is None:
         if repeats is not None:
             raise InputError(Option("link_repeats"), " needs ", Option("scheme"), ", to know each tag's type.")
-        rules = rules_for(paths[0], rules_path)
+        rules = rules_for(paths[0], rules_path, **rule_options)
         if rules.layout.sequence:
             return Sources(rules, [path and read_conll(path, is_tag=fits_rules(rules.layout)) for path in paths], None)
         return Sources(rules, [path and read_rows(path, rules) for path in paths], None)
@@ -93,4 +96,4 @@ def read_sources(
             f"{paths[0]}: no token has a tag other than O, so there is nothing to learn.",
             hint=Message("If the tags are in another column, give ", Option("tag_column"), "."),
         )
-    return Sources(rules_with_scheme(types, scheme, repeats, rules_path), corpora, scheme)
+    return Sources(rules_with_scheme(types, scheme, repeats, rules_path, **rule_options), corpora, scheme)

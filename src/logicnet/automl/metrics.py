@@ -6,29 +6,44 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from logicnet.automl.model import Answers
-from logicnet.automl.numeric_outputs import amounts_of
+from logicnet.automl.decoding import AnswerPart, Answers
 from logicnet.models.dataset import Dataset
 from logicnet.models.tags import span_f1
+from logicnet.models.targets import Targets, output_mask
 from logicnet.rules import Rules
-from logicnet.tensors.layout_index import layout_index_of
 from logicnet.tensors.plain import UNKNOWN
 
-# The Gene Ontology's three roots say nothing about a gene, and published scores leave them out.
-ONTOLOGY_ROOTS = ("GO0003674", "GO0005575", "GO0008150")
+LEAST_PROBABILITY = 1e-6  # so that one target which the rules forbid does not make a geometric mean 0
 
 
 class Scoring:
-    def __init__(self, rules: Rules, scheme: str | None) -> None:
-        self.rules, self.scheme, outputs = rules, scheme, rules.layout.outputs
-        self.labels = torch.tensor([output.kind == "label" and output.name not in ONTOLOGY_ROOTS for output in outputs])
-        self.classes = torch.tensor([output.kind == "class" for output in outputs])
-        self.numbers = torch.tensor([output.kind == "number" for output in outputs])
-        self.columns = torch.tensor([output.column for output in outputs])[self.labels]
-        self.ranked = int(self.labels.sum()) > 1
-        self.mixed = bool(self.classes.any() and self.labels.any())
-        #: The field of `Answers` that `main` reads.
-        self.needs = ("probabilities",) if self.ranked or self.mixed else ("assignments",)
+    """The scores that suit the outputs of some rules.
+
+    Args:
+        rules: The rules that the answers are for.
+        scheme: The tag scheme, if the output is a sequence of span tags.
+        probabilities: Whether answers have probabilities. Without them, labels are scored by accuracy.
+
+    Attributes:
+        main_parts: The fields of `Answers` that `main` reads.
+        all_parts: The fields that `all` reads.
+    """
+
+    def __init__(self, rules: Rules, scheme: str | None, probabilities: bool = True) -> None:
+        self.rules = rules
+        self.scheme = scheme
+        self.is_label = output_mask(rules.layout, "label")
+        self.is_class = output_mask(rules.layout, "class")
+        self.first_column = torch.tensor([output.column for output in rules.layout.outputs])
+        self.ranks_labels = probabilities and int(self.is_label.sum()) > 1
+        self.by_likelihood = probabilities and bool(self.is_class.any() and self.is_label.any())
+        self.main_parts: list[AnswerPart] = []
+        self.all_parts: list[AnswerPart] = ["assignments", "holds"]
+        if self.ranks_labels or self.by_likelihood:
+            self.main_parts.append("probabilities")
+            self.all_parts.append("probabilities")
+        if not self.main_parts or rules.layout.of_kind("number"):
+            self.main_parts.append("assignments")
 
     def main(self, answers: Answers, examples: Dataset) -> float:
         """What `fit` stops and chooses on: strict span F1, accuracy, or AU(PRC) for several labels.
@@ -37,80 +52,113 @@ class Scoring:
         blend of the others, that is not swayed by an output with only a handful of targets. For numbers it is R²,
         averaged with the above if there are other outputs too.
         """
-        if not self.numbers.any():
-            return self._discrete(answers, examples)
-        parts = [self._amounts(answers, examples)["r2"]]
-        if (self._targets(examples) >= 0).any():
-            parts.append(self._discrete(answers, examples))
-        return float(torch.tensor(parts).nanmean())
-
-    def _targets(self, examples: Dataset) -> Tensor:
-        return examples.cells().masked_fill(self.numbers, UNKNOWN)
-
-    def _amounts(self, answers: Answers, examples: Dataset) -> dict[str, float]:
-        """R² is the mean over the numbers, and RMSE is taken over all their known cells."""
-        amounts = amounts_of(self.rules)
-        assert amounts
-        wanted = amounts.targets(examples)[:, self.numbers]
-        errors = (answers.assignments[:, self.numbers] - wanted).square()
-        variance = (wanted - wanted.nanmean(0)).square().nanmean(0)
-        explained = 1 - errors.nanmean(0) / variance.masked_fill(variance == 0, 1)
-        return {"r2": float(explained.nanmean()), "rmse": float(errors.nanmean().sqrt())}
-
-    def _discrete(self, answers: Answers, examples: Dataset) -> float:
-        if self.scheme:
-            return self._spans(answers, examples)["strict_f1"]
-        targets = self._targets(examples)
-        if not self.mixed:
-            return next(iter(self._by_kind(answers, targets).values()))
-        columns = torch.from_numpy(layout_index_of(self.rules.layout).first) + targets.clamp(min=0) * self.classes
-        shares = answers.probabilities.gather(1, columns)
-        return float(
-            torch.where(self.classes | (targets == 1), shares, 1 - shares)[targets >= 0]
-            .clamp(min=1e-6)
-            .log()
-            .mean()
-            .exp()
-        )
+        targets = examples.targets
+        if not targets.has_numbers:
+            return self._discrete(answers, targets)
+        scores = [_regression(answers, targets)["r2"]]
+        if (_discrete_cells(targets) >= 0).any():
+            scores.append(self._discrete(answers, targets))
+        return float(torch.tensor(scores).nanmean())
 
     def all(self, answers: Answers, examples: Dataset) -> dict[str, float]:
-        """`exact` is the share of rows with every known target right, and `broken` of those that break a hard rule."""
-        targets, hard = self._targets(examples), torch.tensor(self.rules.hard, dtype=torch.bool)
-        scores = self._spans(answers, examples) if self.scheme else self._by_kind(answers, targets)
-        scores |= self._amounts(answers, examples) if self.numbers.any() else {}
-        if (~self.numbers).sum() > 1:
-            right = ((answers.assignments == targets) | (targets < 0)).all(1)
-            scores["exact"] = _share(right[(targets >= 0).any(1)])
-        for name, marked in examples.given.items():
-            if isinstance(marked, Tensor) and marked.dtype == torch.bool and not self.rules.layout.sequence:
-                # A given that marks the rows with some word, which are the rows its rule is about.
-                scores[f"on_{name}"] = _share((answers.assignments == targets)[marked[:, None] & (targets >= 0)])
-        scores["broken"] = _share(~answers.holds[:, hard].all(1))
-        return scores | ({} if hard.all() else {"soft_broken": _share(~answers.holds[:, ~hard].all(1))})
+        """Every score by name.
 
-    def _by_kind(self, answers: Answers, targets: Tensor) -> dict[str, float]:
-        scores, judged = {}, self.classes if self.ranked else self.classes | self.labels
-        if judged.any():
-            scores["accuracy"] = _share((answers.assignments == targets)[:, judged][targets[:, judged] >= 0])
-        if self.ranked:
-            truth, belief = targets[:, self.labels], answers.probabilities[:, self.columns]
-            known = truth >= 0
-            scores["auprc"] = average_precision(truth[known].numpy() == 1, belief[known].numpy())
+        "exact" is the share of rows with every known target right. "broken" is the share that breaks a hard rule, and
+        "soft_broken" a soft one.
+        """
+        targets = examples.targets
+        codes = _discrete_cells(targets)
+        known = codes >= 0
+        right = answers.assignments == codes
+        if self.scheme:
+            scores = self._spans(answers, targets, self.scheme)
+        else:
+            scores = {}
+            if self._scored_by_accuracy().any():
+                scores["accuracy"] = self._accuracy(answers, codes)
+            if self.ranks_labels:
+                scores["auprc"] = self._average_precision(answers, codes)
+        if targets.has_numbers:
+            scores |= _regression(answers, targets)
+        if (~targets.is_number).sum() > 1:
+            scores["exact"] = _share((right | ~known).all(1)[known.any(1)])
+        for name, marked in examples.given.items():
+            # A given that marks the rows with some word, which are the rows that its rule is about.
+            if isinstance(marked, Tensor) and marked.dtype == torch.bool and not self.rules.layout.sequence:
+                scores[f"on_{name}"] = _share(right[marked[:, None] & known])
+        hard = torch.tensor(self.rules.hard, dtype=torch.bool)
+        scores["broken"] = _share(~answers.holds[:, hard].all(1))
+        if not hard.all():
+            scores["soft_broken"] = _share(~answers.holds[:, ~hard].all(1))
         return scores
 
-    def _spans(self, answers: Answers, examples: Dataset) -> dict[str, float]:
-        assert self.scheme and examples.lengths is not None
+    def _discrete(self, answers: Answers, targets: Targets) -> float:
+        if self.scheme:
+            return self._spans(answers, targets, self.scheme)["strict_f1"]
+        codes = _discrete_cells(targets)
+        if self.by_likelihood:
+            return self._geometric_mean(answers, codes)
+        if self.ranks_labels:
+            return self._average_precision(answers, codes)
+        return self._accuracy(answers, codes)
+
+    def _scored_by_accuracy(self) -> Tensor:
+        return self.is_class if self.ranks_labels else self.is_class | self.is_label
+
+    def _accuracy(self, answers: Answers, codes: Tensor) -> float:
+        return _share((answers.assignments == codes)[(codes >= 0) & self._scored_by_accuracy()])
+
+    def _average_precision(self, answers: Answers, codes: Tensor) -> float:
+        truth = codes[:, self.is_label]
+        probabilities = answers.complete().probabilities[:, self.first_column[self.is_label]]
+        known = truth >= 0
+        return average_precision(truth[known].numpy() == 1, probabilities[known].numpy())
+
+    def _geometric_mean(self, answers: Answers, codes: Tensor) -> float:
+        columns = self.first_column + codes.clamp(min=0) * self.is_class
+        probabilities = answers.complete().probabilities.gather(1, columns)
+        of_targets = torch.where(self.is_class | (codes == 1), probabilities, 1 - probabilities)[codes >= 0]
+        return float(of_targets.clamp(min=LEAST_PROBABILITY).log().mean().exp())
+
+    def _spans(self, answers: Answers, targets: Targets, scheme: str) -> dict[str, float]:
+        """F1 over the sentences that have every tag."""
         names = [str(value) for value in self.rules.layout.outputs[0].values]
-        pairs = zip(examples.targets, answers.assignments.split(examples.lengths.tolist()), strict=True)
-        tagged = [[[names[i] for i in tags[:, 0].tolist()] for tags in pair] for pair in pairs if (pair[0] >= 0).all()]
-        return span_f1([pair[0] for pair in tagged], [pair[1] for pair in tagged], self.scheme)
+        lengths = [len(sentence) for sentence in targets.codes]
+        gold = []
+        predicted = []
+        for wanted, found in zip(targets.codes, answers.assignments.split(lengths), strict=True):
+            if (wanted >= 0).all():
+                gold.append([names[code] for code in wanted[:, 0].tolist()])
+                predicted.append([names[code] for code in found[:, 0].tolist()])
+        return span_f1(gold, predicted, scheme)
 
 
 def average_precision(truth: np.ndarray, scores: np.ndarray) -> float:
-    """As scikit-learn's, whose indirect sort of every cell takes longer than an epoch on a large hierarchy."""
+    """As scikit-learn's, whose indirect sort of every cell takes longer than an epoch on a large hierarchy.
+
+    >>> average_precision(np.array([True, False, True]), np.array([0.9, 0.8, 0.8]))  # (1 + 2/3) / 2
+    0.8333333333333333
+    """
     positives = np.sort(scores[truth])
-    above = [len(some) - some.searchsorted(positives) for some in (positives, np.sort(scores))]
-    return float(np.mean(above[0] / above[1])) if len(positives) else 0.0
+    if not len(positives):
+        return 0.0
+    positives_from_here = len(positives) - positives.searchsorted(positives)
+    all_from_here = len(scores) - np.sort(scores).searchsorted(positives)
+    return float(np.mean(positives_from_here / all_from_here))
+
+
+def _discrete_cells(targets: Targets) -> Tensor:
+    """[rows or tokens, outputs], with every number unknown."""
+    return targets.cells().masked_fill(targets.is_number, UNKNOWN)
+
+
+def _regression(answers: Answers, targets: Targets) -> dict[str, float]:
+    """R² is the mean over the numbers, and RMSE is taken over all their known cells."""
+    wanted = targets.numbers
+    errors = (answers.assignments[:, targets.is_number] - wanted).square()
+    variance = (wanted - wanted.nanmean(0)).square().nanmean(0)
+    explained = 1 - errors.nanmean(0) / variance.masked_fill(variance == 0, 1)
+    return {"r2": float(explained.nanmean()), "rmse": float(errors.nanmean().sqrt())}
 
 
 def _share(flags: Tensor) -> float:

@@ -1,132 +1,147 @@
-"""Rules with numbers or probabilities, in `fit` and `repair`: the teacher picks the labels and classes, and `project`
-then moves the numbers.
+"""Decoding under rules about numbers or probabilities.
+
+The teacher picks the labels and classes, and `project` then moves the numbers.
 """
 
+from collections.abc import Collection, Sequence
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from logicnet.errors import InputError, Row, RuleError, Unsatisfiable
+from logicnet.automl.decoding import EVERY_PART, AnswerPart, Answers, Decoder, marginals_or_nan
+from logicnet.errors import InputError, Message, Option, Row, RuleError, Unsatisfiable
 from logicnet.language.ast import Document, without_probabilities
 from logicnet.language.ir import CONTINUOUS
-from logicnet.models.dataset import AMOUNTS, Dataset
+from logicnet.models.dataset import BatchGivens
+from logicnet.models.targets import output_mask
 from logicnet.rules import Rules
-from logicnet.tensors.layout_index import layout_index_of
+from logicnet.teachers.exact import Teacher
 from logicnet.tensors.plain import UNKNOWN
+from logicnet.tensors.rule_weights import Weights
 
 CANDIDATES = 64  # label sets to try in turn, where the likeliest leaves no room for the numbers
 
 
-class Amounts:
-    """Get one from `amounts_of`. `discrete` has the labels and classes, if any, and the rules about them alone.
+class NumericDecoder(Decoder):
+    """A `Decoder` for tables whose rules read number outputs or probabilities.
 
-    `is_number` marks outputs and `in_column` marks logit columns.
+    Attributes:
+        is_number: [outputs].
+        number_columns: [width]: the logit columns that hold numbers.
+        scale: [width]: the unit in which each column moves, which for a number is its `spread`, or else 1.
     """
 
-    def __init__(self, rules: Rules) -> None:
-        self.rules, layout = rules, rules.layout
-        if layout.sequence:
+    def __init__(self, rules: Rules, teacher_rules: Rules, strength: float, spread: Sequence[float]) -> None:
+        if rules.layout.sequence:
             raise InputError("The commands take rules about numbers or probabilities only for tables, with no [*].")
-        self.is_number = torch.tensor([output.kind == "number" for output in layout.outputs])
-        self.in_column = layout_index_of(layout).spread(self.is_number)
-        numeric = {rule for rule, _ in rules.checker.reads}
-        chancy = {grounding.rule for grounding in rules.groundings if grounding.node.uses & CONTINUOUS}
-        stated = {grounding.rule for grounding in rules.groundings if grounding.node.uses}
-        kept = [
-            replace(rule, body=without_probabilities(rule.body), name=rule.title)
-            for i, rule in enumerate(rules.document.rules)
-            if i in stated - numeric and (rule.weight is None or i not in chancy)
-        ]
-        declarations = tuple(d for d in rules.document.declarations if d.kind != "number")
-        self.discrete = None if self.is_number.all() else Rules(Document(declarations, tuple(dict.fromkeys(kept))))
+        super().__init__(rules, teacher_rules, strength)
+        self.is_number = output_mask(rules.layout, "number")
+        self.number_columns = self.index.spread(self.is_number)
+        self.scale = torch.ones(rules.width, dtype=torch.float64)
+        if spread:
+            self.scale[self.number_columns] = self.scale.new_tensor(spread)
+        self.discrete = None
+        if not self.is_number.all():
+            self.discrete = _discrete_rules(teacher_rules, **teacher_rules.options)
 
-    def require_linear(self) -> None:
+    def discrete_logits(self, logits: Tensor) -> Tensor:
+        return logits[..., ~self.number_columns]
+
+    def require_usable(self) -> None:
+        if not self.is_number.any():
+            return
         try:
-            if self.is_number.any():
-                self.rules.projector.system(1, True)
+            self.rules.projector.system(1, True)
+        except Unsatisfiable:
+            raise
         except RuleError as error:
-            advice = 'Give it a weight, as in "@ 1:", so that --method dl2 can teach it.'
-            raise InputError(str(error).replace("Use dl2_loss.", advice)) from None
+            hint = Message('Give it a weight, as in "@ 1:", so that ', Option("method", "dl2"), " can teach it.")
+            raise RuleError(error.cause, hint=hint, rules=error.rules) from None
 
-    def targets(self, batch: Dataset) -> Tensor:
-        """The targets as `check` takes them, with NaN for an unknown number."""
-        found = batch.cells().double()
+    def rule_units(self) -> Tensor:
+        """For each rule of the teacher, the largest spread among the numbers that it reads; 1 if it reads none."""
+        largest: dict[int, float] = {}
+        scale = self.scale.tolist()
+        for rule, column in self.teacher_rules.checker.reads:
+            largest[rule] = max(largest.get(rule, 0), scale[column])
+        return torch.tensor([largest.get(rule, 1.0) for rule in range(len(self.teacher_rules.hard))])
+
+    def bare(self, logits: Tensor, parts: Collection[AnswerPart] = EVERY_PART) -> Answers:
+        assignments = self.index.argmax(logits, 0).double()
+        assignments[:, self.is_number] = logits[:, self.number_columns].double()
+        return Answers(assignments, self.rules.probabilities(logits.double()))
+
+    def decode(
+        self, logits: Tensor, given: BatchGivens, mask: Tensor | None, weights: Weights, parts: Collection[AnswerPart]
+    ) -> Answers:
+        answers = self.bare(logits)
+        teacher = None
+        if self.discrete is not None:
+            scores = self.discrete_logits(logits)
+            teacher = self.discrete.teacher(scores, given, strength=self.strength, weights=weights)
+            answers.exact = teacher.exact
+            answers.assignments[:, ~self.is_number] = teacher.mode.reshape(len(logits), -1).double()
+            if "probabilities" in parts:
+                marginals, answers.refusal = marginals_or_nan(teacher, scores)
+                answers.probabilities[:, ~self.number_columns] = marginals.double()
         if self.is_number.any():
-            amounts: Any = batch.inputs[AMOUNTS]
-            found[:, self.is_number] = amounts.masked_fill(found[:, self.is_number] == UNKNOWN, torch.nan)
-        return found
+            answers.assignments = self._with_valid_numbers(answers.assignments, given, teacher)
+            answers.probabilities[:, self.number_columns] = answers.assignments[:, self.is_number]
+        return answers
 
-    def scaling(self, examples: Dataset) -> dict[str, list[float]]:
-        """The mean and the spread of each number's known targets. The network works in those units."""
-        values = self.targets(examples)[:, self.is_number]
-        centre = values.nanmean(0).nan_to_num()
-        spread = (values - centre).square().nanmean(0).sqrt().nan_to_num()
-        return {"centre": centre.tolist(), "spread": spread.masked_fill(spread == 0, 1).tolist()}
-
-    def units(self, spread: list[float]) -> Tensor:
-        """For each rule, the largest spread among the numbers that it reads; 1 if it reads none."""
-        by_column = dict(zip(self.in_column.nonzero()[:, 0].tolist(), spread, strict=True))
-        found: dict[int, float] = {}
-        for rule, column in self.rules.checker.reads:
-            found[rule] = max(found.get(rule, 0), by_column[column])
-        return torch.tensor([found.get(rule, 1.0) for rule in range(len(self.rules.names))])
-
-    def bare(self, logits: Tensor) -> tuple[Tensor, Tensor]:
-        """The assignments and the probabilities of the logits alone. Both hold the numbers too."""
-        chosen = layout_index_of(self.rules.layout).argmax(logits, 0).double()
-        chosen[:, self.is_number] = logits[:, self.in_column].double()
-        return chosen, self.rules.probabilities(logits.double())
-
-    def answer(
-        self, logits: Tensor, given: dict[str, Any], strength: float, spread: list[float] | None = None
-    ) -> tuple[Tensor, Tensor, bool]:
-        """Assignments that obey the hard rules, their probabilities, and whether those are exact.
-
-        Each number moves in units of its `spread`, or else in its own.
-        """
-        scale = torch.ones(len(self.in_column), dtype=torch.float64)
-        scale[self.in_column] = scale.new_tensor(spread or 1)
-        project = partial(self._projected, scale)
-        (chosen, shares), teacher = self.bare(logits), None
-        if self.discrete:
-            teacher = self.discrete.teacher(logits[:, ~self.in_column], given, strength=strength)
-            chosen[:, ~self.is_number] = teacher.mode.reshape(len(logits), -1).double()
-            shares[:, ~self.in_column] = teacher.marginals.double()
+    def _with_valid_numbers(self, assignments: Tensor, given: BatchGivens, teacher: Teacher | None) -> Tensor:
+        """Project the numbers. In a row whose labels leave them no room, take the next likeliest labels that do."""
         try:
-            chosen = project(chosen, given) if self.is_number.any() else chosen
-        except Unsatisfiable as error:
+            return self._projected(assignments, given)
+        except Unsatisfiable:
             if teacher is None or self.rules.layout.of_kind("link"):
                 raise
-            options = teacher.topk(CANDIDATES).assignments.reshape(CANDIDATES, len(logits), -1)
-            for row in range(len(logits)):
-                chosen[row] = self._first_that_fits(project, chosen[row], options[:, row], given, row, error)
-        shares[:, self.in_column] = chosen[:, self.is_number]
-        return chosen, shares, teacher is None or teacher.exact
-
-    def _projected(self, scale: Tensor, chosen: Tensor, given: dict[str, Any]) -> Tensor:
-        columns = layout_index_of(self.rules.layout)
-        values = torch.where(self.in_column, columns.spread(chosen), columns.one_hot(chosen))
-        moved = self.rules.project(values, given, scale=scale, numbers_only=True)
-        return chosen.masked_scatter(self.is_number.expand_as(chosen), moved[:, self.in_column])
-
-    def _first_that_fits(
-        self, project: Any, chosen: Tensor, options: Tensor, given: Any, row: int, error: Unsatisfiable
-    ) -> Tensor:
-        for option in options[(options != UNKNOWN).all(1)]:
+        rows = len(assignments)
+        candidates = teacher.topk(CANDIDATES).assignments.reshape(CANDIDATES, rows, -1)
+        for row in range(rows):
+            own_given = {name: value[row, None] for name, value in given.items()}
             try:
-                tried = chosen.masked_scatter(~self.is_number, option.double())
-                return project(tried[None], {name: value[row, None] for name, value in given.items()})[0]
-            except Unsatisfiable as latest:
-                error = latest
-        raise error.at(Row(row))
+                assignments[row] = self._first_that_fits(assignments[row], candidates[:, row], own_given)
+            except Unsatisfiable as error:
+                raise error.at(Row(row)) from None
+        return assignments
+
+    def _first_that_fits(self, assignment: Tensor, candidates: Tensor, given: BatchGivens) -> Tensor:
+        """One row's answer, from its `candidates` [k, labels and classes], which are -100 once there are no more."""
+        candidates = candidates[(candidates != UNKNOWN).all(1)]
+        trials = [assignment.masked_scatter(~self.is_number, labels.double())[None] for labels in candidates]
+        for trial in trials[:-1]:
+            try:
+                return self._projected(trial, given)[0]
+            except Unsatisfiable:
+                continue
+        return self._projected(trials[-1], given)[0]
+
+    def _projected(self, assignments: Tensor, given: BatchGivens) -> Tensor:
+        values = torch.where(self.number_columns, self.index.spread(assignments), self.index.one_hot(assignments))
+        moved = self.teacher_rules.project(values, given, scale=self.scale, numbers_only=True)
+        return assignments.masked_scatter(self.is_number.expand_as(assignments), moved[:, self.number_columns])
 
 
-_cached = lru_cache(maxsize=16)(Amounts)
+def rules_about_numbers(rules: Rules) -> set[int]:
+    """The indices of the rules that read a number output."""
+    return {rule for rule, _ in rules.checker.reads}
 
 
-def amounts_of(rules: Rules, teaching: Rules | None = None) -> Amounts | None:
-    """None for rules that are only about labels and classes. `teaching` holds them with other soft weights."""
-    return _cached(teaching or rules) if rules.continuous else None
+# Equal rules may differ in their options, so those are part of the cache's key.
+@lru_cache(maxsize=16)
+def _discrete_rules(rules: Rules, **options: Any) -> Rules:
+    """The labels and classes, with the rules that a teacher can hold about them alone."""
+    about_probabilities = {grounding.rule for grounding in rules.groundings if grounding.node.uses & CONTINUOUS}
+    about_something = {grounding.rule for grounding in rules.groundings if grounding.node.uses}
+    kept = []
+    for index in sorted(about_something - rules_about_numbers(rules)):
+        rule = rules.document.rules[index]
+        # A soft rule about probabilities acts only in training, and a hard one binds the answer too.
+        if rule.weight is None or index not in about_probabilities:
+            kept.append(replace(rule, body=without_probabilities(rule.body), name=rule.title))
+    declarations = tuple(declared for declared in rules.document.declarations if declared.kind != "number")
+    return Rules(Document(declarations, tuple(dict.fromkeys(kept))), **options)

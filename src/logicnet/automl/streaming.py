@@ -6,35 +6,33 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from logicnet.automl.model import Answers, RuleModel, answer
-from logicnet.automl.numeric_outputs import amounts_of
-from logicnet.errors import InputError
+from logicnet.automl.answering import answer, decoder_for
+from logicnet.automl.decoding import Answers
+from logicnet.automl.model import RuleModel
+from logicnet.errors import InputError, Intractable
 from logicnet.io.chunks import Chunks
 from logicnet.io.conll import conll_chunks
 from logicnet.io.files import TABLE_FORMATS, PathLike, file_format, writing
 from logicnet.io.table import Table
 from logicnet.io.table_files import table_writer
-from logicnet.models.networks import TableNetwork
-from logicnet.models.tabular import (
-    answer_frame,
-    expected_columns,
-    link_columns,
-    read_scores,
-    table_examples,
-    with_answers,
-)
+from logicnet.models.answer_columns import answer_frame, read_scores, with_answers
+from logicnet.models.table_network import TableNetwork
+from logicnet.models.tabular import expected_columns, link_columns, table_examples
 from logicnet.models.tagger import DOCUMENT
 from logicnet.rules import Rules
-from logicnet.tensors.layout_index import layout_index_of
 
 
 @dataclass
 class Tally:
-    """The rows or sentences written, whether all inference was exact, and the rows that `repair` changed."""
+    """The rows or sentences written, whether all inference was exact, and the rows that `repair` changed.
+
+    `refusal` says why some probabilities were left empty, if any were.
+    """
 
     rows: int = 0
     exact: bool = True
     changed: int = 0
+    refusal: Intractable | None = None
 
 
 def table_chunks(path: PathLike, rules: Rules, features: Sequence[str] = (), width: int = 0) -> Chunks:
@@ -54,6 +52,7 @@ def _answer_table(
     def work(table: Table) -> list[np.ndarray]:
         found = answer_rows(table)
         tally.rows, tally.exact = tally.rows + len(table), tally.exact and found.exact
+        tally.refusal = tally.refusal or found.refusal
         return [found.assignments.numpy(), found.probabilities.numpy()]
 
     with table_writer(out) as write:
@@ -68,7 +67,7 @@ def predict_file(model: RuleModel, path: PathLike, out: PathLike, projected: boo
     if isinstance(network, TableNetwork):
 
         def answer_rows(table: Table) -> Answers:
-            return model.answer(network.examples(table, None), projected)
+            return model.answer(network.examples(table, "ignored"), projected)
 
         _answer_table(path, out, model.rules, answer_rows, tally, network.features.names)
         return tally
@@ -83,7 +82,7 @@ def _tag_file(model: RuleModel, path: PathLike, out: PathLike, projected: bool) 
     tally = Tally()
     with writing(out) as stream:
         for corpus in conll_chunks(path, tagged=None, together=sentences_together(model.rules)):
-            found = model.answer(model.network.examples(corpus, None), projected, parts=("assignments",))
+            found = model.answer(model.network.examples(corpus, "ignored"), projected, parts=["assignments"])
             tags = [names[position] for position in found.assignments[:, 0].tolist()]
             stream.write(corpus.records_with_tags(tags) if as_json else corpus.with_tags(tags))
             tally.rows += len(corpus)
@@ -99,15 +98,15 @@ def sentences_together(rules: Rules) -> int:
 def repair_file(rules: Rules, path: PathLike, out: PathLike, logits: bool = False, strength: float = 1.0) -> Tally:
     """Write the file again with valid answers in place of its scores, whole or not at all."""
     layout, tally, used = rules.layout, Tally(), set[str]()
-    if amounts := amounts_of(rules):
-        amounts.require_linear()
+    decoder = decoder_for(rules, strength=strength)
+    decoder.require_usable()
 
     def answer_rows(table: Table) -> Answers:
-        examples = table_examples(table, layout, None)
+        examples = table_examples(table, layout, "ignored")
         values, columns = read_scores(table, layout, logits)
         examples.inputs["logits"] = values
-        found = answer(rules, examples, lambda batch: (batch.inputs["logits"], batch.padded_given(layout)), strength)  # type: ignore[arg-type, return-value]
-        before = amounts.bare(values)[0] if amounts else layout_index_of(layout).argmax(values, 0)
+        found = answer(decoder, examples, lambda batch: (batch.tensor("logits"), batch.padded_given(layout)))
+        before = decoder.bare(values, ["assignments"]).assignments
         tally.changed += int((found.assignments != before).any(1).sum())
         used.update(columns)
         return found

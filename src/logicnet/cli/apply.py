@@ -7,11 +7,13 @@ import typer
 
 from logicnet.cli.options import Data, Encoding, FileOut, Json, ModelIn, Sheet, Strength, TokenColumn
 from logicnet.cli.output import note, print_json
-from logicnet.errors import InputError
+from logicnet.errors import InputError, Intractable, Message
 
 
-def _report(rows: int, out: Path, exact: bool, json: bool, **more: int) -> None:
-    if not exact:
+def _report(rows: int, out: Path, exact: bool, refusal: Intractable | None, json: bool, **more: int) -> None:
+    if refusal is not None:
+        note(Message("Some probabilities were left empty. The answers still follow the rules. ", refusal.cause))
+    elif not exact:
         note("Some rules are linked or too large to compile, so their probabilities are approximate.")
     if json:
         print_json({"rows": rows, **more, "out": str(out), "exact_inference": exact})
@@ -44,7 +46,7 @@ def predict(
             f"{model}: was trained through the rules, so its bare answers mean nothing. Fit --method distill."
         )
     tally = predict_file(saved, DataFile(data, encoding, sheet, token_column), out, not bare)
-    _report(tally.rows, out, tally.exact, json)
+    _report(tally.rows, out, tally.exact, tally.refusal, json)
 
 
 def repair(
@@ -66,4 +68,4 @@ def repair(
 
     refuse_overwrite(out, scores, rules)
     tally = repair_file(Rules.load(rules), DataFile(scores, encoding, sheet), out, logits, strength)
-    _report(tally.rows, out, tally.exact, json, changed=tally.changed)
+    _report(tally.rows, out, tally.exact, tally.refusal, json, changed=tally.changed)

@@ -6,7 +6,18 @@ from typing import Annotated, Any
 
 import typer
 
-from logicnet.cli.options import Json, ModelOut, RulesFile, Scheme, Seed, Strength
+from logicnet.cli.options import (
+    Encoding,
+    Json,
+    ModelOut,
+    RulesFile,
+    Scheme,
+    Seed,
+    Sheet,
+    Strength,
+    TagColumn,
+    TokenColumn,
+)
 from logicnet.cli.output import note, print_json, print_table
 from logicnet.cli.training import CheckpointEvery, Device, job_for, report_on
 
@@ -14,7 +25,7 @@ Names = list[str] | None
 
 
 def fit(
-    train: Annotated[Path, typer.Argument(help="A table or a CoNLL file. An empty target is unknown.")],
+    train: Annotated[Path, typer.Argument(help="A table, or tagged sentences. An empty target is unknown.")],
     out: ModelOut,
     rules: RulesFile = None,
     valid: Annotated[
@@ -33,8 +44,8 @@ def fit(
         ),
     ] = "learned",
     epochs: Annotated[int | None, typer.Option(min=1, help="The most epochs to train.")] = None,
-    batch_size: Annotated[int | None, typer.Option(min=1)] = None,
-    learning_rate: Annotated[float | None, typer.Option(min=0, max=10)] = None,
+    batch_size: Annotated[int | None, typer.Option(min=1, help="The rows in one step.")] = None,
+    learning_rate: Annotated[float | None, typer.Option(help="The size of a step: above 0, and 10 at most.")] = None,
     refit: Annotated[bool | None, typer.Option(help="Train the winner again with the validation rows too.")] = None,
     ignore: Annotated[Names, typer.Option(metavar="COLUMN", help="A column that is not a feature.")] = None,
     categorical: Annotated[Names, typer.Option(metavar="COLUMN", help="A column of codes, not amounts.")] = None,
@@ -52,34 +63,69 @@ def fit(
         float | None,
         typer.Option(min=0, max=1e6, metavar="WEIGHT", help="Repeats of a name in a document share a type."),
     ] = None,
+    budget: Annotated[
+        int | None, typer.Option(min=0, help="The most work to spend on compiling each part of the rules exactly.")
+    ] = None,
+    tolerance: Annotated[
+        float | None,
+        typer.Option(min=0, help="The largest error of an approximate probability, or inf. [default: 0.05]"),
+    ] = None,
+    encoding: Encoding = None,
+    sheet: Sheet = None,
+    token_column: TokenColumn = None,
+    tag_column: TagColumn = None,
     device: Device = None,
     checkpoint_every: CheckpointEvery = None,
     json: Json = False,
 ) -> None:
     """Train a model whose answers never break a hard rule."""
     with job_for(out, device, checkpoint_every) as job:
-        from logicnet.automl import fit as fitting
+        # Imported here, so that --help does not wait for torch.
+        from logicnet.automl.fit import fit as fit_model
         from logicnet.automl.loading import read_sources
-        from logicnet.models.networks import BaseNetwork, InputOptions, TableNetwork
+        from logicnet.automl.options import FitOptions
+        from logicnet.io.files import data_file
+        from logicnet.models.networks import BaseNetwork, InputOptions
+        from logicnet.models.table_network import TableNetwork
         from logicnet.models.tagger import Tagger
 
-        sources = read_sources([train, valid, test], rules, scheme, link_repeats, note)
-        layout = sources.rules.layout
-        inputs = InputOptions(
-            text or (), categorical or (), ignore or (), given or (), givens_as_features, vectors, encoder
+        options = FitOptions(
+            methods=method or (),
+            seed=seed,
+            strength=strength,
+            epochs=epochs,
+            batch_size=batch_size,
+            learning_rate=learning_rate,
+            refit=refit,
+            weights=weights.lower(),
+            progress=True,
+            note=note,
+            job=job,
         )
+        inputs = InputOptions(
+            text=text or (),
+            categorical=categorical or (),
+            ignore=ignore or (),
+            given=given or (),
+            givens_as_features=givens_as_features,
+            vectors=vectors,
+            encoder=encoder,
+        )
+        asked = {"budget": budget, "tolerance": tolerance}
+        limits: dict[str, Any] = {name: value for name, value in asked.items() if value is not None}
+        files = [data_file(path, encoding, sheet, token_column, tag_column) for path in (train, valid, test)]
+        sources = read_sources(files, rules, scheme, link_repeats, note, **limits)
+        training_rows, valid_rows, test_rows = sources.data
+        layout = sources.rules.layout
 
         def build() -> BaseNetwork:
             if layout.sequence:
-                return Tagger.of(sources.data[0], layout, inputs, sources.scheme)
-            network = TableNetwork.of(sources.data[0], layout, inputs)
+                return Tagger.of(training_rows, layout, inputs, sources.scheme)
+            network = TableNetwork.of(training_rows, layout, inputs)
             note(f"Features: {network.features}.")
             return network
 
-        options = fitting.FitOptions(
-            method or (), seed, strength, epochs, batch_size, learning_rate, refit, True, note, weights.lower(), job
-        )
-        model = fitting.fit(sources.rules, build, *sources.data, options=options)  # type: ignore[misc]
+        model = fit_model(sources.rules, build, training_rows, valid_rows, test_rows, options)
         if not job.first:
             return
         model.save(out)
@@ -92,14 +138,19 @@ def fit(
 
 
 def _print_summary(summary: dict[str, Any], out: Path) -> None:
-    saved, part = summary["saved"], "test" if "test" in summary["rows"] else "valid"
+    saved = summary["saved"]
+    tested = "test" in summary["rows"]
+    part = "test" if tested else "valid"
     rows = [{"variant": row["variant"], "validation": row["score"], **row[part]} for row in summary["variants"]]
-    if saved["refitted"] and part == "test":
+    if saved["refitted"] and tested:
         rows.append({"variant": f"{saved['variant']}, refitted", **saved["test"]})
-    count, name = summary["rows"][part], "test" if part == "test" else "validation"
-    print(f"Scores on {count:,} {name} rows. broken: the share that breaks a hard rule.")
+    scored = f"{summary['rows'][part]:,} {'test' if tested else 'validation'} rows"
+    print(f"Scores on {scored}. broken: the share that breaks a hard rule.")
     print_table(rows)
-    print(f"Saved {saved['variant']}{', refitted with the validation rows,' * saved['refitted']} in {out}")
+    if saved["refitted"]:
+        print(f"Saved {saved['variant']}, refitted with the validation rows, in {out}")
+    else:
+        print(f"Saved {saved['variant']} in {out}")
 
 
 def demo(
@@ -114,8 +165,11 @@ def demo(
 
     for name in write_demo(out, seed):
         note(f"Keeping your {out / name}.")
-    paths = {"train": out / "train.csv", "rules": out / "digits.rules", "test": out / "test.csv", "out": out / "model"}
+    train = out / "train.csv"
+    rules = out / "digits.rules"
+    test = out / "test.csv"
+    model = out / "model"
     note(f"{DIGIT_LABELS} training images have their digit. The others only say whether it is even, big and prime.")
-    fit(**paths, seed=seed, epochs=EPOCHS, json=json)  # type: ignore[arg-type]
-    options = [word for name, path in paths.items() for word in (f"--{name}", str(path))][1:]
-    note(f"Edit the rules or the data, then run:\n  logicnet fit {shlex.join(options)} --epochs {EPOCHS}")
+    fit(train, model, rules=rules, test=test, seed=seed, epochs=EPOCHS, json=json)
+    words = ["logicnet", "fit", train, "--rules", rules, "--test", test, "--out", model, "--epochs", EPOCHS]
+    note(f"Edit the rules or the data, then run:\n  {shlex.join(map(str, words))}")

@@ -5,10 +5,11 @@ from typing import Annotated, Any
 
 import typer
 
-from logicnet.cli.options import Json, ModelIn
+from logicnet.cli.options import Encoding, Json, ModelIn, Sheet, TagColumn, TokenColumn
 from logicnet.cli.output import note, print_json, print_table, printable
 
-SHOWN, OUTPUTS = 10, 200  # rules printed under each verdict, and outputs of a row
+SHOWN_RULES = 10  # under each verdict
+SHOWN_OUTPUTS = 200  # of a row
 
 
 def report(
@@ -22,23 +23,29 @@ def report(
     ] = None,
     row: Annotated[int | None, typer.Option(metavar="N", help="Explain this row of --data; the first is 1.")] = None,
     line: Annotated[int | None, typer.Option(metavar="N", help="Explain the row on this line of --data.")] = None,
+    encoding: Encoding = None,
+    sheet: Sheet = None,
+    token_column: TokenColumn = None,
+    tag_column: TagColumn = None,
     json: Json = False,
 ) -> None:
     """Write one HTML page about a saved model of any kind, and explain what its rules did."""
+    from logicnet.io.files import data_file
     from logicnet.io.model_folder import REPORT
     from logicnet.report import write_report
 
     # A page with a user's cells never lands unasked in a folder that may be shared.
-    out = out or (None if data else model / REPORT)
-    result = write_report(model, out, data, row=row, line=line)
+    if out is None and data is None:
+        out = model / REPORT
+    result = write_report(model, out, data_file(data, encoding, sheet, token_column, tag_column), row=row, line=line)
     if json:
         print_json(result)
         return
-    if (row, line) != (None, None):
-        _print_row(result["row"])
-    else:
+    if row is None and line is None:
         _print_verdicts(result["verdicts"])
-    if out:
+    else:
+        _print_row(result["row"])
+    if out is not None:
         note(f"Wrote {out}.")
 
 
@@ -49,31 +56,43 @@ def _say(text: str) -> None:
 def _print_verdicts(verdicts: list[dict[str, Any]]) -> None:
     for verdict in verdicts:
         _say(f"{verdict['title']}. {verdict['text']}".rstrip())
-        for item in verdict["items"][:SHOWN]:
-            _say(f'  "{item["name"]}"' + (f": {item['detail']}" if item["detail"] else ""))
-        if len(verdict["items"]) > SHOWN:
-            print(f"  ... and {len(verdict['items']) - SHOWN:,} more, which --json lists.")
+        items = verdict["items"]
+        for item in items[:SHOWN_RULES]:
+            detail = f": {item['detail']}" if item["detail"] else ""
+            _say(f'  "{item["name"]}"{detail}')
+        if len(items) > SHOWN_RULES:
+            print(f"  ... and {len(items) - SHOWN_RULES:,} more, which --json lists.")
 
 
 def _print_row(row: dict[str, Any]) -> None:
-    changed, words = row["changed"], (row["cells"] or {}).get("words")
-    _say(
-        f"{row['place']}: "
-        + (f"the rules changed {changed:,} output(s)." if changed else "no rule changed the answer.")
-    )
-    lines = [
-        {"output": output["output"]}
-        | ({"word": words[output["position"]]} if words else {})
-        | {"network": output["before"], "answer": output["after"], "label": output["target"]}
-        | {"p_network": output.get("p_before"), "p_answer": output.get("p_after")}
-        | {"changed by": "; ".join(rule["name"] for rule in output["rules"]) or "no single rule" * output["changed"]}
-        for output in row["outputs"][:OUTPUTS]
-    ]
-    if lines:
-        print_table(lines)
-    if len(row["outputs"]) > OUTPUTS:
-        print(f"... and {len(row['outputs']) - OUTPUTS:,} more, which --json lists.")
-    for rule in row["broken_after"][:SHOWN]:
+    if row["changed"]:
+        _say(f"{row['place']}: the rules changed {row['changed']:,} output(s).")
+    else:
+        _say(f"{row['place']}: no rule changed the answer.")
+    outputs = row["outputs"]
+    words = (row["cells"] or {}).get("words")
+    if outputs:
+        print_table([_output_line(output, words) for output in outputs[:SHOWN_OUTPUTS]])
+    if len(outputs) > SHOWN_OUTPUTS:
+        print(f"... and {len(outputs) - SHOWN_OUTPUTS:,} more, which --json lists.")
+    for rule in row["broken_after"][:SHOWN_RULES]:
         _say(f'The answer breaks the soft rule "{rule["name"]}".')
     if row["raw"]:
         note("This network was trained through the rules and leans on them, so its own answers are only raw scores.")
+
+
+def _output_line(output: dict[str, Any], words: list[str] | None) -> dict[str, Any]:
+    line = {"output": output["output"]}
+    if words:
+        line["word"] = words[output["position"]]
+    causes = "; ".join(rule["name"] for rule in output["rules"])
+    if output["changed"] and not causes:
+        causes = "no single rule"
+    return line | {
+        "network": output["before"],
+        "answer": output["after"],
+        "label": output["target"],
+        "p_network": output.get("p_before"),
+        "p_answer": output.get("p_after"),
+        "changed by": causes,
+    }

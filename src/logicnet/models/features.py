@@ -1,99 +1,138 @@
 """A training table's features, and the cells of any table as a network's inputs."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, field
-from typing import Any
 
+import msgspec
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
-from logicnet.errors import InputError
-from logicnet.io.features import MOSTLY, day_first, days, feature_column, kind_of, level_codes, level_counts
+from logicnet.errors import InputError, Message, Option
+from logicnet.io.features import (
+    MOSTLY,
+    day_first,
+    kind_of,
+    level_codes,
+    level_counts,
+    numbers_or_days,
+    recurring_levels,
+)
 from logicnet.io.table import Table
+from logicnet.models.network_settings import FeatureSettings, NumericFeature
 
-__all__ = ["Features", "feature_column"]
 MAX_LEVELS = 10_000
+LARGEST_NUMBER = 1e150  # past which a square overflows
+NO_SCALE = 1e300  # for a column that tells nothing: every value then reads as 0
+FEWEST_WORD_COUNTS = 200  # columns, before they are taken for a bag of words
+SOFT_LIMIT = 3  # in units of the scale: outliers are drawn in toward it
 
 
-@dataclass
-class Features:
-    """The training table's features, as JSON. A number has its name and `_scaling`, and a date "day_first" too."""
-
-    numbers: list[dict[str, Any]] = field(default_factory=list)
-    categories: dict[str, list[str]] = field(default_factory=dict)
-    texts: list[str] = field(default_factory=list)
+class Features(FeatureSettings):
+    """The columns that a network reads, with the means to read them from any table."""
 
     @classmethod
     def of(cls, table: Table, columns: list[str], texts: Collection[str], categorical: Collection[str]) -> "Features":
-        features = cls()
+        """Describe some columns of a training table, less the identifiers and the categories that tell nothing.
+
+        Args:
+            table: The training rows.
+            columns: The candidates.
+            texts: Columns that hold text, whatever they look like.
+            categorical: Columns that hold categories, whatever they look like.
+        """
+        features = cls(numbers=[], categories={}, texts=[])
         for column in columns:
-            named = "text" if column in texts else "category" if column in categorical else None
-            kind = named or kind_of(table, column, f', or add --categorical "{column}"')
+            if column in texts:
+                kind = "text"
+            elif column in categorical:
+                kind = "category"
+            else:
+                kind = kind_of(table, column, Message(", or add ", Option("categorical", column)))
             if kind == "text":
                 features.texts.append(column)
             elif kind == "category":
                 counts = level_counts(table, column)
-                if len(counts) > 1 and (levels := sorted(counts.index[counts > 1][:MAX_LEVELS])):
+                levels = recurring_levels(counts, MAX_LEVELS)
+                if len(counts) > 1 and levels:
                     features.categories[column] = levels
             elif kind != "identifier":
-                entry = {"name": column} | ({"day_first": day_first(table, column)} if kind == "date" else {})
-                features.numbers.append(entry | _scaling(_values(table, entry)))
+                features.numbers.append(_describe(table, column, is_date=kind == "date"))
         return features
 
     def __str__(self) -> str:
-        kinds = {"numeric": self.numbers, "categorical": self.categories, "text": self.texts}
-        return ", ".join(f"{len(columns):,} {kind}" for kind, columns in kinds.items() if columns)
+        counts = {"numeric": len(self.numbers), "categorical": len(self.categories), "text": len(self.texts)}
+        return ", ".join(f"{count:,} {kind}" for kind, count in counts.items() if count)
+
+    @property
+    def names(self) -> list[str]:
+        """Every column that is read."""
+        return [*(number.name for number in self.numbers), *self.categories, *self.texts]
 
     @property
     def width(self) -> int:
-        """Of `read_numbers`."""
-        return sum(1 + number["gaps"] for number in self.numbers)
+        """The last axis of `read_numbers`."""
+        return len(self.numbers) + sum(number.gaps for number in self.numbers)
 
     @property
     def counts_words(self) -> bool:
         """Whether the numbers are a bag of words, or like one: hundreds of columns that are mostly one value."""
-        return sum(number["sparse"] for number in self.numbers) > max(200, MOSTLY * len(self.numbers))
-
-    @property
-    def names(self) -> list[str]:
-        return [*(number["name"] for number in self.numbers), *self.categories, *self.texts]
+        return sum(number.sparse for number in self.numbers) > max(FEWEST_WORD_COUNTS, MOSTLY * len(self.numbers))
 
     def read_numbers(self, table: Table) -> Tensor:
-        """Scaled, with outliers drawn in smoothly. A gap is the centre, and is flagged where training had many."""
-        columns = [np.empty((0, len(table)), np.float32)]
+        """[rows, width]: scaled, with outliers drawn in. A gap is the centre, and is flagged if training had many."""
+        columns = np.empty((self.width, len(table)), np.float32)
+        position = 0
         for number in self.numbers:
-            z = ((_values(table, number) - number["centre"]) / number["scale"]).clip(-1e6, 1e6)
-            gaps = [np.isnan(z)] if number["gaps"] else []
-            columns.append(np.array([np.nan_to_num(z / np.sqrt(1 + (z / 3) ** 2)), *gaps], np.float32))
-        numbers = torch.from_numpy(np.concatenate(columns).T.copy())
-        # A long document should not shout louder than a short one.
-        return torch.nn.functional.rms_norm(numbers, numbers.shape[1:]) if self.counts_words else numbers
+            scaled = ((_values(table, number) - number.centre) / number.scale).clip(-1e6, 1e6)
+            columns[position] = np.nan_to_num(scaled / np.sqrt(1 + (scaled / SOFT_LIMIT) ** 2))
+            position += 1
+            if number.gaps:
+                columns[position] = np.isnan(scaled)
+                position += 1
+        numbers = torch.from_numpy(columns.T.copy())
+        if self.counts_words:  # a long document should not shout louder than a short one
+            return functional.rms_norm(numbers, numbers.shape[1:])
+        return numbers
 
     def read_categories(self, table: Table) -> Tensor:
-        """Rows of one table of embeddings, in which each column starts with a row for rare and unseen values."""
-        columns, start = [np.empty((0, len(table)), np.int64)], 0
-        for name, levels in self.categories.items():
-            columns.append(start + 1 + level_codes(table, name, levels)[None])
+        """[rows, categorical columns]: rows of one embedding table.
+
+        Each column's stretch of that table starts with a row for rare and unseen values.
+        """
+        columns = np.empty((len(self.categories), len(table)), np.int64)
+        start = 0
+        for position, (name, levels) in enumerate(self.categories.items()):
+            columns[position] = start + 1 + level_codes(table, name, levels)
             start += 1 + len(levels)
-        return torch.from_numpy(np.concatenate(columns).T.copy())
+        return torch.from_numpy(columns.T.copy())
 
 
-def _values(table: Table, number: dict[str, Any]) -> np.ndarray:
-    column = feature_column(table, number["name"])
-    return days(table, column, number["day_first"]) if "day_first" in number else table.numbers(column)
+def _values(table: Table, number: NumericFeature) -> np.ndarray:
+    if number.day_first is msgspec.UNSET:
+        return numbers_or_days(table, number.name, False, None)
+    return numbers_or_days(table, number.name, True, number.day_first)
 
 
-def _scaling(values: np.ndarray) -> dict[str, Any]:
-    """Centre and scale, from the middle of the values so that a few wild ones do not flatten the rest."""
+def _describe(table: Table, column: str, is_date: bool) -> NumericFeature:
+    """Centre and scale come from the middle of the values, so that a few wild ones do not flatten the rest."""
+    number = NumericFeature(column, centre=0.0, scale=NO_SCALE, gaps=False, sparse=False)
+    if is_date:
+        number.day_first = day_first(table, column)
+    values = _values(table, number)
     known = values[~np.isnan(values)]
     if not len(known):
-        return {"centre": 0.0, "scale": 1e300, "gaps": False, "sparse": False}
-    if np.abs(known).max() > 1e150:
-        raise InputError("A feature holds a number past 1e150, which is too large to learn from.")
+        return number
+    if np.abs(known).max() > LARGEST_NUMBER:
+        raise InputError(
+            f'{table.source}: column "{column}" holds a number past 1e150, which is too large to learn from.'
+        )
     middle = known.clip(*np.quantile(known, [0.01, 0.99]))
-    # A column that is mostly one value is scaled by its range: its deviation would blow its rare values up.
-    sparse = np.ptp(np.quantile(known, [0.25, 0.75])) == 0
-    scale = (np.ptp(middle) or np.ptp(known)) / 2 if sparse else middle.std()
-    gaps = len(known) < 0.95 * len(values)
-    return {"centre": float(middle.mean()), "scale": float(scale or 1e300), "gaps": gaps, "sparse": bool(sparse)}
+    number.centre = float(middle.mean())
+    number.gaps = len(known) < 0.95 * len(values)
+    number.sparse = bool(np.ptp(np.quantile(known, [0.25, 0.75])) == 0)
+    scale = middle.std()
+    if number.sparse:  # scaled by its range, since its deviation would blow its rare values up
+        scale = (np.ptp(middle) or np.ptp(known)) / 2
+    number.scale = float(scale or NO_SCALE)
+    return number

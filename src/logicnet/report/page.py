@@ -11,12 +11,12 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined, TemplateError
 from markupsafe import Markup
 
-from logicnet.errors import InputError
+from logicnet.errors import InputError, Option
 from logicnet.io.files import PathLike, refuse_overwrite, replacing
 from logicnet.io.model_folder import model_kind, open_model
 from logicnet.report.wording import counted, number, percent
 
-# Each has a module with `content(saved)`, which loads only what its method needs, and a template.
+# Each has a template, and a module with `content(saved)` that loads only what its method needs.
 KINDS = ("rules", "stl", "kbqa", "cyfa")
 
 
@@ -28,33 +28,40 @@ def write_report(
     row: int | None = None,
     line: int | None = None,
 ) -> dict[str, Any]:
-    """Write a saved model's page to `out`, unless that is None, and give what it says as JSON values.
+    """Write one self-contained HTML page about a saved model.
 
-    For a model of `fit`, `data` is a file on which to count and trace the rules afresh. The page then shows cells of
-    that file. `row` (from 1) or `line` picks the row of it to explain.
+    Args:
+        folder: A saved model of any kind.
+        out: The page, whose name ends in .html; None to write nothing.
+        data: For a model of `fit`, a file on which to count and trace the rules afresh. The page then shows its cells.
+        row: The row of `data` to explain, from 1.
+        line: Or else the line that it is on.
+
+    Returns:
+        What the page says, as JSON values: "kind", "out", "verdicts", and what that kind of model adds.
+
+    >>> import tempfile
+    >>> from logicnet import RuleClassifier
+    >>> model = RuleClassifier("label a, b; a -> b; not b -> not a", method="plain", epochs=1)
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     model.fit([[0], [1], [2], [3]], [[0, 0], [0, 1], [1, 1], [1, 1]]).save(folder)
+    ...     [rule["implied_by"] for rule in write_report(folder, None)["rules"]]
+    [None, [1]]
     """
     kind = model_kind(folder)
-    if kind not in KINDS:
-        raise InputError(f'{folder}: holds a "{kind}" model, which this logicnet has no report for. Upgrade logicnet.')
-    if out is not None and Path(out).suffix.lower() not in (".html", ".htm"):
-        raise InputError(f"{out}: the report is a web page, so its name should end in .html.")
-    if (data is None and (row, line) != (None, None)) or None not in (row, line):
-        raise InputError("To explain a row, give --data FILE and one of --row N and --line N.")
-    if data is not None and kind != "rules":
-        raise InputError(f'{folder}: holds a "{kind}" model, and --data is for the models of "logicnet fit".')
-    if out is not None and data is not None:
-        refuse_overwrite(out, data)
+    _check_request(folder, kind, out, data, row, line)
     options = {}
     if data is not None:
-        from logicnet.report.recompute import examine
+        from logicnet.report.recompute import examine  # which loads torch
 
         options["fresh"] = examine(folder, data, row, line)
+    page = ""
     with open_model(folder, kind) as saved:
         try:
             content = import_module(f"logicnet.report.{kind}_page").content(saved, **options)
-            name = Path(folder).resolve().name
-            page = "" if out is None else _templates().get_template(f"{kind}.html").render(content, name=name)
-        except (TemplateError, ArithmeticError) as error:
+            if out is not None:
+                page = _templates().get_template(f"{kind}.html").render(content, name=Path(folder).resolve().name)
+        except (TemplateError, ArithmeticError) as error:  # the summary is not as it was saved
             raise ValueError(str(error)) from error
     if out is not None:
         with replacing(out) as draft:
@@ -63,13 +70,42 @@ def write_report(
     return {"kind": kind, "out": None if out is None else str(out), "verdicts": verdicts, **content["result"]}
 
 
+def _check_request(
+    folder: PathLike, kind: str, out: PathLike | None, data: PathLike | None, row: int | None, line: int | None
+) -> None:
+    if kind not in KINDS:
+        raise InputError(f'{folder}: holds a "{kind}" model, which this logicnet has no report for. Upgrade logicnet.')
+    if out is not None and Path(out).suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"{out}: the report is a web page, so its name should end in .html.")
+    ways_named = (row is not None) + (line is not None)
+    if ways_named > 1 or (ways_named and data is None):
+        raise InputError(
+            "To explain a row, give ", Option("data"), " and one of ", Option("row"), " and ", Option("line"), "."
+        )
+    if data is None:
+        return
+    if kind != "rules":
+        raise InputError(
+            f'{folder}: holds a "{kind}" model, and ', Option("data"), ' is for the models of "logicnet fit".'
+        )
+    if out is not None:
+        refuse_overwrite(out, data)
+
+
 @cache
 def _templates() -> Environment:
     """Everything is escaped but our own style sheet and script, and the page lets no other script run."""
-    loader = PackageLoader("logicnet.report")
-    found = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
-    style, script = ((files(__package__) / "templates" / name).read_text("utf-8") for name in ("page.css", "page.js"))
+    environment = Environment(
+        loader=PackageLoader("logicnet.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates = files(__package__) / "templates"
+    style = (templates / "page.css").read_text("utf-8")
+    script = (templates / "page.js").read_text("utf-8")
     digest = b64encode(sha256(script.encode()).digest()).decode()
-    found.globals.update(style=Markup(style), script=Markup(script), script_digest=digest)
-    found.filters.update(percent=percent, number=number, counted=counted)
-    return found
+    environment.globals.update(style=Markup(style), script=Markup(script), script_digest=digest)
+    environment.filters.update(percent=percent, number=number, counted=counted)
+    return environment

@@ -1,16 +1,32 @@
 """Everything that is known about each rule, gathered into one entry a rule."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from logicnet.language.ast import Rule
 
+DATA_COUNTS = ("fired", "judged", "tried", "broken", "missed")
+DATA_PAIRS = ("chance", "lines")  # saved as (rule, value), since few rules have one
+ANSWER_COUNTS = ("fired", "student", "teacher", "changed", "better", "worse")
+
 
 @dataclass
-class Entry:
-    """`data` and `answers` hold this rule's counts from the findings, and are empty where there are none.
+class RuleEntry:
+    """One line of the table of rules.
 
-    `weighed` is its entry in the summary's weights. `implied_by` has rules' numbers, and `flags` kinds of verdict.
+    Attributes:
+        number: The rule's place in its file, from 1.
+        name: Its name, or else its text.
+        text: Its formula.
+        weight: As written; None for a hard rule.
+        acts: Whether it can change an answer.
+        weighed: Its entry in the summary's weights, if it has one.
+        data: Its counts in the labels, if there are any.
+        answers: Its counts in the answers, if there are any.
+        implied_by: The numbers of the rules that imply it; empty if it is always true, and None if neither.
+        examples: Rows whose answer it changed.
+        flags: The kinds of verdict that name it.
     """
 
     number: int
@@ -30,24 +46,38 @@ class Entry:
         return self.weight is None
 
 
-def entries(rules: tuple[Rule, ...], found: dict[str, Any], weights: list[dict[str, Any]]) -> list[Entry]:
-    """Rules are numbered from 1, in the order of the file."""
-    idle, weighed, ledger = set(found["idle"]), {entry["rule"]: entry for entry in weights}, []
-    for at, rule in enumerate(rules):
-        ledger.append(entry := Entry(at + 1, rule.title, str(rule.body), rule.weight, at not in idle))
-        entry.weighed = {} if entry.hard else weighed.get(entry.name, {})
-    data, answers = found.get("data", {}), found.get("answers", {})
-    for name in "fired", "judged", "tried", "broken", "missed":
-        for entry, count in zip(ledger, data[name], strict=True) if data else ():
+def rule_entries(rules: Sequence[Rule], found: dict[str, Any], weights: list[dict[str, Any]]) -> list[RuleEntry]:
+    """An entry for each rule, in the order of the file, from a summary's findings and its `weights`."""
+    idle = set(found["idle"])
+    weighed = {entry["rule"]: entry for entry in weights}
+    entries = []
+    for index, rule in enumerate(rules):
+        entry = RuleEntry(index + 1, rule.title, str(rule.body), rule.weight, acts=index not in idle)
+        if not entry.hard:
+            entry.weighed = weighed.get(entry.name, {})
+        entries.append(entry)
+    if found.get("data"):
+        _add_data(entries, found["data"])
+    if found.get("answers"):
+        _add_answers(entries, found["answers"])
+    for index, reasons in found["implied"]:
+        entries[index].implied_by = [reason + 1 for reason in reasons]
+    return entries
+
+
+def _add_data(entries: list[RuleEntry], data: dict[str, Any]) -> None:
+    for name in DATA_COUNTS:
+        for entry, count in zip(entries, data[name], strict=True):
             entry.data[name] = count
-    for name in "chance", "lines":
-        for at, value in data.get(name, ()):
-            ledger[at].data[name] = value
-    for name in "fired", "student", "teacher", "changed", "better", "worse":
-        for entry, count in zip(ledger, answers[name], strict=True) if name in answers else ():
-            entry.answers[name] = count
+    for name in DATA_PAIRS:
+        for index, value in data.get(name, ()):
+            entries[index].data[name] = value
+
+
+def _add_answers(entries: list[RuleEntry], answers: dict[str, Any]) -> None:
+    for name in ANSWER_COUNTS:
+        if name in answers:
+            for entry, count in zip(entries, answers[name], strict=True):
+                entry.answers[name] = count
     for example in answers.get("examples", ()):
-        ledger[example["rule"]].examples.append({name: value for name, value in example.items() if name != "rule"})
-    for at, reason in found["implied"]:
-        ledger[at].implied_by = [other + 1 for other in reason]
-    return ledger
+        entries[example["rule"]].examples.append({name: value for name, value in example.items() if name != "rule"})

@@ -1,15 +1,17 @@
 """What the counts say about the rules, worst first."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from dataclasses import dataclass
 from math import sqrt
 from typing import Any
 
 from logicnet.errors import listing
-from logicnet.report.rule_table import Entry
-from logicnet.report.wording import Item, Verdict, counted, number, percent
+from logicnet.report.rule_table import RuleEntry
+from logicnet.report.wording import Item, Level, Verdict, counted, number, percent
 
 SURE = 2  # standard errors
-FEWEST, NEAR_CHANCE = 3, 0.7  # breaks, and their share of those that chance gives, before a rule is doubted
+FEWEST = 3  # breaks, before a rule is doubted
+NEAR_CHANCE = 0.7  # of the breaks that chance gives, from which a rule does no better than chance
 MANY = 0.1  # of the rows that try a hard rule: more breaks than slips in labelling explain
 # Each kind of verdict that is about rules, and its badge in their table.
 FLAGS = {
@@ -22,134 +24,191 @@ FLAGS = {
 }
 
 
-def judge(ledger: list[Entry], found: dict[str, Any], fresh: bool) -> list[Verdict]:
-    """Also sets each entry's flags. With `fresh`, the labels counted are not those that `fit` weighed the rules on."""
-    verdicts, data, answers = [], found.get("data"), found.get("answers")
+@dataclass(frozen=True)
+class _RuleTest:
+    """One kind of verdict about rules.
 
-    def add(kind: str, level: Any, title: str, text: str, evidence: Callable[[Entry], str | None]) -> None:
+    Attributes:
+        kind: A key of `FLAGS`.
+        level: How serious it is.
+        titles: For one rule, and for several, whose number takes the place of {}.
+        text: What to do about it.
+        evidence: What shows it of a rule, which may be empty; None if the rule passes.
+    """
+
+    kind: str
+    level: Level
+    titles: tuple[str, str]
+    text: str
+    evidence: Callable[[RuleEntry], str | None]
+
+
+def judge(entries: list[RuleEntry], found: dict[str, Any], fresh: bool) -> list[Verdict]:
+    """The verdicts on a model's rules. Also sets each entry's flags.
+
+    Args:
+        entries: One for each rule.
+        found: The findings that they were made from.
+        fresh: Whether the labels counted are other than those that `fit` weighed the rules on.
+    """
+    verdicts = []
+    for test in _tests(entries, found, fresh):
         items = []
-        for entry in ledger:
-            if "contradicted" not in entry.flags and (detail := evidence(entry)) is not None:
+        for entry in entries:
+            if "contradicted" in entry.flags:  # which says all that there is to say
+                continue
+            detail = test.evidence(entry)
+            if detail is not None:
                 items.append(Item(entry.name, detail, entry.number))
-                entry.flags.append(kind)
+                entry.flags.append(test.kind)
         if items:
-            one = len(items) == 1
-            title = title.format(
-                n=counted(len(items), "rule"),
-                hard=counted(len(items), "hard rule"),
-                s="s" * one,
-                es="es" * one,
-                be="is" if one else "are",
-            )
-            verdicts.append(Verdict(kind, level, title, text, items))
-
-    add(
-        "contradicted",
-        "alarm",
-        "The data contradicts {n}",
-        "Correct or remove each one, unless it is the labels that are wrong.",
-        lambda entry: _contradiction(entry, fresh),
-    )
-    add("harmful", "warning", "{n} do{es} more harm than good", "Lower the weight, or remove it.", _harm)
-    add(
-        "broken_in_data",
-        "warning",
-        "Some labels break {hard}",
-        "Training treats such rows as unlabelled. logicnet check lists them all.",
-        lambda entry: _broken(entry) + _lines(entry, found) if entry.hard and entry.data.get("broken") else None,
-    )
-    add("doubtful", "warning", "{n} {be} only partly true", "", _doubt)
-    if data or answers:
-        seen = [f"the {what} of {counted(part['rows'], 'row')}" for what, part in _parts(found)]
-        add(
-            "never_fires",
-            "note",
-            "{n} never fire{s}",
-            f"The premise is never true in {' or in '.join(seen)}, so nothing here tests it. It is rare, or mistyped.",
-            lambda e: "" if not (e.data.get("fired") or e.answers.get("fired") or e.implied_by == []) else None,
-        )
-    add(
-        "implied",
-        "note",
-        "{n} {be} implied by others",
-        "What follows from hard rules can be removed, and no answer changes. "
-        "What follows from soft rules only adds to their weight.",
-        lambda entry: _implication(entry, ledger),
-    )
-    if found["tested"] < len(ledger):
-        tested = f"It tested {found['tested']:,} of the {len(ledger):,} rules, and others may be implied too."
-        verdicts.append(Verdict("cut_short", "note", "The search for implied rules was cut short", tested))
-    if data and ledger and not any(verdict.level != "note" for verdict in verdicts):
-        untried = sum(not entry.data["tried"] for entry in ledger)
+            one, several = test.titles
+            title = one if len(items) == 1 else several.format(f"{len(items):,}")
+            verdicts.append(Verdict(test.kind, test.level, title, test.text, items))
+    if found["tested"] < len(entries):
+        text = f"It tested {found['tested']:,} of the {len(entries):,} rules, and others may be implied too."
+        verdicts.append(Verdict("cut_short", "note", "The search for implied rules was cut short", text))
+    if found.get("data") and entries and all(verdict.level == "note" for verdict in verdicts):
+        untried = sum(not entry.data["tried"] for entry in entries)
         text = f"They leave {counted(untried, 'rule')} untested." if untried else ""
         verdicts.insert(0, Verdict("agreed", "good", "The labels contradict no rule", text))
     return verdicts
 
 
-def _parts(found: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
-    return ((what, found[key]) for what, key in (("labels", "data"), ("answers", "answers")) if key in found)
+def _tests(entries: list[RuleEntry], found: dict[str, Any], fresh: bool) -> list[_RuleTest]:
+    tests = [
+        _RuleTest(
+            "contradicted",
+            "alarm",
+            ("The data contradicts 1 rule", "The data contradicts {} rules"),
+            "Correct or remove each one, unless it is the labels that are wrong.",
+            lambda entry: _hard_contradiction(entry) if entry.hard else _soft_contradiction(entry, fresh),
+        ),
+        _RuleTest(
+            "harmful",
+            "warning",
+            ("1 rule does more harm than good", "{} rules do more harm than good"),
+            "Lower the weight, or remove it.",
+            _harm,
+        ),
+        _RuleTest(
+            "broken_in_data",
+            "warning",
+            ("Some labels break 1 hard rule", "Some labels break {} hard rules"),
+            "Training treats such rows as unlabelled. logicnet check lists them all.",
+            lambda entry: _slips(entry, found),
+        ),
+        _RuleTest("doubtful", "warning", ("1 rule is only partly true", "{} rules are only partly true"), "", _doubt),
+    ]
+    seen = []
+    if "data" in found:
+        seen.append(f"the labels of {counted(found['data']['rows'], 'row')}")
+    if "answers" in found:
+        seen.append(f"the answers of {counted(found['answers']['rows'], 'row')}")
+    if seen:
+        text = (
+            f"The premise is never true in {' or in '.join(seen)}, so nothing here tests it. It is rare, or mistyped."
+        )
+        tests.append(_RuleTest("never_fires", "note", ("1 rule never fires", "{} rules never fire"), text, _silence))
+    tests.append(
+        _RuleTest(
+            "implied",
+            "note",
+            ("1 rule is implied by others", "{} rules are implied by others"),
+            "What follows from hard rules can be removed, and no answer changes. "
+            "What follows from soft rules only adds to their weight.",
+            lambda entry: _implication(entry, entries),
+        )
+    )
+    return tests
 
 
-def _broken(entry: Entry) -> str:
-    broken, tried = entry.data["broken"], entry.data["tried"]
+def _how_often_broken(entry: RuleEntry) -> str:
+    broken = entry.data["broken"]
+    tried = entry.data["tried"]
     return f"Broken in {broken:,} of the {counted(tried, 'labelled row')} where it fires ({percent(broken / tried)})."
 
 
-def _lines(entry: Entry, found: dict[str, Any]) -> str:
-    lines = entry.data.get("lines")
-    return f" See {found['data']['place']} {listing(lines, quote='')}." if lines else ""
+def _hard_contradiction(entry: RuleEntry) -> str | None:
+    if entry.data.get("broken", 0) < FEWEST or entry.data["missed"] < MANY:
+        return None
+    advice = "It is hard, so the model is wrong on every such row. Give it a weight to make it soft."
+    return f"{_how_often_broken(entry)} {advice}"
 
 
-def _contradiction(entry: Entry, fresh: bool) -> str | None:
+def _soft_contradiction(entry: RuleEntry, fresh: bool) -> str | None:
     """A soft rule is contradicted if it mostly fails, or holds no more often than it would by chance."""
-    weighed, broken, chance = entry.weighed, entry.data.get("broken", 0), entry.data.get("chance")
-    if entry.hard:
-        if broken < FEWEST or entry.data["missed"] < MANY:
-            return None
-        return (
-            f"{_broken(entry)} It is hard, so the model is wrong on every such row. Give it a weight to make it soft."
-        )
+    weighed = entry.weighed
     if weighed.get("contradicted"):
-        expected = weighed["expected"]
-        by_chance = "" if expected is None else f", and chance alone would give {percent(expected)}"
-        return (
-            f"The training labels break it {percent(weighed['broken'])} of the times that it fires{by_chance}. "
-            f"Its weight went from {number(entry.weight)} to {number(weighed['learned'])}."
-        )
-    if broken < FEWEST or (weighed and not fresh) or _doubt(entry):  # a doubt that `fit` has allowed for
+        text = f"The training labels break it {percent(weighed['broken'])} of the times that it fires"
+        if weighed["expected"] is not None:
+            text += f", and chance alone would give {percent(weighed['expected'])}"
+        return f"{text}. Its weight went from {number(entry.weight)} to {number(weighed['learned'])}."
+    broken = entry.data.get("broken", 0)
+    allowed_for_by_fit = (weighed and not fresh) or _doubt(entry)
+    if broken < FEWEST or allowed_for_by_fit:
         return None
-    idle = chance is not None and broken >= max(NEAR_CHANCE * chance, chance - SURE * sqrt(chance))
-    if not idle and entry.data["missed"] < 0.5:
+    chance = entry.data.get("chance")
+    at_chance = chance is not None and broken >= max(NEAR_CHANCE * chance, chance - SURE * sqrt(chance))
+    if not at_chance and entry.data["missed"] < 0.5:
         return None
-    shuffled = "" if chance is None else f" Shuffled labels break it in {chance:,}."
-    return f"{_broken(entry)}{shuffled}{' The model still follows it.' * entry.acts}"
+    text = _how_often_broken(entry)
+    if chance is not None:
+        text += f" Shuffled labels break it in {chance:,}."
+    if entry.acts:
+        text += " The model still follows it."
+    return text
 
 
-def _harm(entry: Entry) -> str | None:
+def _harm(entry: RuleEntry) -> str | None:
     """A rule that no label breaks may be named for a bad change, but only passes on what others started."""
-    better, worse = entry.answers.get("better", 0), entry.answers.get("worse", 0)
+    better = entry.answers.get("better", 0)
+    worse = entry.answers.get("worse", 0)
     if not entry.data.get("broken") or worse - better <= SURE * sqrt(worse + better):
         return None
     return f"It made {counted(worse, 'row')} worse and {better:,} better."
 
 
-def _doubt(entry: Entry) -> str | None:
+def _slips(entry: RuleEntry, found: dict[str, Any]) -> str | None:
+    if not entry.hard or not entry.data.get("broken"):
+        return None
+    text = _how_often_broken(entry)
+    if entry.data.get("lines"):
+        text += f" See {found['data']['place']} {listing(entry.data['lines'], quote='')}."
+    return text
+
+
+def _doubt(entry: RuleEntry) -> str | None:
     weighed = entry.weighed
     if entry.weight is None or not weighed:
         return None
-    low, high = weighed.get("low", weighed["learned"]), weighed.get("high", weighed["learned"])
+    low = weighed.get("low", weighed["learned"])
+    high = weighed.get("high", weighed["learned"])
     if low >= entry.weight and weighed["broken"] < 0.5:
         return None
-    weight = f"between {number(low)} and {number(high)}, by row" if low < high else number(low)
-    moved = f" Its weight went from {number(entry.weight)} to {weight}." * (low < entry.weight)
-    return f"The training labels break it {percent(weighed['broken'])} of the times that it fires.{moved}"
+    text = f"The training labels break it {percent(weighed['broken'])} of the times that it fires."
+    if low < entry.weight:
+        weight = f"between {number(low)} and {number(high)}, by row" if low < high else number(low)
+        text += f" Its weight went from {number(entry.weight)} to {weight}."
+    return text
 
 
-def _implication(entry: Entry, ledger: list[Entry]) -> str | None:
+def _silence(entry: RuleEntry) -> str | None:
+    always_true = entry.implied_by == []
+    if entry.data.get("fired") or entry.answers.get("fired") or always_true:
+        return None
+    return ""
+
+
+def _implication(entry: RuleEntry, entries: list[RuleEntry]) -> str | None:
+    if entry.implied_by is None:
+        return None
     if not entry.implied_by:
-        return None if entry.implied_by is None else "It is always true."
-    reasons = [ledger[other - 1] for other in entry.implied_by]
-    soft = (
-        "" if all(reason.hard for reason in reasons) else ", of which some are soft" if reasons[1:] else ", a soft rule"
-    )
-    return f"It follows from {listing([reason.name for reason in reasons], 4)}{soft}."
+        return "It is always true."
+    reasons = [entries[other - 1] for other in entry.implied_by]
+    text = f"It follows from {listing([reason.name for reason in reasons], 4)}"
+    if all(reason.hard for reason in reasons):
+        return f"{text}."
+    if len(reasons) == 1:
+        return f"{text}, a soft rule."
+    return f"{text}, of which some are soft."

@@ -8,55 +8,63 @@ putting an output back only pleases the network, so with exact inference every c
 from bisect import bisect_left
 from collections import defaultdict
 from dataclasses import dataclass
-from functools import cached_property, lru_cache, reduce
-from math import isnan
-from operator import or_
-from typing import Any
+from functools import cached_property, lru_cache
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from logicnet.automl.methods import METHODS
+from logicnet.automl.answering import as_checked
 from logicnet.automl.model import RuleModel
-from logicnet.automl.numeric_outputs import amounts_of
-from logicnet.language.ir import Atom, GivenValue, Node, NumberOutput, walk
-from logicnet.models.dataset import Dataset
+from logicnet.language.ir import Grounding
+from logicnet.models.dataset import BatchGivens, Dataset
 from logicnet.rules import Rules
 from logicnet.tensors.plain import UNKNOWN
 
-SLIGHT = 1e-6  # of a violation
-FEW_OUTPUTS = 16
-MOST_CHANGES, MOST_READ = 3, 6  # in a rule's example
+SLIGHT = 1e-6  # a violation that grows by less has not grown
 
 
-def known_targets(rules: Rules, batch: Dataset) -> Tensor:
-    """The targets as `check` takes them, with any numbers in place."""
-    amounts = amounts_of(rules)
-    return amounts.targets(batch) if amounts and amounts.is_number.any() else batch.padded_targets(rules.layout)
-
-
-def acting(model: RuleModel) -> Tensor:
+def acting_rules(model: RuleModel) -> Tensor:
     """[rules]: those that can change an answer. The others have no weight, or act only in training."""
-    rules, amounts = model.rules, amounts_of(model.rules, model.teacher_rules)
-    held = amounts.discrete if amounts else model.teacher_rules
-    names = set(held.names if held and model.strength else ())
-    return torch.tensor([hard or name in names for name, hard in zip(rules.names, rules.hard, strict=True)]).bool()
+    held = model.decoder.discrete
+    weighted = set(held.names) if held is not None and model.strength else set()
+    acts = [hard or name in weighted for name, hard in zip(model.rules.names, model.rules.hard, strict=True)]
+    return torch.tensor(acts, dtype=torch.bool)
+
+
+class _Colouring(NamedTuple):
+    """`colours` [outputs] differ between any two outputs of one rule. `reads` [n, 2] has each (rule, its output)."""
+
+    colours: Tensor
+    reads: Tensor
 
 
 @lru_cache(maxsize=4)
-def _colouring(rules: Rules) -> tuple[Tensor, Tensor]:
-    """A colour for each output, which no two outputs of one rule share, and each (rule, output that it reads)."""
-    reads = sorted({(g.rule, output) for g in rules.groundings for output in g.outputs})
+def _colouring(rules: Rules) -> _Colouring:
+    """Greedy: each output takes the lowest colour that none of its rules has yet."""
+    reads = sorted({(grounding.rule, output) for grounding in rules.groundings for output in grounding.outputs})
     readers = defaultdict(list)
     for rule, output in reads:
         readers[output].append(rule)
-    colours, taken = [], defaultdict[int, int](int)  # a bit for each colour that a rule has
+    colours = []
+    colour_bits: dict[int, int] = defaultdict(int)  # for each rule, a bit for each colour that it has
     for output in range(len(rules.layout.outputs)):
-        used = reduce(or_, (taken[rule] for rule in readers[output]), 0)
-        colours.append((~used & (used + 1)).bit_length() - 1)
+        taken = 0
         for rule in readers[output]:
-            taken[rule] |= 1 << colours[-1]
-    return torch.tensor(colours), torch.tensor(reads, dtype=torch.long).reshape(-1, 2)
+            taken |= colour_bits[rule]
+        lowest_free_bit = ~taken & (taken + 1)
+        colours.append(lowest_free_bit.bit_length() - 1)
+        for rule in readers[output]:
+            colour_bits[rule] |= lowest_free_bit
+    return _Colouring(torch.tensor(colours), torch.tensor(reads, dtype=torch.long).reshape(-1, 2))
+
+
+class _Turns(NamedTuple):
+    """Each change's row and cell, and the turn in which it is put back. No rule reads two cells of one turn."""
+
+    rows: Tensor
+    cells: Tensor
+    turns: Tensor
 
 
 @dataclass(frozen=True)
@@ -66,199 +74,141 @@ class AnswerChanges:
     model: RuleModel
     batch: Dataset
 
-    def by_row(self, values: Tensor, fill: int = UNKNOWN) -> Tensor:
-        """[rows or tokens, n] as [rows, positions x n]."""
-        if (mask := self._mask) is None:
-            return values
-        return values.new_full((*mask.shape, values.shape[1]), fill).index_put((mask,), values).flatten(1)
-
     @cached_property
-    def _mask(self) -> Tensor | None:
+    def mask(self) -> Tensor | None:
+        """[rows, longest] for sentences."""
         return self.batch.mask()
 
     @cached_property
-    def given(self) -> dict[str, Any]:
-        return self.model.forward(self.batch)[1]
+    def given(self) -> BatchGivens:
+        """The batch's givens, as the rules take them."""
+        _, given = self.model.forward(self.batch)
+        return given
 
     @cached_property
     def before(self) -> Tensor:
-        return self.by_row(self.model.answer(self.batch, False, parts=("assignments",)).assignments)
+        """[rows, cells]: the network's own answers."""
+        return self.by_row(self.model.answer(self.batch, projected=False, parts=["assignments"]).assignments)
 
     @cached_property
     def after(self) -> Tensor:
-        return self.by_row(self.model.answer(self.batch, parts=("assignments",)).assignments)
+        """[rows, cells]: the answers through the rules."""
+        return self.by_row(self.model.answer(self.batch, parts=["assignments"]).assignments)
 
     @cached_property
     def targets(self) -> Tensor:
         """[rows, cells], NaN where unknown."""
-        targets = known_targets(self.model.rules, self.batch).reshape(len(self.batch), -1).double()
-        return targets.masked_fill((targets == UNKNOWN) & ~self._is_number, torch.nan)
-
-    @cached_property
-    def _is_number(self) -> Tensor:
-        amounts = amounts_of(self.model.rules)
-        return amounts.is_number if amounts else torch.tensor(False)
+        targets = self.batch.targets
+        unknown = targets.padded().flatten(1) == UNKNOWN
+        return targets.assignment().reshape(len(self.batch), -1).double().masked_fill(unknown, torch.nan)
 
     @cached_property
     def changed(self) -> Tensor:
+        """[rows, cells]: where the rules changed the answer."""
         return ~torch.isclose(self.before.double(), self.after.double(), rtol=1e-9, atol=0)
 
     @cached_property
     def gains(self) -> Tensor:
         """[rows, cells]: 1 where the change brought an output to its target, or a number nearer; -1 the other way."""
-        errors = [(answer - self.targets).abs() for answer in (self.before, self.after)]
-        old, new = (torch.where(self._is_number, error, error.clamp(max=1)) for error in errors)
-        return (old - new).nan_to_num().sign()
-
-    def shaped(self, cells: Tensor) -> Tensor:
-        """[rows, cells] as the rules take it."""
-        layout = self.model.rules.layout
-        cells = cells.unflatten(1, (-1, len(layout.outputs))) if layout.sequence else cells
-        return cells[..., 0] if layout.single_class else cells
-
-    def broken(self, cells: Tensor) -> Tensor:
-        """[rows, rules]."""
-        return ~self.model.rules.check(self.shaped(cells), self.given, self._mask)
-
-    def fired(self, cells: Tensor) -> Tensor:
-        """[rows, rules]."""
-        return self.model.rules.activations(self.shaped(cells), self.given, self._mask) > 0
+        return (self._error(self.before) - self._error(self.after)).nan_to_num().sign()
 
     @cached_property
-    def turns(self) -> tuple[Tensor, Tensor, Tensor]:
-        """The rows and the cells that changed, and for each a turn. No rule reads two cells of one turn."""
-        rows, cells = self.changed.nonzero().unbind(1)
-        if self._mask is None and self.batch.groups is None:
-            return rows, cells, _colouring(self.model.rules)[0][cells]
-        groups, order = (rows if self.batch.groups is None else self.batch.groups[rows]).sort(stable=True)
-        return rows[order], cells[order], torch.arange(len(rows)) - torch.searchsorted(groups, groups)
+    def groundings(self) -> dict[int, list[Grounding]]:
+        """Those of each rule."""
+        by_rule = defaultdict(list)
+        for grounding in self.model.rules.groundings:
+            by_rule[grounding.rule].append(grounding)
+        return by_rule
+
+    def by_row(self, values: Tensor, fill: int = UNKNOWN) -> Tensor:
+        """[rows or tokens, n] as [rows, positions x n]."""
+        if self.mask is None:
+            return values
+        padded = values.new_full((*self.mask.shape, values.shape[1]), fill)
+        padded[self.mask] = values
+        return padded.flatten(1)
+
+    def broken(self, cells: Tensor) -> Tensor:
+        """[rows, rules]: which rules the answers `cells` break."""
+        return ~self.model.rules.check(self._as_checked(cells), self.given, self.mask)
+
+    def fired(self, cells: Tensor) -> Tensor:
+        """[rows, rules]: which rules fire on the answers `cells`."""
+        return self.model.rules.activations(self._as_checked(cells), self.given, self.mask) > 0
 
     @cached_property
     def checks(self) -> int:
         """How many rows are checked to find the causes."""
-        rows, _, turns = self.turns
+        rows, _, turns = self._turns
         if self.batch.groups is not None:
             return len(turns.unique()) * len(self.batch)
         return len((turns * len(self.batch) + rows).unique())
 
     @cached_property
     def causes(self) -> Tensor:
-        """[n, 3], by row: a row, a changed cell of it, and a rule that asks for that change."""
-        rules, linked, (rows, cells, turns) = self.model.rules, self.batch.groups is not None, self.turns
-        base, able = rules.violations(self.shaped(self.after), self.given, self._mask), acting(self.model)
+        """[n, 3], by row and cell: a row, a changed cell of it, and a rule that asks for that change."""
+        violations = self.model.rules.violations(self._as_checked(self.after), self.given, self.mask)
+        acting = acting_rules(self.model)
         found = [torch.zeros(0, 3, dtype=torch.long)]
-        for turn in turns.unique():
-            row, cell = rows[turns == turn], cells[turns == turn]
-            some = torch.arange(len(self.batch)) if linked else row.unique()
-            tried = self.after.index_put((row, cell), self.before[row, cell])[some]
-            given = self.given if linked else {name: value[some] for name, value in self.given.items()}
-            worse = torch.zeros_like(base, dtype=torch.bool)
-            missed = rules.violations(self.shaped(tried), given, None if self._mask is None else self._mask[some])
-            worse[some] = (missed > base[some] + SLIGHT) & able
-            if linked or self._mask is not None:
-                at, rule = worse[row].nonzero().unbind(1)
-                found.append(torch.stack([row[at], cell[at], rule], 1))
+        for turn in self._turns.turns.unique():
+            now = self._turns.turns == turn
+            rows = self._turns.rows[now]
+            cells = self._turns.cells[now]
+            worse = self._worse_when_put_back(rows, cells, violations) & acting
+            if self._coloured:  # a row has several cells in this turn, and each rule reads one of them at most
+                colours, reads = _colouring(self.model.rules)
+                rules, outputs = reads[colours[reads[:, 1]] == turn].unbind(1)
+                row, read = worse[:, rules].nonzero().unbind(1)
+                found.append(torch.stack([row, outputs[read], rules[read]], 1))
             else:
-                colours, reads = _colouring(rules)
-                rule, output = reads[colours[reads[:, 1]] == turn].unbind(1)
-                row, at = worse[:, rule].nonzero().unbind(1)
-                found.append(torch.stack([row, output[at], rule[at]], 1))
-        joined = torch.cat(found)
-        return joined[(joined[:, 0] * self.after.shape[1] + joined[:, 1]).argsort(stable=True)]
+                change, rule = worse[rows].nonzero().unbind(1)
+                found.append(torch.stack([rows[change], cells[change], rule], 1))
+        causes = torch.cat(found)
+        return causes[(causes[:, 0] * self.after.shape[1] + causes[:, 1]).argsort(stable=True)]
 
     def causes_in(self, row: int) -> Tensor:
         """[n, 2]: the cells and the rules of one row's causes."""
-        start, stop = (bisect_left(self.causes.numpy()[:, 0], at) for at in (row, row + 1))
-        return self.causes[start:stop, 1:]
+        rows = self.causes.numpy()[:, 0]
+        return self.causes[bisect_left(rows, row) : bisect_left(rows, row + 1), 1:]
 
-    def name(self, cell: int) -> str:
-        """An output's name, with the token's position in a sequence."""
-        layout = self.model.rules.layout
-        position, output = divmod(cell, len(layout.outputs))
-        return layout.outputs[output].name + f"[{position}]" * layout.sequence
-
-    def value(self, cells: Tensor, row: int, cell: int) -> str | None:
-        outputs, value = self.model.rules.layout.outputs, float(cells[row, cell])
-        output = outputs[cell % len(outputs)]
-        if isnan(value):
-            return None
-        return f"{value:.6g}" if output.kind == "number" else str((output.values or ("no", "yes"))[int(value)])
-
-    def change(self, row: int, cell: int) -> dict[str, Any]:
-        parts = {"before": self.before, "after": self.after, "target": self.targets}
-        values = {name: self.value(cells, row, cell) for name, cells in parts.items()}
-        return {"output": self.name(cell), **({} if self._mask is None else {"position": cell}), **values}
+    @property
+    def _coloured(self) -> bool:
+        """Whether the cells that a rule reads are the same in every row, as in a table with no links."""
+        return self.mask is None and self.batch.groups is None
 
     @cached_property
-    def _groundings(self) -> dict[int, list[Node]]:
-        found = defaultdict(list)
-        for grounding in self.model.rules.groundings:
-            found[grounding.rule].append(grounding.node)
-        return found
+    def _turns(self) -> _Turns:
+        rows, cells = self.changed.nonzero().unbind(1)
+        if self._coloured:
+            return _Turns(rows, cells, _colouring(self.model.rules).colours[cells])
+        # One change at a time in each sentence, or in each group of linked rows.
+        groups = rows if self.batch.groups is None else self.batch.groups[rows]
+        groups, order = groups.sort(stable=True)
+        return _Turns(rows[order], cells[order], torch.arange(len(rows)) - torch.searchsorted(groups, groups))
 
-    def example(self, row: int, rule: int) -> dict[str, Any]:
-        """What one rule changed in a row, and the other outputs and givens that it read there."""
-        causes, layout = self.causes_in(row), self.model.rules.layout
-        cells = causes[causes[:, 1] == rule, 0].tolist()[:MOST_CHANGES]
-        position, output = divmod(cells[0], len(layout.outputs))
-        read: dict[str, str | None] = {}
-        for grounding in self._groundings[rule]:
-            atoms = [node for node in walk([grounding]) if isinstance(node, Atom | NumberOutput | GivenValue)]
-            for atom in atoms if any(not isinstance(a, GivenValue) and a.output == output for a in atoms) else ():
-                if isinstance(atom, GivenValue):
-                    read |= self._given_at(row, atom.slot, position)
-                elif not layout.sequence and atom.output not in cells:
-                    read[self.name(atom.output)] = self.value(self.after, row, atom.output)
-            if len(read) >= MOST_READ:
-                break
-        for cell in (position - 1, position + 1) if self._mask is not None else ():
-            if cell not in cells and 0 <= cell < self.after.shape[1] and self.after[row, cell] != UNKNOWN:
-                read[self.name(cell)] = self.value(self.after, row, cell)
-        return {
-            "line": int(self.batch.lines[row]),
-            "changes": [self.change(row, cell) for cell in cells],
-            "read": dict(list(read.items())[:MOST_READ]),
-        }
+    def _worse_when_put_back(self, rows: Tensor, cells: Tensor, violations: Tensor) -> Tensor:
+        """[rows, rules]: whose `violations` grow when these cells take the network's own values again."""
+        if self.batch.groups is None:
+            checked = rows.unique()
+            given = {name: value[checked] for name, value in self.given.items()}
+        else:  # links refer to the rows of the whole batch
+            checked = torch.arange(len(self.batch))
+            given = self.given
+        trial = self.after.index_put((rows, cells), self.before[rows, cells])[checked]
+        mask = None if self.mask is None else self.mask[checked]
+        worse = torch.zeros_like(violations, dtype=torch.bool)
+        worse[checked] = (
+            self.model.rules.violations(self._as_checked(trial), given, mask) > violations[checked] + SLIGHT
+        )
+        return worse
 
-    def _given_at(self, row: int, slot: int, position: int) -> dict[str, str]:
+    def _error(self, cells: Tensor) -> Tensor:
+        """The distance to the target for a number, and 0 or 1 for a label or class."""
+        distance = (cells - self.targets).abs()
+        return torch.where(self.batch.targets.is_number, distance, distance.clamp(max=1))
+
+    def _as_checked(self, cells: Tensor) -> Tensor:
         layout = self.model.rules.layout
-        declared = next(d for d in reversed(layout.of_kind("given")) if layout.first[d.name] <= slot)
-        values = self.given[declared.name][row]
-        value = (values[position] if declared.sequence else values).flatten()[slot - layout.first[declared.name]]
-        return {layout.givens[slot] + f"[{position}]" * declared.sequence: f"{float(value):.6g}"}
-
-
-@torch.no_grad()
-def explain(model: RuleModel, examples: Dataset, row: int, most: int | None = None) -> dict[str, Any]:
-    """One row, answered with the rows that it is linked to: all of a few outputs, or else `most` of those that changed.
-
-    Rules are given by number, and each probability is that of the value in the answer.
-    """
-    layout, groups = model.rules.layout, examples.groups
-    together = torch.tensor([row]) if groups is None else (groups == groups[row]).nonzero()[:, 0]
-    changes, row = AnswerChanges(model, examples.take(together)), int((together < row).sum())
-    with changes.batch.located():
-        mine, causes = changes.causes_in(row), defaultdict(list)
-    for cell, rule in mine.tolist():
-        causes[cell].append(rule)
-    answers = [model.answer(changes.batch, projected, parts=("probabilities",)) for projected in (False, True)]
-    beliefs = [changes.by_row(found.probabilities, 0)[row].view(-1, layout.width) for found in answers]
-    count = changes.batch.targets[row].numel()
-    changed, outputs = changes.changed[row].nonzero()[:, 0].tolist(), []
-    for cell in range(count) if count <= FEW_OUTPUTS else changed[:most]:
-        position, output = cell // len(layout.outputs), layout.outputs[cell % len(layout.outputs)]
-        outputs.append(changes.change(row, cell) | {"changed": cell in changed, "rules": causes[cell]})
-        for name, shares in zip(("p_before", "p_after"), beliefs, strict=True) if output.kind != "number" else ():
-            value = int(changes.after[row, cell])
-            share = float(shares[position, output.column + value * bool(output.values)])
-            outputs[-1][name] = round(share if output.values or value else 1 - share, 4)
-    return {
-        "line": int(changes.batch.lines[row]),
-        "changed": len(changed),
-        "outputs": outputs,
-        "rules": mine[:, 1].unique().tolist(),
-        "broken_before": changes.broken(changes.before)[row].nonzero()[:, 0].tolist(),
-        "broken_after": changes.broken(changes.after)[row].nonzero()[:, 0].tolist(),
-        "exact": answers[1].exact,
-        "raw": METHODS[model.method].bare is None,
-    }
+        if layout.sequence:
+            cells = cells.unflatten(1, (-1, len(layout.outputs)))
+        return as_checked(layout, cells)

@@ -1,0 +1,97 @@
+"""Answers for a whole dataset, a batch at a time."""
+
+from collections.abc import Callable, Collection, Sequence
+
+import torch
+from torch import Tensor
+
+from logicnet.automl.decoding import AnswerPart, Answers, Decoder
+from logicnet.automl.numeric_outputs import NumericDecoder
+from logicnet.language.layout import Layout
+from logicnet.models.dataset import BatchGivens, Dataset, in_order
+from logicnet.rules import Rules
+from logicnet.tensors.rule_weights import Weights
+
+BATCH_LOGITS = 500_000  # answered at a time
+BATCH_TEXTS = 64  # answered at a time, where rows differ in length
+# Gives a batch's logits and its givens.
+Forward = Callable[[Dataset], tuple[Tensor, BatchGivens]]
+
+
+def decoder_for(
+    rules: Rules, teacher_rules: Rules | None = None, strength: float = 1.0, spread: Sequence[float] = ()
+) -> Decoder:
+    """The decoder that serves these rules.
+
+    Args:
+        rules: The rules as written.
+        teacher_rules: What the teacher holds, if that is not `rules`.
+        strength: Multiplies the weight of every soft rule.
+        spread: The unit in which each number output moves; 1 if empty.
+
+    >>> decoder = decoder_for(Rules("number low, high; low <= high"))
+    >>> decoder.decode(torch.tensor([[3.0, 1.0]]), {}, None, None, ["assignments"]).assignments.tolist()
+    [[2.0, 2.0]]
+    """
+    if teacher_rules is None:
+        teacher_rules = rules
+    if rules.continuous:
+        return NumericDecoder(rules, teacher_rules, strength, spread)
+    return Decoder(rules, teacher_rules, strength)
+
+
+@torch.no_grad()
+def answer(
+    decoder: Decoder,
+    examples: Dataset,
+    forward: Forward,
+    *,
+    projected: bool = True,
+    parts: Collection[AnswerPart] = ("assignments", "probabilities"),
+    weights: Callable[[Dataset], Weights] = lambda batch: None,
+) -> Answers:
+    """Answer every row, in the order of the rows.
+
+    Args:
+        decoder: Holds the rules.
+        examples: The rows.
+        forward: Gives each batch's logits and givens.
+        projected: Whether answers go through the rules, or are those of the logits alone.
+        parts: The fields of the result to fill. "holds" needs "assignments".
+        weights: Gives each batch's rule weights, where those depend on the row.
+    """
+    layout = decoder.rules.layout
+    batches = examples.batches(_batch_size(layout, examples))
+    found: dict[AnswerPart, list[Tensor]] = {part: [] for part in parts}
+    result = Answers()
+    for rows in batches:
+        batch = examples.take(rows)
+        logits, given = forward(batch)
+        mask = batch.mask()
+        with batch.located():
+            if projected:
+                answers = decoder.decode(logits, given, mask, weights(batch), parts)
+            else:
+                answers = decoder.bare(logits, parts)
+            if "holds" in parts:
+                answers.holds = decoder.rules.check(as_checked(layout, answers.assignments), given, mask)
+        result.exact = result.exact and answers.exact
+        result.refusal = result.refusal or answers.refusal
+        for part, pieces in found.items():
+            values = getattr(answers, part)
+            pieces.append(values if mask is None or part == "holds" else values[mask])
+    for part, pieces in found.items():
+        by_token = layout.sequence and part != "holds"
+        setattr(result, part, in_order(batches, pieces, examples.lengths if by_token else None))
+    return result
+
+
+def as_checked(layout: Layout, assignments: Tensor) -> Tensor:
+    """[..., outputs] as `Rules.check` takes it, which for a single class is without the last axis."""
+    return assignments[..., 0] if layout.single_class else assignments
+
+
+def _batch_size(layout: Layout, examples: Dataset) -> int:
+    if examples.lengths is not None:
+        return BATCH_TEXTS
+    return max(BATCH_LOGITS // max(layout.width, 100), 16)

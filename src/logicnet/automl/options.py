@@ -1,0 +1,85 @@
+"""The options of `fit`, checked before any data is read."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from numbers import Integral, Real
+
+import numpy as np
+
+from logicnet.errors import InputError, Message, Option, did_you_mean, listing
+from logicnet.training.job import Job
+
+WEIGHINGS = ("learned", "local", "written")
+MAX_SEED = 2**63
+MAX_STRENGTH = 1e6
+MAX_LEARNING_RATE = 10
+
+
+@dataclass(frozen=True)
+class FitOptions:
+    """How to train. A value that cannot be used raises `InputError`, and None leaves the choice to the network.
+
+    Attributes:
+        methods: The ways to train, by name; the default ones if empty.
+        seed: Of the split and of training.
+        strength: Multiplies the weight of every soft rule.
+        epochs: The most passes over the rows.
+        batch_size: The rows in one step.
+        learning_rate: The size of a step.
+        refit: Whether the winner is trained again with the validation rows too.
+        weights: "learned" lowers a soft rule's weight where the labels break it, "local" does so by region, and
+            "written" keeps it.
+        progress: Whether to show how training goes.
+        note: Is called with what the user should know.
+        job: The device, the processes and the checkpoints.
+
+    >>> FitOptions(epochs=-3)
+    Traceback (most recent call last):
+    logicnet.errors.InputError: `epochs` should be a whole number, 1 or more; got -3.
+    """
+
+    methods: Sequence[str] = ()
+    seed: int = 0
+    strength: float = 1.0
+    epochs: int | None = None
+    batch_size: int | None = None
+    learning_rate: float | None = None
+    refit: bool | None = None
+    weights: str = "learned"
+    progress: bool = False
+    note: Callable[[str | Message], None] = lambda message: None
+    job: Job = field(default_factory=Job)
+
+    def __post_init__(self) -> None:
+        for method in self.methods:
+            if not isinstance(method, str):
+                raise bad_option("method", "the name of a method", method)
+        if not is_whole(self.seed, 0, MAX_SEED):
+            raise bad_option("seed", "a whole number, 0 or more", self.seed)
+        if not _is_real(self.strength, 0, MAX_STRENGTH):
+            raise bad_option("strength", f"a number from 0 to {MAX_STRENGTH:,.0f}", self.strength)
+        for name, count in ("epochs", self.epochs), ("batch_size", self.batch_size):
+            if count is not None and not is_whole(count, 1):
+                raise bad_option(name, "a whole number, 1 or more", count)
+        rate = self.learning_rate
+        if rate is not None and (not _is_real(rate, 0, MAX_LEARNING_RATE) or rate == 0):
+            raise bad_option("learning_rate", f"above 0, and {MAX_LEARNING_RATE} at most", rate)
+        if self.refit is not None and not isinstance(self.refit, bool | np.bool_):
+            raise bad_option("refit", "True, False or None", self.refit)
+        if not isinstance(self.weights, str) or self.weights not in WEIGHINGS:
+            hint = did_you_mean(str(self.weights), WEIGHINGS).strip() or f"Choose from {listing(WEIGHINGS)}."
+            raise InputError(f'"{self.weights}" is not a way to set ', Option("weights"), ".", hint=hint)
+
+
+def bad_option(name: str, wanted: str, value: object) -> InputError:
+    """The error for an option whose value is not what is `wanted`."""
+    return InputError(Option(name), f" should be {wanted}; got {value!r:.80}.")
+
+
+def is_whole(value: object, low: float, high: float = np.inf) -> bool:
+    """Whether `value` is an integer of Python's or NumPy's within bounds. True and False are not."""
+    return isinstance(value, Integral) and _is_real(value, low, high)
+
+
+def _is_real(value: object, low: float, high: float) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool) and low <= float(value) <= high
