@@ -9,7 +9,7 @@ import typer
 
 from logicnet import __version__
 from logicnet.cli import apply, check, cyfa, fit, kbqa, report, stl
-from logicnet.cli.output import as_flag
+from logicnet.cli.output import as_flag, printable
 from logicnet.errors import InputError
 
 app = typer.Typer(
@@ -53,7 +53,8 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         app(arguments, prog_name="logicnet")
     except InputError as error:
-        print(f"error: {error.message.spelled(as_flag)}", file=sys.stderr)
+        lines = error.message.spelled(as_flag).split("\n")  # they may quote a file's control characters
+        print("error:", "\n".join(map(printable, lines)), file=sys.stderr)
         sys.exit(2)
     except MemoryError:
         print("error: there is not enough memory for this input.", file=sys.stderr)

@@ -31,7 +31,8 @@ def note(message: str | Message) -> None:
 
 def printable(text: str) -> str:
     """A user's text with nothing in it that could break the line or command the terminal."""
-    return "".join(character if character.isprintable() else " " for character in text)
+    # Persian and the Indian scripts write joiners inside words.
+    return "".join(letter if letter.isprintable() or letter in "\u200c\u200d" else " " for letter in text)
 
 
 def print_json(result: object) -> None:

@@ -300,7 +300,7 @@ def _json_words(record: dict[str, Any], key: str, place: str) -> list[str]:
         raise InputError(f'{place}: "{key}" should be a list of tokens; got {words!a:.60}.')
     if len(words) > MAX_TOKENS:
         raise InputError(f"{place}: a sentence passes {MAX_TOKENS:,} tokens, which is the limit.")
-    return [_composed(str(word)).encode(errors="replace").decode() for word in words]
+    return [_composed(str(word).strip()).encode(errors="replace").decode() for word in words]
 
 
 def _json_tags(tags: object, count: int, is_tag: IsTag, place: str) -> list[str | None]:
