@@ -4,8 +4,11 @@ Each use has a fallback, so that a release which drops a name costs speed and no
 imported with this module: where torch has not been loaded, no tensor can exist.
 """
 
+import pickle
 import sys
+import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
@@ -142,3 +145,53 @@ def without_reference_counts() -> dict[str, bool]:
     except ImportError:
         return {}
     return {"_nrt": False} if hasattr(DefaultOptions, "_nrt") else {}
+
+
+def keep_compiled(dispatcher: Any, source_digest: Callable[[], str]) -> None:
+    """Like Numba's `cache=True`, but what is damaged or out of date is compiled again, and a full disk is no error.
+
+    Args:
+        dispatcher: What `numba.njit` gave. Where no folder can be written, it keeps nothing.
+        source_digest: Gives what must be unchanged for a kept result to be used. It is called on first use.
+    """
+    try:
+        from numba.core.caching import FunctionCache
+
+        function_cache: Any = FunctionCache(dispatcher.py_func)
+        function_cache._cache_file = _CheckedCacheFiles(function_cache._cache_file, source_digest)
+    except (ImportError, AttributeError, RuntimeError):
+        return
+    dispatcher._cache = function_cache
+
+
+class _CheckedCacheFiles:
+    """Numba's index and data files, with a seal on each entry. Unsealed, damaged machine code would be run."""
+
+    def __init__(self, files: Any, source_digest: Callable[[], str]) -> None:
+        from numba.core.serialize import dumps
+
+        self._files = files
+        self._source_digest = source_digest
+        self._dumps = dumps
+        self.flush = files.flush
+
+    def _seal(self, key: Any, content: bytes) -> tuple[Any, str, int]:
+        # With the key, since two processes that compile at once may give one data file to two signatures.
+        return key, self._source_digest(), zlib.crc32(content)
+
+    def load(self, key: Any) -> Any:
+        try:
+            entry = self._files.load(key)
+            if entry is None:
+                return None
+            seal, content = entry
+            return pickle.loads(content) if seal == self._seal(key, content) else None
+        except Exception:  # a cut pickle raises errors of every kind
+            with suppress(OSError):
+                self.flush()  # or saving would trip over the same index
+            return None
+
+    def save(self, key: Any, data: Any) -> None:
+        with suppress(Exception):  # the kernel is compiled, and keeping it only saves time
+            content = self._dumps(data)
+            self._files.save(key, (self._seal(key, content), content))

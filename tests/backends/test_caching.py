@@ -64,13 +64,44 @@ with event.install_recorder("numba:compile") as compiled:
     assert python(code) == "[[1, 1]] 0"
 
 
-def test_a_change_to_a_part_of_a_kernel_compiles_it_again(tmp_path):
-    (tmp_path / "whole.py").write_text(
-        "import part\nfrom logicnet._numba import kernel\n@kernel(part)\ndef run():\n    return part.value()\n"
-    )
-    for value in (1, 22):
-        source = f"from logicnet._numba import inner\n@inner\ndef value():\n    return {value}\n"
-        (tmp_path / "part.py").write_text(source)
-        assert python("import sys; sys.path.append(sys.argv[1]); import whole; print(whole.run())", tmp_path) == str(
-            value
-        )
+KERNEL = """
+import part
+from sizes import OFFSET
+from logicnet._numba import kernel
+@kernel()
+def run():
+    return part.value() + OFFSET
+"""
+# Forgetting the modules stands for a new process, which would take a second to start.
+RERUNS = """
+import pathlib, sys
+folder = pathlib.Path(sys.argv[1])
+sys.path.append(str(folder))
+sys.dont_write_bytecode = True
+def run():
+    for name in "whole", "part", "deep", "sizes", "logicnet._numba":
+        sys.modules.pop(name, None)
+    import whole
+    print(f"{whole.run()}/{sum(whole.run.stats.cache_hits.values())}", end=" ")
+def edit(pattern, change):
+    (path,) = folder.rglob(pattern)
+    path.write_bytes(change(path.read_bytes()))
+    run()
+run(), run()
+edit("deep.py", lambda text: text.replace(b"1", b"2"))
+edit("sizes.py", lambda text: text.replace(b"10", b"30"))
+edit("*.nbi", lambda content: content[:40])
+edit("*.nbc", lambda content: content[: len(content) // 2])
+edit("*.nbc", lambda content: content.replace(b"ELF", b"\\0\\0\\0").replace(b"text", b"\\0ext"))
+run()
+"""
+
+
+def test_a_kernel_is_compiled_again_when_its_parts_change_or_its_files_are_damaged(tmp_path):
+    helper = "from logicnet._numba import inner\n{}\n@inner\ndef {}():\n    return {}\n"
+    (tmp_path / "whole.py").write_text(KERNEL)
+    (tmp_path / "part.py").write_text(helper.format("from deep import leaf", "value", "leaf()"))
+    (tmp_path / "deep.py").write_text(helper.format("", "leaf", 1))
+    (tmp_path / "sizes.py").write_text("OFFSET = 10\n")
+    values_and_hits = python(RERUNS, tmp_path, NUMBA_CACHE_DIR="").split()
+    assert values_and_hits == ["11/0", "11/1", "12/0", "32/0", "32/0", "32/0", "32/0", "32/1"]

@@ -8,7 +8,6 @@ import numpy as np
 from numba import types
 
 from logicnet._numba import inner, kernel
-from logicnet.backends.cpu import bytecode, leaf_io, passes, simd
 from logicnet.backends.cpu.bytecode import (
     CIRCUIT_HEADER,
     EXTRAS,
@@ -89,7 +88,7 @@ def _carry_down(v: Pointer, outputs: Pointer, first: int, count: int, ended: Any
         store(v, outputs[s], load(v, outputs[s]) + load(scratch, s))
 
 
-@kernel(leaf_io, bytecode, simd, passes, error_model="numpy")
+@kernel(error_model="numpy")
 def walk(
     scale: float,
     code: int,
