@@ -18,7 +18,7 @@ from logicnet.io.files import PathLike, file_format, open_text
 from logicnet.language import presets
 from logicnet.language.ast import Document
 from logicnet.language.grounder import ground
-from logicnet.language.ir import CONTINUOUS, Grounding
+from logicnet.language.ir import CONTINUOUS, DISCRETE, Grounding
 from logicnet.language.layout import Layout
 from logicnet.language.parser import MAX_CHARACTERS, parse
 from logicnet.teachers.engine import Engine
@@ -107,9 +107,9 @@ class Rules:
             return
         compiled = self._engine.compiled
         if compiled.oversized or compiled.impossible:
-            from logicnet.teachers.conflicts import require_satisfiable
+            from logicnet.compiler.analysis.unsat_core import require_satisfiable
 
-            require_satisfiable(self._engine)
+            require_satisfiable(self.layout, self.document.rules, self.groundings, compiled)
         if not self._engine.exact:
             from logicnet.teachers.approximate.teacher import ApproximateTeacher
 
@@ -117,6 +117,10 @@ class Rules:
 
     def _require_feasible_numbers(self) -> None:
         hard = self.hard
+        if any(g.node.uses & DISCRETE and hard[g.rule] for g in self.groundings):
+            from logicnet.compiler.analysis.unsat_core import require_satisfiable
+
+            require_satisfiable(self.layout, self.document.rules, self.groundings)
         constrained = any(g.node.uses & CONTINUOUS and hard[g.rule] for g in self.lowered_groundings)
         if constrained and not self.layout.sequence:
             self.projector.require_satisfiable()

@@ -352,7 +352,7 @@ class Teacher:
         has_known = inputs.known is not None and bool((inputs.known[row] >= 0).any())
         literals = pytorch.literal_weights(inputs)
         cause = known if has_known else None
-        raise explain_row(self.engine, self.batch, row, literals, self._pairs(), self.batch.facts, cause)
+        raise explain_row(self.engine, self.batch, row, literals, cause)
 
 
 def _widened(inputs: CircuitInputs, dtype: torch.dtype) -> CircuitInputs:

@@ -79,4 +79,4 @@ def test_cases(text, expected):
 
 def test_a_spent_budget_says_how_far_it_got():
     rules = Rules.hierarchy([(f"n{i}", f"n{i - 1}") for i in range(1, 200)])
-    assert 0 < implied_rules(rules.layout, rules.hard, rules.groundings, 150_000).tested < 199
+    assert 0 < implied_rules(rules.layout, rules.hard, rules.groundings, 20_000).tested < 199

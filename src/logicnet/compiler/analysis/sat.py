@@ -22,7 +22,7 @@ CONFLICT_COST = 25
 LITERAL_COST = 2
 ASSUMPTION_COST = 3
 QUESTION_COST = 150
-VARIABLES_PER_UNIT = 20  # that the solver assigns to complete a model
+VARIABLES_PER_UNIT = 30  # that the solver assigns to complete a model
 
 MAX_TOTAL_WEIGHT = 2**30  # Z3 adds up the weights of a count in 32 bits
 MAX_PARED = 1_000  # rules of a conflict that are each tried for removal
