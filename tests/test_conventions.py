@@ -28,7 +28,8 @@ def test_only_the_commands_name_their_flags(modules):
     ]
     assert any(folder == "cli" for folder, _ in naming)
     # The docstring of `Option` shows what becomes of one.
-    assert [place for folder, place in naming if folder not in ("cli", "errors.py")] == []
+    outside = [place for folder, place in naming if folder not in ("cli", "errors.py")]
+    assert not outside, " ".join(outside)
 
 
 def test_no_class_name_means_two_things(modules):
@@ -38,4 +39,5 @@ def test_no_class_name_means_two_things(modules):
             if isinstance(node, ast.ClassDef):
                 places[node.name.lstrip("_")].append(str(path))
     assert "Rules" in places
-    assert {name: paths for name, paths in places.items() if len(paths) > 1} == {}
+    twice = [f"{name} ({', '.join(paths)})" for name, paths in places.items() if len(paths) > 1]
+    assert not twice, "; ".join(twice)

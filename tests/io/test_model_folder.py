@@ -88,7 +88,7 @@ def test_one_flipped_bit_in_the_weights_is_noticed(tmp_path):
         (lambda m: m["config"]["network"].update(peers=10**9), "declares a larger network"),
         (
             lambda m: m["config"]["network"]["features"]["numbers"][1].update(scale="1"),
-            r"numbers\[1\].scale is missing",
+            r"Expected `float`.*numbers\[1\].scale",
         ),
     ],
 )

@@ -1,4 +1,4 @@
-"""From the files that a command names to data, rules and an untrained network."""
+"""From the files that a command names to data and rules."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -73,9 +73,16 @@ def read_sources(
     convert: bool = True,
     **rule_options: Any,
 ) -> Sources:
-    """With a `scheme`, or rules about a sequence, the files are CoNLL. A rules file adds to a scheme's rules.
+    """Read a fit's files. With a `scheme`, or rules about a sequence, they hold tagged sentences.
 
-    With `convert`, gold tags are rewritten in the scheme. `rule_options` are those of `Rules`.
+    Args:
+        paths: The training set, and then the validation and test sets or None.
+        rules_path: The rules. With a `scheme`, they add to its own.
+        scheme: A tag scheme, whose rules are made for the types in the files.
+        repeats: The weight of the rule that repeats of a name share a type, or None for no such rule.
+        note: Told of tags that were converted.
+        convert: Whether gold tags are rewritten to be valid in the scheme.
+        rule_options: Those of `Rules`.
     """
     assert paths[0] is not None
     if scheme is None:

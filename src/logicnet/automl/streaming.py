@@ -24,15 +24,25 @@ from logicnet.rules import Rules
 
 @dataclass
 class Tally:
-    """The rows or sentences written, whether all inference was exact, and the rows that `repair` changed.
+    """What was written.
 
-    `refusal` says why some probabilities were left empty, if any were.
+    Attributes:
+        rows: The rows or sentences.
+        exact: Whether all inference was exact.
+        changed: The rows whose answers `repair` changed.
+        refusal: Why some probabilities were left empty, if any were.
     """
 
     rows: int = 0
     exact: bool = True
     changed: int = 0
     refusal: Intractable | None = None
+
+    def add(self, rows: int, answers: Answers) -> None:
+        """Count some rows and their answers."""
+        self.rows += rows
+        self.exact = self.exact and answers.exact
+        self.refusal = self.refusal or answers.refusal
 
 
 def table_chunks(path: PathLike, rules: Rules, features: Sequence[str] = (), width: int = 0) -> Chunks:
@@ -51,8 +61,7 @@ def _answer_table(
 ) -> None:
     def work(table: Table) -> list[np.ndarray]:
         found = answer_rows(table)
-        tally.rows, tally.exact = tally.rows + len(table), tally.exact and found.exact
-        tally.refusal = tally.refusal or found.refusal
+        tally.add(len(table), found)
         return [found.assignments.numpy(), found.probabilities.numpy()]
 
     with table_writer(out) as write:
@@ -62,16 +71,24 @@ def _answer_table(
 
 
 def predict_file(model: RuleModel, path: PathLike, out: PathLike, projected: bool = True) -> Tally:
-    """Write the file again with the model's answers, whole or not at all."""
-    network, tally = model.network, Tally()
-    if isinstance(network, TableNetwork):
+    """Write a file again with a model's answers, whole or not at all.
 
-        def answer_rows(table: Table) -> Answers:
-            return model.answer(network.examples(table, "ignored"), projected)
+    Args:
+        model: A model for tables, or a tagger.
+        path: The rows or sentences to answer.
+        out: The file to write. Its extension picks the format.
+        projected: If False, the answers are the network's own, which may break rules.
+    """
+    network = model.network
+    if not isinstance(network, TableNetwork):
+        return _tag_file(model, path, out, projected)
 
-        _answer_table(path, out, model.rules, answer_rows, tally, network.features.names)
-        return tally
-    return _tag_file(model, path, out, projected)
+    def answer_rows(table: Table) -> Answers:
+        return model.answer(network.examples(table, "ignored"), projected)
+
+    tally = Tally()
+    _answer_table(path, out, model.rules, answer_rows, tally, network.features.names)
+    return tally
 
 
 def _tag_file(model: RuleModel, path: PathLike, out: PathLike, projected: bool) -> Tally:
@@ -85,8 +102,7 @@ def _tag_file(model: RuleModel, path: PathLike, out: PathLike, projected: bool) 
             found = model.answer(model.network.examples(corpus, "ignored"), projected, parts=["assignments"])
             tags = [names[position] for position in found.assignments[:, 0].tolist()]
             stream.write(corpus.records_with_tags(tags) if as_json else corpus.with_tags(tags))
-            tally.rows += len(corpus)
-            tally.exact = tally.exact and found.exact
+            tally.add(len(corpus), found)
     return tally
 
 
@@ -96,8 +112,18 @@ def sentences_together(rules: Rules) -> int:
 
 
 def repair_file(rules: Rules, path: PathLike, out: PathLike, logits: bool = False, strength: float = 1.0) -> Tally:
-    """Write the file again with valid answers in place of its scores, whole or not at all."""
-    layout, tally, used = rules.layout, Tally(), set[str]()
+    """Write a table again with valid answers in place of its scores, whole or not at all.
+
+    Args:
+        rules: What the answers must obey.
+        path: A table with another model's probability for each label and class value, and each number.
+        out: The file to write. Its extension picks the format.
+        logits: Whether the scores are logits.
+        strength: Multiplies the weight of every soft rule.
+    """
+    layout = rules.layout
+    tally = Tally()
+    score_columns: set[str] = set()  # known once the first chunk is read, which is before any is written
     decoder = decoder_for(rules, strength=strength)
     decoder.require_usable()
 
@@ -108,8 +134,8 @@ def repair_file(rules: Rules, path: PathLike, out: PathLike, logits: bool = Fals
         found = answer(decoder, examples, lambda batch: (batch.tensor("logits"), batch.padded_given(layout)))
         before = decoder.bare(values, ["assignments"]).assignments
         tally.changed += int((found.assignments != before).any(1).sum())
-        used.update(columns)
+        score_columns.update(columns)
         return found
 
-    _answer_table(path, out, rules, answer_rows, tally, drop=used)
+    _answer_table(path, out, rules, answer_rows, tally, drop=score_columns)
     return tally

@@ -1,24 +1,27 @@
 """`logicnet predict` and `logicnet repair`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from logicnet.cli.options import Data, Encoding, FileOut, Json, ModelIn, Sheet, Strength, TokenColumn
 from logicnet.cli.output import note, print_json
-from logicnet.errors import InputError, Intractable, Message
+from logicnet.errors import InputError, Message
+
+if TYPE_CHECKING:
+    from logicnet.automl.streaming import Tally
 
 
-def _report(rows: int, out: Path, exact: bool, refusal: Intractable | None, json: bool, **more: int) -> None:
-    if refusal is not None:
-        note(Message("Some probabilities were left empty. The answers still follow the rules. ", refusal.cause))
-    elif not exact:
+def _report(tally: "Tally", out: Path, json: bool, **counts: int) -> None:
+    if tally.refusal is not None:
+        note(Message("Some probabilities were left empty. The answers still follow the rules. ", tally.refusal.cause))
+    elif not tally.exact:
         note("Some rules are linked or too large to compile, so their probabilities are approximate.")
     if json:
-        print_json({"rows": rows, **more, "out": str(out), "exact_inference": exact})
+        print_json({"rows": tally.rows, **counts, "out": str(out), "exact_inference": tally.exact})
     else:
-        print(f"Wrote {rows:,} rows to {out}" + "".join(f"; {count:,} {what}" for what, count in more.items()))
+        print(f"Wrote {tally.rows:,} rows to {out}", *(f"{count:,} {what}" for what, count in counts.items()), sep="; ")
 
 
 def predict(
@@ -46,7 +49,7 @@ def predict(
             f"{model}: was trained through the rules, so its bare answers mean nothing. Fit --method distill."
         )
     tally = predict_file(saved, DataFile(data, encoding, sheet, token_column), out, not bare)
-    _report(tally.rows, out, tally.exact, tally.refusal, json)
+    _report(tally, out, json)
 
 
 def repair(
@@ -68,4 +71,4 @@ def repair(
 
     refuse_overwrite(out, scores, rules)
     tally = repair_file(Rules.load(rules), DataFile(scores, encoding, sheet), out, logits, strength)
-    _report(tally.rows, out, tally.exact, tally.refusal, json, changed=tally.changed)
+    _report(tally, out, json, changed=tally.changed)

@@ -3,10 +3,9 @@
 import json
 import os
 import re
-import sys
 import zlib
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -19,14 +18,12 @@ from safetensors.numpy import save
 from logicnet.errors import InputError, Message, Option
 from logicnet.io.files import PathLike
 from logicnet.io.folders import finish_replacing, replace_folder
-from logicnet.io.model_format import check_model
 
 FORMAT_VERSION = 2
 READABLE_VERSIONS = (1, 2)
 MANIFEST = "model.json"
 WEIGHTS = "weights.safetensors"
 REPORT = "report.html"  # written after the model, and never kept from an earlier one
-DECLARE_SIZES = ("rules", "kbqa")  # kinds whose configuration says how large a network to build
 _PLAIN_NAME = re.compile(r"\w[\w .-]*")
 Schema = TypeVar("Schema")
 
@@ -156,9 +153,7 @@ def open_model(path: PathLike, kind: str) -> Iterator[SavedModel]:
     if manifest.get("kind") != kind:
         raise InputError(f'{path}: holds a "{model_kind(path)}" model, and this needs a "{kind}" model.')
     try:
-        saved = _read(Path(path), manifest)
-        with saved.size_limit() if kind in DECLARE_SIZES and "torch" in sys.modules else nullcontext():
-            yield saved
+        yield _read(Path(path), manifest)
     except InputError:
         raise
     except Exception as error:  # the libraries that rebuild a model raise every kind
@@ -225,5 +220,4 @@ def _read(folder: Path, manifest: dict[str, Any]) -> SavedModel:
     for name, array in arrays.items():
         if array.dtype.kind == "f" and np.isnan(array).any():
             raise ValueError(f'the array "{name}" holds NaN')
-    check_model(manifest["kind"], manifest["config"], arrays)
     return SavedModel(folder, manifest["config"], arrays, int(manifest["version"]))
