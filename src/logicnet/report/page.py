@@ -11,7 +11,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined, TemplateError
 from markupsafe import Markup
 
-from logicnet.errors import InputError, Option
+from logicnet.errors import InputError, Message, Option
 from logicnet.io.files import PathLike, refuse_overwrite, replacing
 from logicnet.io.model_folder import model_kind, open_model
 from logicnet.report.wording import counted, number, percent
@@ -79,9 +79,8 @@ def _check_request(
         raise InputError(f"{out}: the report is a web page, so its name should end in .html.")
     ways_named = (row is not None) + (line is not None)
     if ways_named > 1 or (ways_named and data is None):
-        raise InputError(
-            "To explain a row, give ", Option("data"), " and one of ", Option("row"), " and ", Option("line"), "."
-        )
+        ways = Message(Option("row", "N"), " and ", Option("line", "N"))
+        raise InputError("To explain a row, give ", Option("data", "FILE"), " and one of ", ways, ".")
     if data is None:
         return
     if kind != "rules":
