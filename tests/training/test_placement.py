@@ -10,7 +10,7 @@ from standin_device import device  # noqa: F401
 from training import workers
 
 from logicnet.errors import InputError
-from logicnet.models.byte_dropout import Dropout
+from logicnet.models.byte_dropout import ByteDropout
 from logicnet.training.job import Job
 from logicnet.training.launch import Launch
 
@@ -28,7 +28,7 @@ COMMANDS = {
 
 @pytest.mark.parametrize("name", COMMANDS)
 def test_a_device_gets_the_gradients_of_the_cpu_and_saves_a_model_for_it(run, monkeypatch, device, name):  # noqa: F811
-    monkeypatch.setattr(Dropout, "forward", lambda self, x: x)
+    monkeypatch.setattr(ByteDropout, "forward", lambda self, x: x)
     monkeypatch.setattr(torch.nn.functional, "dropout", lambda x, *_, **__: x)
     if name == "encoder":
         tiny_encoder()

@@ -15,7 +15,7 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 import logicnet as ln
 from logicnet.cli.main import main
 from logicnet.kbqa import QuestionAnswerer
-from logicnet.models.byte_dropout import Dropout
+from logicnet.models.byte_dropout import ByteDropout
 from logicnet.training.job import started
 from logicnet.training.loop import Settings, seeded, train
 
@@ -75,7 +75,7 @@ def launcher(module, words):
 
 def gradients(commands):
     """For each command, the gradients of every step, with no dropout and with weights that stay where they start."""
-    Dropout.forward = lambda self, x: x
+    ByteDropout.forward = lambda self, x: x
     nn.functional.dropout = lambda x, *_, **__: x
     torch.randint = lambda *_: 0  # which of a hub's edges are followed
     steps, found = [], {}

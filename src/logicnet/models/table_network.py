@@ -11,7 +11,7 @@ from logicnet.errors import InputError, Message, Option, listing
 from logicnet.io.features import feature_column
 from logicnet.io.table import Table
 from logicnet.language.layout import Layout
-from logicnet.models.byte_dropout import Dropout
+from logicnet.models.byte_dropout import ByteDropout
 from logicnet.models.dataset import BatchGivens, Dataset, TargetUse
 from logicnet.models.features import Features
 from logicnet.models.network_settings import NumberScaling, TableSettings
@@ -45,11 +45,11 @@ class TableNetwork(BaseNetwork):
         self.levels = nn.Embedding(levels, EMBEDDING)
         self.levels.weight.data *= 0.3
         input_dropout, hidden_dropout = settings.dropout
-        self.body = nn.Sequential(Dropout(input_dropout))
+        self.body = nn.Sequential(ByteDropout(input_dropout))
         width = self.features.width + EMBEDDING * len(self.features.categories)
         if self.has_columns:
             for _ in range(1 if self.features.counts_words else 2):
-                self.body.extend([nn.Linear(width, settings.hidden), nn.GELU(), Dropout(hidden_dropout)])
+                self.body.extend([nn.Linear(width, settings.hidden), nn.GELU(), ByteDropout(hidden_dropout)])
                 width = settings.hidden
         self.head = nn.Linear(width + sum(encoder.width for encoder in encoders), layout.width)
         alone = msgspec.structs.replace(settings, ensemble=0)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from logicnet.errors import InputError, Message, Option, did_you_mean
 from logicnet.io.conll import Corpus, Sentence
 from logicnet.language.layout import Layout
-from logicnet.models.byte_dropout import Dropout
+from logicnet.models.byte_dropout import ByteDropout
 from logicnet.models.dataset import Column, Dataset, TargetUse
 from logicnet.models.network_settings import TaggerSettings
 from logicnet.models.networks import BaseNetwork, InputOptions
@@ -38,11 +38,11 @@ class Tagger(BaseNetwork):
         # Two one-way layers and not one two-way layer: on padded batches they are exact without packing, which is slow.
         self.ways = nn.ModuleList()
         if self.pretrained:
-            self.dropout = Dropout(0.1)
+            self.dropout = ByteDropout(0.1)
             self.head = nn.Linear(self.encoder.width, layout.width)
         else:
             self.ways.extend(nn.LSTM(self.encoder.width, HIDDEN, batch_first=True) for _ in range(2))
-            self.dropout = Dropout(0.5)
+            self.dropout = ByteDropout(0.5)
             self.head = nn.Linear(2 * HIDDEN, layout.width)
 
     @classmethod

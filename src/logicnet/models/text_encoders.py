@@ -15,7 +15,7 @@ from torch.nn import functional
 
 from logicnet._words import split_at_marks, split_words
 from logicnet.io.files import PathLike
-from logicnet.models.byte_dropout import Dropout
+from logicnet.models.byte_dropout import ByteDropout
 from logicnet.models.word_encoders import (
     PretrainedEncoder,
     PretrainedSettings,
@@ -170,8 +170,8 @@ class TextCNN(TextEncoder):
         self.settings = WordReaderSettings(encoder.settings)
         self.width = FILTERS * len(FILTER_SIZES)
         self.filters = nn.ModuleList(nn.Conv1d(encoder.width, FILTERS, size) for size in FILTER_SIZES)
-        self.before = Dropout(0.2)
-        self.after = Dropout(0.5)
+        self.before = ByteDropout(0.2)
+        self.after = ByteDropout(0.5)
 
     def prepare(self, text: str) -> Tensor:
         return self.encoder.prepare(self.encoder.split(_normalized(text)))
@@ -201,7 +201,7 @@ class PooledEncoder(TextEncoder):
         self.encoder = encoder
         self.settings = WordReaderSettings(encoder.settings)
         self.width = encoder.width
-        self.after = Dropout(0.1)
+        self.after = ByteDropout(0.1)
 
     def prepare(self, text: str) -> TokenWindows:
         if self.encoder.settings.running_text:
