@@ -158,7 +158,7 @@ def test_dense_clauses_match_enumeration(seed):
 def test_the_order_of_the_rules_does_not_change_the_circuit():
     lines = ["a or b or c", "c -> d", "exactly(1, a, d, e)", "@ 1: g and e -> b", "not b or not f"]
     programs = {
-        ln.Rules("\n".join(["label a, b, c, d, e, f\ngiven g", *order])).engine.circuit.code.numpy().tobytes()
+        ln.Rules("\n".join(["label a, b, c, d, e, f\ngiven g", *order])).engine.circuit.step.operands.tobytes()
         for order in list(itertools.permutations(lines))[::7]
     }
     assert len(programs) == 1

@@ -1,143 +1,156 @@
-"""Groundings to a circuit. Independent parts compile separately, each within a budget of work."""
+"""Ground rules to a circuit. Independent parts compile separately, each within a budget of work."""
 
-from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from logicnet.compiler.automata import Automaton, unfold, variables_of
-from logicnet.compiler.circuit import ONE, ZERO, Builder, Circuit
-from logicnet.compiler.ddnnf import smallest_node
-from logicnet.compiler.formulas import TooLarge, connected
-from logicnet.compiler.leaves import LeafWeight, Leaves
+from logicnet.compiler.automaton import DEAD, Automaton
+from logicnet.compiler.builder import ZERO, CircuitBuilder
+from logicnet.compiler.circuit import Circuit
+from logicnet.compiler.formulas import TooLarge
+from logicnet.compiler.forward import forward
+from logicnet.compiler.leaves import LeafNodes, LeafWeight
 from logicnet.compiler.lowering import Lowering
-from logicnet.compiler.variable_order import HOPELESS_WIDTH, Order, elimination_order
+from logicnet.compiler.parts import Part, independent_parts
+from logicnet.compiler.strategies import PartCompiler
 from logicnet.language.ast import Rule
 from logicnet.language.ir import Grounding
 from logicnet.language.layout import Layout
 
 # Work is counted in steps of about a microsecond and not by the clock, so every machine compiles the same circuit.
 BUDGET = 3_000_000
+# The kernel keeps every term of every position of a sequence, so a position gets this small a share of the budget.
+STEPS_PER_SEQUENCE_TERM = 6
+
+
+class LoweredRules:
+    """Ground rules as formulas, in independent parts. They are made on first use: a stored circuit needs neither."""
+
+    def __init__(self, layout: Layout, rules: Sequence[Rule], groundings: Sequence[Grounding]) -> None:
+        self.layout = layout
+        self.rules = rules
+        self.groundings = groundings
+
+    @cached_property
+    def lowering_and_parts(self) -> tuple[Lowering, list[Part]]:
+        lowering = Lowering(self.layout, self.rules, self.layout.sequence)
+        return lowering, independent_parts(lowering, lowering.constraints(self.groundings))
 
 
 @dataclass(frozen=True)
-class Part:
-    """Constraints, each with its rule, that share no variable with the others."""
-
-    constraints: list[tuple[int, int]]
-    variables: list[int]
-    order: Order
-
-    @property
-    def formulas(self) -> tuple[int, ...]:
-        return tuple(sorted(formula for _, formula in self.constraints))
-
-
-@dataclass
 class Compiled:
-    """The circuit, the prices of its extra leaves, and the parts behind it.
+    """A circuit, and how it stands to the rules.
 
-    The circuit leaves the outputs of an `oversized` part free. An `impossible` part has no model at all.
+    Attributes:
+        leaf_weights: What each of the circuit's extra leaves weighs.
+        yes_or_no: The slots of the givens that a soft rule reads as 0 or 1 only, each with that rule.
+        oversized_numbers: The positions in `parts` of those past the budget. The circuit leaves their outputs free.
+        impossible_numbers: The positions of the parts that have no model at all.
     """
 
-    lowering: Lowering
-    circuit: Circuit = field(init=False)
-    prices: list[LeafWeight] = field(default_factory=list)
-    parts: list[Part] = field(default_factory=list)
-    oversized: list[Part] = field(default_factory=list)
-    impossible: list[Part] = field(default_factory=list)
+    source: LoweredRules
+    circuit: Circuit
+    leaf_weights: list[LeafWeight]
+    yes_or_no: dict[int, Rule]
+    oversized_numbers: list[int]
+    impossible_numbers: list[int]
 
+    @property
+    def lowering(self) -> Lowering:
+        return self.source.lowering_and_parts[0]
 
-def independent_parts(lowering: Lowering, constraints: list[tuple[int, int]]) -> list[Part]:
-    store = lowering.store
-    pieces = [(rule, piece) for rule, constraint in constraints for piece in store.pieces(constraint)]
-    scopes = [variables_of(store, piece) if store.sequence else store.scope[piece] for _, piece in pieces]
-    parts = []
-    for members, variables in connected(range(len(pieces)), scopes.__getitem__):
-        mine = [pieces[i] for i in sorted(members)]
-        if store.sequence:
-            order = Order({variable: variable for variable in variables}, 0.0)
-        else:
-            order = elimination_order(store, [piece for _, piece in mine])
-        parts.append(Part(mine, sorted(variables), order))
-    return sorted(parts, key=lambda part: (len(part.constraints), part.variables))
+    @property
+    def parts(self) -> list[Part]:
+        return self.source.lowering_and_parts[1]
+
+    @cached_property
+    def oversized(self) -> list[Part]:
+        return [self.parts[number] for number in self.oversized_numbers]
+
+    @cached_property
+    def impossible(self) -> list[Part]:
+        return [self.parts[number] for number in self.impossible_numbers]
 
 
 def compile_rules(layout: Layout, rules: Sequence[Rule], groundings: Sequence[Grounding], budget: int) -> Compiled:
-    lowering = Lowering(layout, rules, layout.sequence)
-    store, builder = lowering.store, Builder([output.size for output in layout.outputs])
-    leaves, compiled = Leaves(lowering, builder), Compiled(lowering)
-    compiled.parts = independent_parts(lowering, lowering.constraints(groundings))
+    """Compile the groundings, none of which is about a link."""
+    source = LoweredRules(layout, rules, groundings)
+    lowering, parts = source.lowering_and_parts
+    leaves = LeafNodes(lowering, CircuitBuilder([output.size for output in layout.outputs]))
+    compiler = PartCompiler(leaves, budget)
+    chain = _Chain(leaves, budget // STEPS_PER_SEQUENCE_TERM)
     free = set(range(len(layout.outputs)))
-    factors: list[int] = []  # of the one state that everything without an automaton shares
-    chain = _Chain(leaves)
-    for part in compiled.parts:
+    oversized: list[int] = []
+    impossible: list[int] = []
+    for number, part in enumerate(parts):
         # Each failure halves what later parts get, which bounds the time lost to any number of them.
-        allowance = (budget >> min(len(compiled.oversized), 6)) + budget * len(part.constraints) // 30_000
-        store.limit = store.work + allowance // (10 if part.order.width > HOPELESS_WIDTH else 1)
+        compiler.budget = budget >> min(len(oversized), 6)
         try:
             if layout.sequence:
-                possible = chain.add(unfold(lowering, part.formulas, part.order.place.__getitem__))
+                possible = chain.add_automaton(compiler.automaton(part))
             else:
-                factors.append(smallest_node(leaves, part.order, part.formulas))
-                possible = factors[-1] != ZERO
+                possible = chain.add_factor(compiler.node(part))
         except TooLarge:
-            compiled.oversized.append(part)
+            oversized.append(number)
             continue
-        finally:
-            store.limit = float("inf")
         free.difference_update(part.variables)
-        compiled.impossible += [] if possible else [part]
-    factors += [builder.literals(output, (1 << layout.outputs[output].size) - 1) for output in sorted(free)]
-    if factors:
-        chain.add_factor(builder.product(enumerate(factors)))
-    root = builder.product(enumerate(chain.totals))
-    used = set(builder.reachable([*chain.next_states, root]))
-    priced = {price: leaf for price, leaf in leaves.priced.items() if leaf in used}
-    inputs = [*priced.values(), *chain.states]
+        if not possible:
+            impossible.append(number)
+    for output in sorted(free):
+        chain.add_factor(leaves.within(output))
     sizes = np.array([0 if output.kind == "label" else output.size for output in layout.outputs], np.int64)
-    programs = builder.freeze(chain.next_states, inputs), builder.freeze([root], inputs)
-    compiled.circuit = Circuit(sizes, len(priced), np.array(chain.initial, bool), *programs)
-    compiled.prices = list(priced)
-    return compiled
+    circuit, leaf_weights = chain.frozen(sizes)
+    return Compiled(source, circuit, leaf_weights, lowering.yes_or_no, oversized, impossible)
 
 
 class _Chain:
     """The states that carry weight from one position to the next, and each part's total at the end."""
 
-    def __init__(self, leaves: Leaves) -> None:
-        self.leaves, self.builder = leaves, leaves.builder
+    def __init__(self, leaves: LeafNodes, most_terms: int) -> None:
+        self.leaves = leaves
+        self.builder = leaves.builder
+        self.room = most_terms
+        self.factors: list[int] = []
         self.states: list[int] = []
         self.initial: list[bool] = []
         self.next_states: list[int] = []
         self.totals: list[int] = []
 
-    def add_factor(self, node: int) -> None:
-        """A part that remembers nothing between positions."""
-        self.states.append(self.builder.leaf())
-        self.initial.append(True)
-        self.next_states.append(self.builder.times(self.states[-1], node))
-        self.totals.append(self.states[-1])
+    def add_factor(self, node: int) -> bool:
+        """Add a part that remembers nothing between positions. False if it has no model."""
+        self.factors.append(node)
+        return node != ZERO
 
-    def add(self, automaton: Automaton) -> bool:
-        """One step of the forward algorithm. False if no sequence but the empty one is accepted."""
-        builder, leaves = self.builder, self.leaves
-        numbers = sorted({*automaton.starts, *automaton.endings, *(edge[0] for edge in automaton.layers[0])})
-        weights = states = {number: builder.leaf() for number in numbers}
-        for variable, edges in zip(automaton.variables, automaton.layers, strict=True):
-            # Sources are summed before they meet a literal, and equal sums are shared: BIO costs O(tags) a step.
-            sources, masks, terms = defaultdict(list), defaultdict[tuple, int](int), defaultdict(list)
-            for source, value, target, costs in edges:
-                sources[target, costs, value].append(weights.get(source, ZERO))
-            for (target, costs, value), nodes in sources.items():
-                masks[target, costs, builder.sum([(ONE, node) for node in nodes])] |= 1 << value
-            for (target, costs, node), mask in masks.items():
-                literal = leaves.values(variable, mask) if variable >= 0 else ONE
-                terms[target].append((builder.times(literal, leaves.costs(costs)), node))
-            weights = {target: builder.sum(terms[target]) for target in terms}
-        self.states += states.values()
-        self.initial += [number in automaton.starts for number in numbers]
-        self.next_states += [weights.get(number, ZERO) for number in numbers]
-        self.totals.append(builder.sum([(states[s], leaves.costs(costs)) for s, costs in automaton.endings.items()]))
+    def add_automaton(self, automaton: Automaton) -> bool:
+        """Add one step of the forward algorithm. False if no sequence but the empty one is accepted."""
+        states = [self.builder.leaf() for _ in automaton.endings]
+        before = self.builder.terms
+        next_states = forward(self.leaves, automaton, np.array(states, np.int64))
+        if self.builder.terms - before > self.room:
+            raise TooLarge
+        self.room -= self.builder.terms - before
+        starts = set(automaton.starts.tolist())
+        self.states += states
+        self.initial += [number in starts for number in range(len(states))]
+        self.next_states += next_states.tolist()
+        endings = zip(states, automaton.endings.tolist(), strict=True)
+        self.totals.append(self.builder.sum([(s, self.leaves.bundle(paid)) for s, paid in endings if paid != DEAD]))
         return automaton.accepts_some()
+
+    def frozen(self, sizes: np.ndarray) -> tuple[Circuit, list[LeafWeight]]:
+        """The circuit, and the weights of the extra leaves that it uses."""
+        builder = self.builder
+        if self.factors or not self.states:  # the factors share one state
+            self.states.append(builder.leaf())
+            self.initial.append(True)
+            self.next_states.append(builder.times(self.states[-1], builder.product(enumerate(self.factors))))
+            self.totals.append(self.states[-1])
+        outputs = [np.array(self.next_states), np.array([builder.product(enumerate(self.totals))])]
+        depths = [builder.depths(nodes) for nodes in outputs]
+        used = (depths[0] >= 0) | (depths[1] >= 0)
+        extras = {weight: leaf for weight, leaf in self.leaves.extras.items() if used[leaf]}
+        inputs = np.array([*extras.values(), *self.states])
+        step, final = (builder.freeze(nodes, some, inputs) for nodes, some in zip(outputs, depths, strict=True))
+        return Circuit(sizes, len(extras), np.array(self.initial, bool), step, final), list(extras)

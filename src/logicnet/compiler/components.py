@@ -6,103 +6,138 @@ from itertools import filterfalse
 from typing import NamedTuple
 
 from logicnet.compiler.formulas import FALSE, SOFT, Formulas
+from logicnet.compiler.masks import Mask
 
-Part = tuple[int, ...]  # sorted constraints; a soft one may repeat, and then costs each time
-Mentions = dict[int, list[int]]  # the constraints on each variable. Parts share these lists, so none is ever changed.
+Component = tuple[int, ...]  # sorted constraints; a soft one may repeat, and then costs each time
+Mentions = dict[int, list[int]]  # the constraints on each variable. Components share these lists, so none is changed.
 
 
-class Changes(dict[int, int]):
+class Residuals(dict[int, int]):
     """What each constraint has become, which is itself unless it is listed."""
 
     def __missing__(self, constraint: int) -> int:
         return constraint
 
 
-class Split(NamedTuple):
-    """Independent `parts`, the `costs` that are now certain, and the variables that are `freed` of all constraints."""
+class Decomposition(NamedTuple):
+    """Independent `components`, the `costs` that are now certain, and the variables `freed` of all constraints."""
 
-    parts: list[tuple[Part, Mentions]]
+    components: list[tuple[Component, Mentions]]
     costs: list[int]
     freed: list[int]
 
 
-def mentions_of(store: Formulas, part: Part) -> Mentions:
-    return {variable: [part[i] for i in places] for variable, places in store.index(part).items()}
+def mentions_of(store: Formulas, component: Component) -> Mentions:
+    return {variable: [component[i] for i in places] for variable, places in store.index(component).items()}
 
 
-def split(store: Formulas, part: Part, mentions: Mentions, changes: Changes, domains: dict[int, int]) -> Split | None:
-    """None means a contradiction. Either `part` is connected or `changes` lists all of it."""
-    scope, kind, changed = store.scope, store.kind, changes.__contains__
-    remaining, mentions, costs = list(filterfalse(changed, part)), mentions.copy(), list[int]()
-    touched = sorted(set[int]().union(*map(scope.__getitem__, changes)))
+def split(
+    store: Formulas, component: Component, mentions: Mentions, residuals: Residuals, domains: dict[int, Mask]
+) -> Decomposition | None:
+    """None means a contradiction. Either `component` is connected or `residuals` lists all of it."""
+    scope = store.scope
+    changed = residuals.__contains__
+    remaining = list(filterfalse(changed, component))
+    costs: list[int] = []
+    mentions = mentions.copy()
+    touched = sorted(set[int]().union(*map(scope.__getitem__, residuals)))
     for variable in touched:
         mentions[variable] = list(filterfalse(changed, mentions[variable]))
-    for old, new in changes.items():
+    for old, new in residuals.items():
         for piece in store.pieces(new):
             if piece == FALSE:
                 return None
-            if kind[piece] == SOFT:
-                copies = [piece] * (bisect_right(part, old) - bisect_left(part, old))
+            if store.kind[piece] == SOFT:
+                copies = [piece] * (bisect_right(component, old) - bisect_left(component, old))
+            elif piece in (mentions[min(scope[piece])] if scope[piece] else costs):
+                continue
             else:
-                copies = [] if piece in (mentions[min(scope[piece])] if scope[piece] else costs) else [piece]
-            (remaining if scope[piece] else costs).extend(copies)
+                copies = [piece]
+            if not scope[piece]:
+                costs += copies
+                continue
+            remaining += copies
             for variable in scope[piece]:
                 mentions[variable] += copies
     freed = [variable for variable in touched if not mentions[variable]]
     for variable in freed:
         del mentions[variable]
+    # A narrowed variable that is still constrained carries its domain along as one more constraint.
     for variable in domains.keys() & mentions.keys():
-        if (atom := store.atom(variable, domains[variable])) not in mentions[variable]:
+        atom = store.atom(variable, domains[variable])
+        if atom not in mentions[variable]:
             mentions[variable] = [*mentions[variable], atom]
             remaining.append(atom)
-    parts = []
-    for constraints, variables in _cut_off(store, mentions, [v for v in touched if v in mentions]):
-        parts.append((tuple(sorted(constraints)), {variable: mentions.pop(variable) for variable in variables}))
+    components = []
+    for search in _cut_off(store, mentions, [variable for variable in touched if variable in mentions]):
+        own_mentions = {variable: mentions.pop(variable) for variable in search.variables}
+        components.append((tuple(sorted(search.constraints)), own_mentions))
     if mentions:
-        gone = set[int]().union(*(constraints for constraints, _ in parts))
-        parts.append((tuple(sorted(filterfalse(gone.__contains__, remaining))), mentions))
-    return Split(sorted(parts, key=lambda entry: entry[0][0]), costs, freed)
+        gone = set[int]().union(*(constraints for constraints, _ in components))
+        components.append((tuple(sorted(filterfalse(gone.__contains__, remaining))), mentions))
+    return Decomposition(sorted(components, key=lambda entry: entry[0][0]), costs, freed)
 
 
-def _cut_off(store: Formulas, mentions: Mentions, seeds: list[int]) -> list[tuple[list[int], list[int]]]:
-    """The constraints and variables of every connected part but one, given a seed in each.
+class _Spread:
+    """A breadth-first search: what it has met, and the variables that it has yet to spread from."""
+
+    __slots__ = ("constraints", "variables", "pending")
+
+    def __init__(self, seed: int) -> None:
+        self.constraints: list[int] = []
+        self.variables = [seed]
+        self.pending = deque([seed])
+
+
+def _cut_off(store: Formulas, mentions: Mentions, seeds: list[int]) -> list[_Spread]:
+    """Every component but one, given a seed in each.
 
     A search spreads from each seed in turn, and searches that meet join. The last one need not be finished.
     """
     if len(seeds) < 2:
         return []
-    scope, kind = store.scope, store.kind
-    # A search is its constraints, its variables, and those of them that it has yet to spread from.
-    owner = {seed: (list[int](), [seed], deque([seed])) for seed in seeds}
-    turns, going, seen = deque(owner.values()), len(seeds), set[int]()
-    done: list[tuple[list[int], list[int]]] = []
+    owner = {seed: _Spread(seed) for seed in seeds}
+    turns = deque(owner.values())
+    going = len(seeds)
+    seen: set[int] = set()
+    done: list[_Spread] = []
     while going > 1:
-        if not (search := turns.popleft())[2]:
+        search = turns.popleft()
+        if not search.pending:
             continue
-        mine, around = search, mentions[search[2].popleft()]
+        mine = search
+        around = mentions[search.pending.popleft()]
         for constraint in around:
             if constraint in seen:
                 continue
             seen.add(constraint)
-            mine[0].extend([constraint] * (around.count(constraint) if kind[constraint] == SOFT else 1))
-            for variable in scope[constraint]:
+            mine.constraints += [constraint] * (around.count(constraint) if store.kind[constraint] == SOFT else 1)
+            for variable in store.scope[constraint]:
                 theirs = owner.get(variable)
                 if theirs is None:
                     owner[variable] = mine
-                    mine[1].append(variable)
-                    mine[2].append(variable)
+                    mine.variables.append(variable)
+                    mine.pending.append(variable)
                 elif theirs is not mine:
-                    mine, theirs = (mine, theirs) if len(mine[1]) >= len(theirs[1]) else (theirs, mine)
-                    owner.update(dict.fromkeys(theirs[1], mine))
-                    for kept, joined in zip(mine, theirs, strict=True):
-                        kept.extend(joined)
-                    theirs[2].clear()
+                    mine = _joined(mine, theirs, owner)
                     going -= 1
             if going == 1:
                 return done
-        if not mine[2]:
-            done.append(mine[:2])
+        if not mine.pending:
+            done.append(mine)
             going -= 1
         elif mine is search:
             turns.append(search)
     return done
+
+
+def _joined(first: _Spread, second: _Spread, owner: dict[int, _Spread]) -> _Spread:
+    """The larger search takes over the smaller."""
+    if len(first.variables) < len(second.variables):
+        first, second = second, first
+    owner.update(dict.fromkeys(second.variables, first))
+    first.constraints += second.constraints
+    first.variables += second.variables
+    first.pending += second.pending
+    second.pending.clear()
+    return first

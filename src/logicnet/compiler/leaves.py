@@ -1,17 +1,18 @@
-"""The extra leaves of a circuit: prices that the givens, the rule weights and the strength set for each row."""
+"""The leaves of a circuit: the literals, and extra leaves that the givens and the rule weights set for each row."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from typing import NamedTuple
 
-from logicnet.compiler.circuit import ONE, Builder
+from logicnet.compiler.builder import ONE, CircuitBuilder
 from logicnet.compiler.formulas import SOFT
 from logicnet.compiler.lowering import Lowering
+from logicnet.compiler.masks import Mask, ranges_of, values_of
 from logicnet.language.ir import Node
 
 HARD = -1
 
 
-@dataclass(frozen=True)
-class LeafWeight:
+class LeafWeight(NamedTuple):
     """A log weight of -strength x weight of `rule` x `share` x (1 - truth); for HARD, -inf unless the truth is 1."""
 
     truth: Node
@@ -20,7 +21,7 @@ class LeafWeight:
 
 
 def cost_leaf_weight(lowering: Lowering, cost: int) -> LeafWeight:
-    """The price of a constraint that has no variables left."""
+    """The weight of a constraint that has no variables left."""
     if lowering.store.kind[cost] != SOFT:
         return LeafWeight(lowering.node(cost))
     operand, rule, share = lowering.store.parts[cost]
@@ -33,28 +34,54 @@ def condition_leaf_weight(lowering: Lowering, variable: int, value: int) -> Leaf
     return LeafWeight(truth if value else lowering.nodes.negate(truth))
 
 
-class Leaves:
-    """Hands out the circuit's leaves for variables and for costs."""
+class LeafNodes:
+    """Hands out the circuit's nodes for the values of variables, and for costs."""
 
-    def __init__(self, lowering: Lowering, builder: Builder) -> None:
-        self.lowering, self.builder = lowering, builder
-        self.priced: dict[LeafWeight, int] = {}
+    def __init__(self, lowering: Lowering, builder: CircuitBuilder) -> None:
+        self.lowering = lowering
+        self.builder = builder
+        self.extras: dict[LeafWeight, int] = {}
+        self._outputs = len(builder.first_literal) - 1
         self._costs: dict[int, int] = {}
+        self._bundles: dict[int, int] = {}
+        self._masks: dict[tuple[int, Mask], int] = {}
 
-    def _leaf(self, price: LeafWeight) -> int:
-        if price not in self.priced:
-            self.priced[price] = self.builder.leaf()
-        return self.priced[price]
+    def _extra(self, weight: LeafWeight) -> int:
+        leaf = self.extras.get(weight)
+        if leaf is None:
+            leaf = self.extras[weight] = self.builder.leaf()
+        return leaf
 
-    def values(self, variable: int, mask: int) -> int:
-        """The total weight of the values in `mask`."""
-        if variable not in self.lowering.conditions:
-            return self.builder.literals(variable, mask)
-        return ONE if mask == 3 else self._leaf(condition_leaf_weight(self.lowering, variable, mask >> 1))
+    def values(self, variable: int, values: Sequence[int]) -> int:
+        """The total weight of some of a variable's values, which rise."""
+        if 0 <= variable < self._outputs:
+            return self.builder.literals(variable, values)
+        if variable in self.lowering.conditions and len(values) == 1:
+            return self._extra(condition_leaf_weight(self.lowering, variable, values[0]))
+        # A condition has just one value that the givens agree with, and an automaton's own variables weigh nothing.
+        return ONE
 
-    def costs(self, costs: list[int] | tuple[int, ...]) -> int:
-        """The product of the prices of constraints that have no variables left."""
+    def within(self, variable: int, mask: Mask | None = None) -> int:
+        """The total weight of the values in `mask`, or of all."""
+        node = self._masks.get((variable, mask))
+        if node is None:
+            values = range(self.lowering.store.sizes[variable]) if mask is None else values_of(ranges_of(mask))
+            node = self._masks[variable, mask] = self.values(variable, values)
+        return node
+
+    def costs(self, costs: Sequence[int]) -> int:
+        """The product of the weights of constraints that have no variables left."""
+        if not costs:
+            return ONE
         for cost in costs:
             if cost not in self._costs:
-                self._costs[cost] = self._leaf(cost_leaf_weight(self.lowering, cost))
-        return self.builder.product(enumerate(sorted(map(self._costs.__getitem__, costs)))) if costs else ONE
+                self._costs[cost] = self._extra(cost_leaf_weight(self.lowering, cost))
+        if len(costs) == 1:
+            return self._costs[costs[0]]
+        return self.builder.product(enumerate(sorted(map(self._costs.__getitem__, costs))))
+
+    def bundle(self, bundle: int) -> int:
+        """`costs` for one of the store's bundles."""
+        if bundle not in self._bundles:
+            self._bundles[bundle] = self.costs(self.lowering.store.bundles[bundle])
+        return self._bundles[bundle]

@@ -1,25 +1,44 @@
 """Groundings to the compiler's formulas, and leftover formulas back to ground nodes that the givens decide."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from fractions import Fraction
 from math import inf
-from typing import assert_never
+from typing import NamedTuple, assert_never
 from zlib import crc32
 
-from logicnet.compiler.formulas import ATOM, CLAMP, EVERY, FALSE, SIGNAL, STRIDE, TAIL, TRUE, Formulas
+from logicnet.compiler.formulas import ATOM, CLAMP, EVERY, FALSE, SIGNAL, STRIDE, SUM, TAIL, TRUE, Formulas, Number
 from logicnet.errors import RuleError
 from logicnet.language import ir
 from logicnet.language.ast import Rule
-from logicnet.language.ir import DISCRETE, FRACTION, GIVEN, STEP, WHOLE, Grounding, Node, walk
+from logicnet.language.ir import DISCRETE, FRACTION, GIVEN, NO_LIMIT, STEP, WHOLE, Grounding, Node, walk
 from logicnet.language.layout import Layout
 from logicnet.language.node_store import NodeStore
+from logicnet.language.value_set import ValueSet
 
 MAX_FRACTIONS = 10  # fractional givens that one soft grounding may mix with outputs
-MAX_SUM = 1_000_000  # of the whole-number weights in one linear comparison
-_MEAN_OVER_SEQUENCE = (
-    "it takes a mean inside a sum over the whole sequence, or of one. "
-    'Start it with "forall t:" so that each position pays separately, or use fuzzy_loss.'
-)
+# A COUNT has a bit for each total, and a count against a given is a COUNT for each total. Past the first two sizes
+# they give way to a SUM, which only automata can read. A sequence has no SUM, so there the other two are limits.
+SMALL_COUNT = 1_000
+SMALL_GIVEN_COUNT = 20
+MAX_COUNT = 1_000_000
+MAX_GIVEN_COUNT = 2_000
+FEW_OPERANDS = 12  # with these a count has few totals, whatever its weights
+MANY_CASES = 64
+_MEAN_OVER_SEQUENCE = "it takes a mean inside a sum over the whole sequence, or of one."
+_PAY_BY_POSITION = 'Start it with "forall t:" so that each position pays separately, or use fuzzy_loss.'
+
+
+class SumTest(NamedTuple):
+    """What a SUM asks of its total.
+
+    Attributes:
+        truth_at: The formula for each total: TRUE, FALSE, or a SIGNAL.
+        settles_at: A total from which that no longer changes.
+    """
+
+    truth_at: Callable[[int], int]
+    settles_at: int
 
 
 class Lowering:
@@ -27,18 +46,25 @@ class Lowering:
 
     A yes/no condition on the givens becomes a variable of its own, private to its grounding, whose weight is 0 or
     1 for each row. That keeps `at_most(3, pick[i] and heavy[i] for i)` polynomial, and leaves groundings that
-    share only givens independent. A fractional given stays a SIGNAL, and is priced once the outputs are decided.
+    share only givens independent. A fractional given stays a SIGNAL, and is weighed once the outputs are decided.
 
     For the rules of a link, the variables one STRIDE ahead are those of its second end.
+
+    Attributes:
+        conditions: The truth about the givens that each such variable stands for.
+        sum_tests: The test of each SUM, by its number.
+        yes_or_no: The slots of the givens that a soft rule can read only as 0 or 1, each with that rule.
     """
 
     def __init__(self, layout: Layout, rules: Sequence[Rule], sequence: bool) -> None:
         self.rules = rules
         self.store = Formulas((output.size for output in layout.outputs), sequence)
         self.conditions: dict[int, Node] = {}
+        self.sum_tests: list[SumTest] = []
         self.yes_or_no: dict[int, Rule] = {}
         self.nodes = NodeStore()
         self._shifted: dict[tuple[int, int], int] = {}
+        # These three are about the grounding at hand.
         self._done: dict[tuple[Node, int | None], int] = {}
         self._promises: list[int] = []
         self._fractional: set[Node] = set()
@@ -46,42 +72,62 @@ class Lowering:
     def constraints(self, groundings: Sequence[Grounding]) -> list[tuple[int, int]]:
         """(rule, constraint) pairs, in an order that does not depend on the order of the rules."""
         keys: dict[Node, int] = {}
-        for node in walk(g.node for g in groundings):
-            keys[node] = hash(
-                (crc32(f"{type(node).__name__}{node.details()}".encode()), *map(keys.__getitem__, node.args))
-            )
         found = []
-        for grounding in sorted(groundings, key=lambda g: keys[g.node]):
+        for grounding in sorted(groundings, key=lambda grounding: _sort_key(grounding.node, keys)):
             try:
                 found += [(grounding.rule, constraint) for constraint in self._grounding(grounding)]
             except RuleError as error:
-                raise RuleError(
-                    f'The teacher cannot serve rule "{self.rules[grounding.rule].title}": {error}'
-                ) from None
+                raise error.prefixed(f'The teacher cannot serve rule "{self.rules[grounding.rule].title}": ') from None
         return found
 
     def _grounding(self, grounding: Grounding) -> list[int]:
-        store, hard = self.store, self.rules[grounding.rule].weight is None
-        self._done, self._promises = {}, []
-        self._fractional = set() if hard or not grounding.node.uses & GIVEN else self._fractional_nodes(grounding)
-        if grounding.every_step:
-            lag, exists, body = self._template(grounding.node)
-            formula = store.clamp([(store.negate(exists), 1), (body, 1)], 0)
-        else:
-            formula = self._lower(grounding.node, None)
-        formula = formula if hard else store.soft(formula, grounding.rule)
-        if grounding.every_step:
-            early = [self.shift(formula, by) for by in range(1, lag + 1)]
-            return [*early, store.make(EVERY, (formula,)), *self._promises]
-        return [formula, *self._promises]
+        store = self.store
+        hard = self.rules[grounding.rule].weight is None
+        self._done = {}
+        self._promises = []
+        self._fractional = set()
+        if not hard and grounding.node.uses & GIVEN:
+            self._fractional = self._fractional_nodes(grounding)
+        if not grounding.every_step:
+            formula = self._lower(self._as_implications(grounding.node) if hard else grounding.node, None)
+            return [formula if hard else store.soft(formula, grounding.rule), *self._promises]
+        lag, exists, body = self._template(grounding.node)
+        formula = self._either([store.negate(exists), body])
+        if not hard:
+            formula = store.soft(formula, grounding.rule)
+        early = [self.shift(formula, by) for by in range(1, lag + 1)]
+        return [*early, store.make(EVERY, (formula,)), *self._promises]
+
+    def _as_implications(self, node: Node) -> Node:
+        """A long `(y = 1 and a) or (y = 2 and b) or ...` as `y in {1, 2, ...} and (y = 1 -> a) and ...`.
+
+        The cases exclude each other, so a hard rule means the same. It then falls into small independent pieces.
+        """
+        if not isinstance(node, ir.Or) or len(node.args) < MANY_CASES or self.store.sequence:
+            return node
+        cases = []
+        for arg in node.args:
+            guard, *rest = arg.args if isinstance(arg, ir.And) else (arg,)
+            if not isinstance(guard, ir.Atom):
+                return node
+            cases.append((guard, rest))
+        first = cases[0][0]
+        union = ValueSet.of_ranges(bounds for guard, _ in cases for bounds in guard.values.ranges)
+        one_output = all((guard.output, guard.place) == (first.output, first.place) for guard, _ in cases)
+        if not one_output or len(union) < sum(len(guard.values) for guard, _ in cases):
+            return node
+        nodes = self.nodes
+        implications = [nodes.implies(guard, nodes.conjoin(rest)) for guard, rest in cases]
+        return nodes.conjoin([nodes.atom(first.output, union, first.place), *implications])
 
     def _fractional_nodes(self, grounding: Grounding) -> set[Node]:
         """The nodes of a soft grounding that a given may make fractional.
 
-        Each subset of its fractional givens may need a price of its own. Where there are too many subsets, the
+        Each subset of its fractional givens may need a leaf of its own. Where there are too many subsets, the
         givens are read as yes/no conditions, and `yes_or_no` records that they must be.
         """
-        root, found = grounding.node, set[Node]()
+        root = grounding.node
+        found: set[Node] = set()
         for node in walk([root]):
             if isinstance(node, ir.GivenTruth):
                 if node.given.slot not in grounding.crisp_givens:
@@ -102,7 +148,8 @@ class Lowering:
 
         Gives how far back that is, the truth of "position t exists", and the formula.
         """
-        atoms, stack = [], [node]
+        atoms = []
+        stack = [node]
         while stack:
             item = stack.pop()
             if item.uses & STEP:
@@ -110,141 +157,225 @@ class Lowering:
                     atoms.append((item.place.offset, item.output))
                 stack += set(item.args)
         earliest, output = min(atoms, default=(0, 0))
-        lag, store = max(-earliest, 0), self.store
-        exists = store.atom(output + STRIDE * lag, (1 << store.sizes[output]) - 1) if lag else TRUE
+        lag = max(-earliest, 0)
+        exists = TRUE
+        if lag:
+            exists = self.store.atom(output + STRIDE * lag, (1 << self.store.sizes[output]) - 1)
         return lag, exists, self._lower(node, lag)
 
     def _lower(self, node: Node, lag: int | None) -> int:
         """`lag` is how far ahead the current position lies; None outside any walk over positions."""
-        if (node, lag) not in self._done:
-            self._done[node, lag] = self._build(node, lag)
-        return self._done[node, lag]
+        formula = self._done.get((node, lag))
+        if formula is None:
+            formula = self._done[node, lag] = self._build(node, lag)
+        return formula
 
     def _build(self, node: Node, lag: int | None) -> int:
         store = self.store
-        if isinstance(node, ir.Const):
-            return store.clamp([], Fraction(node.value))
-        crisp = not node.uses & FRACTION and node not in self._fractional
         if not node.uses & DISCRETE:
-            if not crisp or (store.sequence and lag is None):
-                return store.make(SIGNAL, (node, lag if node.uses & STEP else None, False))
-            variable = store.add_variable()
-            self.conditions[variable] = node
-            return store.atom(variable + STRIDE * (lag or 0), 2)
+            return self._about_givens(node, lag)
         if lag is not None and node.uses & WHOLE and not node.uses & STEP and store.crisp[self._lower(node, None)]:
             # A fact about the whole sequence, needed at every position: guess it first, and verify the guess.
             guess = store.add_variable()
             store.timeless.add(guess)
             self._promises.append(self._same(store.atom(guess, 2), self._lower(node, None)))
             return store.atom(guess, 2)
-        assert not isinstance(node, ir.Number), "the grounder writes comparisons of outputs as logic"
         match node:
             case ir.Atom():
                 offset = 0 if node.place is None else node.place.offset
                 if node.uses & STEP:
                     offset += lag or 0
-                return store.atom(node.output + STRIDE * offset, node.values.mask())
-            case ir.Always():
-                return store.count([(term, 1) for term in self._each(self.nodes.negate(node.operand))], 1)
-            case ir.Sometime():
-                return store.count([(term, 1) for term in self._each(node.operand)], -2)
-            case ir.Average():
-                raise RuleError(_MEAN_OVER_SEQUENCE)
-            case ir.Count():
-                return self._count(node, lag)
-            case ir.GivenCount():
-                return self._lower(self._by_total(node), lag)
-            case ir.Not():
-                return store.negate(self._lower(node.operand, lag))
-            case ir.Iff():
-                return self._same(self._lower(node.left, lag), self._lower(node.right, lag))
+                return store.atom(node.output + STRIDE * offset, store.mask(node.output, node.values.ranges))
             case ir.Implies():
                 condition = self._lower(node.left, lag)
                 consequence = self._lower(node.right, lag)
-                return store.clamp([(store.negate(condition), 1), (consequence, 1)], 0)
+                return self._either([store.negate(condition), consequence])
+            case ir.Not():
+                return store.negate(self._lower(node.operand, lag))
+            case ir.Or():
+                return self._either([self._lower(arg, lag) for arg in node.args])
             case ir.And():
                 return store.clamp([(self._lower(arg, lag), 1) for arg in node.args], 1 - len(node.args))
-            case ir.Or():
-                return store.clamp([(self._lower(arg, lag), 1) for arg in node.args], 0)
+            case ir.Iff():
+                return self._same(self._lower(node.left, lag), self._lower(node.right, lag))
             case ir.Mean():
                 return store.clamp([(self._lower(arg, lag), Fraction(1, len(node.args))) for arg in node.args], 0)
-            case ir.GivenTruth() | ir.Compare() | ir.Near() | ir.Shifted():
-                raise AssertionError(f"{node} reads no label or class")
+            case ir.Count():
+                return self._count(node, lag)
+            case ir.GivenCount():
+                return self._given_count(node, lag)
+            case ir.Always():
+                return store.negate(store.any_of(self._each(self.nodes.negate(node.operand))))
+            case ir.Sometime():
+                return store.any_of(self._each(node.operand))
+            case ir.Average():
+                raise RuleError(_MEAN_OVER_SEQUENCE, hint=_PAY_BY_POSITION)
             case _:
+                # The grounder writes comparisons of labels and classes as logic, so none of these reads one.
+                if isinstance(node, ir.Const | ir.Number | ir.GivenTruth | ir.Compare | ir.Near | ir.Shifted):
+                    raise AssertionError(node)
                 assert_never(node)
 
-    def _by_total(self, count: ir.GivenCount) -> Node:
-        """For each total k: if the sum is k, the givens allow k."""
-        if any(isinstance(operand, ir.Total) for operand in count.operands):
-            raise RuleError("it compares a sum over the sequence with a given or with the length, and not a number.")
-        nodes = self.nodes
-        terms = list(zip(count.weights, count.operands, strict=True))
-        totals = range(sum(count.weights) + 1)
-        nodes.spend(len(totals) * len(terms))
-        return nodes.conjoin(nodes.implies(nodes.count(terms, k, k), nodes.came_to(count, k)) for k in totals)
+    def _about_givens(self, node: Node, lag: int | None) -> int:
+        store = self.store
+        if isinstance(node, ir.Const):
+            return store.clamp([], Fraction(node.value))
+        if node.uses & FRACTION or node in self._fractional or (store.sequence and lag is None):
+            return store.make(SIGNAL, (node, lag if node.uses & STEP else None, False))
+        variable = store.add_variable()
+        self.conditions[variable] = node
+        return store.atom(variable + STRIDE * (lag or 0), 2)
+
+    def _either(self, operands: list[int]) -> int:
+        if all(map(self.store.crisp.__getitem__, operands)):
+            return self.store.any_of(operands)
+        return self.store.clamp([(operand, 1) for operand in operands], 0)
 
     def _same(self, left: int, right: int) -> int:
         store = self.store
         if store.crisp[left] and store.crisp[right]:
             return store.count([(left, 1), (right, 1)], 0b101)
-        ways = [store.clamp([(store.negate(a), 1), (b, 1)], 0) for a, b in ((left, right), (right, left))]
-        return store.clamp([(way, 1) for way in ways], -1)
+        forwards = self._either([store.negate(left), right])
+        backwards = self._either([store.negate(right), left])
+        return store.clamp([(forwards, 1), (backwards, 1)], -1)
 
     def _each(self, body: Node) -> list[int]:
         """Operands whose sum is the sum of `body` over the whole sequence."""
         store = self.store
         lag, exists, formula = self._template(body)
         if not store.crisp[formula]:
-            raise RuleError(_MEAN_OVER_SEQUENCE)
-        formula = store.count([(exists, 1), (formula, 1)], 0b100)
+            raise RuleError(_MEAN_OVER_SEQUENCE, hint=_PAY_BY_POSITION)
+        formula = store.all_of([exists, formula])
         return [*(self.shift(formula, by) for by in range(1, lag + 1)), store.make(TAIL, (formula,))]
 
     def _count(self, node: ir.Count, lag: int | None) -> int:
-        store, least, most, weights = self.store, node.least, node.most, map(int, node.weights)
-        if lag is not None and any(isinstance(arg, ir.Total) for arg in node.args):
-            raise RuleError("one count mixes a sum over the sequence with the current position.")
-        terms = [
-            (term, weight)
-            for arg, weight in zip(node.args, weights, strict=True)
-            for term in (self._each(arg.operand) if isinstance(arg, ir.Total) else [self._lower(arg, lag)])
-        ]
-        endless = any(store.kind[term] == TAIL for term, _ in terms)
+        store = self.store
+        terms: list[tuple[int, int]] = []
+        for arg, weight in zip(node.args, map(int, node.weights), strict=True):
+            if not isinstance(arg, ir.Total):
+                terms.append((self._lower(arg, lag), weight))
+            elif lag is None:
+                terms += [(operand, weight) for operand in self._each(arg.operand)]
+            else:
+                raise RuleError("one count mixes a sum over the sequence with the current position.")
+        endless = any(store.kind[operand] == TAIL for operand, _ in terms)
+        crisp = all(store.crisp[operand] for operand, _ in terms)
         total = inf if endless else sum(weight for _, weight in terms)
-        if most < 0 and most <= -1 or least >= total + 1:
+        if node.most <= -1 or node.least >= total + 1:
             return FALSE
-        most = inf if most >= total else most
-        if max(least, 0 if most == inf else most, 0 if endless else total) > MAX_SUM:
-            raise RuleError(f"scaled to whole numbers, its sum goes past {MAX_SUM:,}. Round its coefficients.")
-        if all(store.crisp[term] for term, _ in terms):
-            return store.count(terms, -1 << int(max(least, 0)) & (-1 if most == inf else (2 << int(most)) - 1))
+        least = int(max(node.least, 0))
+        most = None if node.most >= total else int(node.most)
+        largest = max(least, most or 0, 0 if endless else total)
+        many_totals = largest > max(SMALL_COUNT, len(terms)) and (len(terms) > FEW_OPERANDS or largest > MAX_COUNT)
+        if crisp and many_totals and not store.sequence:
+
+            def truth_at(total: int) -> int:
+                return TRUE if node.least <= total <= node.most else FALSE
+
+            return self._sum(terms, SumTest(truth_at, least if most is None else most + 1))
+        if largest > MAX_COUNT:
+            raise _too_large_a_sum(MAX_COUNT)
+        if crisp:
+            return store.count(terms, -1 << least & (-1 if most is None else (2 << most) - 1))
         if endless:
             raise RuleError("it adds a mean to a sum over the sequence.")
-        enough = TRUE if least == -inf else store.clamp(terms, 1 - int(least))
-        few = TRUE if most == inf else store.negate(store.clamp(terms, -int(most)))
+        fractional: list[tuple[int, Number]] = list(terms)
+        enough = store.clamp(fractional, 1 - least)
+        few = TRUE if most is None else store.negate(store.clamp(fractional, -most))
         return store.clamp([(enough, 1), (few, 1)], -1)
+
+    def _given_count(self, count: ir.GivenCount, lag: int | None) -> int:
+        if any(isinstance(operand, ir.Total) for operand in count.operands):
+            raise RuleError("it compares a sum over the sequence with a given or with the length, and not a number.")
+        nodes = self.nodes
+        reach = _reach(count)
+        if reach > SMALL_GIVEN_COUNT and not self.store.sequence:
+
+            def truth_at(total: int) -> int:
+                return self.store.make(SIGNAL, (nodes.came_to(count, total), None, False))
+
+            operands = [self._lower(operand, lag) for operand in count.operands]
+            return self._sum(list(zip(operands, count.weights, strict=True)), SumTest(truth_at, reach))
+        if reach > MAX_GIVEN_COUNT:
+            raise _too_large_a_sum(MAX_GIVEN_COUNT)
+        terms = list(zip(count.weights, count.operands, strict=True))
+        cases = [nodes.implies(nodes.count(terms, k, k), nodes.came_to(count, k)) for k in range(reach + 1)]
+        return self._lower(nodes.conjoin(cases), lag)
+
+    def _sum(self, terms: list[tuple[int, int]], test: SumTest) -> int:
+        store = self.store
+        operands, weights = zip(*terms, strict=True)
+        if sum(weights) >= NO_LIMIT:
+            raise _too_large_a_sum(NO_LIMIT)
+        if not any(store.scope[operand] for operand in operands):
+            return test.truth_at(sum(weight for operand, weight in terms if operand == TRUE))
+        self.sum_tests.append(test)
+        return store.make(SUM, (operands, weights, len(self.sum_tests) - 1, False))
 
     def shift(self, formula: int, by: int) -> int:
         """`formula` as seen `by` positions later. Atoms that fall behind take "the position does not exist"."""
+        result = self._shifted.get((formula, by))
+        if result is None:
+            result = self._shifted[formula, by] = self._shift(formula, by)
+        return result
+
+    def _shift(self, formula: int, by: int) -> int:
         store = self.store
-        if (formula, by) not in self._shifted:
-            kind, parts = store.kind[formula], store.parts[formula]
-            if kind == ATOM and parts[0] not in store.timeless:
-                variable = parts[0] - STRIDE * by
-                result = store.atom(variable, parts[1]) if variable >= 0 else parts[1] >> store.sizes[variable % STRIDE]
-            elif kind == SIGNAL and parts[1] is not None:
-                result = store.make(SIGNAL, (parts[0], parts[1] - by, parts[2]))
-            else:
-                result = formula if kind >= TAIL else store.rebuild(formula, lambda operand: self.shift(operand, by))
-            self._shifted[formula, by] = result
-        return self._shifted[formula, by]
+        kind = store.kind[formula]
+        parts = store.parts[formula]
+        if kind == ATOM and parts[0] not in store.timeless:
+            variable, mask = parts
+            if variable >= STRIDE * by:
+                return store.atom(variable - STRIDE * by, mask)
+            return store.off_the_end(formula)
+        if kind == SIGNAL and parts[1] is not None:
+            node, offset, negated = parts
+            return store.make(SIGNAL, (node, offset - by, negated))
+        if kind >= TAIL:
+            return formula
+        return store.rebuild(formula, lambda operand: self.shift(operand, by))
 
     def node(self, formula: int) -> Node:
         """The ground node for a formula that has no variables left."""
-        kind, parts, nodes = self.store.kind[formula], self.store.parts[formula], self.nodes
+        kind = self.store.kind[formula]
         if kind == SIGNAL:
-            node = nodes.make(ir.Shifted, parts[0], parts[1]) if parts[1] else parts[0]
-            return nodes.negate(node) if parts[2] else node
-        if kind == CLAMP and parts[0]:
-            operands = tuple(map(self.node, parts[0]))
-            return nodes.make(ir.Count, operands, tuple(map(float, parts[1])), float(1 - parts[2]), inf)
-        return nodes.const(parts[2] if kind == CLAMP else formula)
+            node, offset, negated = self.store.parts[formula]
+            if offset:
+                node = self.nodes.make(ir.Shifted, node, offset)
+            return self.nodes.negate(node) if negated else node
+        if kind != CLAMP:
+            return ir.TRUE if formula == TRUE else ir.FALSE
+        operands, weights, bias = self.store.parts[formula]
+        if not operands:
+            return self.nodes.const(bias)
+        truths = tuple(map(self.node, operands))
+        return self.nodes.make(ir.Count, truths, tuple(map(float, weights)), float(1 - bias), inf)
+
+
+def _sort_key(node: Node, keys: dict[Node, int]) -> int:
+    """A number that depends on the node's structure alone. Python hashes text and None differently in each run."""
+    key = keys.get(node)
+    if key is None:
+        if isinstance(node, ir.Atom) and node.place is None:
+            key = hash((node.output, node.values.ranges))
+        else:
+            own = crc32(f"{type(node).__name__}{node.details()}".encode())
+            key = hash((own, *[_sort_key(arg, keys) for arg in node.args]))
+        keys[node] = key
+    return key
+
+
+def _reach(count: ir.GivenCount) -> int:
+    """The largest total. Of the atoms for different values of one class, only one can be true."""
+    alone = 0
+    exclusive: dict[tuple[int, ir.Place | None], dict[int, int]] = defaultdict(lambda: defaultdict(int))
+    for operand, weight in zip(count.operands, count.weights, strict=True):
+        if isinstance(operand, ir.Atom) and len(operand.values) == 1:
+            exclusive[operand.output, operand.place][operand.values.ranges[0][0]] += weight
+        else:
+            alone += weight
+    return alone + sum(max(by_value.values()) for by_value in exclusive.values())
+
+
+def _too_large_a_sum(limit: int) -> RuleError:
+    return RuleError(f"scaled to whole numbers, its sum goes past {limit:,}.", hint="Round its coefficients.")

@@ -40,7 +40,7 @@ class Engine:
         self.circuit = self.compiled.circuit
         self.tolerance = tolerance  # the largest error of a marginal that an approximate query may have
         self.exact = not (self.compiled.oversized or self.links)
-        self.pricing = LeafWeigher(rules, self.compiled.prices)
+        self.pricing = LeafWeigher(rules, self.compiled.leaf_weights)
         # Graphs are built on first use, in a store of formulas that two threads must not grow at once.
         self.lock = threading.RLock()
 

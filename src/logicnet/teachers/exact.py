@@ -66,7 +66,7 @@ class Teacher:
         if not readable:
             refuse_tracing("The teacher")
         if batch.given is not None or engine.givens.used:
-            engine.givens.require_yes_or_no(batch, batch.facts(), engine.compiled.lowering.yes_or_no)
+            engine.givens.require_yes_or_no(batch, batch.facts(), engine.compiled.yes_or_no)
         extras = engine.pricing.log_weights(batch)
         if engine.circuit.extras:
             readable = readable and kernel_may_read(extras)

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from logicnet.backends.circuit_inputs import CircuitInputs
 from logicnet.backends.cpu.bytecode import GRADIENT, LANES, SAMPLE, VALUE
+from logicnet.backends.cpu.encoder import bytecode_of
 from logicnet.backends.cpu.threads import THREAD_WORK, in_threads
 from logicnet.compiler.circuit import Circuit
 from logicnet.tensors.masked_logits import EXTREME, has_extreme
@@ -87,7 +88,7 @@ def run_kernel(
             known_rows,
             seed,
         )
-    code = circuit.lean_code if query <= GRADIENT and known is None else circuit.code
+    code = bytecode_of(circuit, query > GRADIENT or known is not None)
     walk = _compiled(dtype, direction is not None)
     cost = work(circuit, rows * length)
     alone = cost < 2 * THREAD_WORK

@@ -7,11 +7,12 @@ from itertools import chain
 
 import numpy as np
 
-from logicnet.compiler.automata import Automaton, Costs, unfold
-from logicnet.compiler.compile import Part
-from logicnet.compiler.formulas import COUNT, EVERY, STRIDE, Formulas, TooLarge, connected
+from logicnet.compiler.automaton import DEAD, Automaton
+from logicnet.compiler.formulas import COUNT, EVERY, Costs, Formulas, TooLarge, connected
 from logicnet.compiler.leaves import LeafWeight, condition_leaf_weight, cost_leaf_weight
 from logicnet.compiler.lowering import Lowering
+from logicnet.compiler.parts import Part
+from logicnet.compiler.tabulation import tabulate
 from logicnet.errors import RuleError
 
 GROUP_BUDGET = 300_000  # for trying a whole part, or several rules about a sequence, as one factor
@@ -123,7 +124,7 @@ class Factory:
         store = self.lowering.store
         store.limit = store.work + budget
         try:
-            return self._tabled(constraints[0][0], unfold(self.lowering, [c for _, c in constraints], order))
+            return self._tabled(constraints[0][0], tabulate(self.lowering, [c for _, c in constraints], order))
         except TooLarge:
             return None
         finally:
@@ -136,28 +137,22 @@ class Factory:
 
     def _tabled(self, rule: int, automaton: Automaton) -> Factor:
         lowering, tables = self.lowering, self.tables
-        counts = [1 + max((edge[0] for edge in edges), default=0) for edges in automaton.layers]
-        counts.append(1 + max(automaton.endings, default=0))
-        if lowering.store.sequence:
-            counts[0] = counts[-1] = max(counts[0], counts[-1])
+        counts = [max(len(layer.targets), 1) for layer in automaton.layers] + [max(len(automaton.endings), 1)]
+        bundles = lowering.store.bundles
         body = []
-        for depth, (variable, edges) in enumerate(zip(automaton.variables, automaton.layers, strict=True)):
+        for depth, layer in enumerate(automaton.layers):
+            variable, targets, costs = layer.variable, layer.targets[:, layer.column], layer.costs[:, layer.column]
             private = variable in lowering.conditions
-            rows = [
-                (
-                    s,
-                    value,
-                    t,
-                    self._bundle(costs, *([condition_leaf_weight(lowering, variable, value)] if private else [])),
-                )
-                for s, value, t, costs in edges
-            ]
-            size = lowering.store.sizes[variable % STRIDE] if variable >= 0 else 1
-            body.append((tables.add(rows, (size, counts[depth], counts[depth + 1])), -1 if private else variable))
+            rows = []
+            for s, value in np.argwhere(targets != DEAD).tolist():
+                more = [condition_leaf_weight(lowering, variable, value)] if private else []
+                rows.append((s, value, int(targets[s, value]), self._bundle(bundles[costs[s, value]], *more)))
+            table = tables.add(rows, (len(layer.column), counts[depth], counts[depth + 1]))
+            body.append((table, -1 if private or len(layer.rank) > 2 else variable))
         if not lowering.store.sequence:
             return Factor(rule, [], body, [])
-        starts = [(0, i, state, 0) for i, state in enumerate(automaton.starts)]
-        endings = [(state, 0, 0, self._bundle(costs)) for state, costs in sorted(automaton.endings.items())]
+        starts = [(0, i, state, 0) for i, state in enumerate(automaton.starts.tolist())]
+        endings = [(state, 0, 0, self._bundle(bundles[b])) for state, b in enumerate(automaton.endings) if b != DEAD]
         opening, closing = tables.add(starts, (len(starts) or 1, 1, counts[0])), tables.add(endings, (1, counts[0], 1))
         return Factor(rule, [(opening, -1)], body, [(closing, -1)])
 

@@ -12,9 +12,9 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
-from logicnet.compiler.compile import Part, independent_parts
 from logicnet.compiler.formulas import STRIDE
 from logicnet.compiler.lowering import Lowering
+from logicnet.compiler.parts import Part, independent_parts
 from logicnet.compiler.variable_order import closing_order
 from logicnet.language.ir import Grounding
 from logicnet.language.layout import Layout
