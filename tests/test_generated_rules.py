@@ -1,0 +1,58 @@
+"""The generator of rules reaches every form of the language, and every query agrees with the oracle on it."""
+
+from collections import Counter
+from functools import cache
+from typing import get_args
+
+import pytest
+from oracle_queries import agree, case_of
+
+from logicnet.evaluation.comparisons import lower_comparisons
+from logicnet.language import ast, ir, parser
+from logicnet.language.grounder import ground
+from logicnet.language.lark_utils import grammar
+from logicnet.language.layout import Layout
+from logicnet.language.operations import FUNCTIONS
+
+SEEDS = range(64)
+outcome = cache(lambda seed: agree(seed, everything=False))
+
+
+def test_the_generator_reaches_every_form():
+    lark = grammar(parser._GRAMMAR)
+    forms, terminals, functions, nodes = set(), set(), set(), set()
+    for seed in range(160):
+        text = case_of(seed)[1].text
+        reader = lark.parse_interactive(parser._mark_statements(text))
+        terminals.update(token.type for token in reader.iter_parse())
+        forms.update(str(tree.data) for tree in reader.feed_eof().iter_subtrees())
+        document = parser.parse(text)
+        parts = [part for rule in document.rules for part in ast.subexpressions(rule.body)]
+        functions.update(part.function for part in parts if isinstance(part, ast.CallExpr))
+        layout = Layout(document.declarations)
+        groundings = ground(document.rules, layout)
+        groundings += lower_comparisons(layout, document.rules, groundings)
+        nodes.update(map(type, ir.walk(grounding.node for grounding in groundings)))
+
+    def makes_a_tree(rule):
+        inlined = rule.origin.name.startswith("_") or (rule.options.expand1 and len(rule.expansion) == 1)
+        bracketed = rule.options.expand1 and rule.expansion[0].name == "LPAR"
+        return rule.alias or not (inlined or bracketed or "___" in rule.origin.name)
+
+    assert forms >= {str(rule.alias or rule.origin.name) for rule in lark.rules if makes_a_tree(rule)}
+    assert terminals == {terminal.name for terminal in lark.terminals} - set(lark.ignore_tokens)
+    assert functions == set(FUNCTIONS)
+    # The grounder leaves no class value, and only the compiler shifts.
+    assert nodes == set(get_args(ir.Node)) - {ir.ClassValue, ir.Shifted}
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_every_query_agrees_with_the_oracle(seed):
+    assert outcome(seed)
+
+
+def test_most_cases_are_satisfiable():
+    ran = Counter(query for seed in SEEDS for query in outcome(seed))
+    served = ran["teacher, auto"] + ran["teacher, torch"]
+    assert served >= 9 * (ran["unsatisfiable"] + ran["unsatisfiable row"] + ran["past the budget"])
+    assert min(ran["fuzzy"], ran["dl2"], ran["project"], served) >= 4
