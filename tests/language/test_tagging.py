@@ -15,6 +15,7 @@ SCHEMES = {
     "bio": ("BI", r"(o|bi*|BI*)*"),
     "bioes": ("BIES", r"(o|s|S|bi*e|BI*E)*"),
     "bilou": ("BILU", r"(o|u|U|bi*l|BI*L)*"),
+    "bmes": ("BMES", r"(o|s|S|bm*e|BM*E)*"),
     "iob1": ("BI", r"(o|i[bi]*|I[BI]*)*"),
 }
 

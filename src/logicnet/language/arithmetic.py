@@ -13,11 +13,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 from fractions import Fraction
 from math import inf
-from typing import assert_never
 
 from logicnet.errors import RuleError
 from logicnet.language import ir
 from logicnet.language.class_values import MIRRORED, ClassValues, Mark
+from logicnet.language.graded_truths import GradedTruths
 from logicnet.language.ir import (
     CONTINUOUS,
     DISCRETE,
@@ -32,33 +32,24 @@ from logicnet.language.ir import (
     Order,
     Place,
     may_be_absent,
-    walk,
 )
 from logicnet.language.layout import Layout
 from logicnet.language.linear_form import LinearForm
-from logicnet.language.node_store import NodeStore
+from logicnet.language.node_store import LARGEST, NodeStore
 from logicnet.language.value_set import ValueSet
 
 MAX_UNKNOWNS = 20  # outputs in a comparison that is not linear
 FEW_UNKNOWNS = 4  # so few are split into cases in the order written
-MAX_MIXED = 4  # atoms in a comparison whose truths fractional givens may share
 
 
 class Arithmetic:
-    """Builds comparisons and counts for one layout.
-
-    Attributes:
-        soft: Whether the rule at hand is soft, so that a given read as a truth may be a fraction.
-        crisp_givens: Collects the slots that must be 0 or 1 all the same. The grounder empties it for each grounding.
-    """
+    """Builds comparisons and counts for one layout."""
 
     def __init__(self, nodes: NodeStore, layout: Layout) -> None:
         self.nodes = nodes
         self.layout = layout
-        self.soft = False
-        self.crisp_givens: set[int] = set()
+        self.graded = GradedTruths(nodes)
         self._classes: dict[int, ClassValues] = {}
-        self._fractional_givens: dict[Node, frozenset[int]] = {}
 
     def class_values(self, values: tuple[int | str, ...]) -> ClassValues:
         """The look-up tables of a declaration's values, which all its outputs share."""
@@ -77,17 +68,8 @@ class Arithmetic:
             return self.compare("<=", right, left)
         self.nodes.spend(1)
         uses = left.uses | right.uses
-        if uses & CONTINUOUS or not uses & DISCRETE:
-            return self.nodes.compare(mark, self._spelled(left), self._spelled(right))
-        if uses & (FRACTION | GIVEN):
-            # Each atom that shares a truth with a fractional given doubles the cases.
-            mixed = self._mixed_truths(left, right)
-            inside = list(walk(mixed))
-            atoms = sum(isinstance(node, ir.Atom) for node in inside)
-            if atoms > MAX_MIXED or any(isinstance(node, ir.OverSequence) for node in inside):
-                self._require_crisp(mixed)
-            left = self._with_crisp_truths(left)
-            right = self._with_crisp_truths(right)
+        if uses & OUTPUTS == DISCRETE and uses & (FRACTION | GIVEN):
+            left, right = self.graded.on_crisp_truths(left, right)
         return self._compare_crisp(mark, left, right)
 
     def count(self, mark: Mark, operands: Sequence[Node], bound: Node) -> Node:
@@ -96,8 +78,8 @@ class Arithmetic:
         if isinstance(bound, Const):
             return self._fixed_count(mark, terms, bound.value)
         totals = [operand for operand in operands if isinstance(operand, ir.Total)]
-        self._require_crisp(totals)
-        graded = [operand for operand in operands if self._is_graded(operand)]
+        self.graded.require_crisp(totals)
+        graded = [operand for operand in operands if self.graded.is_graded(operand)]
         continuous = any(operand.uses & CONTINUOUS for operand in operands)
         if totals and graded:
             raise RuleError("a count of means over the sequence needs a fixed number as its bound.")
@@ -142,85 +124,20 @@ class Arithmetic:
             most = math.ceil(bound) - 1
         return self.nodes.count(terms, least, most)
 
-    # Truths that may be fractions.
-
-    def _fractional_slots(self, truth: Node) -> frozenset[int]:
-        """The givens that reach `truth` as truths, and not through a comparison."""
-        if not self.soft or not truth.uses & GIVEN or isinstance(truth, ir.Compare | ir.GivenCount):
-            return frozenset()
-        if isinstance(truth, ir.GivenTruth):
-            return frozenset([truth.given.slot])
-        if truth not in self._fractional_givens:
-            self._fractional_givens[truth] = frozenset().union(*map(self._fractional_slots, truth.args))
-        return self._fractional_givens[truth]
-
-    def _is_graded(self, truth: Node) -> bool:
-        """Whether `truth` may be a fraction."""
-        if truth.uses & FRACTION:
-            return True
-        return not self._fractional_slots(truth) <= self.crisp_givens
-
-    def _require_crisp(self, truths: Sequence[Node]) -> None:
-        for truth in truths:
-            self.crisp_givens |= self._fractional_slots(truth)
-
-    def _mixed_truths(self, *terms: Node) -> list[Node]:
-        """The truths in the terms that join outputs with fractional givens, other than by a mean."""
-        found = []
-        for term in terms:
-            if isinstance(term, ir.Operation | ir.Mean | ir.Not):
-                found += self._mixed_truths(*term.args)
-            elif term.uses & DISCRETE and self._fractional_slots(term):
-                found.append(term)
-        return found
-
-    def _with_crisp_truths(self, term: Node) -> Node:
-        """`term`, with each truth about outputs that may be a fraction written as arithmetic on crisp ones."""
-        if not term.uses & DISCRETE:
-            return term
-        if isinstance(term, ir.Operation | ir.Total):
-            return self.nodes.rebuilt(term, [self._with_crisp_truths(arg) for arg in term.args])
-        if isinstance(term, ir.Number | Const) or not self._is_graded(term):
-            return term
-        return self._as_arithmetic(term, [self._with_crisp_truths(arg) for arg in term.args])
-
-    def _as_arithmetic(self, truth: ir.Truth, args: list[Node]) -> Node:
-        """Łukasiewicz's formula for a connective, on the numbers `args`."""
-        nodes = self.nodes
-        match truth:
-            case ir.Not():
-                return nodes.add([TRUE, *args], (1, -1))
-            case ir.Mean():
-                return nodes.divide(nodes.add(args), nodes.const(len(args)))
-            case ir.And():
-                return nodes.maximum([nodes.add([*args, nodes.const(1 - len(args))]), FALSE])
-            case ir.Or():
-                return nodes.minimum([nodes.add(args), TRUE])
-            case ir.Implies():
-                return nodes.minimum([nodes.add([TRUE, *args], (1, -1, 1)), TRUE])
-            case ir.Iff():
-                return nodes.add([TRUE, nodes.absolute(nodes.add(args, (1, -1)))], (1, -1))
-            case ir.Count():
-                total = nodes.add([nodes.scale(arg, int(w)) for arg, w in zip(args, truth.weights, strict=True)])
-                ceilings: list[Node] = [TRUE]
-                if truth.least > -inf:
-                    ceilings.append(nodes.add([total, nodes.const(1 - int(truth.least))]))
-                if truth.most < inf:
-                    ceilings.append(nodes.add([nodes.const(int(truth.most) + 1), total], (1, -1)))
-                return nodes.maximum([nodes.minimum(ceilings), FALSE])
-            case ir.Always() | ir.Sometime() | ir.Average():
-                return nodes.make(ir.TruthValue, truth)
-            case ir.Atom() | ir.GivenTruth() | ir.GivenCount() | ir.Compare() | ir.Near() | ir.Shifted():
-                return truth
-            case _:
-                assert_never(truth)
-
     # Comparisons in which every truth about outputs is crisp.
 
     def _compare_crisp(self, order: Order, left: Node, right: Node) -> Node:
         uses = left.uses | right.uses
-        if uses & CONTINUOUS or not uses & DISCRETE:
+        if uses & CONTINUOUS:
             return self.nodes.compare(order, self._spelled(left), self._spelled(right))
+        if not uses & DISCRETE:
+            return self._compare_givens(order, left, right)
+        if isinstance(left, ir.ClassValue) and isinstance(right, Const):
+            return self._class_against(left, order, right.value)
+        if isinstance(right, ir.ClassValue) and isinstance(left, Const):
+            return self._class_against(right, MIRRORED[order], left.value)
+        if isinstance(left, ir.ClassValue) and isinstance(right, ir.ClassValue) and left is not right:
+            return self._class_against_class(left, order, right)
         unknowns = list(dict.fromkeys(_unknowns(left) + _unknowns(right)))
         form = LinearForm.of_difference(left, right)
         not_linear = [part for part in form.weights if isinstance(part, ir.Operation) and part.uses & DISCRETE]
@@ -238,14 +155,57 @@ class Arithmetic:
         if linear and len(form.weights) == 1 and isinstance(first, ir.ClassValue) and form.weights[first]:
             slope = form.weights[first]
             mark = order if slope > 0 else MIRRORED[order]
-            values = self._values_of(first).compared(mark, Fraction(-form.constant, slope))
-            return self.nodes.atom(first.output, values, first.place)
+            return self._class_against(first, mark, Fraction(-form.constant, slope))
         if len(unknowns) > FEW_UNKNOWNS:
             # Once these are fixed, the rest is one count.
             unknowns = list(dict.fromkeys(unknown for part in not_linear for unknown in _unknowns(part)))
         if len(unknowns) > MAX_UNKNOWNS:
             raise RuleError(f"it compares a term that is not linear in more than {MAX_UNKNOWNS} outputs.")
         return self._by_cases(order, left, right, unknowns[0])
+
+    def _class_against(self, value: ir.ClassValue, mark: Mark, number: Exact) -> Node:
+        return self.nodes.atom(value.output, self._values_of(value).compared(mark, number), value.place)
+
+    def _class_against_class(self, left: ir.ClassValue, mark: Mark, right: ir.ClassValue) -> Node:
+        nodes = self.nodes
+        cases = self._values_of(left).cases_against(mark, self._values_of(right))
+        nodes.spend(len(cases))
+        return nodes.disjoin(
+            nodes.conjoin([nodes.atom(left.output, mine, left.place), nodes.atom(right.output, theirs, right.place)])
+            for mine, theirs in cases
+        )
+
+    def _compare_givens(self, order: Order, left: Node, right: Node) -> Node:
+        """Do the arithmetic on constants here, where it is exact: `0.1 * age + 0.2 <= 2.5` becomes `age <= 23`."""
+        nodes = self.nodes
+        if not left.args and not right.args:
+            return nodes.compare(order, left, right)
+        form = LinearForm.of_difference(left, right)
+        if not form.weights:
+            return nodes.compare(order, nodes.const(form.constant), FALSE)
+        if not all(form.weights.values()):  # what cancels may still have no value
+            return nodes.compare(order, left, right)
+        unit = _common_unit(list(form.weights.values()))
+        constant = form.constant / unit
+        if any(abs(weight / unit) > 2**53 for weight in form.weights.values()) or abs(constant) > LARGEST:
+            return nodes.compare(order, left, right)
+        lefts = [nodes.scale(part, weight / unit) for part, weight in form.weights.items() if weight > 0]
+        rights = [nodes.scale(part, -weight / unit) for part, weight in form.weights.items() if weight < 0]
+        if not lefts:
+            lefts.append(nodes.const(constant))
+        elif constant or not rights:
+            rights.append(nodes.const(-constant))
+        return nodes.compare(order, self._sum(lefts), self._sum(rights))
+
+    def _sum(self, terms: Sequence[Node]) -> Node:
+        return terms[0] if len(terms) == 1 else self.nodes.add(terms)
+
+    def _weighted_givens(self, weights: dict[Node, Exact]) -> Node:
+        """A weighted sum with one division at its end, so that whole givens give the float nearest to the truth."""
+        unit = _common_unit(list(weights.values()))
+        if unit.denominator > 2**53:
+            unit = Fraction(1)
+        return self.nodes.scale(self._sum([self.nodes.scale(part, w / unit) for part, w in weights.items()]), unit)
 
     def _by_cases(self, order: Order, left: Node, right: Node, unknown: Node) -> Node:
         nodes = self.nodes
@@ -271,11 +231,11 @@ class Arithmetic:
 
     def _substituted(self, term: Node, old: Node, new: Node) -> Node | None:
         """`term` with `new` for `old`; None if it then divides by zero."""
-        self.nodes.spend(1)
         if term is old:
             return new
         if not isinstance(term, ir.Operation) or not term.uses & DISCRETE:
             return term
+        self.nodes.spend(len(term.args))
         args = []
         for arg in term.args:
             if (changed := self._substituted(arg, old, new)) is None:
@@ -296,7 +256,7 @@ class Arithmetic:
             body.add(part.operand, weight)
             if any(isinstance(inner, ir.Number) and not isinstance(inner, ir.ClassValue) for inner in body.weights):
                 return None
-            if any(self._is_graded(inner) for inner in body.weights):
+            if any(self.graded.is_graded(inner) for inner in body.weights):
                 return None
             present = self._presence(body)
             terms: list[tuple[Exact, Node]] = [(body.constant, TRUE)]
@@ -327,11 +287,11 @@ class Arithmetic:
         # From here on the comparison reads: the weighted sum of the operands + offset (mark) the sum of `others`.
         offset = sign * form.constant
         weights: dict[Node, Exact] = defaultdict(int)
-        others = []
+        others: dict[Node, Exact] = defaultdict(int)
         for part, unsigned in form.weights.items():
             weight = sign * unsigned
             if not part.uses & DISCRETE:
-                others.append(nodes.scale(part, -weight))
+                others[part] -= weight
             elif isinstance(part, ir.ClassValue):
                 cases = self._cases(part)
                 lowest = min(weight * number for number, _ in cases)
@@ -342,7 +302,7 @@ class Arithmetic:
                 weights[part] += weight
             elif isinstance(part, ir.Total):
                 weights[nodes.make(ir.Total, nodes.negate(part.operand))] -= weight
-                others.append(nodes.scale(nodes.make(ir.Total, TRUE), -weight))
+                others[nodes.make(ir.Total, TRUE)] -= weight
             else:
                 weights[nodes.negate(part)] -= weight
                 offset += weight
@@ -352,9 +312,9 @@ class Arithmetic:
         if not others:
             count = self._fixed_count(mark, terms, -offset / unit)
         elif not terms:
-            count = self.compare(mark, nodes.const(offset), nodes.add(others))
+            count = self.compare(mark, nodes.const(offset), self._weighted_givens(others))
         else:
-            count = self._given_count(mark, terms, nodes.add(others), unit, offset)
+            count = self._given_count(mark, terms, self._weighted_givens(others), unit, offset)
         return nodes.conjoin([*self._presence(form), count])
 
     def _given_count(self, mark: Mark, terms: list[tuple[int, Node]], bound: Node, unit: Exact, offset: Exact) -> Node:

@@ -1,6 +1,7 @@
 """Finding values in a class's list, in time that does not grow with the list."""
 
 from bisect import bisect_left, bisect_right
+from collections import defaultdict
 from functools import cached_property
 from typing import Literal
 
@@ -22,6 +23,7 @@ class ClassValues:
     def __init__(self, values: tuple[Value, ...]) -> None:
         self.values = values
         self.everything = ValueSet.between(0, len(values))
+        self._cases: dict[tuple[Mark, ClassValues], list[tuple[ValueSet, ValueSet]]] = {}
 
     @cached_property
     def numbers(self) -> list[int]:
@@ -64,6 +66,15 @@ class ClassValues:
         if self.numbers:
             return self.compared(mark, self.numbers[position])
         return ValueSet.between(*self._selected(mark, position, position + 1))
+
+    def cases_against(self, mark: Mark, other: "ClassValues") -> list[tuple[ValueSet, ValueSet]]:
+        """`one of these numbers (mark) one of the other's`, as the pairs of sets in which it holds throughout."""
+        if (mark, other) not in self._cases:
+            mine = defaultdict(list)
+            for position, number in enumerate(self.numbers):
+                mine[other.compared(MIRRORED[mark], number)].append(position)
+            self._cases[mark, other] = [(ValueSet.of(some), theirs) for theirs, some in mine.items() if theirs]
+        return self._cases[mark, other]
 
     def _selected(self, mark: Mark, below: int, through: int) -> tuple[int, int]:
         """A range of ranks, where `below` values are less than the other side and `through` are at most it."""

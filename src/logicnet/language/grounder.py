@@ -5,8 +5,10 @@ from typing import assert_never
 
 from logicnet.errors import RuleError, did_you_mean
 from logicnet.language import ast, ir
+from logicnet.language.allocation import collector_paused
 from logicnet.language.ast import Binder, Expr, Rule
 from logicnet.language.ir import FALSE, TRUE, Grounding, Node
+from logicnet.language.lark_utils import RuleTextError
 from logicnet.language.layout import Layout
 from logicnet.language.node_store import MAX_STEPS, NodeStore, exact
 from logicnet.language.operations import FUNCTIONS, Operations
@@ -39,7 +41,8 @@ def ground(rules: Sequence[Rule], layout: Layout) -> list[Grounding]:
     >>> [grounding.outputs for grounding in ground(document.rules, Layout(document.declarations))]
     [(0, 1), (1, 2)]
     """
-    return Grounder(layout).ground(rules)
+    with collector_paused():
+        return Grounder(layout).ground(rules)
 
 
 class Grounder:
@@ -50,13 +53,13 @@ class Grounder:
         self.nodes = NodeStore()
         self.names = Names(layout, self.nodes)
         self.operations = Operations(layout, self.nodes, self.names)
-        self.arithmetic = self.operations.arithmetic
+        self.graded = self.operations.arithmetic.graded
 
     def ground(self, rules: Sequence[Rule]) -> list[Grounding]:
         groundings: list[Grounding] = []
         names: set[str | None] = set()
         for index, rule in enumerate(rules):
-            self.arithmetic.soft = rule.weight is not None
+            self.graded.soft = rule.weight is not None
             try:
                 if rule.name is not None and rule.name in names:
                     raise RuleError("an earlier rule has the same name.")
@@ -73,10 +76,10 @@ class Grounder:
     def _instances(self, rule: int, expr: Expr, bindings: Bindings) -> Iterator[Grounding]:
         """One grounding for each binding of the leading `forall`s."""
         if not isinstance(expr, ast.QuantifierExpr) or expr.quantifier != "forall":
-            self.arithmetic.crisp_givens.clear()
+            self.graded.crisp_givens.clear()
             node = self._truth(expr, bindings)
             if node is not TRUE:
-                crisp_givens = frozenset(self.arithmetic.crisp_givens)
+                crisp_givens = frozenset(self.graded.crisp_givens)
                 yield Grounding(rule, node, bindings.clock is not None, bindings.link, crisp_givens)
             return
         binders = []
@@ -180,7 +183,7 @@ class Grounder:
             case ast.NameExpr():
                 if not expr.indices and expr.name in bindings.variables:
                     return self.operations.resolved(bindings.variables[expr.name])
-                indices = [self._meaning(index, bindings) for index in expr.indices]
+                indices = [self._index(index, bindings) for index in expr.indices]
                 return self.names.look_up(expr, indices, bindings)
             case ast.LogicExpr():
                 return self._logic(expr, bindings)
@@ -220,6 +223,14 @@ class Grounder:
                 return self.operations.call(expr.function.lower(), self._items(expr.operands, bindings), expr, bindings)
             case _:
                 assert_never(expr)
+
+    def _index(self, expr: Expr, bindings: Bindings) -> Meaning:
+        """Like `_meaning`, but a variable with a fixed value, which most indices are, counts as no work."""
+        if isinstance(expr, ast.NameExpr) and not expr.indices:
+            item = bindings.variables.get(expr.name)
+            if isinstance(item, ir.Const):
+                return item
+        return self._meaning(expr, bindings)
 
     def _operand(self, expr: Expr, bindings: Bindings) -> Meaning:
         """Like `_meaning`, but a bare name waits to see whether it is compared with a class."""
@@ -308,4 +319,4 @@ def _in_rule(error: RuleError, rule: Rule) -> RuleError:
     if len(title) > MAX_TITLE:
         title = f"{title[: MAX_TITLE - 3]}..."
     place = f'line {where.line}, column {where.column}: in rule "{title}", '
-    return RuleError(place, error.cause, hint=error.hint, rules=[rule.title])
+    return RuleTextError(place, error.cause, hint=error.hint, rules=[rule.title])

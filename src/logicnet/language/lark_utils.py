@@ -21,11 +21,15 @@ def grammar(path: Path) -> Lark:
     return Lark(path.read_text("utf-8"), parser="lalr", import_paths=[str(Path(__file__).parent)])
 
 
-def error_at(line: int | None, column: int | None, message: str) -> RuleError:
+class RuleTextError(RuleError):
+    """A fault at one place in the text. Its message opens with "line N", so a file's name and a comma may go first."""
+
+
+def error_at(line: int | None, column: int | None, message: str) -> RuleTextError:
     """An error that opens with its place in the text."""
     if column is None:
-        return RuleError(f"line {line}: {message}")
-    return RuleError(f"line {line}, column {column}: {message}")
+        return RuleTextError(f"line {line}: {message}")
+    return RuleTextError(f"line {line}, column {column}: {message}")
 
 
 def parse_tree(path: Path, text: str, hints: Sequence[tuple[str, str]] = ()) -> Tree:

@@ -11,7 +11,7 @@ from logicnet.language.ir import Const, Exact, Node
 class LinearForm:
     """`constant` + the sum of weight x part, exactly.
 
-    A part is any node other than a constant, a sum, or a product or quotient with a constant. A part that cancels
+    A part is any node but a constant, a sum, a mean, or a product or quotient with a constant. A part that cancels
     keeps its entry with a weight of zero, since the term has no value where that part has none.
 
     >>> from logicnet.language.node_store import NodeStore
@@ -40,6 +40,9 @@ class LinearForm:
             case ir.Sum():
                 for arg, sign in zip(term.args, term.signs, strict=True):
                     self.add(arg, scale * sign)
+            case ir.Mean():
+                for arg in term.args:
+                    self.add(arg, Fraction(scale, len(term.args)))
             case ir.Product(left=Const() as factor, right=other) | ir.Product(left=other, right=Const() as factor):
                 self.add(other, scale * factor.value)
             case ir.Quotient(right=Const() as divisor) if divisor.value:

@@ -156,7 +156,7 @@ class NodeStore:
         return self.make(ir.Quotient, left, right)
 
     def scale(self, term: Node, factor: Exact) -> Node:
-        """`term` times a constant. A third divides by 3, which unlike 0.333... rounds to nothing."""
+        """`term` times a constant. A third divides by 3, since no float is a third."""
         if factor.denominator > 2**53:
             return self.multiply(self.const(factor), term)
         if factor.numerator != 1:

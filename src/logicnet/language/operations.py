@@ -251,6 +251,8 @@ class Operations:
             return self._atom(choice, values.compared_to_position(mark, values.positions[word]))
         if not values.numbers and (second := self._class_of(other)) is not None:
             return self._compare_classes(mark, choice, second, expr)
+        if values.numbers and word is None:
+            return None
 
         # `n = 4` is taken for a slip if 4 is no value of n. `n = i + 1` is merely false.
         sides = ast.children(expr)

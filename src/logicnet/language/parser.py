@@ -10,6 +10,7 @@ from lark import Token, Tree
 
 from logicnet.errors import RuleError
 from logicnet.language import ast
+from logicnet.language.allocation import collector_paused
 from logicnet.language.ast import Declaration, Document, Expr, Rule, Value
 from logicnet.language.lark_utils import COMPARISONS, MAX_DEPTH, OPERATORS, error_at, parse_tree, unquote
 
@@ -65,11 +66,12 @@ def parse(text: str) -> Document:
         raise RuleError(f"The rules have more than {MAX_CHARACTERS:,} characters, which is the limit.")
     declarations = []
     rules = []
-    for statement in _subtrees(parse_tree(_GRAMMAR, _mark_statements(text), _HINTS)):
-        if statement.data == "declaration":
-            declarations += _declarations(statement)
-        else:
-            rules.append(_rule(statement))
+    with collector_paused():
+        for statement in _subtrees(parse_tree(_GRAMMAR, _mark_statements(text), _HINTS)):
+            if statement.data == "declaration":
+                declarations += _declarations(statement)
+            else:
+                rules.append(_rule(statement))
     return Document(tuple(declarations), tuple(rules))
 
 

@@ -9,6 +9,7 @@ from numbers import Integral
 from typing import Any
 
 from logicnet.errors import Message, Option, RuleError, did_you_mean, listing
+from logicnet.language.allocation import collector_paused
 from logicnet.language.ast import RESERVED, Declaration, Document, Expr, LogicExpr, NameExpr, NotExpr, Rule
 from logicnet.language.lark_utils import error_at, quote
 from logicnet.language.parser import MAX_COLUMNS
@@ -24,6 +25,7 @@ def _text(item: object) -> str:
     return unicodedata.normalize("NFC", str(item))
 
 
+@collector_paused()
 def hierarchy(edges: Edges, labels: Sequence[str] | None = None) -> Document:
     """`child -> parent` for each edge of a tree or DAG.
 
@@ -70,6 +72,9 @@ def _families(edges: Edges) -> Iterator[tuple[str, list[str]]]:
         if isinstance(edge, str | Mapping) or not hasattr(edge, "__len__") or len(edge) != 2:
             raise RuleError(f"A hierarchy is made of (child, parent) pairs; got {edge!r}.")
         child, above = map(_plain, edge)
+        if isinstance(child, str) and isinstance(above, str) and child and above:
+            yield _text(child), [_text(above)]
+            continue
         if isinstance(above, Mapping):
             raise RuleError(f'A hierarchy maps each child to its parents; got a dict for "{child}".')
         if _is_blank(child) or _is_collection(child):

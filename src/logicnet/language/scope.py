@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
+from math import prod
 
 from logicnet.errors import RuleError, did_you_mean
 from logicnet.language import ast, ir
@@ -125,6 +126,8 @@ class Names:
             raise Misuse(expr, f'"{expr.name}" is a link. Start the rule with "forall (i, j) in {expr.name}:".')
         if declaration.sequence and not indices:
             return self._whole_sequence(expr, declaration)
+        if not indices and not declaration.shape and bindings.link is None:
+            return self._element(declaration, [], None, inside=True)
 
         place = _place(expr, declaration, indices, bindings)
         if place is not None:
@@ -148,6 +151,7 @@ class Names:
 
         if len(fixed) == len(declaration.shape):
             return self._element(declaration, fixed, place, inside)
+        self.nodes.spend(prod(declaration.shape[len(fixed) :]))
         rests = product(*map(range, declaration.shape[len(fixed) :]))
         return [self._element(declaration, [*fixed, *rest], place, inside) for rest in rests]
 
@@ -163,11 +167,11 @@ class Names:
         if declaration.kind == "class":
             example = f"forall t: {expr.name}[t] ..."
             raise Misuse(expr, f'"{expr.name}" is a sequence, so it needs a position, as in "{example}".')
+        self.nodes.spend(prod(declaration.shape))
         indices = product(*map(range, declaration.shape))
         return [EachStep(self._leaf(declaration, self._slot(declaration, index), HERE)) for index in indices]
 
     def _slot(self, declaration: Declaration, indices: Sequence[int]) -> int:
-        self.nodes.spend(1)
         flat = 0
         for index, size in zip(indices, declaration.shape, strict=False):
             flat = flat * size + index

@@ -171,3 +171,24 @@ def test_nan_breaks_a_rule_unless_it_means_unknown():
     assert losses.isnan().tolist() == [True, False]
     with pytest.raises(ln.RuleError, match='holds 2.0 for "c"'):
         rules.check(torch.tensor([0.5, 0.5, 2]))
+
+
+@pytest.mark.parametrize("declaration", ["y[30]", "y[*]"])
+@pytest.mark.parametrize("bound", [100.0, 0.01])
+def test_a_wide_disjunction_can_be_descended(declaration, bound):
+    rules = ln.Rules(f"number {declaration}; exists i: y[i] >= {bound}")
+    point = torch.zeros((1, 30, 1) if "*" in declaration else (1, 30), requires_grad=True)
+    assert bound / 1001 < rules.dl2_loss(point).item() < bound * 1001
+    optimizer = torch.optim.Adam([point], bound / 10)
+    for _ in range(40):
+        optimizer.zero_grad()
+        rules.dl2_loss(point).backward()
+        optimizer.step()
+    assert rules.check(point.detach()).all()
+
+
+def test_a_product_of_huge_gaps_has_a_gradient():
+    point = torch.zeros(3, requires_grad=True)
+    loss = ln.Rules("number y[3]; exists i: y[i] >= 1e9").dl2_loss(point)
+    (gradient,) = torch.autograd.grad(loss, point)
+    assert loss.isfinite() and (gradient < 0).all() and gradient.square().isfinite().all()

@@ -245,3 +245,23 @@ def test_the_kernel_matches_pytorch(logic):
         found.append((losses, mean, x.grad.flatten(0, 1)[2:]))
         assert losses.isnan().nonzero().tolist() == [[0, 1]]
     torch.testing.assert_close(*found, equal_nan=True, atol=1e-4, rtol=1e-5)
+
+
+@pytest.mark.parametrize("backend", ["auto", "torch"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_a_tautology_of_godel_logic_costs_nothing_despite_rounding(backend, dtype):
+    laws = ["(a and b) -> (a <-> b)", "a -> (a or b)", "(a or b) -> (b or a)", "not (a or b) -> not a", "a -> (b -> a)"]
+    rules = ln.Rules("label a, b\n" + "\n".join(laws), backend=backend)
+    logits = torch.randn(2000, 2, generator=torch.Generator().manual_seed(0), dtype=dtype) * 4
+    assert rules.fuzzy_loss(logits, "godel", reduction="none").abs().max() < 1e-6
+
+
+def test_a_sum_of_two_digits_is_read_value_by_value():
+    """On average these digits add up to 9, but they never do."""
+    rules = ln.Rules("class d[2]: 0..9; given s; d[0] + d[1] = s")
+    chances = torch.zeros(2, 10)
+    chances[0, [0, 8]] = 0.5
+    chances[1, 5] = 1
+    for logic in LOGICS:
+        assert rules.fuzzy_loss(chances.flatten(), logic, {"s": 9}, from_logits=False).item() == pytest.approx(1)
+        assert rules.fuzzy_loss(chances.flatten(), logic, {"s": 13}, from_logits=False).item() == pytest.approx(0.5)

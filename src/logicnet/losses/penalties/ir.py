@@ -108,7 +108,7 @@ class Forms:
 
     def moved(self, form: Form, place: Place | None, fill: float = 0.0) -> Form:
         """`form` as it is at `place`, and `fill` off the end of the sequence."""
-        if place is None:
+        if place is None or (place.kind == "end" and not form.terms):
             return form
         return self.make("moved", [form], (place, fill))
 
@@ -136,19 +136,22 @@ class Forms:
 
     def lead(self, atom: ir.Atom) -> Form:
         """By how much the logits favour an atom: positive where the network decides for it."""
-        lead = self._largest_logit(columns_of_atom(self.layout, atom))
+        # A link's terms have a row for each pair, so there the logits move first: like terms are computed together.
+        linked = atom.place is not None and atom.place.kind == "end"
+        first, then = (atom.place, None) if linked else (None, atom.place)
+        lead = self._largest_logit(columns_of_atom(self.layout, atom), first)
         if self.layout.outputs[atom.output].kind == "class":
             others = self._other_columns(atom)
-            lead = lead - self._largest_logit(others) if others else ONE
-        return self.moved(lead, atom.place, -1.0)
+            lead = lead - self._largest_logit(others, first) if others else ONE
+        return self.moved(lead, then, -1.0)
 
     def _other_columns(self, atom: ir.Atom) -> list[int]:
         """The columns of the values of a class that an atom leaves out."""
         output = self.layout.outputs[atom.output]
         return [output.column + value for value in atom.values.complement(output.size)]
 
-    def _largest_logit(self, columns: list[int]) -> Form:
-        return -self.least([-self.column(column, LOGITS) for column in columns])
+    def _largest_logit(self, columns: list[int], place: Place | None) -> Form:
+        return -self.least([-self.moved(self.column(column, LOGITS), place) for column in columns])
 
     def fact(self, node: Node, table: int = KNOWN) -> Form:
         """A node that no output moves. KNOWN holds its value, or 0 where it has none, and DEFINED says which."""
