@@ -151,8 +151,10 @@ class _ArffFile:
         if line[0] == "{":
             return self._sparse_cells(number, line)
         width = len(self.attributes)
-        if "'" in line or '"' in line or " " in line or "?" in line or "\t" in line:
+        if "'" in line or '"' in line or " " in line or "\t" in line:
             cells = list(map(_value, _CELL.findall(line + ",")))
+        elif "?" in line:  # twice, since the commas of neighbouring gaps overlap
+            cells = f",{line},".replace(",?,", ",,").replace(",?,", ",,")[1:-1].split(",")
         else:
             cells = line.split(",")
         if len(cells) == width:

@@ -162,13 +162,14 @@ def _column_chunks(file: DataFile, tagged: bool | None, is_tag: IsTag, together:
     in_document = 0  # sentences so far
     for number, line in lines:
         cells = split_line(line)
+        has_hash = "#" in line and cells[0].startswith("#")  # the first test is the quicker
         if not cells:
             sentence = None
-        elif cells[0] == DOCUMENT_START or (cells[0].startswith("#") and _NEW_DOCUMENT.match(line)):
+        elif cells[0] == DOCUMENT_START or (has_hash and _NEW_DOCUMENT.match(line)):
             sentence = None
             document += 1
             in_document = 0
-        elif cells[0].startswith("#") and _is_comment(cells, columns, in_sentence=sentence is not None):
+        elif has_hash and _is_comment(cells, columns, in_sentence=sentence is not None):
             if NAMES_COMMENT.fullmatch(line):
                 fillers[number] = f" {PREDICTED}"
         elif number == columns.header:
@@ -176,10 +177,10 @@ def _column_chunks(file: DataFile, tagged: bool | None, is_tag: IsTag, together:
         elif columns.numbered and is_word_part(cells[0]):
             fillers[number] = _separator_of(line, cells) + "_"
         else:
-            if columns.width == 0:  # under a long comment, the first token settles the columns
-                columns = find_columns(file, [(number, line.replace("#", "_"))], tagged, is_tag)
             if len(cells) != columns.width or (tagged and columns.width == 1):
-                cells = _with_blank_token(cells, columns, line, f"{file}, line {number}")
+                if columns.width == 0:  # under a long comment, the first token settles the columns
+                    columns = find_columns(file, [(number, line)], tagged, is_tag)
+                cells = _full_cells(cells, columns, line, f"{file}, line {number}")
             if sentence is None:
                 if together and sentences and len(text) >= CHUNK_LINES and in_document % together == 0:
                     yield Corpus(str(file), sentences, text, start, separator, fillers)
@@ -215,8 +216,10 @@ def _is_comment(cells: Cells, columns: ConllColumns, in_sentence: bool) -> bool:
     return len(cells) != columns.width or (columns.width == 1 and " " in cells[0])
 
 
-def _with_blank_token(cells: Cells, columns: ConllColumns, line: str, place: str) -> Cells:
+def _full_cells(cells: Cells, columns: ConllColumns, line: str, place: str) -> Cells:
     """A line that lacks a cell is sound if it starts with its separator, since its token is then white space."""
+    if len(cells) == columns.width and not (columns.width == 1 and columns.tag):
+        return cells
     if len(cells) == columns.width - 1 and line[0] in " \t" and columns.token == 0:
         return ["", *cells]
     if len(cells) < columns.width and len(line.split("\t")) == columns.width > 2:  # its last cells are empty

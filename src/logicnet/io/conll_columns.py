@@ -7,15 +7,14 @@ first column, and have their tags in one of several. The start of the file settl
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 from logicnet.errors import InputError, Message, Option, listing
 from logicnet.io.cells import fold
 from logicnet.io.files import DataFile
 from logicnet.io.lines import Line
 
-NO_TAG = ("_", "?", "-", "")
+NO_TAG = frozenset(["_", "?", "-", ""])
 DOCUMENT_START = "-DOCSTART-"
 CONLLU_NAMES = ("ID", "FORM", "LEMMA", "UPOS", "XPOS", "FEATS", "HEAD", "DEPREL", "DEPS", "MISC")
 TOKEN_NAMES = ("tokens", "token", "words", "word", "form", "chars")
@@ -49,7 +48,8 @@ def looks_like_span_tag(tag: str) -> bool:
     return bool(_SPAN_TAG.fullmatch(tag))
 
 
-class TagSource(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class TagSource:
     """A column from 0. With `attribute`, its cells read `SpaceAfter=No|NER=B-PER`, and one without it has `default`."""
 
     column: int
@@ -64,7 +64,7 @@ class TagSource(NamedTuple):
         return None if tag in NO_TAG else tag
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class ConllColumns:
     """How a file's lines are read.
 
@@ -107,6 +107,7 @@ def find_columns(file: DataFile, head: Sequence[Line], tagged: bool | None, is_t
     names = tokens[0][2] if header else _declared_names(head, width, numbered)
     token = _token_column(file, names, width, numbered, sentences)
     tokens_alone = token == width - 1 and not header and file.tag_column is None
+    numbered = numbered and token > 0  # or else the tokens happen to count up
     if tagged is None or (not tagged and tokens_alone):
         return ConllColumns(width, numbered, token, None, header)
     rows = [cells for sentence in sentences for cells in sentence if not (numbered and is_word_part(cells[0]))]
@@ -239,7 +240,7 @@ def _fitting_tag_source(
     """The last column if it holds tags; or else UPOS if it does, or the only one that does."""
 
     def holds_tags(source: TagSource) -> bool:
-        tags = list(filter(None, map(source._replace(default=None).read, rows)))
+        tags = list(filter(None, map(replace(source, default=None).read, rows)))
         return 2 * sum(map(is_tag, tags)) > len(tags)
 
     def marked(source: TagSource) -> int:

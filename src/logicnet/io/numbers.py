@@ -39,7 +39,7 @@ _SAME_CURRENCY = {"us$": "$", "usd": "$", "eur": "€", "gbp": "£", "円": "¥"
 _POINT_CURRENCIES = ("$", "us$", "usd", "£", "gbp", "¥", "₹", "₩")
 
 
-class Reading(NamedTuple):
+class ParsedNumbers(NamedTuple):
     """For each cell: its float64 value or NaN, whether it is no number, and whether it could be two."""
 
     values: np.ndarray
@@ -80,25 +80,27 @@ def number_clues(cells: pa.Array) -> set[str]:
     >>> sorted(number_clues(pa.array(["1,5 €", "2 €"])))
     ['decimal comma', 'unit €']
     """
-    found = _spellings(cells)
+    return _clues(_spellings(cells))
+
+
+def _clues(found: _Spellings) -> set[str]:
+    has_unit = pc.not_equal(found.units, "")
 
     def match(pattern: str) -> pa.Array:
         return pc.match_substring_regex(found.amounts, pattern)
 
-    has_unit = pc.not_equal(found.units, "")
-    evidence = {
-        DECIMAL_COMMA: pc.or_(
-            pc.and_not(match(_WITH_COMMA), match(f"{_COMMA_GROUPS}|{_LAKHS}")),
-            pc.and_(has_unit, match(r"^[+-]?\d+\.\d{3}\.\d{3}")),
-        ),
-        GROUPING_COMMA: match(r"\d\.|\.\d|,\d+,"),
-        DECIMAL_POINT: pc.and_not(match(r"\d\.|\.\d"), match(_POINT_GROUPS)),
-        NO_UNIT: pc.and_not(match(r"^[+-]?[0.,]*[1-9][\d.,]*(?:e[+-]?\d+)?$"), has_unit),
-    }
-    clues = {clue for clue, shown in evidence.items() if shown.true_count}
-    if found.point_currency:
-        clues |= {GROUPING_COMMA, DECIMAL_POINT}
-    return clues | {UNIT + _SAME_CURRENCY.get(unit, unit) for unit in found.units.unique().to_pylist() if unit}
+    clues = {UNIT + _SAME_CURRENCY.get(unit, unit) for unit in found.units.unique().to_pylist() if unit}
+    if pc.and_not(match(_WITH_COMMA), match(f"{_COMMA_GROUPS}|{_LAKHS}")).true_count:
+        clues.add(DECIMAL_COMMA)
+    if has_unit.true_count and pc.and_(has_unit, match(r"^[+-]?\d+\.\d{3}\.\d{3}")).true_count:
+        clues.add(DECIMAL_COMMA)
+    if found.point_currency or match(r"\d\.|\.\d|,\d+,").true_count:
+        clues.add(GROUPING_COMMA)
+        if found.point_currency or pc.and_not(match(r"\d\.|\.\d"), match(_POINT_GROUPS)).true_count:
+            clues.add(DECIMAL_POINT)
+    if pc.and_not(match(r"^[+-]?[0.,]*[1-9][\d.,]*(?:e[+-]?\d+)?$"), has_unit).true_count:
+        clues.add(NO_UNIT)
+    return clues
 
 
 def unit_conflict(clues: Collection[str]) -> str | None:
@@ -111,19 +113,20 @@ def unit_conflict(clues: Collection[str]) -> str | None:
     return None
 
 
-def read_numbers(cells: pa.Array, clues: Collection[str], missing: Collection[str]) -> Reading:
+def read_numbers(cells: pa.Array, missing: Collection[str], clues: Collection[str] | None = None) -> ParsedNumbers:
     """Text cells as numbers. A currency is dropped, and 77% is 0.77, as in a spreadsheet.
 
     Args:
         cells: Text, with null for a gap.
-        clues: The `number_clues` of the whole column.
         missing: The spellings of a gap, in lower case.
+        clues: The `number_clues` of the whole column, if `cells` are only a part of it.
 
-    >>> cells = pa.array(["$1,200", "($3.50)", "n/a"])
-    >>> read_numbers(cells, number_clues(cells), ["n/a"]).values.tolist()
+    >>> read_numbers(pa.array(["$1,200", "($3.50)", "n/a"]), ["n/a"]).values.tolist()
     [1200.0, -3.5, nan]
     """
     found = _spellings(cells)
+    if clues is None:
+        clues = _clues(found)
     text = found.text if unit_conflict(clues) else found.amounts
     is_percent = pc.equal(found.units, "%")
     ambiguous = np.zeros(len(text), bool)
@@ -134,8 +137,8 @@ def read_numbers(cells: pa.Array, clues: Collection[str], missing: Collection[st
         has_comma = pc.match_substring_regex(text, _WITH_COMMA)
         if GROUPING_COMMA not in clues:
             ambiguous |= to_numpy(has_comma)
-        if DECIMAL_POINT not in clues:  # 1.200 € is more often twelve hundred than not
-            is_money = pc.and_not(pc.not_equal(found.units, ""), is_percent)
+        is_money = pc.and_not(pc.not_equal(found.units, ""), is_percent)
+        if is_money.true_count and DECIMAL_POINT not in clues:  # 1.200 € is more often twelve hundred than not
             ambiguous |= to_numpy(pc.and_(is_money, pc.match_substring_regex(text, r"^[+-]?[1-9]\d{0,2}\.\d{3}$")))
         text = _without(text, ",", where=has_comma)
     if is_percent.true_count:  # dividing by 100 would round twice, and 57.7% would not equal 0.577
@@ -143,7 +146,7 @@ def read_numbers(cells: pa.Array, clues: Collection[str], missing: Collection[st
     sound = pc.match_substring_regex(text, _NUMBER)
     values = to_numpy(pc.if_else(sound, text, None).cast(pa.float64()))
     bad = ~to_numpy(pc.or_(sound, pc.is_in(text, pa.array(missing))))
-    return Reading(values[found.codes], bad[found.codes], ambiguous[found.codes])
+    return ParsedNumbers(values[found.codes], bad[found.codes], ambiguous[found.codes])
 
 
 def _without(text: pa.Array, mark: str, where: pa.Array) -> pa.Array:
@@ -172,10 +175,9 @@ def _spellings(cells: pa.Array) -> _Spellings:
 def _split_units(text: pa.Array) -> tuple[pa.Array, pa.Array, bool]:
     """The `amounts`, `units` and `point_currency` of `_Spellings`."""
     # Matching is far quicker than extracting, and most columns have no unit.
-    candidates = pc.match_substring_regex(text, _WITH_UNIT)
-    candidates = pc.and_(candidates, pc.match_substring_regex(text, r"[^\d.,+-]"))
+    dressed = text.filter(pc.match_substring_regex(text, r"[^\d.,+-]"))
     no_units = pa.repeat(pa.scalar("", text.type), len(text))
-    if not candidates.true_count:
+    if not pc.match_substring_regex(dressed, _WITH_UNIT).true_count:
         return text, no_units, False
     found = pc.extract_regex(text, _WITH_UNIT)
     parts = {field.name: pc.struct_field(found, field.name).fill_null("") for field in found.type}

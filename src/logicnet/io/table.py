@@ -168,7 +168,7 @@ class Table:
         values = plain_numbers(cells)
         if values is not None and not self._has_decimal_comma(column):
             return values, np.zeros(len(self), bool)
-        reading = read_numbers(cells, self._number_clues(column), self.missing)
+        reading = read_numbers(cells, self.missing, self._number_clues(column) if self.whole else None)
         if reading.ambiguous.any():
             row = int(reading.ambiguous.argmax())
             mark = "comma" if "," in cells[row].as_py() else "point"
