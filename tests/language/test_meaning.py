@@ -225,3 +225,27 @@ def test_a_given_bound_is_compared_in_its_own_precision(dtype):
     most = torch.tensor([k / 10 for k in range(1, 10)], dtype=dtype)
     assert rules.check(y, {"most": most}).tolist() == [[True, False]] * 9
     assert rules.check(y[:2], {"most": [math.inf, -math.inf]}).tolist() == [[True, True], [False, False]]
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        "forall i in 0..79, j in i+1..79: q[i] != q[j]",
+        "forall i, j: i != j -> not q[i] = q[j]",
+        "all(q[i] != q[j] for i, j if i < j)",
+    ],
+)
+def test_a_large_permutation_is_grounded_value_by_value(rule):
+    groundings, _ = grounded(f"class q[80]: 1..80; {rule}")
+    assert len(groundings) == 80
+    for value, grounding in enumerate(groundings):
+        assert grounding.outputs == tuple(range(80)) and (grounding.node.least, grounding.node.most) == (-math.inf, 1)
+        assert all(list(atom.values) == [value] for atom in grounding.node.args)
+
+
+def test_other_equalities_of_large_classes_are_read_as_written():
+    text = "class q[3]: 0..39; @: q[0] != q[1] and (q[1] = q[2] or count(q[0] = q[2], q[0] < 1) = 2)"
+    y = torch.randint(3, (100, 3), generator=torch.Generator().manual_seed(0))
+    expected = [a != b and (b == c or a == c == 0) for a, b, c in y.tolist()]
+    for header in "hard", "@ 1":
+        assert ln.Rules(text.replace("@", header)).check(y)[:, 0].tolist() == expected

@@ -5,6 +5,7 @@ from typing import assert_never
 
 from logicnet.errors import RuleError, did_you_mean
 from logicnet.language import ast, ir
+from logicnet.language.all_different import resolve_equalities
 from logicnet.language.allocation import collector_paused
 from logicnet.language.ast import Binder, Expr, Rule
 from logicnet.language.ir import FALSE, TRUE, Grounding, Node
@@ -59,16 +60,23 @@ class Grounder:
         groundings: list[Grounding] = []
         names: set[str | None] = set()
         for index, rule in enumerate(rules):
-            self.graded.soft = rule.weight is not None
             try:
                 if rule.name is not None and rule.name in names:
                     raise RuleError("an earlier rule has the same name.")
                 names.add(rule.name)
-                groundings += self._instances(index, rule.body, UNBOUND)
+                groundings += self._ground_rule(index, rule)
             except OutsideArray as fault:
                 raise _in_rule(explain_outside(fault, rule.body, self.layout, self._meaning), rule) from None
             except RuleError as error:
                 raise _in_rule(error, rule) from None
+        return groundings
+
+    def _ground_rule(self, index: int, rule: Rule) -> list[Grounding]:
+        self.graded.soft = rule.weight is not None
+        self.operations.equalities_wait = False
+        groundings = list(self._instances(index, rule.body, UNBOUND))
+        if self.operations.equalities_wait:
+            return resolve_equalities(groundings, self.layout, self.nodes)
         return groundings
 
     # Variables.

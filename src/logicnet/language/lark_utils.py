@@ -38,7 +38,8 @@ def parse_tree(path: Path, text: str, hints: Sequence[tuple[str, str]] = ()) -> 
     `hints` pairs a pattern with advice. The first pattern that is found in the quoted line adds its advice.
     """
     try:
-        parser, token = grammar(path).parse_interactive(text), None
+        parser = grammar(path).parse_interactive(text)
+        token = None
         for token in parser.iter_parse():
             # No level of nesting leaves this many parts unfinished, so millions of levels are refused at once.
             if len(parser.parser_state.value_stack) > 40 * MAX_DEPTH:
@@ -47,18 +48,24 @@ def parse_tree(path: Path, text: str, hints: Sequence[tuple[str, str]] = ()) -> 
                 )
         return parser.feed_eof(token)
     except UnexpectedInput as error:
-        if isinstance(error, UnexpectedToken) and error.token.strip():
-            found = f'did not expect "{error.token}" here'
-        elif isinstance(error, UnexpectedCharacters):
-            found = f'did not expect "{error.char}" here'
-        else:
-            found = "it stops before it is complete"
-        line = text.split("\n")[error.line - 1]
-        start = max(error.column - 60, 0)
-        shown = line[start : start + 120].replace("\t", " ")
-        hint = next((f" {advice}" for pattern, advice in hints if re.search(pattern, shown.strip(), re.I)), "")
-        message = f"{found}.{hint}\n  {shown}\n  {'^':>{error.column - start}}"
-        raise error_at(error.line, error.column, message) from None
+        raise _syntax_error(error, text, hints) from None
+
+
+def _syntax_error(error: UnexpectedInput, text: str, hints: Sequence[tuple[str, str]]) -> RuleTextError:
+    if isinstance(error, UnexpectedToken) and error.token.strip():
+        message = f'did not expect "{error.token}" here.'
+    elif isinstance(error, UnexpectedCharacters):
+        message = f'did not expect "{error.char}" here.'
+    else:
+        message = "it stops before it is complete."
+    line = text.split("\n")[error.line - 1]
+    start = max(error.column - 60, 0)
+    shown = line[start : start + 120].replace("\t", " ")
+    for pattern, advice in hints:
+        if re.search(pattern, shown.strip(), re.I):
+            message += f" {advice}"
+            break
+    return error_at(error.line, error.column, f"{message}\n  {shown}\n  {'^':>{error.column - start}}")
 
 
 def unquote(token: str) -> str:

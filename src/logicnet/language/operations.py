@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from logicnet.errors import did_you_mean, listing
 from logicnet.language import ast, ir
+from logicnet.language.all_different import LARGE_CLASS
 from logicnet.language.arithmetic import Arithmetic
 from logicnet.language.ast import Expr
 from logicnet.language.class_values import MIRRORED, ClassValues, Mark
@@ -45,6 +46,7 @@ class Operations:
         self.nodes = nodes
         self.names = names
         self.arithmetic = Arithmetic(nodes, layout)
+        self.equalities_wait = False  # whether the rule at hand needs `resolve_equalities`
 
     # Types.
 
@@ -216,12 +218,27 @@ class Operations:
         if choice is None and (choice := self._class_of(right)) is not None:
             left, right = right, left
             mark = MIRRORED[mark]
+        if mark == "=" and choice is not None and (test := self._waiting_equality(choice, right)) is not None:
+            return test
         if choice is not None and (test := self._compare_class(mark, choice, right, expr)) is not None:
             return test
         sides = _with_values([self.as_number(self.resolved(side), expr, bindings) for side in (left, right)])
         if len(sides) < 2:
             return FALSE
         return self.arithmetic.compare(mark, sides[0], sides[1])
+
+    def _waiting_equality(self, choice: ClassRef, other: Meaning) -> Node | None:
+        """In a hard rule, the equality of two large classes of one declaration, left for `resolve_equalities`."""
+        values = choice.declaration.values
+        if len(values) < LARGE_CLASS or self.arithmetic.graded.soft or (second := self._class_of(other)) is None:
+            return None
+        if second.declaration.values is not values or choice.place is not None:
+            return None
+        if choice.output is None or second.output is None or choice.output == second.output:
+            return None
+        self.equalities_wait = True
+        left, right = (self.nodes.make(ir.ClassValue, output, None) for output in (choice.output, second.output))
+        return self.nodes.make(ir.Compare, "=", left, right)
 
     def class_within(self, choice: ClassRef, first: int, last: int) -> Node:
         """Whether a class of whole numbers lies from `first` to `last`."""
