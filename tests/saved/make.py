@@ -23,6 +23,11 @@ CASES = {
     "table": ("rows.csv", "fit rows.csv --rules table.rules --ignore low --ignore high --epochs 5", PREDICT),
     "numbers": ("rows.csv", "fit rows.csv --rules numbers.rules --epochs 5", PREDICT),
     "local": ("rows.csv", "fit rows.csv --rules table.rules --weights local --epochs 5", PREDICT),
+    "overrun": (
+        "runs.csv",
+        "fit runs.csv --rules overrun.rules --weights written --method conditional --epochs 5",
+        PREDICT,
+    ),
     "text": ("text.csv", "fit text.csv --rules text.rules --given has_but=has:but --epochs 5", PREDICT),
     "tagger": ("tags.conll", "fit tags.conll --scheme bio --method conditional --epochs 10", PREDICT),
     "stl": ("runs.npz", "stl fit runs.npz --method search", "stl " + PREDICT),
@@ -83,6 +88,18 @@ def write_data():
     Path("RINGS/RINGS_A.txt").write_text("".join(f"{a}, {b}\n{b}, {a}\n" for a, b in edges))
     np.savetxt("RINGS/RINGS_graph_indicator.txt", np.arange(120) // 4 + 1, "%d")
     np.savetxt("RINGS/RINGS_graph_labels.txt", y, "%d")
+    write_overrun()
+
+
+def write_overrun():
+    """Rules that index past their array, as format version 1 allowed. Only logicnet 0.2.0 can fit them."""
+    x = np.random.default_rng(1).normal(size=(60, 2)).round(2)
+    on = {"on[0]": x[:, 0] > 0.5, "on[1]": x[:, 0] > 0, "on[2]": (x[:, 0] > 0) & (x[:, 1] > 0)}
+    pd.DataFrame({"x": x[:, 0], "z": x[:, 1], **on}).to_csv("runs.csv", index=False)
+    Path("overrun.rules").write_text(
+        "label on[3]\nforall i: on[i] -> on[i-1] or on[i+1]\n"
+        "@ 1: forall i: on[i] -> on[i+1]\n@ 2: forall i: on[i] -> on[i] + on[i+1] >= 1\n"
+    )
 
 
 def main():
