@@ -18,9 +18,7 @@ from logicnet.language.ir import CONTINUOUS, FALSE, TRUE, Grounding, Node, walk
 from logicnet.language.node_store import NodeStore
 from logicnet.tensors.facts import Facts
 from logicnet.tensors.givens import Given, Givens
-from logicnet.tensors.inputs import (
-    BatchShape,
-)
+from logicnet.tensors.inputs import BatchShape
 from logicnet.tensors.links import link_pairs
 from logicnet.tensors.outputs import read_outputs
 
@@ -53,16 +51,29 @@ class Scope:
         worst: bool,
         evaluator: Callable[[Facts], Evaluator] = Evaluator,
     ) -> Tensor:
-        """1 - truth, summed over each rule's groundings: [rows or pairs, rules]."""
-        missing = 1 - self.plan.run(evaluator(facts))[:, 0 if worst else -1]
+        """1 - truth, summed over each rule's groundings.
+
+        Args:
+            facts: The rows, or the pairs of a link.
+            rules: How many rules there are.
+            forgiven: If given, a grounding counts as 0 where it misses by no more than its entry, and else as 1.
+            worst: Whether unknown outputs and intervals take the values that are worst for a rule, and not the best.
+            evaluator: Makes the evaluator that suits the form of `facts.outputs`.
+
+        Returns:
+            [rows or pairs, rules].
+        """
+        truths = self.plan.run(evaluator(facts))
+        missing = 1 - truths[:, 0 if worst else -1]  # [groundings, rows, time]
         device = missing.device
         if forgiven is not None:
             missing = (missing > forgiven[:, None, None]).to(missing)
-        if missing.shape[-1] > 1 or any(self.every_step):
+        by_row = missing[..., 0]
+        if any(self.every_step):
             steps = torch.tensor(self.every_step, device=device)[:, None]
-            missing = torch.where(steps, (missing * facts.alive).sum(-1), missing[..., 0])[..., None]
-        total = missing.new_zeros(rules, missing.shape[1])
-        return total.index_add(0, torch.tensor(self.rules, device=device), missing[..., 0]).T
+            by_row = torch.where(steps, (missing * facts.alive).sum(-1), by_row)
+        total = by_row.new_zeros(rules, by_row.shape[1])
+        return total.index_add(0, torch.tensor(self.rules, device=device), by_row).T
 
 
 def _atoms_in(node: Node, sizes: dict[Node, np.ndarray]) -> np.ndarray:
@@ -80,11 +91,21 @@ def _atoms_in(node: Node, sizes: dict[Node, np.ndarray]) -> np.ndarray:
 
 
 class Checker:
-    """`groundings` come from `numeric.rewritten`. Unknown outputs and intervals do their best, or else `worst`."""
+    """Finds the violations of some rules.
+
+    Args:
+        rules: How many rules there are.
+        groundings: Their groundings, from `lower_comparisons`.
+        givens: How the rules use the givens.
+        worst: Whether unknown outputs and intervals take the values that are worst for a rule, and not the best.
+    """
 
     def __init__(self, rules: int, groundings: Sequence[Grounding], givens: Givens, worst: bool = False) -> None:
+        self.rules = rules
+        self.groundings = groundings
+        self.givens = givens
+        self.layout = givens.layout
         self.worst = worst
-        self.rules, self.groundings, self.givens, self.layout = rules, groundings, givens, givens.layout
         self.continuous = bool(self.layout.of_kind("number")) or any(g.node.uses & CONTINUOUS for g in groundings)
         links = dict.fromkeys(grounding.link for grounding in groundings)
         self.scopes = {link: Scope([g for g in groundings if g.link == link]) for link in links}
@@ -111,14 +132,18 @@ class Checker:
         if not by_column:
             return self._run(frame, columns, given, None, crisp)
         found = self.measure(frame, columns, given, allowed, crisp)
-        numbers = torch.tensor(
-            [o.kind == "number" for o in layout.outputs for _ in range(o.width)], device=frame.device
-        )
-        if not skip_nan and (broken := (columns.isnan() & numbers).any(1)).any():
-            rules, read = torch.tensor(self.reads, device=frame.device).reshape(-1, 2).T
-            hit = found.new_zeros(frame.rows, self.rules).index_add(1, rules, broken[:, read].to(found))
-            found = found.masked_fill(hit.view_as(found) > 0, torch.nan)
+        if not skip_nan:
+            found = self._with_nan_numbers(found, frame, columns)
         return found
+
+    def _with_nan_numbers(self, violations: Tensor, frame: BatchShape, columns: Tensor) -> Tensor:
+        """`violations` with NaN for each rule that reads a number which is NaN in that row."""
+        nan = columns.isnan().any(1)
+        if not self.reads or not nan.any():
+            return violations
+        rules, read = torch.tensor(self.reads, device=frame.device).T
+        hit = violations.new_zeros(frame.rows, self.rules).index_add(1, rules, nan[:, read].to(violations))
+        return violations.masked_fill(hit.view_as(violations) > 0, torch.nan)
 
     def measure(self, frame: BatchShape, columns: Tensor, given: Given, tolerance: Tolerance, crisp: bool) -> Tensor:
         """The violations of numbers and probabilities [rows, time, columns], for `MeasuredEvaluator`."""
@@ -133,31 +158,34 @@ class Checker:
     def _run(
         self, frame: BatchShape, outputs: Tensor, given: Given, tolerance: Tolerance | None, crisp: bool
     ) -> Tensor:
-        """A linked pair gives half to each end."""
         given = self.givens.check_names(given)
         total = torch.zeros(frame.rows, self.rules, dtype=frame.wide, device=frame.device)
         evaluator: Callable[[Facts], Evaluator] = Evaluator
-        if tolerance:
+        if tolerance is not None:
             evaluator = partial(MeasuredEvaluator, layout=self.layout, tolerance=tolerance)
         for link, scope in self.scopes.items():
-            facts, forgiven = (
-                replace(self.givens.facts(frame, given, outputs, packed=link is None, intervals=True), rounded=crisp),
-                None,
-            )
-            if tolerance and crisp:
+            facts = self.givens.facts(frame, given, outputs, packed=link is None, intervals=True)
+            facts = replace(facts, rounded=crisp)
+            forgiven = None
+            if tolerance is not None and crisp:
                 fixed, each = total.new_tensor(scope.atoms)
                 # The tolerance is for rounding here: however wide it is, a false formula stays false.
                 forgiven = tolerance.allowance(fixed + each * frame.length).clamp(1e-12, 1 / 4)
-            assert facts.outputs is not None
-            size = max(CHUNK_CELLS // (scope.plan.size * (1 if link else frame.length + 1)), 1)
-            for pairs in link_pairs(frame, link, given).split(size) if link else ():
-                half = scope.shortfall(replace(facts, pairs=pairs), self.rules, forgiven, self.worst, evaluator) / 2
+            shortfall = partial(
+                scope.shortfall, rules=self.rules, forgiven=forgiven, worst=self.worst, evaluator=evaluator
+            )
+            if link is None:
+                size = max(CHUNK_CELLS // (scope.plan.size * (frame.length + 1)), 1)
+                for start in range(0, frame.rows, size):
+                    rows = slice(start, start + size)
+                    total[rows] += shortfall(facts.some(rows))
+                continue
+            for pairs in link_pairs(frame, link, given).split(max(CHUNK_CELLS // scope.plan.size, 1)):
+                half = shortfall(replace(facts, pairs=pairs)) / 2  # for each of its ends
                 total.index_add_(0, pairs.T.flatten() // max(frame.length, 1), half.repeat(2, 1))
-            for start in () if link else range(0, frame.rows, size):
-                rows = slice(start, start + size)
-                total[rows] += scope.shortfall(facts.some(rows), self.rules, forgiven, self.worst, evaluator)
         return total.reshape(*frame.shape, self.rules)
 
 
 def passes(violations: Tensor) -> Tensor:
+    """Where a violation is zero but for rounding. NaN does not pass."""
     return violations < (1 - NEARLY_ONE) / 2

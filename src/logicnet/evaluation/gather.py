@@ -18,8 +18,10 @@ class Gather:
         block = np.searchsorted(edges, operands, side="right") - 1
         sources, rank = np.unique(block, return_inverse=True)
         lengths = edges[sources + 1] - edges[sources]
-        self.sources, self.shape = sources.tolist(), operands.shape
-        self.index = (operands - edges[block] + (lengths.cumsum() - lengths)[rank.reshape(block.shape)]).ravel()
+        joined_starts = lengths.cumsum() - lengths
+        self.sources = sources.tolist()
+        self.shape = operands.shape
+        self.index = (operands - edges[block] + joined_starts[rank.reshape(block.shape)]).ravel()
         self.in_order = np.array_equal(self.index, np.arange(lengths.sum())) and len(self.index) > 0
 
     def gather(self, blocks: Sequence[Tensor]) -> Tensor:
