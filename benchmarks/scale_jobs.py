@@ -42,7 +42,9 @@ def knapsack(items: int, seed: int = 0) -> LargeJob:
     weights = random.Random(seed).choices(range(1, 101), k=items)
     load = " + ".join(f"{weight} * x[{i}]" for i, weight in enumerate(weights))
     text = f"label x[{items}]\ngiven budget\n{load} <= budget"
-    return from_text(f"{items} weighted items", text, given=lambda rows: {"budget": torch.randint(sum(weights), (rows,))})
+    return from_text(
+        f"{items} weighted items", text, given=lambda rows: {"budget": torch.randint(sum(weights), (rows,))}
+    )
 
 
 def bio_tags(types: int) -> list[str]:

@@ -85,11 +85,11 @@ def gradients(commands):
         os.environ |= {"MASTER_PORT": port.pop()} if port else {}
         if name == "kbqa":
             with started("model") as job:
-                options = {"steps": 4, "batch_size": 2, "learning_rate": 0.0, "width": 8}
+                options = {"steps": 4, "batch_size": 2, "learning_rate": 1e-30, "width": 8}
                 QuestionAnswerer(**options).fit(*words, job=job)
         else:
             try:
-                main([*words, "--learning-rate", "0", "--epochs", "1", "--no-refit", "--out", "model"])
+                main([*words, "--learning-rate", "1e-30", "--epochs", "1", "--no-refit", "--out", "model"])
             except SystemExit as stop:
                 assert not stop.code
         found[name], steps[:] = steps[:], []
