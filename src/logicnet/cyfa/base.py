@@ -18,7 +18,7 @@ from logicnet.cyfa.closed_form import fit_closed_form
 from logicnet.cyfa.curve import draw_energy
 from logicnet.cyfa.graph_backbones import BackboneState
 from logicnet.cyfa.head import Alignment, HeadFit, LinearHead, Norm, check_choice, clearly_better
-from logicnet.cyfa.inputs import ArrayInput, as_matrix, is_tensor
+from logicnet.cyfa.inputs import ArrayInput, as_matrix
 from logicnet.cyfa.readers.schemas import FileSchema
 from logicnet.cyfa.scaling import FeatureScaler
 from logicnet.cyfa.settings import KIND, TORCH_BACKBONES, ClassifierName, CyfaSettings, HeadFitSettings
@@ -26,6 +26,7 @@ from logicnet.cyfa.targets import HeadTargets, as_labels, encode_labels, split_r
 from logicnet.errors import InputError
 from logicnet.io.files import PathLike
 from logicnet.io.model_folder import save_model
+from logicnet.tensors.plain import is_tensor
 
 if TYPE_CHECKING:
     from torch import nn
@@ -315,7 +316,7 @@ class BackboneClassifier:
             method=self.method,
             alignment=self.alignment if self.method == "cyfa" else None,
             rules=None if self.rules is None else str(self.rules),
-            rule_options={} if self.rules is None else dict(self.rules._options),
+            rule_options={} if self.rules is None else self.rules.options,
             seed=int(self.seed),
             classes=classes,
             tensors=self._returns_tensors,

@@ -20,13 +20,13 @@ from logicnet.cyfa.inputs import (
     column_names,
     in_columns,
     is_data,
-    is_tensor,
 )
 from logicnet.cyfa.node_backbones import NODE_BACKBONES, node_features
 from logicnet.cyfa.readers.graphs import Matrix
 from logicnet.cyfa.scaling import FeatureScaler, compact
 from logicnet.cyfa.settings import TORCH_BACKBONES
 from logicnet.errors import InputError
+from logicnet.tensors.plain import is_tensor
 
 if TYPE_CHECKING:
     from torch import nn

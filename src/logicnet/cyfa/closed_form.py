@@ -4,8 +4,9 @@ import numpy as np
 
 from logicnet.cyfa.blocks import row_blocks
 from logicnet.cyfa.head import HeadFit, LinearHead, Norm, clearly_better, normalise
-from logicnet.cyfa.targets import UNKNOWN, HeadTargets
+from logicnet.cyfa.targets import HeadTargets
 from logicnet.errors import InputError, Message, Option
+from logicnet.tensors.plain import UNKNOWN
 
 PENALTIES = 10 ** np.arange(0, -7.1, -0.5)  # as shares of the features' total scatter, strongest first
 MAX_RANK = 8192

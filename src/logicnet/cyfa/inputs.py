@@ -1,6 +1,5 @@
 """Checks and conversions for what callers pass: arrays, tensors, sparse matrices and torch-geometric objects."""
 
-import sys
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -9,14 +8,10 @@ from scipy import sparse
 from logicnet.cyfa.blocks import row_blocks
 from logicnet.cyfa.readers.graphs import GraphBatch, Matrix
 from logicnet.errors import InputError, listing
+from logicnet.tensors.plain import is_tensor
 
 # An array, a tensor, a sparse matrix, a DataFrame or a list. Naming those types would load their libraries.
 ArrayInput: TypeAlias = Any
-
-
-def is_tensor(value: Any) -> bool:
-    """Whether `value` is a torch tensor, without loading torch for callers who do not use it."""
-    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
 
 
 def is_data(value: Any) -> bool:

@@ -42,7 +42,9 @@ def load(path: PathLike, backbone: "nn.Module | None" = None) -> Any:
             raise InputError(f"{path}: the model takes no module as backbone= to logicnet.cyfa.load.")
         rules = None
         if settings.rules is not None:
+            from logicnet.language.migration import migrate_rules
             from logicnet.rules import Rules
 
-            rules = Rules(settings.rules, **settings.rule_options)
+            text = migrate_rules(settings.rules) if saved.version == 1 else settings.rules
+            rules = Rules(text, **settings.rule_options)
         return _CLASSIFIERS[settings.classifier].restore(settings, saved.arrays, rules, backbone)

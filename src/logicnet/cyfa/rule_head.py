@@ -11,13 +11,14 @@ from torch import Tensor, nn
 from logicnet.cyfa.closed_form import PENALTIES, RidgePath, scoring_sample
 from logicnet.cyfa.head import HeadFit, Norm
 from logicnet.cyfa.inputs import ArrayInput, as_array
-from logicnet.cyfa.targets import UNKNOWN, HeadTargets, is_missing
+from logicnet.cyfa.targets import HeadTargets, is_missing
 from logicnet.errors import InputError, Row, Unsatisfiable, did_you_mean
 from logicnet.io.cells import TRUTHS
 from logicnet.language.layout import Output
 from logicnet.losses.conditional import ConditionalLoss
 from logicnet.rules import Rules
 from logicnet.tensors.inputs import as_tensor
+from logicnet.tensors.plain import UNKNOWN
 from logicnet.training.loop import Settings, train
 
 READOUT = Settings(epochs=60, learning_rate=0.15, patience=60)

@@ -7,11 +7,11 @@ import numpy as np
 
 from logicnet.cyfa.inputs import ArrayInput, as_array, as_rows
 from logicnet.errors import InputError, listing
+from logicnet.tensors.plain import UNKNOWN
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-UNKNOWN = -100
 MAX_CLASSES = 2000
 
 

@@ -21,6 +21,9 @@ class FrontierLimits:
     The likeliest `least` entities are live, and so are others, up to `beam` in all, that have `share` of the best
     one's probability. A live entity of probability p follows at most `max(fanout, budget * p)` edges of each relation,
     so a hub is opened as far as the reasoner believes in it.
+
+    With `each_relation`, the likeliest entity that each relation led to is live too. A question whose answers are not
+    reached has no loss, so without that a network could never unlearn a belief in one hub's many neighbours.
     """
 
     beam: int = 128
@@ -28,9 +31,10 @@ class FrontierLimits:
     share: float = 0.003
     fanout: int = 12
     budget: int = 256
+    each_relation: bool = False
 
 
-TRAINING = FrontierLimits()
+TRAINING = FrontierLimits(each_relation=True)
 ANSWERING = FrontierLimits(beam=2048, budget=16_384)
 
 
@@ -127,17 +131,19 @@ class HopEdges:
     slots: np.ndarray
 
 
-def step_from(rows: EntityRows, log_p: Tensor, limits: FrontierLimits | None, shift: int = 0) -> HopEdges:
+def step_from(
+    rows: EntityRows, log_p: Tensor, limits: FrontierLimits | None, shift: int = 0, arrivals: HopEdges | None = None
+) -> HopEdges:
     """Follow edges from the live rows. Without `limits`, follow all that stay within each question's rows.
 
-    `shift` picks which of a hub's edges are followed.
+    `shift` picks which of a hub's edges are followed. `arrivals` are the edges of the hop that made `rows`.
     """
     graph = rows.graph
     values = log_p.numpy(force=True)
     if limits is None:
         caps = np.where(values > LEAST_LOG, np.diff(rows.offsets)[rows.questions.numpy()], 0)
     else:
-        caps = _edge_caps(rows, values, limits)
+        caps = _edge_caps(rows, values, limits, arrivals)
     most = kernels.count_edges(graph.adjacency, rows.entities, caps)
     offsets, entities, *edges = kernels.expand(
         graph.adjacency, graph.moves, rows.offsets, rows.entities, caps, limits is None, shift, _scratch(graph), most
@@ -145,7 +151,7 @@ def step_from(rows: EntityRows, log_p: Tensor, limits: FrontierLimits | None, sh
     return HopEdges(EntityRows(graph, offsets, entities), *edges)
 
 
-def _edge_caps(rows: EntityRows, log_p: np.ndarray, limits: FrontierLimits) -> np.ndarray:
+def _edge_caps(rows: EntityRows, log_p: np.ndarray, limits: FrontierLimits, arrivals: HopEdges | None) -> np.ndarray:
     """How many edges of each relation each row may follow. It is zero for a row that is not live."""
     questions = rows.questions.numpy()
     reached = np.flatnonzero(log_p > -np.inf)
@@ -157,6 +163,18 @@ def _edge_caps(rows: EntityRows, log_p: np.ndarray, limits: FrontierLimits) -> n
     p = np.exp(log_p[ranked].clip(LEAST_LOG))
     likely = (ranks < limits.beam) & (p >= limits.share * p[best])
     live = likely | (ranks < limits.least)
+    if limits.each_relation and arrivals is not None:
+        live[_first_of_each_relation(ranked, arrivals)] = True
     caps = np.zeros(len(rows), np.int64)
     caps[ranked[live]] = np.maximum(limits.fanout, limits.budget * p[live])
     return caps
+
+
+def _first_of_each_relation(ranked: np.ndarray, arrivals: HopEdges) -> np.ndarray:
+    """For each question and move, the first position in `ranked` of a row that the move led to."""
+    unranked = len(ranked)
+    positions = np.full(len(arrivals.rows), unranked)
+    positions[ranked] = np.arange(len(ranked))
+    firsts = np.full(len(arrivals.pairs), unranked)
+    np.minimum.at(firsts, arrivals.messages, positions[arrivals.owners])
+    return firsts[firsts < unranked]

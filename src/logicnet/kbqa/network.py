@@ -231,7 +231,7 @@ class StateMachine(nn.Module):
         hops = [self.reasoner.start(rows, topics)]
         for number, instruction in enumerate(instructions):
             shift = int(torch.randint(2**30, ())) if self.training else 0
-            edges = step_from(hops[-1].rows, hops[-1].log_p, limits, shift)
+            edges = step_from(hops[-1].rows, hops[-1].log_p, limits, shift, hops[-1].edges)
             hops.append(self.reasoner.hop(number, instruction, hops[-1], edges, self._barred(number, edges, topics)))
         return hops
 

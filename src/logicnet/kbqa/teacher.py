@@ -26,6 +26,28 @@ def reasoning_loss(hop: Hop, gold: EntityRows) -> Tensor:
     return divergence(hop.rows.among(gold), hop)
 
 
+def route_loss(hops: list[Hop], gold: EntityRows) -> Tensor:
+    """For each question, the sum over the middle hops of -log(the probability of the rows that lead to `gold`).
+
+    States remember, so a network can find its answers while its middle hops believe in other entities altogether.
+    The frontier follows those beliefs, and would lose the answers as soon as a topic has many neighbours.
+    """
+    loss = hops[0].log_p.new_zeros(gold.batch)
+    on_route = hops[-1].rows.among(gold).numpy()
+    for number in range(len(hops) - 1, 1, -1):
+        hop = hops[number]
+        before = hops[number - 1]
+        assert hop.edges is not None
+        on_route = on_route & hop.log_p.isfinite().numpy(force=True)
+        sources = hop.edges.sources[on_route[hop.edges.owners[hop.edges.slots]]]
+        on_route = np.zeros(len(before.rows), bool)
+        on_route[sources] = True
+        # The divergence from a distribution to itself, confined to some rows, is -log(their probability).
+        confined = before.rows.log_softmax(before.log_p.detach(), torch.from_numpy(on_route))
+        loss = loss + divergence(probabilities(confined), before)
+    return loss
+
+
 def jensen_shannon(rows: EntityRows, log_a: Tensor, log_b: Tensor) -> Tensor:
     """The Jensen-Shannon divergence for each question, between two distributions over `rows`."""
     a = probabilities(log_a)

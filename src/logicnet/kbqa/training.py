@@ -13,7 +13,7 @@ from logicnet.kbqa.frontier import TRAINING, probabilities
 from logicnet.kbqa.graph import KnowledgeGraph
 from logicnet.kbqa.network import QuestionBatch, StateMachine
 from logicnet.kbqa.settings import AnswererOptions, StateMachineShape
-from logicnet.kbqa.teacher import TwoWayTeacher, imitation_loss, reasoning_loss
+from logicnet.kbqa.teacher import TwoWayTeacher, imitation_loss, reasoning_loss, route_loss
 from logicnet.models.word_encoders import WordEncoder
 from logicnet.training.job import Job
 from logicnet.training.loop import History, Settings, Step, train
@@ -90,7 +90,7 @@ class AnswererTrainer:
             hops = student(batch, TRAINING)
             reasoning = reasoning_loss(hops[-1], batch.answers)
             if teacher is None:
-                return reasoning
+                return reasoning + self.options.imitation_weight * route_loss(hops, batch.answers)
             with torch.no_grad():
                 walks = teacher(batch, TRAINING)
             return reasoning + self.options.imitation_weight * imitation_loss(hops, walks.rows, walks.targets())

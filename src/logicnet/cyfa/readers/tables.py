@@ -9,7 +9,7 @@ from logicnet.cyfa.readers.labels import read_labels
 from logicnet.cyfa.readers.schemas import NodeTableSchema
 from logicnet.errors import InputError, Message, Option, listing
 from logicnet.io.cells import PARTS
-from logicnet.io.features import day_first, days, feature_column, kind_of, level_codes, level_counts
+from logicnet.io.features import day_first, kind_of, level_codes, level_counts, numbers_or_days, recurring_levels
 from logicnet.io.files import PathLike
 from logicnet.io.table import Table
 from logicnet.io.table_files import read_table
@@ -159,7 +159,7 @@ def _describe(table: Table, id_column: str, label_columns: list[str], columns: l
                 numbers[column] = float(np.nanmean(values))
                 continue
         counts = level_counts(table, column).drop("", errors="ignore")
-        common = sorted(counts.index[counts > 1][:MAX_CATEGORIES])
+        common = recurring_levels(counts, MAX_CATEGORIES)
         if common:
             categories[column] = common
         else:
@@ -174,10 +174,7 @@ def _describe(table: Table, id_column: str, label_columns: list[str], columns: l
 
 
 def _values(table: Table, name: str, dates: dict[str, bool | None]) -> np.ndarray:
-    column = feature_column(table, name)
-    if name in dates:
-        return days(table, column, dates[name])
-    return table.numbers(column)
+    return numbers_or_days(table, name, name in dates, dates.get(name))
 
 
 def _features(table: Table, schema: NodeTableSchema) -> Matrix:
