@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from math import inf
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -109,8 +110,8 @@ class Ball:
 
     centre: Tensor
     radius: float
-    low: TensorLike = -inf
-    high: TensorLike = inf
+    low: Any = -inf  # as in `Box.around`, and a tensor once the ball is made
+    high: Any = inf
 
     def __post_init__(self) -> None:
         centre = _checked_inputs(self.centre, "centre")

@@ -138,7 +138,7 @@ def _could_extend(names: EntityIndex, text: str, token: NameToken, mention: Ment
     if names.is_part_of_a_name(token.text):
         return True
     together = text[min(token.start, mention.start) : max(token.stop, mention.stop)]
-    # Someone who writes no underscore may be typing spaces in its place.
-    split_underscores = "_" not in together
+    # Someone who joins no words with an underscore or a hyphen may be typing spaces where the graph has underscores.
+    split_underscores = "_" not in together and "-" not in together
     longest = max(names.most_words_like(entity, split_underscores) for entity in mention.entities)
     return len(together.split()) <= longest

@@ -76,15 +76,29 @@ class SolverWorkspace(NamedTuple):
         part_sizes = constraints.parts[1:] - constraints.parts[:-1]
         # Active constraints are independent, so they are no more than the variables. One more is being taken in.
         most_active = int(np.minimum(part_sizes[:, CONSTRAINTS], part_sizes[:, VARIABLES]).max(initial=0)) + 1
+        variables = len(constraints.variables)
+        count = len(constraints.strict)
+        groups = len(constraints.choice)
+        choices = len(constraints.owner)
         return cls(
-            np.empty((most_active, most_active)),
-            np.zeros(most_active, np.uint64),
-            *np.zeros((4, most_active)),
-            *np.zeros((5, len(constraints.variables))),
-            *np.zeros((2, len(constraints.strict))),
-            np.zeros(len(constraints.strict), np.int64),
-            *np.zeros((2, len(constraints.choice)), np.int64),
-            *np.zeros((2, len(constraints.owner)), np.int64),
+            factor=np.empty((most_active, most_active)),
+            active=np.zeros(most_active, np.uint64),
+            force=np.zeros(most_active),
+            shares=np.zeros(most_active),
+            column=np.zeros(most_active),
+            inverse=np.zeros(most_active),
+            rest=np.zeros(variables),
+            sizes=np.zeros(variables),
+            point=np.zeros(variables),
+            origin=np.zeros(variables),
+            best=np.zeros(variables),
+            norms=np.zeros(count),
+            limits=np.zeros(count),
+            states=np.zeros(count, np.int64),
+            enabled=np.zeros(groups, np.int64),
+            holds=np.zeros(groups, np.int64),
+            met=np.zeros(choices, np.int64),
+            path=np.zeros(choices, np.int64),
         )
 
 

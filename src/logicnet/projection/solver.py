@@ -5,6 +5,7 @@ best point so far. `active_set` solves each branch, and has the names `c`, `w` a
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -266,7 +267,7 @@ def project_rows(
 def _activate(c: PackedConstraints, w: SolverWorkspace, a: Array, forces: Array, part: int) -> int:
     """Rebuild the active set of a solution. Gives its size, or -DOUBTFUL."""
     may_doubt = c.parts[part + 1, VARIABLES] - c.parts[part, VARIABLES] <= MAX_PRECISE_VARIABLES
-    count = np.int64(0)
+    count: Any = np.int64(0)  # a literal would compile each callee twice
     for idle in (False, True):  # an equality holds its side fixed even where nothing pushes against it
         for i in range(c.parts[part, CONSTRAINTS], c.parts[part + 1, CONSTRAINTS]):
             wanted = c.equal[i] and not forces[i] if idle else forces[i] > 0

@@ -5,12 +5,11 @@ from collections.abc import Collection
 import numpy as np
 
 from logicnet.errors import InputError, Message, Option
-from logicnet.io.cells import MISSING, without_period
+from logicnet.io.cells import without_period
 from logicnet.io.table import Table
 
 # Programs write these for a gap, but they also name things: North America, a null allele, the town of Nan.
 _DOUBTFUL = ("na", "n/a", "nan", "null")
-_SURELY_MISSING = tuple(word for word in MISSING if word not in _DOUBTFUL)
 
 
 def read_labels(
@@ -28,12 +27,12 @@ def read_labels(
     Returns:
         An object array [nodes], with "" for an unlabelled node, and notes for the user.
     """
-    codes, names = table.labels(column, _SURELY_MISSING)
+    codes, names = table.labels(column, [word for word in table.missing if word not in _DOUBTFUL])
     classes = [name for name in names if name and name.lower() not in _DOUBTFUL]
     has_gaps = "" in names
     notes = []
     for code, name in enumerate(names):
-        if name.lower() not in _DOUBTFUL or na == "class":
+        if not name or name.lower() not in table.missing or na == "class":
             continue
         if na is None and declared is not None:
             if name in declared:
