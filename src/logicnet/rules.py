@@ -6,10 +6,12 @@ from functools import cached_property
 from numbers import Real
 from typing import TYPE_CHECKING, Any, Protocol
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from logicnet._compat import no_compile, refuse_tracing
+from logicnet.compiler import storage
 from logicnet.compiler.compile import BUDGET
 from logicnet.errors import RuleError
 from logicnet.evaluation.checker import Checker, passes
@@ -17,10 +19,11 @@ from logicnet.evaluation.comparisons import LOSS_MARGIN, STRICT_MARGIN, TOLERANC
 from logicnet.io.files import PathLike, file_format, open_text
 from logicnet.language import presets
 from logicnet.language.ast import Document
-from logicnet.language.grounder import ground
 from logicnet.language.ir import CONTINUOUS, DISCRETE, Grounding
 from logicnet.language.layout import Layout
-from logicnet.language.parser import MAX_CHARACTERS, parse
+from logicnet.language.parser import MAX_CHARACTERS
+from logicnet.language.migration import migrate_rules
+from logicnet.language.source import RuleSource, collector_paused
 from logicnet.teachers.engine import Engine
 from logicnet.teachers.exact import Teacher
 from logicnet.teachers.violations import expected_violations
@@ -65,6 +68,7 @@ class Rules:
         tolerance: The largest error of a marginal that an approximate query may have. Past it the query raises
             `Intractable`; `math.inf` accepts any.
         backend: "torch" keeps CPU tensors off the Numba kernel.
+        compiled: The `compiled_arrays` of the same rules, to save compiling them again. Any others are passed over.
 
     Raises:
         RuleError: The text is malformed or past a limit.
@@ -84,29 +88,37 @@ class Rules:
         budget: int = BUDGET,
         tolerance: float = MARGINAL_TOLERANCE,
         backend: str = "auto",
+        compiled: Mapping[str, np.ndarray] | None = None,
     ) -> None:
         if backend not in BACKENDS:
             raise RuleError(f'backend should be "auto" or "torch"; got {backend!r}.')
         if isinstance(tolerance, bool) or not isinstance(tolerance, Real) or not float(tolerance) >= 0:
             raise RuleError(f"tolerance should be a number that is not negative, or math.inf; got {tolerance!r}.")
-        self.document: Document = text if isinstance(text, Document) else parse(text)
-        self.layout: Layout = Layout(self.document.declarations)
-        self.groundings: list[Grounding] = ground(self.document.rules, self.layout)
-        self.givens: Givens = Givens(self.layout, self.document.rules, self.groundings)
-        self._options: dict[str, Any] = {"budget": budget, "tolerance": float(tolerance), "backend": backend}
+        if isinstance(budget, bool) or not isinstance(budget, Real) or not 0 <= float(budget) < 1e15:
+            raise RuleError(f"budget should be a number of steps, from 0 up; got {budget!r}.")
+        self._options: dict[str, Any] = {"budget": int(budget), "tolerance": float(tolerance), "backend": backend}
         self._use_kernel: bool = backend == "auto"
         self._engine: Engine | None = None
         self._teacher_class: type[Teacher] = Teacher
+        with collector_paused():
+            self._compile(text, compiled)
+
+    def _compile(self, text: str | Document, arrays: Mapping[str, np.ndarray] | None) -> None:
+        budget = self._options["budget"]
+        restored = storage.from_arrays(arrays, text, budget) if arrays else None
+        self._source, stored = restored or (RuleSource(text), None)
+        self.layout: Layout = self._source.layout
+        # Stored rules were checked when they were compiled, so without givens they need not be read at all.
+        groundings = self.groundings if stored is None or self.layout.givens else []
+        self.givens: Givens = Givens(self.layout, self._source.rules, groundings)
         try:
-            self._engine = Engine(
-                self.layout, self.document.rules, self.groundings, self.givens, budget, float(tolerance)
-            )
+            self._engine = Engine(self._source, self.givens, budget, self._options["tolerance"], stored)
         except RuleError as error:
             self._refusal: RuleError = error.with_traceback(None)  # the other methods may still serve these rules
             self._require_feasible_numbers()
             return
         compiled = self._engine.compiled
-        if compiled.oversized or compiled.impossible:
+        if stored is None and (compiled.oversized or compiled.impossible):
             from logicnet.compiler.analysis.unsat_core import require_satisfiable
 
             require_satisfiable(self.layout, self.document.rules, self.groundings, compiled)
@@ -194,9 +206,35 @@ class Rules:
             elif weight > 0:
                 rules.append(replace(rule, weight=weight))
         document = replace(self.document, rules=tuple(rules))
-        return self if document == self.document else Rules(document, **self._options)
+        if document == self.document:
+            return self
+        return Rules(document, compiled=self.compiled_arrays(), **self._options)
+
+    def compiled_arrays(self) -> dict[str, np.ndarray]:
+        """The compiled circuit as plain arrays, for `compiled=`. Pickles and saved models carry them already.
+
+        They serve the same rules with any soft weights, under the same budget and version of logicnet.
+
+        >>> rules = Rules("label a, b; a -> b")
+        >>> Rules(str(rules), compiled=rules.compiled_arrays()) == rules
+        True
+        """
+        if self._engine is None:
+            return {}
+        with collector_paused():
+            return storage.to_arrays(self._source, self._engine.compiled, self._options["budget"])
 
     # What the rules are.
+
+    @property
+    def document(self) -> Document:
+        """The syntax tree."""
+        return self._source.document
+
+    @property
+    def groundings(self) -> list[Grounding]:
+        """The rules with their quantifiers spelled out."""
+        return self._source.groundings
 
     @property
     def width(self) -> int:
@@ -266,7 +304,7 @@ class Rules:
         >>> Rules("label a, b").batch(torch.zeros(5, 2)).rows
         5
         """
-        return Batch(self.document.rules, self.givens, logits, given, mask, known, strength, weights)
+        return Batch(self._source.rules, self.givens, logits, given, mask, known, strength, weights)
 
     @no_compile
     def teacher(
@@ -623,7 +661,7 @@ class Rules:
         return [Rules(replace(self.document, rules=(rule,)), **self._options) for rule in self.document.rules]
 
     def __str__(self) -> str:
-        return str(self.document)
+        return self._source.text
 
     def __repr__(self) -> str:
         rules = _counted(len(self.document.rules), "rule")
@@ -636,10 +674,12 @@ class Rules:
         return hash(self.document)
 
     def __getstate__(self) -> tuple[str, dict[str, Any]]:
-        return str(self), self._options
+        return str(self), {**self._options, "compiled": self.compiled_arrays()}
 
     def __setstate__(self, state: tuple[str, dict[str, Any]]) -> None:
         text, options = state
+        if "tolerance" not in options:  # pickled by 0.2.0
+            text = migrate_rules(text)
         Rules.__init__(self, text, **options)
 
     def __deepcopy__(self, memo: Any) -> "Rules":

@@ -26,14 +26,15 @@ COMPONENT, VALUE, EARLIER, CHILD, FAILED, FRAME_SIZE = range(4, 10)
 
 
 class ClauseSet(NamedTuple):
-    """Clauses, and the circuit's nodes for their leaves. Variables that are close in number share products.
+    """Clauses, and the circuit's nodes for their leaves.
+
+    Variables are numbered down the elimination tree. Each component decides its lowest, and close ones share products.
 
     Attributes:
         starts, literals: Clause c is `literals[starts[c]:starts[c + 1]]`.
         occurrence_starts, occurrences: The clauses of each literal, in the same form.
         penalties: The node that a broken clause pays, which is ZERO for a hard one.
         leaves: For each variable, the nodes of its two values and of their sum.
-        priorities: The variable to decide is the one with the highest priority plus number of open clauses.
         keys: Two random words for each variable, and then for each clause.
         first_node: The number of the first new node.
     """
@@ -44,7 +45,6 @@ class ClauseSet(NamedTuple):
     occurrences: np.ndarray
     penalties: np.ndarray
     leaves: np.ndarray
-    priorities: np.ndarray
     keys: np.ndarray
     first_node: int
 
@@ -206,7 +206,7 @@ def _undo(clauses: ClauseSet, space: Workspace, frame: np.ndarray) -> None:
 
 @inner
 def _explore(clauses: ClauseSet, space: Workspace, seed: int) -> bool:
-    """Push the component of `seed`, with room for its members. False if no open clause holds the variable.
+    """Push the component whose lowest variable is `seed`, with room for its members. False if no open clause holds the variable.
 
     Its variables and its shortened clauses identify it. Its key is the sum of their random words: at 128 bits, the
     chance that two of even ten million components share a key is under 1e-24.
@@ -216,26 +216,23 @@ def _explore(clauses: ClauseSet, space: Workspace, seed: int) -> bool:
     key = 0
     check = 0
     work = 0
-    best_score = -np.inf
-    decision = seed
     space.queue[0] = seed
     space.variable_visits[seed] = visit
     size = 1
     head = 0
-    open_clauses = 0
+    constrained = False
     while head < size:
         variable = space.queue[head]
         head += 1
         space.component_of[variable] = number
         key += clauses.keys[variable, 0]
         check += clauses.keys[variable, 1]
-        open_clauses = 0
         for i in range(clauses.occurrence_starts[2 * variable], clauses.occurrence_starts[2 * variable + 2]):
             clause = clauses.occurrences[i]
             work += 1
             if space.true_literals[clause]:
                 continue
-            open_clauses += 1
+            constrained = True
             if space.clause_visits[clause] == visit:
                 continue
             space.clause_visits[clause] = visit
@@ -249,19 +246,15 @@ def _explore(clauses: ClauseSet, space: Workspace, seed: int) -> bool:
                     space.variable_visits[other] = visit
                     space.queue[size] = other
                     size += 1
-        score = clauses.priorities[variable] + open_clauses
-        if score > best_score:
-            best_score = score
-            decision = variable
     space.tops[WORK] += work + 4
-    if not open_clauses:
+    if not constrained:
         return False
     component = space.components[number]
     component[START] = space.tops[MEMBERS]
     component[STOP] = space.tops[MEMBERS]
     component[KEY] = key
     component[CHECK] = check
-    component[DECISION] = decision
+    component[DECISION] = seed
     component[FACTOR] = space.tops[FACTORS]
     space.tops[MEMBERS] += size
     space.tops[COMPONENTS] += 1

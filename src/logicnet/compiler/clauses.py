@@ -12,6 +12,7 @@ from logicnet.compiler.variable_order import EliminationOrder
 
 # A constraint that takes more literals than this as clauses, such as a count, is left to the other compilers.
 MOST_LITERALS = 4_000
+FIRST_ROOM = 1_500_000  # nodes
 VISITS_PER_STEP = 200  # of a clause by the kernel, for each step of the budget
 # A clause's literals, each `2 * variable + value`, and its cost if broken. A hard clause costs FALSE.
 Clause = tuple[list[int], int]
@@ -106,13 +107,13 @@ def compile_clauses(leaves: LeafNodes, clauses: list[Clause], order: Elimination
         occurrences=np.arange(len(clauses), dtype=np.int32).repeat(lengths)[literals.argsort(kind="stable")],
         penalties=np.array(penalties, np.int32),
         leaves=np.array(nodes, np.int32),
-        priorities=order.priorities(variables),
         keys=np.random.default_rng(0).integers(-(2**63), 2**63, (len(variables) + len(clauses), 2)),
         first_node=leaves.builder.size,
     )
-    # Starting again with eight times the room wastes little, and keeps the kernel free of growing tables.
+    # The kernel cannot grow its tables. It starts with what the width suggests, and again with more if that fails.
+    likely_nodes = min(len(variables) * 2 ** min(order.width, 20), FIRST_ROOM) + 16 * (len(variables) + len(clauses))
     most_room = 1 << (most_terms // 2).bit_length()
-    room = min(1 << (16 * (len(variables) + len(clauses)) + 50_000).bit_length(), most_room)
+    room = min(1 << int(likely_nodes).bit_length(), most_room)
     while True:
         space = clause_search.workspace(clause_set, room)
         root = clause_search.search(clause_set, space, int((store.limit - store.work) * VISITS_PER_STEP))

@@ -1,6 +1,6 @@
 """Ground rules to a circuit. Independent parts compile separately, each within a budget of work."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -28,15 +28,16 @@ STEPS_PER_SEQUENCE_TERM = 6
 class LoweredRules:
     """Ground rules as formulas, in independent parts. They are made on first use: a stored circuit needs neither."""
 
-    def __init__(self, layout: Layout, rules: Sequence[Rule], groundings: Sequence[Grounding]) -> None:
-        self.layout = layout
-        self.rules = rules
-        self.groundings = groundings
+    def __init__(self, layout: Layout, rules: Sequence[Rule], groundings: Callable[[], Sequence[Grounding]]) -> None:
+        self._layout = layout
+        self._rules = rules
+        self._groundings = groundings
 
     @cached_property
     def lowering_and_parts(self) -> tuple[Lowering, list[Part]]:
-        lowering = Lowering(self.layout, self.rules, self.layout.sequence)
-        return lowering, independent_parts(lowering, lowering.constraints(self.groundings))
+        lowering = Lowering(self._layout, self._rules, self._layout.sequence)
+        unlinked = [grounding for grounding in self._groundings() if not grounding.link]
+        return lowering, independent_parts(lowering, lowering.constraints(unlinked))
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ class Compiled:
         impossible_numbers: The positions of the parts that have no model at all.
     """
 
-    source: LoweredRules
+    lowered: LoweredRules
     circuit: Circuit
     leaf_weights: list[LeafWeight]
     yes_or_no: dict[int, Rule]
@@ -59,11 +60,11 @@ class Compiled:
 
     @property
     def lowering(self) -> Lowering:
-        return self.source.lowering_and_parts[0]
+        return self.lowered.lowering_and_parts[0]
 
     @property
     def parts(self) -> list[Part]:
-        return self.source.lowering_and_parts[1]
+        return self.lowered.lowering_and_parts[1]
 
     @cached_property
     def oversized(self) -> list[Part]:
@@ -75,9 +76,9 @@ class Compiled:
 
 
 def compile_rules(layout: Layout, rules: Sequence[Rule], groundings: Sequence[Grounding], budget: int) -> Compiled:
-    """Compile the groundings, none of which is about a link."""
-    source = LoweredRules(layout, rules, groundings)
-    lowering, parts = source.lowering_and_parts
+    """Compile all the groundings but those of links."""
+    lowered = LoweredRules(layout, rules, lambda: groundings)
+    lowering, parts = lowered.lowering_and_parts
     leaves = LeafNodes(lowering, CircuitBuilder([output.size for output in layout.outputs]))
     compiler = PartCompiler(leaves, budget)
     chain = _Chain(leaves, budget // STEPS_PER_SEQUENCE_TERM)
@@ -100,9 +101,13 @@ def compile_rules(layout: Layout, rules: Sequence[Rule], groundings: Sequence[Gr
             impossible.append(number)
     for output in sorted(free):
         chain.add_factor(leaves.within(output))
-    sizes = np.array([0 if output.kind == "label" else output.size for output in layout.outputs], np.int64)
-    circuit, leaf_weights = chain.frozen(sizes)
-    return Compiled(source, circuit, leaf_weights, lowering.yes_or_no, oversized, impossible)
+    circuit, leaf_weights = chain.frozen(output_sizes(layout))
+    return Compiled(lowered, circuit, leaf_weights, lowering.yes_or_no, oversized, impossible)
+
+
+def output_sizes(layout: Layout) -> np.ndarray:
+    """What `Circuit.sizes` holds for these outputs."""
+    return np.array([len(output.values) for output in layout.outputs], np.int64)
 
 
 class _Chain:

@@ -54,7 +54,10 @@ def layer_orders(lowering: Lowering, constraints: Sequence[int], variables: Sequ
     store = lowering.store
     tallies = [_tally(lowering, constraint) for constraint in constraints]
     declared = _with_conditions(lowering, constraints, [v for v in variables if v not in lowering.conditions])
-    candidates = [declared, _narrow_frontier(store, constraints, declared)]
+    # The last variable of a breadth-first search lies at a far end of the part.
+    sweep = _breadth_first(store, constraints, _breadth_first(store, constraints, declared[0])[-1])
+    candidates = [declared, _narrow_frontier(store, constraints, declared, sweep[0])]
+    candidates.append(_with_conditions(lowering, constraints, [v for v in sweep if v not in lowering.conditions]))
     heaviest = max((tally for tally in tallies if tally), key=lambda tally: tally.cap, default=None)
     if heaviest is not None:
         # Small weights first keep the totals few for longest, as when adding from the units up.
@@ -104,11 +107,24 @@ def _with_conditions(lowering: Lowering, constraints: Sequence[int], outputs: li
     return sorted([*outputs, *after], key=lambda v: (position[v], 0) if v in position else (after[v], 1 + v))
 
 
-def _narrow_frontier(store: Formulas, constraints: Sequence[int], declared: list[int]) -> list[int]:
-    """Grow outwards from a far corner, always by the variable that opens the fewest constraints and closes the most."""
+def _breadth_first(store: Formulas, constraints: Sequence[int], start: int) -> list[int]:
+    """The order of Cuthill and McKee, which sweeps a grid along its long side however it was declared."""
+    mentions = store.index(constraints)
+    order = [start]
+    met = {start}
+    crossed: set[int] = set()
+    for variable in order:
+        around = {other for i in mentions[variable] if i not in crossed for other in store.scope[constraints[i]]}
+        crossed.update(mentions[variable])
+        order += sorted(around - met, key=lambda other: (len(mentions[other]), other))
+        met |= around
+    return order
+
+
+def _narrow_frontier(store: Formulas, constraints: Sequence[int], declared: list[int], start: int) -> list[int]:
+    """Grow outwards, always by the variable that opens the fewest constraints and closes the most. It suits trees."""
     mentions = store.index(constraints)
     tie = {variable: i for i, variable in enumerate(declared)}
-    start = min(declared, key=lambda variable: len(mentions[variable]))
     unread = [len(store.scope[constraint]) for constraint in constraints]
     growth = {variable: sum(unread[i] > 1 for i in mentions[variable]) for variable in declared}
     met = {start: 0}

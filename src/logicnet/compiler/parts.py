@@ -30,7 +30,7 @@ class Part:
     def order(self) -> EliminationOrder:
         """An order of the variables. Those of a sequence's position are read as they were declared."""
         if self._store.sequence:
-            return EliminationOrder({v: v for v in self.variables}, dict.fromkeys(self.variables, 0), 0.0)
+            return EliminationOrder({v: v for v in self.variables}, 0.0)
         return elimination_order(self._store, self.formulas)
 
 

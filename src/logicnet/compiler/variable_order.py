@@ -5,15 +5,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from math import log2
 
-import numpy as np
-
 from logicnet.compiler.formulas import STRIDE, Formulas
 
 WIDE = 24  # a count over more variables passes on one number, so it is no clique
 DENSE = 48  # past this many neighbours, elimination only spends time on an order that cannot help
 # A part this wide compiles only if its hard rules leave very few states, and that shows early.
 HOPELESS_WIDTH = 64
-DEPTH_WEIGHT = 1000.0
+EXACT_FILL = 5_000  # variables
 
 
 @dataclass(frozen=True)
@@ -22,22 +20,16 @@ class EliminationOrder:
 
     Attributes:
         place: Sorts the variables, parents first. Two places share more leading bits the closer they are in the tree.
-        depth: How far each variable is from its root.
         width: About the log2 of the most states that a cut through the tree could have to tell apart.
     """
 
     place: dict[int, int]
-    depth: dict[int, int]
     width: float
 
     @property
     def dense(self) -> bool:
         """Whether the tree does little to cut the variables up."""
         return self.width > max(8, len(self.place) / 3)
-
-    def priorities(self, variables: Sequence[int]) -> np.ndarray:
-        """How soon to decide each variable, on a scale where being in one more open clause counts one."""
-        return -DEPTH_WEIGHT * np.array([self.depth[variable] for variable in variables], float)
 
 
 def _cliques(store: Formulas, formula: int) -> Iterator[frozenset[int]]:
@@ -58,7 +50,7 @@ def elimination_order(store: Formulas, constraints: Sequence[int]) -> Eliminatio
         around.discard(variable)
     bits = {variable: log2(store.sizes[variable % STRIDE]) for variable in neighbours}
     eliminated, width = _eliminate(neighbours, bits)
-    return EliminationOrder(*_tree(store, constraints, neighbours, eliminated), width)
+    return EliminationOrder(_places(store, constraints, neighbours, eliminated), width)
 
 
 def _eliminate(neighbours: dict[int, set[int]], bits: dict[int, float]) -> tuple[dict[int, int], float]:
@@ -94,7 +86,7 @@ def _eliminate(neighbours: dict[int, set[int]], bits: dict[int, float]) -> tuple
             if not fills:
                 continue
             # A new edge also lowers the cost of its ends' common neighbours. Only small graphs can afford to see that.
-            if len(around) > 2 and len(neighbours) <= 500:
+            if len(around) > 2 and len(neighbours) <= EXACT_FILL:
                 for new in around - neighbours[other] - {other}:
                     touched |= neighbours[new] & neighbours[other]
             neighbours[other] |= around - {other}
@@ -105,10 +97,10 @@ def _eliminate(neighbours: dict[int, set[int]], bits: dict[int, float]) -> tuple
     return eliminated, width
 
 
-def _tree(
+def _places(
     store: Formulas, constraints: Sequence[int], neighbours: dict[int, set[int]], eliminated: dict[int, int]
-) -> tuple[dict[int, int], dict[int, int]]:
-    """Each variable's path from the root of the elimination tree, spelled in bits, and its depth."""
+) -> dict[int, int]:
+    """Each variable's path from the root of the elimination tree, spelled in bits."""
     root = -1
     children: dict[int, list[int]] = {variable: [] for variable in (root, *eliminated)}
     size = dict.fromkeys(children, 1)
@@ -123,10 +115,9 @@ def _tree(
         size[parent] += size[variable]
         first[parent] = min(first[parent], first[variable])
     paths = {}
-    depths = {}
-    stack = [(root, 0, 0, -1)]
+    stack = [(root, 0, 0)]
     while stack:
-        variable, path, length, depths[variable] = stack.pop()
+        variable, path, length = stack.pop()
         paths[variable] = path << 1, length + 1
         below = children[variable]
         if not below:
@@ -135,10 +126,10 @@ def _tree(
         below.sort(key=first.__getitem__ if variable == root else lambda child: (size[child], child))
         bits = (len(below) - 1).bit_length()
         for i, child in enumerate(below):
-            stack.append((child, (path << 1 | 1) << bits | i, length + 1 + bits, depths[variable] + 1))
-    del paths[root], depths[root]
+            stack.append((child, (path << 1 | 1) << bits | i, length + 1 + bits))
+    del paths[root]
     longest = max((length for _, length in paths.values()), default=0)
-    return {variable: path << longest - length for variable, (path, length) in paths.items()}, depths
+    return {variable: path << longest - length for variable, (path, length) in paths.items()}
 
 
 def closing_order(store: Formulas, constraints: Sequence[int], order: EliminationOrder) -> dict[int, int]:

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from logicnet.compiler.compile import compile_rules
+from logicnet.compiler.compile import Compiled, compile_rules
 from logicnet.errors import RuleError
 from logicnet.language.ast import Rule
 from logicnet.language.ir import CONTINUOUS, Grounding, Probability, walk
 from logicnet.language.layout import Layout
+from logicnet.language.source import RuleSource
 from logicnet.teachers.leaf_weights import LeafWeigher
 from logicnet.tensors.givens import Givens
 
@@ -19,30 +20,44 @@ if TYPE_CHECKING:
 
 
 class Engine:
-    """Raises `RuleError` if the teacher cannot serve the rules."""
+    """Compiled rules, with what a teacher needs beside the circuit.
+
+    Args:
+        source: The rules.
+        givens: How they read their givens.
+        budget: The compiler's.
+        tolerance: The largest error of a marginal that an approximate query may have.
+        stored: What the rules compiled to before, if that was kept.
+
+    Raises:
+        RuleError: The teacher cannot serve the rules.
+    """
 
     def __init__(
-        self,
-        layout: Layout,
-        rules: Sequence[Rule],
-        groundings: Sequence[Grounding],
-        givens: Givens,
-        budget: int,
-        tolerance: float,
+        self, source: RuleSource, givens: Givens, budget: int, tolerance: float, stored: Compiled | None = None
     ) -> None:
-        _refuse_numbers(layout, rules, groundings)
-        self.layout, self.rules, self.givens, self.groundings = layout, rules, givens, groundings
-        self.links: dict[str, list[Grounding]] = defaultdict(list)
-        for grounding in groundings:
-            if grounding.link:
-                self.links[grounding.link].append(grounding)
-        self.compiled = compile_rules(layout, rules, [g for g in groundings if not g.link], budget)
+        self._source = source
+        self.layout = source.layout
+        self.rules = source.rules
+        self.givens = givens
+        self.tolerance = tolerance
+        if stored is None:
+            _refuse_numbers(self.layout, self.rules, self.groundings)
+        self.compiled = stored or compile_rules(self.layout, self.rules, self.groundings, budget)
         self.circuit = self.compiled.circuit
-        self.tolerance = tolerance  # the largest error of a marginal that an approximate query may have
-        self.exact = not (self.compiled.oversized or self.links)
-        self.pricing = LeafWeigher(rules, self.compiled.leaf_weights)
+        self.links: dict[str, list[Grounding]] = defaultdict(list)
+        if self.layout.of_kind("link"):
+            for grounding in self.groundings:
+                if grounding.link:
+                    self.links[grounding.link].append(grounding)
+        self.exact = not (self.compiled.oversized_numbers or self.links)
+        self.pricing = LeafWeigher(self.rules, self.compiled.leaf_weights)
         # Graphs are built on first use, in a store of formulas that two threads must not grow at once.
         self.lock = threading.RLock()
+
+    @property
+    def groundings(self) -> list[Grounding]:
+        return self._source.groundings
 
     @cached_property
     def oversized(self) -> "Graph":
@@ -83,8 +98,8 @@ def _refuse_numbers(layout: Layout, rules: Sequence[Rule], groundings: Sequence[
                 f'Rule "{rules[grounding.rule].title}" is about {subject}, and the teacher serves only rules about '
                 f"labels and classes. Use {methods}."
             )
-    for declaration in layout.of_kind("number"):
+    if declared := layout.of_kind("number"):
         raise RuleError(
-            f'"{declaration.name}" is a number, and the teacher serves only labels and classes. '
+            f'"{declared[0].name}" is a number, and the teacher serves only labels and classes. '
             "Use dl2_loss or project."
         )

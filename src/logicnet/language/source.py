@@ -1,0 +1,74 @@
+"""Rules as they were given, and each form that is read from them. A form is made when it is first needed."""
+
+import gc
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+from logicnet.language.ast import Declaration, Document, Rule
+from logicnet.language.grounder import ground
+from logicnet.language.ir import Grounding
+from logicnet.language.layout import Layout
+from logicnet.language.parser import parse
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Large rules are millions of small objects. Python's collector would double the time, and free none of them."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+class RuleSource:
+    """A rules file as text, as a tree, and as ground rules.
+
+    Reading large rules takes as long as compiling them. Most queries on a stored circuit need only the layout, so with
+    the `declarations` that were stored beside it, the text may never be parsed.
+    """
+
+    def __init__(self, given: str | Document, declarations: tuple[Declaration, ...] | None = None) -> None:
+        self._given = given
+        self.layout = Layout(self.document.declarations if declarations is None else declarations)
+        self.rules: Sequence[Rule] = self.document.rules if declarations is None else _UnreadRules(self)
+        self._is_printed = declarations is not None
+
+    @cached_property
+    def document(self) -> Document:
+        if isinstance(self._given, Document):
+            return self._given
+        with collector_paused():
+            return parse(self._given)
+
+    @cached_property
+    def text(self) -> str:
+        """The document as it prints."""
+        if self._is_printed and isinstance(self._given, str):
+            return self._given
+        return str(self.document)
+
+    @cached_property
+    def groundings(self) -> list[Grounding]:
+        with collector_paused():
+            return ground(self.document.rules, self.layout)
+
+
+class _UnreadRules(Sequence[Rule]):
+    """A document's rules, which can be handed on without parsing them."""
+
+    def __init__(self, source: RuleSource) -> None:
+        self._source = source
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._source.document.rules[index]
+
+    def __len__(self) -> int:
+        return len(self._source.document.rules)
+
+    def __iter__(self) -> Iterator[Rule]:
+        return iter(self._source.document.rules)
