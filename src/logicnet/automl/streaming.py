@@ -23,7 +23,7 @@ from logicnet.rules import Rules
 
 
 @dataclass
-class Tally:
+class WrittenRows:
     """What was written.
 
     Attributes:
@@ -55,7 +55,7 @@ def _answer_table(
     out: PathLike,
     rules: Rules,
     answer_rows: Callable[[Table], Answers],
-    tally: Tally,
+    tally: WrittenRows,
     features: Sequence[str] = (),
     drop: Collection[str] = (),
 ) -> None:
@@ -70,7 +70,7 @@ def _answer_table(
             write(with_answers(table, answer_frame(rules.layout, *map(torch.from_numpy, found)), drop))
 
 
-def predict_file(model: RuleModel, path: PathLike, out: PathLike, projected: bool = True) -> Tally:
+def predict_file(model: RuleModel, path: PathLike, out: PathLike, projected: bool = True) -> WrittenRows:
     """Write a file again with a model's answers, whole or not at all.
 
     Args:
@@ -86,17 +86,17 @@ def predict_file(model: RuleModel, path: PathLike, out: PathLike, projected: boo
     def answer_rows(table: Table) -> Answers:
         return model.answer(network.examples(table, "ignored"), projected)
 
-    tally = Tally()
+    tally = WrittenRows()
     _answer_table(path, out, model.rules, answer_rows, tally, network.features.names)
     return tally
 
 
-def _tag_file(model: RuleModel, path: PathLike, out: PathLike, projected: bool) -> Tally:
+def _tag_file(model: RuleModel, path: PathLike, out: PathLike, projected: bool) -> WrittenRows:
     as_json = file_format(out) in (".jsonl", ".ndjson")
     if not as_json and file_format(out) in (".csv", *TABLE_FORMATS):
         raise InputError(f"{out}: a tagger writes CoNLL or JSON Lines.", hint="Name a .conll or a .jsonl file.")
     names = [str(value) for value in model.rules.layout.outputs[0].values]
-    tally = Tally()
+    tally = WrittenRows()
     with writing(out) as stream:
         for corpus in conll_chunks(path, tagged=None, together=sentences_together(model.rules)):
             found = model.answer(model.network.examples(corpus, "ignored"), projected, parts=["assignments"])
@@ -111,7 +111,9 @@ def sentences_together(rules: Rules) -> int:
     return DOCUMENT if rules.layout.of_kind("link") else 1
 
 
-def repair_file(rules: Rules, path: PathLike, out: PathLike, logits: bool = False, strength: float = 1.0) -> Tally:
+def repair_file(
+    rules: Rules, path: PathLike, out: PathLike, logits: bool = False, strength: float = 1.0
+) -> WrittenRows:
     """Write a table again with valid answers in place of its scores, whole or not at all.
 
     Args:
@@ -122,7 +124,7 @@ def repair_file(rules: Rules, path: PathLike, out: PathLike, logits: bool = Fals
         strength: Multiplies the weight of every soft rule.
     """
     layout = rules.layout
-    tally = Tally()
+    tally = WrittenRows()
     score_columns: set[str] = set()  # known once the first chunk is read, which is before any is written
     decoder = decoder_for(rules, strength=strength)
     decoder.require_usable()

@@ -10,10 +10,10 @@ from logicnet.cli.output import note, print_json
 from logicnet.errors import InputError, Message
 
 if TYPE_CHECKING:
-    from logicnet.automl.streaming import Tally
+    from logicnet.automl.streaming import WrittenRows
 
 
-def _report(tally: "Tally", out: Path, json: bool, **counts: int) -> None:
+def _report(tally: "WrittenRows", out: Path, json: bool, **counts: int) -> None:
     if tally.refusal is not None:
         note(Message("Some probabilities were left empty. The answers still follow the rules. ", tally.refusal.cause))
     elif not tally.exact:
