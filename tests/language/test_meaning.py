@@ -38,6 +38,9 @@ def grounded(text):
         (9, "count(x) / 9 <= 1/3", lambda x: sum(x) <= 3),
         (7, "count(x) * (1/7) = 3/7", lambda x: sum(x) == 3),
         (3, "0.1 * x[0] + 0.2 * x[1] + 0.7 * x[2] <= 0.3", lambda x: not x[2]),
+        (9, "abs(mean(x) - 1/3) <= 1/9", lambda x: 2 <= sum(x) <= 4),
+        (9, "(mean(x[i] for i in 1..8) and x[0]) >= 0.5", lambda x: x[0] and sum(x) >= 5),
+        (3, "count(x) <= 1e300 and count(x) > 1", lambda x: sum(x) > 1),
         (2, "x[0] / x[1] < 2", lambda x: x[1]),
         (3, "x[1] + x[2] + x[3]? <= 1", lambda x: x[1] + x[2] <= 1),
     ],
@@ -180,7 +183,7 @@ def test_rules_that_stay_inside_need_no_migration():
 
 
 @pytest.mark.parametrize(
-    "date", ["2023-06-01", "2023/6/1", "6/1/2023", "01.06.2023", "1-6-23", "2023-06", "2023-06-01T12:00"]
+    "date", ["2023-06-01", "2023/6/1", "6/1/2023", "01.06.2023", "1-6-23", "2023-06", "2023 - 06 - 01", "2023-06-01T12:00"]
 )
 def test_a_date_is_not_arithmetic(date):
     with pytest.raises(ln.RuleError, match="line 1, column 33: .* looks like a date"):
@@ -249,3 +252,21 @@ def test_other_equalities_of_large_classes_are_read_as_written():
     expected = [a != b and (b == c or a == c == 0) for a, b, c in y.tolist()]
     for header in "hard", "@ 1":
         assert ln.Rules(text.replace("@", header)).check(y)[:, 0].tolist() == expected
+
+
+def test_a_function_of_a_long_count_has_one_case_for_each_total():
+    rules = ln.Rules("label x[40]; abs(mean(x) - 0.5) <= 0.05")
+    valid = sum(math.comb(40, k) for k in range(18, 23))
+    assert rules.semantic_loss(torch.zeros(40)).item() == pytest.approx(-math.log(valid / 2**40), abs=1e-5)
+
+
+def test_sums_past_a_limit_are_refused():
+    with pytest.raises(ln.RuleError, match="Round its coefficients"):
+        ln.Rules("label a, b, c; 1e300 * a + 1e-300 * b + c <= 1")
+    with pytest.raises(ln.RuleError, match="Product logic .* 100,000"):
+        ln.Rules("label a, b; number y; given g; 100001 * a + b <= g").fuzzy_loss(torch.zeros(3), "product", {"g": 1})
+
+
+def test_a_syntax_error_advises_on_its_own_statement():
+    with pytest.raises(ln.RuleError, match=r'"\$" here.\n  label a; a \$ a\n {13}\^'):
+        ln.Rules("label a; a $ a")

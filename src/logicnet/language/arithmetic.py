@@ -12,6 +12,7 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from fractions import Fraction
+from itertools import groupby
 from math import inf
 
 from logicnet.errors import RuleError
@@ -39,6 +40,7 @@ from logicnet.language.node_store import LARGEST, NodeStore
 from logicnet.language.value_set import ValueSet
 
 MAX_UNKNOWNS = 20  # outputs in a comparison that is not linear
+LONG_COUNT = 8  # truths whose count is split into its totals, where it is inside a term that is not linear
 FEW_UNKNOWNS = 4  # so few are split into cases in the order written
 
 
@@ -112,6 +114,11 @@ class Arithmetic:
         return nodes.conjoin([nodes.disjoin(applies for applies, _ in cases), *chosen])
 
     def _fixed_count(self, mark: Mark, terms: Sequence[tuple[int, Node]], bound: Exact) -> Node:
+        # A bound that no sum can reach says the same nearer by, where a tensor can hold it.
+        beyond = sum(weight for weight, _ in terms) + ir.NO_LIMIT
+        if beyond > LARGEST:
+            raise RuleError("scaled to whole numbers, its sum is too large. Round its coefficients.")
+        bound = max(-beyond, min(bound, beyond))
         least: float = -inf
         most: float = inf
         if mark in ("=", ">="):
@@ -156,6 +163,8 @@ class Arithmetic:
             slope = form.weights[first]
             mark = order if slope > 0 else MIRRORED[order]
             return self._class_against(first, mark, Fraction(-form.constant, slope))
+        if (inner := _long_count(not_linear)) is not None:
+            return self._by_cases(order, left, right, inner)
         if len(unknowns) > FEW_UNKNOWNS:
             # Once these are fixed, the rest is one count.
             unknowns = list(dict.fromkeys(unknown for part in not_linear for unknown in _unknowns(part)))
@@ -225,6 +234,13 @@ class Arithmetic:
             branches = [
                 (nodes.atom(unknown.output, ValueSet.of(some), unknown.place), then) for then, some in positions.items()
             ]
+        elif isinstance(unknown, ir.Sum):
+            terms = [(1, truth) for truth in unknown.args]
+            branches = []
+            for then, run in groupby(range(len(terms) + 1), outcome):
+                totals = list(run)
+                nodes.spend(len(terms))
+                branches.append((nodes.count(terms, totals[0], totals[-1]), then))
         else:
             branches = [(unknown, outcome(1)), (nodes.negate(unknown), outcome(0))]
         return nodes.disjoin([nodes.conjoin(branch) for branch in branches])
@@ -383,6 +399,19 @@ def _unknowns(term: Node) -> list[Node]:
     if not isinstance(term, ir.Operation):
         return [term]
     return [unknown for arg in term.args for unknown in _unknowns(arg)]
+
+
+def _long_count(terms: Sequence[Node]) -> ir.Sum | None:
+    """A count of many truths inside the terms. Its n + 1 totals are far fewer cases than its truths' values."""
+    for term in terms:
+        if not isinstance(term, ir.Operation) or not term.uses & DISCRETE:
+            continue
+        truths = sum(1 for arg in term.args if isinstance(arg, ir.Truth) and arg.uses & DISCRETE)
+        if isinstance(term, ir.Sum) and truths == len(term.args) >= LONG_COUNT and min(term.signs) > 0:
+            return term
+        if (inner := _long_count(term.args)) is not None:
+            return inner
+    return None
 
 
 def _common_unit(weights: Sequence[Exact]) -> Fraction:

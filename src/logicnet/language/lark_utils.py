@@ -11,6 +11,7 @@ from lark import Lark, Tree, UnexpectedCharacters, UnexpectedInput, UnexpectedTo
 from logicnet.errors import RuleError
 
 MAX_DEPTH = 100
+END = "\x1e"  # stands for the end of a statement, in the text that the grammar sees
 COMPARISONS = {"==": "=", "!==": "!=", "<>": "!=", "≠": "!=", "≤": "<=", "≥": ">="}
 OPERATORS = {"−": "-", "×": "*"}
 
@@ -60,9 +61,11 @@ def _syntax_error(error: UnexpectedInput, text: str, hints: Sequence[tuple[str, 
         message = "it stops before it is complete."
     line = text.split("\n")[error.line - 1]
     start = max(error.column - 60, 0)
-    shown = line[start : start + 120].replace("\t", " ")
+    shown = line.removesuffix(END)[start : start + 120].replace("\t", " ").replace(END, ";")
+    before = line.count(END, 0, error.column - 1)
+    statement = line.split(END)[before][:1000].strip()
     for pattern, advice in hints:
-        if re.search(pattern, shown.strip(), re.I):
+        if re.search(pattern, statement, re.I):
             message += f" {advice}"
             break
     return error_at(error.line, error.column, f"{message}\n  {shown}\n  {'^':>{error.column - start}}")

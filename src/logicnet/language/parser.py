@@ -20,10 +20,11 @@ _GRAMMAR = Path(__file__).with_name("rules.lark")
 _DAY = r"(?:0?[1-9]|[12][0-9]|3[01])"  # or a month
 _YEAR = r"[12][0-9]{3}"
 _DATES = (
-    rf"{_YEAR}(?P<iso>[-/.]){_DAY}(?P=iso){_DAY}",  # 2023-06-01
+    rf"{_YEAR}(?P<iso>[-−/.]){_DAY}(?P=iso){_DAY}",  # 2023-06-01
     rf"{_DAY}(?P<local>[-/.]){_DAY}(?P=local)(?:{_YEAR}|[0-9]{{2}})",  # 1/6/2023, 01.06.23
     r"(?:19|20)[0-9]{2}-(?:0[1-9]|1[0-2])",  # 2023-06
-    rf"{_YEAR}/0[1-9]|0[1-9][-/]{_YEAR}",  # with a leading zero, which no one writes in arithmetic
+    # With a leading zero, which no one writes in arithmetic.
+    rf"{_YEAR} ?[-/] ?(?:1[0-2] ?[-/] ?)?0[1-9](?: ?[-/] ?{_DAY})?|0[1-9][-/]{_YEAR}",
 )
 # What matters before the grammar does: quoted names, comments, brackets, ends of statements, and two mistakes that
 # would parse as something else.
@@ -93,7 +94,7 @@ def _mark_statements(text: str) -> str:
             raise fail(
                 match.start(),
                 f"{piece} looks like a date, and rules have no dates. Compare numbers, such as the year or the days "
-                "since 1970-01-01. If arithmetic is meant, put spaces round its signs.",
+                "since 1970-01-01. If arithmetic is meant, put spaces round its signs, with no leading zeros.",
             )
         if piece in "([{":
             opened.append(match.start())

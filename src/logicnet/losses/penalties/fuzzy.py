@@ -1,8 +1,10 @@
 """Fuzzy logic: the truth of a ground formula on the network's probabilities, as a form."""
 
 from collections.abc import Callable, Sequence
+from math import inf
 from typing import NamedTuple, assert_never
 
+from logicnet.errors import RuleError
 from logicnet.evaluation.comparisons import OPPOSITE, TOLERANCE
 from logicnet.language import ir
 from logicnet.language.ir import CONTINUOUS, OUTPUTS, Node
@@ -10,6 +12,8 @@ from logicnet.language.node_store import NodeStore
 from logicnet.losses.penalties.counts import CountParts, as_cases, count_parts, weighted_sum
 from logicnet.losses.penalties.ir import DEFINED, ONE, ZERO, Form, Forms, total
 from logicnet.losses.penalties.logic import Logic
+
+MAX_TALLY = 100_000  # totals of one count in product logic, whose cost grows with their square
 
 
 class Reading(NamedTuple):
@@ -212,6 +216,11 @@ class Fuzzy:
         top = None
         if not least.terms and not most.terms:
             top = int(max(least.bias if count.most is None else most.bias + 1, 1))
+        if min(top or inf, sum(count.shape.weights)) > MAX_TALLY:
+            raise RuleError(
+                f"Product logic would have to tally a sum that, scaled to whole numbers, goes past {MAX_TALLY:,}.",
+                hint='Round its coefficients, or use "lukasiewicz" or "godel".',
+            )
         return self.forms.make("tally", [*operands, least, most], (count.shape, top, positive))
 
     def comparison(self, node: ir.Near, positive: bool) -> GapTest:

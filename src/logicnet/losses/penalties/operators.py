@@ -46,6 +46,9 @@ def apply(op: str, data: Any, x: Tensor, setting: Setting) -> Tensor:
             return torch.threshold(x, setting.tolerance.absolute, 0)
         case "product" | "either" | "min":
             return _combined(op, x)
+        case "joint" if len(x) == 2:  # the commonest, and too short to run away
+            left, right = x.unbind()
+            return (left * right).clamp(max=1 / SMALLEST) + (x > 0).all(0) * SMALLEST
         case "joint":
             return _joint(x, NARROW_SPAN if len(x) <= FEW_OPERANDS else WIDE_SPAN)
         case "cap":
