@@ -21,7 +21,8 @@ Decorator = Callable[[Any], Any]
 
 def helper(**options: Any) -> Decorator:
     """Decorator for what only kernels call. A wrapper for Python would take as long to compile as the function does."""
-    return _jit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, no_rewrites=True, **options)
+    options.setdefault("no_rewrites", True)
+    return _jit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, **options)
 
 
 # For a helper that allocates nothing, and so can do without reference counts.

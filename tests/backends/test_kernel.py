@@ -1,12 +1,15 @@
 """What the CPU kernel does beyond the contract's small cases, against the PyTorch path and closed forms."""
 
 import math
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 from torch.testing import assert_close
 
 import logicnet as ln
+from logicnet.backends.cpu import launch
 
 SQUARE = """label x[4, 4]
 forall r in 0..3: exactly(1, x[r, c] for c in 0..3)
@@ -85,3 +88,40 @@ def test_a_negative_weight_takes_log_z_above_zero(backend):
     q = ln.Rules("label a\n@ 1: a", backend=backend).teacher(torch.zeros(1, 1))
     rewarded = q.inputs._replace(extras=-q.inputs.extras)
     assert q.backend.log_partition(rewarded)[0].item() == pytest.approx(math.log((1 + math.e) / 2))
+
+
+@pytest.mark.parametrize("name", ["free outputs", "wide sums", "sequence"])
+def test_one_row_at_a_time_in_a_workspace_of_the_stated_size(name, monkeypatch):
+    text = TEXTS.get(name, "class c[*]: 0..2\ngiven g[*]\nat_most(2, c[t] = 0 for t)\n@ 1: forall t: g[t] -> c[t] = 1")
+    rules, generator = ln.Rules(text), torch.Generator().manual_seed(0)
+    shape, options = (19,), {}
+    if name == "sequence":
+        shape = (19, 6)
+        given, mask = torch.rand(2, *shape, generator=generator)
+        options = {"given": {"g": given.clone().requires_grad_()}, "mask": mask < 0.7}
+    x = torch.randn(*shape, rules.width, generator=generator, requires_grad=True)
+
+    def answers():
+        torch.manual_seed(0)
+        q = rules.teacher(x, **options)
+        gradients = torch.autograd.grad(q.log_prob(q.mode).sum(), [x, *options.get("given", {}).values()])
+        with torch.no_grad():
+            samples = q.sample((2,))
+            if name == "sequence":  # a row's random stream also moves while longer rows beside it go on
+                samples = q.log_prob(samples).isfinite()
+            return q.log_partition, q.marginals, q.mode, samples, gradients
+
+    guards = []
+
+    def guarded(size, dtype):
+        memory = np.full(size + 4096, 255, dtype)  # all NaN
+        guards.append(memory[size:])
+        return memory[:size]
+
+    expected = answers()
+    monkeypatch.setattr(launch, "np", SimpleNamespace(empty=guarded, uint8=np.uint8))
+    for limit in ("HUGE_BYTES", "MOST_BYTES"):  # in NumPy's memory, and then with one lane too
+        monkeypatch.setattr(launch, "LARGE_ROW", 0)
+        monkeypatch.setattr(launch, limit, 0)
+        assert_close(answers(), expected)
+    assert guards and all((guard == 255).all() for guard in guards)

@@ -1,91 +1,235 @@
-"""The CPU kernel: walks a circuit up and down once, for LANES rows at a time. passes.py has the method."""
+"""The CPU kernel: walks a circuit up and down once, for a group of rows at a time.
+
+passes.py has the method, workspace.py the memory, and launch.py the caller. docs/kernel.md explains all three.
+"""
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from numba import types
 
-from logicnet._numba import inner, kernel
-from logicnet.backends.cpu.bytecode import (
-    CIRCUIT_HEADER,
-    EXTRAS,
-    FINAL,
-    FIRST_EXTRA,
-    LANES,
-    MODE,
-    OUTPUTS,
-    PROGRAM_HEADER,
-    RUNS,
-    SHARES,
-    SLOTS,
-    STATES,
-    STEP,
-    VALUE,
-    WIDTH,
-)
+from logicnet._compat import without_reference_counts
+from logicnet._numba import helper, inner, kernel
+from logicnet.backends.cpu.bytecode import LANES, MODE, SHARES, VALUE
 from logicnet.backends.cpu.leaf_io import (
-    aim,
     condition,
-    read_rows,
     set_extras,
     set_literals,
-    set_slopes,
+    set_tangents,
     take_extras,
     take_literals,
-    take_slopes,
-    write_rows,
+    take_tangents,
 )
-from logicnet.backends.cpu.passes import Pointer, down, down_slopes, up, up_slopes
+from logicnet.backends.cpu.passes import ONE_SLOT, ZERO_SLOT, down, down_tangents, up, up_tangents
+from logicnet.backends.cpu.rows import aim, read_rows, write_rows
 from logicnet.backends.cpu.simd import (
-    address,
-    ahead,
+    Group,
+    Pointer,
     at_address,
     exponent,
     group,
     if_less,
+    lane_count,
     load,
     mantissa,
-    pointer,
     store,
 )
+from logicnet.backends.cpu.workspace import CircuitCode, Workspace, lay_out, measure, read_code, size_in_bytes
+
+Direction = tuple[int, int] | None
+SEED_STRIDE = 0x51342543DE82EF95  # between the random streams of two rows, whichever threads they fall to
+# With its rewrites, Numba drops the branches that a `direction` of None rules out, before it looks at their types.
+_pruned = helper(no_rewrites=False, **without_reference_counts())
+
+
+class _Arrays(NamedTuple):
+    """The addresses of the caller's arrays, or 0 for those not used, and their shapes [rows, time, columns]."""
+
+    logits: int
+    logits_shape: tuple[int, int, int]
+    extras: int
+    extras_shape: tuple[int, int, int]
+    known: int
+    known_shape: tuple[int, int, int]
+    result: int
+    result_shape: tuple[int, int, int]
+    flows: int
+    flows_shape: tuple[int, int, int]
 
 
 @inner
-def _find_positions(
-    positions: Pointer, ends: Pointer, mask: int, masks: int, length: int, first: int, stop: int
-) -> int:
-    """List each lane's unmasked positions, followed by -1. `ends` counts them, and is -1 past the last row."""
+def _find_positions(space: Workspace, mask: int, mask_rows: int, length: int, first: int, stop: int) -> int:
+    """List the unmasked positions of the rows from `first` on, and give the most that one of them has."""
+    lanes = lane_count(space.positions)
     longest = 0
-    for lane in range(LANES):
-        row, found = first + lane, 0
-        kept = at_address(mask + row % masks * length if mask else 0, np.uint8(0))
-        for t in range(length):
-            positions[t * LANES + lane] = -1
-            if row < stop and (mask == 0 or kept[t]):
-                positions[found * LANES + lane] = t
+    for lane in range(lanes):
+        row = first + lane
+        found = 0
+        kept = at_address(mask + row % mask_rows * length if mask else 0, np.uint8(0))
+        for position in range(length):
+            space.positions[position * lanes + lane] = -1
+            if row < stop and (mask == 0 or kept[position]):
+                space.positions[found * lanes + lane] = position
                 found += 1
-        ends[lane], longest = found if row < stop else -1, max(longest, found)
+        space.ends[lane] = found if row < stop else -1
+        space.lengths[lane] = space.ends[lane]
+        longest = max(longest, found)
     return longest
 
 
 @inner
-def _carry_up(v: Pointer, outputs: Pointer, first: int, count: int, ended: Any, scratch: Pointer) -> None:
-    """Move a step's outputs to the states' slots. A row that has ended keeps its states."""
-    for s in range(count):
-        store(scratch, s, if_less(ended, 0.0, load(v, outputs[s]), load(v, first + s)))
-    for s in range(count):
-        store(v, first + s, load(scratch, s))
+def _count_position(counted: Pointer, positions: Pointer, step: int) -> None:
+    """The extra leaves' arrays count unmasked positions only, so there every lane that is alive is at `step`."""
+    for lane in range(lane_count(counted)):
+        counted[lane] = step if positions[lane] >= 0 else -1
 
 
 @inner
-def _carry_down(v: Pointer, outputs: Pointer, first: int, count: int, ended: Any, scratch: Pointer) -> None:
-    for s in range(count):
-        store(scratch, s, if_less(ended, 0.0, load(v, first + s), 0.0))
-        store(v, first + s, if_less(ended, 0.0, 0.0, load(v, first + s)))
-    for s in range(count):
-        store(v, outputs[s], load(v, outputs[s]) + load(scratch, s))
+def _carry_up(values: Pointer, carried: Pointer, first: int, count: int, past_end: Group, scratch: Pointer) -> None:
+    """Move a step's outputs to the states' slots, from `first` on. A row that has ended keeps its states."""
+    for state in range(count):
+        store(scratch, state, if_less(past_end, 0.0, load(values, carried[state]), load(values, first + state)))
+    for state in range(count):
+        store(values, first + state, load(scratch, state))
+
+
+@inner
+def _carry_down(flows: Pointer, carried: Pointer, first: int, count: int, past_end: Group, scratch: Pointer) -> None:
+    """The reverse of `_carry_up`, for flows."""
+    for state in range(count):
+        flow = load(flows, first + state)
+        store(scratch, state, if_less(past_end, 0.0, flow, 0.0))
+        store(flows, first + state, if_less(past_end, 0.0, 0.0, flow))
+    for state in range(count):
+        store(flows, carried[state], load(flows, carried[state]) + load(scratch, state))
+
+
+@_pruned
+def _walk_up(
+    circuit: CircuitCode, space: Workspace, arrays: _Arrays, query: int, direction: Direction, first: int, steps: int
+) -> Group:
+    """Run the step program at each position, and then the final one, for the rows from `first` on.
+
+    The first three groups of the scratch get the root's mantissa, its exponent, and the highest extra log weight. The
+    result is NaN in the lanes that met a NaN logit, and zero in the others.
+    """
+    mantissas = space.mantissas
+    exponents = space.exponents
+    first_state = circuit.first_state
+    for i in range(2 + circuit.states):  # the two constants, and then the states
+        slot = i if i < 2 else first_state + i - 2
+        possible = slot == ONE_SLOT or (slot != ZERO_SLOT and circuit.sizes[circuit.outputs + i - 2] != 0)
+        store(mantissas, slot, 1.0)
+        store(exponents, slot, 0.0 if possible else -np.inf)
+        if direction is not None:
+            store(space.tangents, slot, 0.0)
+    nan = load(exponents, ONE_SLOT)
+    highest = nan
+
+    for step in range(steps + 1):
+        program = circuit.final
+        shares = space.final_shares
+        extra_positions = space.ends
+        if step < steps:
+            columns = group(space.tape, step * space.stride)
+            positions = group(space.positions, step)
+            program = circuit.step
+            shares = group(columns, circuit.width)
+            extra_positions = space.counted
+            if circuit.extras:
+                _count_position(space.counted, positions, step)
+            aim(space.rows, arrays.logits, arrays.logits_shape, first, positions, space.blank)
+            read_rows(space.rows, columns, circuit.width)
+            nan = set_literals(mantissas, exponents, circuit.sizes, circuit.outputs, columns, nan)
+            if arrays.known:
+                aim(space.rows, arrays.known, arrays.known_shape, first, positions, space.blank)
+                read_rows(space.rows, space.scratch, circuit.outputs)
+                condition(exponents, circuit.sizes, circuit.outputs, space.scratch)
+            if direction is not None:
+                aim(space.rows, direction[0], arrays.result_shape, first, positions, space.blank)
+                read_rows(space.rows, columns, circuit.width)
+                set_tangents(space.tangents, circuit.sizes, circuit.outputs, columns)
+        if circuit.extras:
+            slot = circuit.first_extra
+            aim(space.rows, arrays.extras, arrays.extras_shape, first, extra_positions, space.blank)
+            highest = set_extras(group(mantissas, slot), group(exponents, slot), space.rows, circuit.extras, highest)
+        up(mantissas, exponents, program, shares, query, space.seeds, space.scratch)
+        if direction is not None:
+            aim(space.rows, direction[1], arrays.flows_shape, first, extra_positions, space.blank)
+            read_rows(space.rows, group(space.tangents, circuit.first_extra), circuit.extras)
+            up_tangents(space.tangents, program, shares, group(shares, program[SHARES]))
+        if step < steps:
+            past_end = step - load(space.lengths, 0)
+            for plane in range(2 if direction is None else 3):
+                values = group(mantissas, plane * circuit.slots)
+                _carry_up(values, circuit.carried, first_state, circuit.states, past_end, space.scratch)
+            # Each step expects its leaves' mantissas to be near one.
+            for slot in range(first_state, first_state + circuit.states):
+                store(exponents, slot, load(exponents, slot) + exponent(load(mantissas, slot)))
+                store(mantissas, slot, mantissa(load(mantissas, slot)))
+
+    root = load(mantissas, circuit.root)
+    store(space.scratch, 0, mantissa(root))
+    store(space.scratch, 1, load(exponents, circuit.root) + exponent(root) + nan)
+    store(space.scratch, 2, highest)
+    return nan
+
+
+@_pruned
+def _walk_down(
+    circuit: CircuitCode,
+    space: Workspace,
+    arrays: _Arrays,
+    query: int,
+    direction: Direction,
+    first: int,
+    steps: int,
+    scale: float,
+    nan: Group,
+) -> None:
+    """Send a flow of one from the root back through every position, and write what reaches the leaves."""
+    flows = space.mantissas
+    for slot in range(circuit.slots):
+        store(flows, slot, 0.0)
+        if direction is not None:
+            store(space.tangents, slot, 0.0)
+    store(flows, circuit.root, 1.0)
+
+    for step in range(steps, -1, -1):
+        columns = group(space.tape, step * space.stride)
+        positions = group(space.positions, step)
+        program = circuit.final
+        shares = space.final_shares
+        extra_positions = space.ends
+        if step < steps:
+            program = circuit.step
+            shares = group(columns, circuit.width)
+            extra_positions = space.counted
+            past_end = step - load(space.lengths, 0)
+            _carry_down(flows, circuit.carried, circuit.first_state, circuit.states, past_end, space.scratch)
+            if direction is not None:
+                _carry_down(
+                    space.tangents, circuit.carried, circuit.first_state, circuit.states, past_end, space.scratch
+                )
+        if direction is None:
+            down(flows, program, shares)
+        else:
+            down_tangents(flows, space.tangents, program, shares, group(shares, program[SHARES]))
+        if step < steps:
+            if direction is None:
+                take_literals(flows, circuit.sizes, circuit.outputs, columns, query, scale, nan)
+            else:
+                take_tangents(flows, space.tangents, circuit.sizes, circuit.outputs, columns, nan)
+            aim(space.rows, arrays.result, arrays.result_shape, first, positions, space.dump)
+            write_rows(space.rows, columns, arrays.result_shape[2])
+        if arrays.flows:
+            if step < steps:
+                _count_position(space.counted, positions, step)
+            aim(space.rows, arrays.flows, arrays.flows_shape, first, extra_positions, space.dump)
+            wanted = flows if direction is None else space.tangents
+            take_extras(group(wanted, circuit.first_extra), space.rows, circuit.extras, nan + scale)
 
 
 @kernel(error_model="numpy")
@@ -100,143 +244,81 @@ def walk(
     log_z: int,
     result: int,
     optional: tuple[int, ...],
-    direction: tuple[int, int] | None,
+    direction: Direction,
+    narrow: bool | None,
+    memory: int,
     start: int,
     stop: int,
 ) -> tuple[float, float]:
-    """Answer `query` for rows `start` to `stop`, and give the sum and the lowest of their log Z.
+    """Answer `query` for the rows from `start` to `stop`, and give the sum and the lowest of their log Z.
 
     Arrays are given by address, or by 0 if unused: wrapping them would double the cost of a small call. They are
-    contiguous [rows, time, columns], of floats like `scale` but for the mask. A short input repeats. `extras`
-    and `flows` count only unmasked positions along their time axis, and end with one more for the final program.
+    described at `run_kernel`, and hold floats like `scale`, but for the mask. `memory` is a workspace, if the kernel
+    should not allocate its own.
 
-    `loss` gets the sum times `scale`, and GRADIENT multiplies `result` and `flows` by it too. With a `direction` for
-    the logits and the extras, shaped like those results, MARGINALS gives the derivatives along it. Numba compiles that
-    case separately.
+    Numba compiles the kernel anew for each type of `scale`, `direction` and `narrow`. Unless `narrow` is None, rows
+    are walked one at a time, in a workspace that is smaller by a factor of LANES.
     """
     extras, extra_rows, extra_length, flows, mask, mask_rows, known, known_rows, seed = optional
-    head = at_address(code, np.int32(0))
-    outputs, width, count, states = (
-        np.int64(head[OUTPUTS]),
-        np.int64(head[WIDTH]),
-        np.int64(head[EXTRAS]),
-        np.int64(head[STATES]),
+    circuit = read_code(code)
+    lanes = LANES if narrow is None else 1
+    sizes = measure(circuit, query, length, direction is not None, known != 0)
+    float_bytes = 4 if isinstance(scale, np.float32) else 8
+    own_memory = np.empty(1 if memory else size_in_bytes(sizes, lanes, float_bytes), np.uint8)
+    space = lay_out(memory if memory else np.int64(own_memory.ctypes.data), sizes, circuit.slots, scale, narrow)
+    arrays = _Arrays(
+        logits,
+        (logit_rows, length, circuit.width),
+        extras,
+        (extra_rows, extra_length, circuit.extras),
+        known,
+        (known_rows, length, circuit.outputs),
+        result,
+        (stop, length, circuit.outputs if query >= MODE else circuit.width),
+        flows,
+        (stop, length + 1, circuit.extras),
     )
-    sizes, step, final = ahead(head, CIRCUIT_HEADER), ahead(head, head[STEP]), ahead(head, head[FINAL])
-    carried, root = ahead(step, PROGRAM_HEADER + 3 * step[RUNS]), final[PROGRAM_HEADER + 3 * final[RUNS]]
-    first_extra, first_state, slots = head[FIRST_EXTRA], head[FIRST_EXTRA] + count, max(step[SLOTS], final[SLOTS])
-    copies, widest = 1 if direction is None else 2, max(width, count)
-    stride = width + copies * step[SHARES]  # what a position leaves for the walk down: columns, shares, then gaps
-    taped, spare = stride * (length if query else 1), widest + states + step[SHARES] + final[SHARES] + 3
-    groups = (1 + copies) * slots + taped + 2 * final[SHARES] + 1 + spare + 2 * widest
-    # Integers follow the floats, and take up to two groups for each of theirs. One group is for alignment.
-    memory = np.empty(LANES * (groups + 2 * (length + 5) + 1), type(scale))
-    m = ahead(pointer(memory), -address(pointer(memory)) % 64 // memory.itemsize)
-    e, slopes, tape = group(m, slots), group(m, 2 * slots), group(m, (1 + copies) * slots)
-    final_shares = group(tape, taped)
-    lengths = group(final_shares, 2 * final[SHARES])
-    scratch, blank, dump = group(lengths, 1), group(lengths, 1 + spare), group(lengths, 1 + spare + widest)
-    rows = at_address(address(group(m, groups)), 0)
-    ends, counted, seeds, positions = group(rows, 1), group(rows, 2), group(rows, 3), group(rows, 4)
-    for i in range(widest):
-        blank[i] = 0
     total = 0.0
     lowest = 0.0
-    for first in range(start, stop, LANES):
-        longest = _find_positions(positions, ends, mask, mask_rows, length, first, stop)
-        for lane in range(LANES):
-            lengths[lane], seeds[lane] = ends[lane], seed + (first + lane) * 0x51342543DE82EF95
-        for i in range(2 + states):
-            slot = i if i < 2 else first_state + i - 2
-            store(m, slot, 1.0)
-            store(e, slot, 0.0 if i == 0 or (i > 1 and sizes[outputs + i - 2]) else -np.inf)
-            if direction is not None:
-                store(slopes, slot, 0.0)
-        nan = highest = load(e, 0)
-
-        for t in range(longest + 1):
-            cells, at, ended = group(tape, t * stride if query else 0), group(positions, t), t - load(lengths, 0)
-            program, shares, places = final, final_shares, ends
-            if t < longest:
-                program, shares, places = step, group(cells, width), counted
-                aim(rows, logits, (logit_rows, length, width), first, at, blank)
-                read_rows(rows, cells, width)
-                nan = set_literals(m, e, sizes, outputs, cells, nan)
-                if known:
-                    aim(rows, known, (known_rows, length, outputs), first, at, blank)
-                    read_rows(rows, scratch, outputs)
-                    condition(e, sizes, outputs, scratch)
-                for lane in range(LANES if count else 0):
-                    counted[lane] = t if at[lane] >= 0 else -1
-                if direction is not None:
-                    aim(rows, direction[0], (stop, length, width), first, at, blank)
-                    read_rows(rows, cells, width)
-                    set_slopes(slopes, sizes, outputs, cells)
-            if count:
-                aim(rows, extras, (extra_rows, extra_length, count), first, places, blank)
-                highest = set_extras(group(m, first_extra), group(e, first_extra), rows, count, highest)
-            up(m, e, program, shares, query, seeds, scratch)
-            if direction is not None:
-                aim(rows, direction[1], (stop, length + 1, count), first, places, blank)
-                read_rows(rows, group(slopes, first_extra), count)
-                up_slopes(slopes, program, shares, group(shares, program[SHARES]))
-            if t < longest:
-                for plane in range(1 + copies):
-                    _carry_up(group(m, plane * slots), carried, first_state, states, ended, scratch)
-                for state in range(first_state, first_state + states):
-                    store(e, state, load(e, state) + exponent(load(m, state)))
-                    store(m, state, mantissa(load(m, state)))
-        store(scratch, 0, mantissa(load(m, root)))
-        store(scratch, 1, load(e, root) + exponent(load(m, root)) + nan)
-        store(scratch, 2, highest)
-        for lane in range(min(LANES, stop - first)):
-            value = math.log(scratch[lane]) + math.log(2.0) * scratch[LANES + lane]
-            # Unless some weight is above one, only rounding takes Z there.
-            value = 0.0 if value > 0 and scratch[2 * LANES + lane] <= 0 else value
+    for first in range(start, stop, lanes):
+        steps = _find_positions(space, mask, mask_rows, length, first, stop)
+        for lane in range(lanes):
+            space.seeds[lane] = seed + (first + lane) * SEED_STRIDE
+        nan = _walk_up(circuit, space, arrays, query, direction, first, steps)
+        for lane in range(min(lanes, stop - first)):
+            value = math.log(space.scratch[lane]) + math.log(2.0) * space.scratch[lanes + lane]
+            if value > 0 and space.scratch[2 * lanes + lane] <= 0:
+                value = 0.0  # unless some weight is above one, only rounding takes Z there
             total += value
             lowest = min(lowest, value)
             if log_z:
                 at_address(log_z, scale)[first + lane] = value
-        if query == VALUE:
-            continue
-
-        for slot in range(slots):
-            store(m, slot, 0.0)
-            if direction is not None:
-                store(slopes, slot, 0.0)
-        store(m, root, 1.0)
-        for t in range(longest, -1, -1):
-            cells, at, ended = group(tape, t * stride), group(positions, t), t - load(lengths, 0)
-            program, shares, places = final, final_shares, ends
-            if t < longest:
-                program, shares, places = step, group(cells, width), counted
-                for plane in range(copies):
-                    _carry_down(group(m, 2 * plane * slots), carried, first_state, states, ended, scratch)
-            if direction is None:
-                down(m, program, shares)
-            else:
-                down_slopes(m, slopes, program, shares, group(shares, program[SHARES]))
-            if t < longest:
-                if direction is None:
-                    take_literals(m, sizes, outputs, cells, query, scale, nan)
-                else:
-                    take_slopes(m, slopes, sizes, outputs, cells, nan)
-                answers = outputs if query >= MODE else width
-                aim(rows, result, (stop, length, answers), first, at, dump)
-                write_rows(rows, cells, answers)
-            if flows:
-                for lane in range(LANES if t < longest else 0):
-                    counted[lane] = t if at[lane] >= 0 else -1
-                aim(rows, flows, (stop, length + 1, count), first, places, dump)
-                take_extras(group(m if direction is None else slopes, first_extra), rows, scratch, count, nan + scale)
+        if query != VALUE:
+            _walk_down(circuit, space, arrays, query, direction, first, steps, scale, nan)
     if loss:
-        at_address(loss, scale)[0] = total * scale + 0.0
-    memory[0] = 0  # Numba frees an array after its last use, and pointers into it do not count as uses
+        at_address(loss, scale)[0] = total * scale + 0.0  # adding zero turns -0.0 into 0.0
+    own_memory[0] = 0  # Numba frees an array after its last use, and pointers into it do not count as uses
     return total, lowest
 
 
-def compiled(double: bool, directed: bool) -> Callable[..., tuple[float, float]]:
-    """`walk` for float64 or float32, with or without a direction. Calling it skips Numba's look at the types."""
-    direction = types.UniTuple(types.int64, 2) if directed else types.none
-    real, whole = types.float64 if double else types.float32, types.int64
-    return walk.compile((real, *[whole] * 8, types.UniTuple(whole, 9), direction, whole, whole))
+@kernel()
+def workspace_bytes(
+    code: int, query: int, length: int, directed: bool, conditioned: bool, lanes: int, float_bytes: int
+) -> int:
+    """The memory that `walk` needs."""
+    return size_in_bytes(measure(read_code(code), query, length, directed, conditioned), lanes, float_bytes)
+
+
+def compiled(double: bool, directed: bool, narrow: bool) -> Callable[..., tuple[float, float]]:
+    """One form of `walk`. Calling it skips Numba's look at the types of the arguments."""
+    whole = types.int64
+    return walk.compile(
+        (
+            types.float64 if double else types.float32,
+            *[whole] * 8,
+            types.UniTuple(whole, 9),
+            types.UniTuple(whole, 2) if directed else types.none,
+            types.boolean if narrow else types.none,
+            *[whole] * 3,
+        )
+    )

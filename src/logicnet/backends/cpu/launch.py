@@ -3,7 +3,9 @@
 from collections.abc import Callable
 from functools import cache
 from math import isfinite
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -14,15 +16,24 @@ from logicnet.backends.cpu.threads import THREAD_WORK, in_threads
 from logicnet.compiler.circuit import Circuit
 from logicnet.tensors.masked_logits import EXTREME, has_extreme
 
+# Rows are walked one at a time if they are fewer than FEW_ROWS and a workspace for LANES of them would pass
+# NARROW_BYTES, or however many they are if it would pass MOST_BYTES.
+FEW_ROWS = 4
+NARROW_BYTES = 2**23
+MOST_BYTES = 2**30
+# From here on NumPy allocates the workspace. Unlike Numba it asks for huge pages, which are far quicker to touch.
+HUGE_BYTES = 2**25
+# Below this work for one row, no workspace comes near those sizes.
+LARGE_ROW = 20_000
 _NO_OPTIONAL_ARRAYS: tuple[int, ...] = (0,) * 9
 
 
 @cache
-def _compiled(dtype: torch.dtype, directed: bool) -> Callable[..., tuple[float, float]]:
+def _compiled(dtype: torch.dtype, directed: bool, narrow: bool) -> Callable[..., tuple[float, float]]:
     """The kernel. Numba takes half a second to load, so that waits until here."""
     from logicnet.backends.cpu import kernel
 
-    return kernel.compiled(dtype is torch.float64, directed)
+    return kernel.compiled(dtype is torch.float64, directed, narrow)
 
 
 def work(circuit: Circuit, positions: int) -> int:
@@ -89,9 +100,8 @@ def run_kernel(
             seed,
         )
     code = bytecode_of(circuit, query > GRADIENT or known is not None)
-    walk = _compiled(dtype, direction is not None)
-    cost = work(circuit, rows * length)
-    alone = cost < 2 * THREAD_WORK
+    row_work = work(circuit, length)
+    small = row_work < LARGE_ROW and rows * row_work < 2 * THREAD_WORK
     arguments = (
         scale,
         code.data_ptr(),
@@ -99,18 +109,16 @@ def run_kernel(
         length,
         logits.data_ptr(),
         logits.numel() // (length * circuit.width or 1),
-        loss.data_ptr() if alone and loss is not None else 0,
+        loss.data_ptr() if small and loss is not None else 0,
         0 if log_z is None else log_z.data_ptr(),
         0 if result is None else result.data_ptr(),
         optional,
         direction,
     )
-    if alone:
-        total, lowest = walk(*arguments, 0, rows)
+    if small:
+        total, lowest = _compiled(dtype, direction is not None, False)(*arguments, None, 0, 0, rows)
     else:
-        totals, lowests = zip(*in_threads(walk, arguments, rows, cost, LANES), strict=True)
-        total = sum(totals)
-        lowest = min(lowests)
+        total, lowest = _run_large(inputs, code, query, direction is not None, arguments)
         if loss is not None:
             loss.fill_(total * scale + 0.0)  # adding zero turns -0.0 into 0.0
 
@@ -119,3 +127,32 @@ def run_kernel(
     if log_z is None:
         return run_kernel(inputs, VALUE if query <= GRADIENT else query, log_z=logits.new_empty(rows))
     return log_z.detach()
+
+
+def _run_large(
+    inputs: CircuitInputs, code: Tensor, query: int, directed: bool, arguments: tuple[Any, ...]
+) -> tuple[float, float]:
+    """Choose the number of lanes, and give each thread a span of rows and a workspace."""
+    dtype = inputs.logits.dtype
+    row_work = work(inputs.circuit, inputs.length)
+    lanes = LANES
+    size = 0
+    if row_work >= LARGE_ROW:
+        from logicnet.backends.cpu.kernel import workspace_bytes
+
+        needs = (code.data_ptr(), query, inputs.length, directed, inputs.known is not None)
+        size = workspace_bytes(*needs, LANES, dtype.itemsize)
+        if size > MOST_BYTES or (size > NARROW_BYTES and inputs.rows < FEW_ROWS):
+            lanes = 1
+            size = workspace_bytes(*needs, lanes, dtype.itemsize)
+    walk = _compiled(dtype, directed, lanes == 1)
+    narrow = True if lanes == 1 else None  # the kernel tells them apart by their types
+
+    def walk_span(start: int, stop: int) -> tuple[float, float]:
+        if size < HUGE_BYTES:
+            return walk(*arguments, narrow, 0, start, stop)
+        memory = np.empty(size, np.uint8)
+        return walk(*arguments, narrow, memory.ctypes.data, start, stop)
+
+    spans = in_threads(walk_span, (), inputs.rows, inputs.rows * row_work, lanes)
+    return sum(total for total, _ in spans), min(lowest for _, lowest in spans)

@@ -1,16 +1,18 @@
-"""The kernel's edges: from the caller's rows to the leaves' values, and from the leaves' flows back to rows."""
+"""The kernel's edges: from logits to the leaves' values, and from the leaves' flows back to the logits' columns.
 
-from typing import Any
+`sizes` has 0 for each label and the number of values for each class. `nan` is a group that is NaN in the lanes whose
+row has a NaN logit and zero in the others, so adding it marks those rows' results.
+"""
 
 import numpy as np
 
 from logicnet._numba import inner
-from logicnet.backends.cpu.bytecode import GRADIENT, LANES, MARGINALS, MODE
-from logicnet.backends.cpu.passes import TINY, Pointer, take
+from logicnet.backends.cpu.bytecode import GRADIENT, MARGINALS, MODE
+from logicnet.backends.cpu.passes import ONE_SLOT, TINY, ZERO_SLOT, take
+from logicnet.backends.cpu.rows import read_rows, write_rows
 from logicnet.backends.cpu.simd import (
-    address,
-    ahead,
-    at_address,
+    Group,
+    Pointer,
     exp_exponent,
     exp_mantissa,
     exponent,
@@ -21,187 +23,205 @@ from logicnet.backends.cpu.simd import (
     load,
     mantissa,
     power_of_two,
-    read_tile,
     smaller,
     store,
     with_sign,
-    write_tile,
 )
 from logicnet.tensors.layout_index import MAX_LOGIT
+from logicnet.tensors.masked_logits import EXTREME
 
+FIRST_LITERAL = 2  # the slot after the two constants
 BURST = 64  # labels whose values stay in the nearest cache between two loops
 
 
 @inner
-def aim(rows: Pointer, data: int, shape: Any, first: int, steps: Pointer, spare: Pointer) -> None:
-    """Point each lane at data[first + lane, steps[lane]], or at `spare` if that step is negative or there is no data.
-
-    An axis that is too short repeats.
-    """
-    count, length, width = shape
-    row, origin = first % count, at_address(data, spare[0])
-    for lane in range(LANES):
-        start = ahead(origin, (row * length + min(steps[lane], length - 1)) * width)
-        rows[lane] = address(start if data and steps[lane] >= 0 else spare)
-        row = row + 1 if row + 1 < count else 0
-
-
-@inner
-def read_rows(rows: Pointer, columns: Pointer, width: int) -> None:
-    if width >= 4:
-        for column in range(0, width, 4):
-            read_tile(rows, columns, min(column, width - 4))
-    else:
-        for cell in range(width * LANES):
-            columns[cell] = at_address(rows[cell % LANES], columns[0])[cell // LANES]
-
-
-@inner
-def write_rows(rows: Pointer, columns: Pointer, width: int) -> None:
-    if width >= 4:
-        for column in range(0, width, 4):
-            write_tile(rows, columns, min(column, width - 4))
-    else:
-        for cell in range(width * LANES):
-            at_address(rows[cell % LANES], columns[0])[cell // LANES] = columns[cell]
-
-
-@inner
-def _set_labels(m: Pointer, e: Pointer, columns: Pointer, count: int, nan: Any) -> Any:
+def _set_labels(mantissas: Pointer, exponents: Pointer, columns: Pointer, count: int, nan: Group) -> Group:
     """In two loops, since the processor cannot look far enough ahead to overlap the turns of one long one."""
     for i in range(count):
-        x = larger(-MAX_LOGIT, with_sign(load(columns, i), -1.0))
-        nan += x * 0.0
-        n = exp_exponent(x)
-        store(m, 2 * i, exp_mantissa(x, n))
-        store(e, 2 * i, n)
+        # The odds of the less likely value, exp(-|logit|).
+        log_odds = larger(-MAX_LOGIT, with_sign(load(columns, i), -1.0))
+        nan += log_odds * 0.0
+        power = exp_exponent(log_odds)
+        store(mantissas, 2 * i, exp_mantissa(log_odds, power))
+        store(exponents, 2 * i, power)
     for i in range(count):
-        logit, value, n = load(columns, i), load(m, 2 * i), load(e, 2 * i)
-        scale = power_of_two(n)
-        likely = 1.0 / (value * scale + 1.0)
-        value = value * likely
-        store(m, 2 * i, if_signed(logit, likely, value))
-        store(m, 2 * i + 1, if_signed(logit, value, likely))
-        store(e, 2 * i, if_signed(logit, 0.0, n))
-        store(e, 2 * i + 1, if_signed(logit, n, 0.0))
-        store(columns, i, with_sign(value * scale, logit))
+        logit = load(columns, i)
+        odds = load(mantissas, 2 * i)
+        power = load(exponents, 2 * i)
+        scale = power_of_two(power)
+        likely = 1.0 / (odds * scale + 1.0)
+        unlikely = odds * likely
+        store(mantissas, 2 * i, if_signed(logit, likely, unlikely))
+        store(mantissas, 2 * i + 1, if_signed(logit, unlikely, likely))
+        store(exponents, 2 * i, if_signed(logit, 0.0, power))
+        store(exponents, 2 * i + 1, if_signed(logit, power, 0.0))
+        store(columns, i, with_sign(unlikely * scale, logit))
     return nan
 
 
 @inner
-def set_literals(m: Pointer, e: Pointer, sizes: Pointer, outputs: int, columns: Pointer, nan: Any) -> Any:
-    """Turn logits into probabilities in the literals' slots, and leave in `columns` what the gradient needs.
+def _clamped(logit: Group) -> Group:
+    return smaller(MAX_LOGIT, larger(-MAX_LOGIT, logit))
 
-    For a class that is each probability. For a label it is the smaller of p and 1 - p, with the logit's sign. The
-    result is `nan`, with NaN in the lanes that have a NaN logit.
+
+@inner
+def _set_class(
+    mantissas: Pointer, exponents: Pointer, columns: Pointer, size: int, zero: Group, lowest: Group
+) -> Group:
+    """A softmax. `zero` and `lowest` are groups of 0 and -inf. The result is NaN where a logit is, and else zero."""
+    highest = lowest
+    for i in range(size):
+        highest = larger(load(columns, i), highest)
+    highest = _clamped(highest)
+    # Exponents make a shift needless, and it would round. But past EXTREME they start to lose digits themselves.
+    shift = if_less(with_sign(highest, 1.0), EXTREME, 0.0, highest)
+    top = exp_exponent(highest - shift)
+    nan = zero
+    total = zero
+    for i in range(size):
+        logit = _clamped(load(columns, i)) - shift
+        nan += logit * 0.0
+        power = exp_exponent(logit)
+        value = exp_mantissa(logit, power)
+        store(mantissas, i, value)
+        store(exponents, i, power - top)
+        total += value * power_of_two(power - top)
+    inverse = 1.0 / mantissa(total)
+    total_power = exponent(total)
+    for i in range(size):
+        value = load(mantissas, i) * inverse
+        power = load(exponents, i) - total_power
+        store(mantissas, i, value)
+        store(exponents, i, power)
+        store(columns, i, value * power_of_two(power))
+    return nan
+
+
+@inner
+def set_literals(
+    mantissas: Pointer, exponents: Pointer, sizes: Pointer, outputs: int, columns: Pointer, nan: Group
+) -> Group:
+    """Turn the logits in `columns` into probabilities in the literals' slots, and give the new `nan`.
+
+    What the gradient needs is left in `columns`. For a class that is each probability. For a label it is the smaller
+    of p and 1 - p, with the logit's sign.
     """
-    slot, column, output = 2, 0, 0
+    zero = load(exponents, ONE_SLOT)
+    lowest = load(exponents, ZERO_SLOT)
+    slot = FIRST_LITERAL
+    output = 0
     while output < outputs:
         size = sizes[output]
         if size == 0:
             labels = 1
             while labels < BURST and output + labels < outputs and sizes[output + labels] == 0:
                 labels += 1
-            nan = _set_labels(group(m, slot), group(e, slot), group(columns, column), labels, nan)
-            slot, column, output = slot + 2 * labels, column + labels, output + labels
-            continue
-        total, top = load(e, 0), load(e, 1)
-        for i in range(size):
-            x = smaller(MAX_LOGIT, larger(-MAX_LOGIT, load(columns, column + i)))
-            nan += x * 0.0
-            n = exp_exponent(x)
-            store(m, slot + i, exp_mantissa(x, n))
-            store(e, slot + i, n)
-            top = larger(top, n)
-        for i in range(size):
-            total += load(m, slot + i) * power_of_two(load(e, slot + i) - top)
-        inverse, shift = 1.0 / mantissa(total), exponent(total)
-        for i in range(size):
-            value, n = load(m, slot + i) * inverse, load(e, slot + i) - top - shift
-            store(m, slot + i, value)
-            store(e, slot + i, n)
-            store(columns, column + i, value * power_of_two(n))
-        slot, column, output = slot + size, column + size, output + 1
+            nan = _set_labels(group(mantissas, slot), group(exponents, slot), columns, labels, nan)
+            slot += 2 * labels
+            columns = group(columns, labels)
+            output += labels
+        else:
+            nan += _set_class(group(mantissas, slot), group(exponents, slot), columns, size, zero, lowest)
+            slot += size
+            columns = group(columns, size)
+            output += 1
     return nan
 
 
 @inner
-def condition(e: Pointer, sizes: Pointer, outputs: int, known: Pointer) -> None:
+def condition(exponents: Pointer, sizes: Pointer, outputs: int, known: Pointer) -> None:
     """Make the literals that contradict the known outputs impossible. An unknown output is negative."""
-    slot = 2
+    slot = FIRST_LITERAL
     for output in range(outputs):
         wanted = load(known, output)
         penalty = if_signed(wanted, 0.0, -np.inf)
         for value in range(sizes[output] if sizes[output] else 2):
-            store(e, slot, load(e, slot) + if_less(with_sign(wanted - value, 1.0), 0.5, 0.0, penalty))
+            distance = with_sign(wanted - value, 1.0)
+            store(exponents, slot, load(exponents, slot) + if_less(distance, 0.5, 0.0, penalty))
             slot += 1
 
 
 @inner
-def set_extras(m: Pointer, e: Pointer, rows: Pointer, count: int, highest: Any) -> Any:
+def set_extras(mantissas: Pointer, exponents: Pointer, rows: Pointer, count: int, highest: Group) -> Group:
     """Read log weights into the first `count` slots. The result is the highest of them and of `highest`."""
-    read_rows(rows, m, count)
+    read_rows(rows, mantissas, count)
     for slot in range(count):
-        x = load(m, slot)
-        n, highest = exp_exponent(x), larger(highest, x)
-        store(m, slot, exp_mantissa(x, n))
-        store(e, slot, n)
+        log_weight = load(mantissas, slot)
+        highest = larger(highest, log_weight)
+        power = exp_exponent(log_weight)
+        store(mantissas, slot, exp_mantissa(log_weight, power))
+        store(exponents, slot, power)
     return highest
 
 
 @inner
-def set_slopes(slopes: Pointer, sizes: Pointer, outputs: int, columns: Pointer) -> None:
+def set_tangents(tangents: Pointer, sizes: Pointer, outputs: int, columns: Pointer) -> None:
     """Give each literal the number in its column. A label's false literal has no column."""
-    slot, column = 2, 0
+    slot = FIRST_LITERAL
+    column = 0
     for output in range(outputs):
         if sizes[output] == 0:
-            store(slopes, slot, 0.0)
+            store(tangents, slot, 0.0)
             slot += 1
         for _ in range(max(sizes[output], 1)):
-            store(slopes, slot, load(columns, column))
-            slot, column = slot + 1, column + 1
+            store(tangents, slot, load(columns, column))
+            slot += 1
+            column += 1
 
 
 @inner
-def take_slopes(m: Pointer, slopes: Pointer, sizes: Pointer, outputs: int, columns: Pointer, nan: Any) -> None:
-    """Write the slope of each column's marginal. For a label, the rarer literal's is the more accurate."""
-    slot, column = 2, 0
+def take_tangents(
+    flows: Pointer, tangents: Pointer, sizes: Pointer, outputs: int, columns: Pointer, nan: Group
+) -> None:
+    """Write the derivative of each column's marginal. For a label, the rarer literal's is the more accurate."""
+    slot = FIRST_LITERAL
+    column = 0
     for output in range(outputs):
         size = sizes[output]
         if size == 0:
-            no, yes = take(slopes, slot), take(slopes, slot + 1)
-            store(columns, column, if_less(take(m, slot), take(m, slot + 1), 0.0 - no, yes) + nan)
-            slot, column = slot + 2, column + 1
+            no = take(tangents, slot)
+            yes = take(tangents, slot + 1)
+            store(columns, column, if_less(take(flows, slot), take(flows, slot + 1), 0.0 - no, yes) + nan)
+            slot += 2
+            column += 1
         for _ in range(size):
-            take(m, slot)
-            store(columns, column, take(slopes, slot) + nan)
-            slot, column = slot + 1, column + 1
+            take(flows, slot)
+            store(columns, column, take(tangents, slot) + nan)
+            slot += 1
+            column += 1
 
 
 @inner
-def take_literals(m: Pointer, sizes: Pointer, outputs: int, columns: Pointer, query: int, scale: Any, nan: Any) -> None:
-    """Write the answer to the query over `columns`, from the literals' flows.
+def take_literals(
+    flows: Pointer, sizes: Pointer, outputs: int, columns: Pointer, query: int, scale: float, nan: Group
+) -> None:
+    """Write the answer to the query over `columns`, from the literals' flows. An assignment has a group an output.
 
     The gradient is right for a circuit that is not smooth too, where an output's flows add up to less than one.
     """
-    slot, column, factor = 2, 0, nan + scale
+    slot = FIRST_LITERAL
+    column = 0
+    factor = nan + scale
     for output in range(outputs):
         size = sizes[output]
         if size == 0:
-            no, yes = take(m, slot), take(m, slot + 1)
+            no = take(flows, slot)
+            yes = take(flows, slot + 1)
             # Working from the smaller side keeps tiny results accurate, and marginals inside [0, 1].
             if query == GRADIENT:
                 unlikely = load(columns, column)
                 store(columns, column, (unlikely * (no + yes) + if_signed(unlikely, yes, 0.0 - no)) * factor)
             else:
                 store(columns, output if query >= MODE else column, if_less(no, yes, 1.0 - no, yes) + nan)
-            slot, column = slot + 2, column + 1
+            slot += 2
+            column += 1
             continue
-        chosen = total = nan
+        total = nan
         for i in range(size):
-            total += load(m, slot + i)
+            total += load(flows, slot + i)
+        chosen = nan
         for i in range(size):
-            flow = take(m, slot + i)
+            flow = take(flows, slot + i)
             if query == GRADIENT:
                 store(columns, column + i, (flow - total * load(columns, column + i)) * factor)
             elif query == MARGINALS:
@@ -210,11 +230,15 @@ def take_literals(m: Pointer, sizes: Pointer, outputs: int, columns: Pointer, qu
                 chosen += flow * i
         if query >= MODE:
             store(columns, output, chosen)
-        slot, column = slot + size, column + size
+        slot += size
+        column += size
 
 
 @inner
-def take_extras(flows: Pointer, rows: Pointer, scratch: Pointer, count: int, scale: Any) -> None:
+def take_extras(flows: Pointer, rows: Pointer, count: int, factor: Group) -> None:
+    """Write `factor` times the first `count` flows to the rows, and clear them."""
     for slot in range(count):
-        store(scratch, slot, take(flows, slot) * scale)
-    write_rows(rows, scratch, count)
+        store(flows, slot, load(flows, slot) * factor)
+    write_rows(rows, flows, count)
+    for slot in range(count):
+        store(flows, slot, 0.0)

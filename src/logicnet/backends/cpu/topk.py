@@ -8,6 +8,7 @@ in proportion to the answers' size.
 """
 
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -23,117 +24,189 @@ from logicnet.tensors.inputs import unpacked
 from logicnet.tensors.plain import UNKNOWN
 
 Array = np.ndarray
+FIRST_LITERAL = 2
+# A candidate is its parent's rank, and the place in the walk and the term of its last departure.
+PARENT, PLACE, TERM = range(3)
+
+
+class _FlatCircuit(NamedTuple):
+    """Both programs in one numbering of slots: constants, literals, extra leaves, states, step nodes, final nodes."""
+
+    operands: Array  # [terms, 2]
+    first_term: Array  # of each slot, and then the end
+    carried: Array  # the step's output for each state
+    initial: Array
+    literal_output: Array
+    literal_value: Array
+    first_extra: int
+    first_state: int
+    first_node: int
+    first_final: int
+    root: int
 
 
 @inner
-def _best_terms(operands: Array, starts: Array, first: int, last: int, values: Array, best: Array) -> None:
-    for node in range(first, last):
-        top, chosen = -np.inf, starts[node]
-        for term in range(starts[node], starts[node + 1]):
-            value = values[operands[term, 0]] + values[operands[term, 1]]
-            if value > top:
-                top, chosen = value, term
-        values[node], best[node] = top, chosen
+def _find_best_terms(
+    circuit: _FlatCircuit, literals: Array, extras: Array, row: int, steps: int, values: Array, best: Array
+) -> None:
+    """Fill `values` and `best`, each [steps + 1, slots], with every node's best log weight and the term that has it."""
+    for step in range(steps + 1):
+        values[step, 0] = 0.0
+        values[step, 1] = -np.inf
+        first = circuit.first_final
+        stop = values.shape[1]
+        if step < steps:
+            first = circuit.first_node
+            stop = circuit.first_final
+            for slot in range(FIRST_LITERAL, circuit.first_extra):
+                values[step, slot] = literals[row, step, slot - FIRST_LITERAL]
+        for slot in range(circuit.first_extra, circuit.first_state):
+            values[step, slot] = extras[row, step, slot - circuit.first_extra]
+        for state in range(len(circuit.carried)):
+            if step:
+                values[step, circuit.first_state + state] = values[step - 1, circuit.carried[state]]
+            else:
+                values[step, circuit.first_state + state] = 0.0 if circuit.initial[state] else -np.inf
+        for node in range(first, stop):
+            highest = -np.inf
+            chosen = circuit.first_term[node]
+            for term in range(circuit.first_term[node], circuit.first_term[node + 1]):
+                value = values[step, circuit.operands[term, 0]] + values[step, circuit.operands[term, 1]]
+                if value > highest:
+                    highest = value
+                    chosen = term
+            values[step, node] = highest
+            best[step, node] = chosen
 
 
 @inner
-def _offer(losses: Array, plans: Array, rank: int, loss: float, place: int, term: int) -> None:
-    """Insert a candidate among those after `rank`, which are sorted. The worst one drops out."""
+def _offer(losses: Array, candidates: Array, rank: int, loss: float, place: int, term: int) -> None:
+    """Insert a candidate among those after `rank`, which are sorted by what they lose. The worst one drops out."""
     i = len(losses) - 1
     while i > rank + 1 and losses[i - 1] > loss:
-        losses[i], plans[i, 0], plans[i, 1], plans[i, 2] = (
-            losses[i - 1],
-            plans[i - 1, 0],
-            plans[i - 1, 1],
-            plans[i - 1, 2],
-        )
+        losses[i] = losses[i - 1]
+        for field in range(3):
+            candidates[i, field] = candidates[i - 1, field]
         i -= 1
-    losses[i], plans[i, 0], plans[i, 1], plans[i, 2] = loss, rank, place, term
+    losses[i] = loss
+    candidates[i, PARENT] = rank
+    candidates[i, PLACE] = place
+    candidates[i, TERM] = term
 
 
 @kernel(error_model="numpy")
 def _rank(
-    tables: tuple[Array, ...],
+    circuit: _FlatCircuit,
     literals: Array,
     extras: Array,
     lengths: Array,
     found: Array,
-    scores: Array,
+    log_weights: Array,
     start: int,
     stop: int,
 ) -> None:
-    """`plans` has each assignment's parent, and the place in the walk and the term of its last departure."""
-    operands, starts, carried, initial, output_of, value_of, bounds = tables
-    first_extra, first_state, first_node, first_final, root = bounds[0], bounds[1], bounds[2], bounds[3], bounds[4]
-    slots, k, length = len(starts) - 1, len(scores), literals.shape[1]
-    values, best = np.empty((length + 1, slots)), np.empty((length + 1, slots), np.int64)
-    losses, plans, chain = np.empty(k), np.empty((k, 3), np.int64), np.empty(k, np.int64)
-    stack = np.empty(((length + 1) * slots + 1, 2), np.int64)
+    """Fill `found` [k, rows, length, outputs] and `log_weights` [k, rows] for the rows from `start` to `stop`."""
+    operands = circuit.operands
+    first_term = circuit.first_term
+    k = len(log_weights)
+    shape = (literals.shape[1] + 1, len(first_term) - 1)
+    values = np.empty(shape)
+    best = np.empty(shape, np.int64)
+    losses = np.empty(k)
+    candidates = np.empty((k, 3), np.int64)
+    departures = np.empty(k, np.int64)
+    stack = np.empty((shape[0] * shape[1] + 1, 2), np.int64)  # of (step, slot)
     for row in range(start, stop):
-        end = lengths[row]
-        for t in range(end + 1):
-            values[t, 0], values[t, 1] = 0.0, -np.inf
-            for slot in range(2, first_extra if t < end else 0):
-                values[t, slot] = literals[row, t, slot - 2]
-            for slot in range(first_extra, first_state):
-                values[t, slot] = extras[row, t, slot - first_extra]
-            for s in range(len(carried)):
-                values[t, first_state + s] = values[t - 1, carried[s]] if t else 0.0 if initial[s] else -np.inf
-            first, last = (first_node, first_final) if t < end else (first_final, slots)
-            _best_terms(operands, starts, first, last, values[t], best[t])
+        steps = lengths[row]
+        _find_best_terms(circuit, literals, extras, row, steps, values, best)
         for rank in range(k):
             losses[rank] = np.inf if rank else 0.0
         for rank in range(k):
-            scores[rank, row] = values[end, root] - losses[rank]
-            if not scores[rank, row] > -np.inf:
+            log_weights[rank, row] = values[steps, circuit.root] - losses[rank]
+            if not log_weights[rank, row] > -np.inf:
                 continue
-            waiting, ancestor = 0, rank
+            # The candidate and its ancestors hold its departures. The first that the walk meets goes last.
+            waiting = 0
+            ancestor = rank
             while ancestor:
-                chain[waiting], waiting, ancestor = ancestor, waiting + 1, plans[ancestor, 0]
-            stack[0, 0], stack[0, 1], size, place = end, root, 1, 0
+                departures[waiting] = ancestor
+                waiting += 1
+                ancestor = candidates[ancestor, PARENT]
+            stack[0, 0] = steps
+            stack[0, 1] = circuit.root
+            size = 1
+            place = 0
             while size:
                 size -= 1
-                t, slot = stack[size, 0], stack[size, 1]
-                if slot >= first_node:
-                    term, place = best[t, slot], place + 1
-                    for other in range(starts[slot], 0 if waiting else starts[slot + 1]):
-                        value = values[t, operands[other, 0]] + values[t, operands[other, 1]]
-                        loss = losses[rank] + (values[t, slot] - value)
-                        if other != term and loss < losses[k - 1]:
-                            _offer(losses, plans, rank, loss, place, other)
-                    if waiting and plans[chain[waiting - 1], 1] == place:
-                        term, waiting = plans[chain[waiting - 1], 2], waiting - 1
+                step = stack[size, 0]
+                slot = stack[size, 1]
+                if slot >= circuit.first_node:
+                    term = best[step, slot]
+                    place += 1
+                    if not waiting:  # past its last departure, each other term extends this assignment
+                        for other in range(first_term[slot], first_term[slot + 1]):
+                            value = values[step, operands[other, 0]] + values[step, operands[other, 1]]
+                            loss = losses[rank] + (values[step, slot] - value)
+                            if other != term and loss < losses[k - 1]:
+                                _offer(losses, candidates, rank, loss, place, other)
+                    elif candidates[departures[waiting - 1], PLACE] == place:
+                        waiting -= 1
+                        term = candidates[departures[waiting], TERM]
                     for side in range(2):
-                        stack[size, 0], stack[size, 1], size = t, operands[term, side], size + 1
-                elif slot >= first_state and t:
-                    stack[size, 0], stack[size, 1], size = t - 1, carried[slot - first_state], size + 1
-                elif 2 <= slot < first_extra:
-                    found[rank, row, t, output_of[slot - 2]] = value_of[slot - 2]
+                        stack[size, 0] = step
+                        stack[size, 1] = operands[term, side]
+                        size += 1
+                elif slot >= circuit.first_state and step:
+                    stack[size, 0] = step - 1
+                    stack[size, 1] = circuit.carried[slot - circuit.first_state]
+                    size += 1
+                elif FIRST_LITERAL <= slot < circuit.first_extra:
+                    literal = slot - FIRST_LITERAL
+                    found[rank, row, step, circuit.literal_output[literal]] = circuit.literal_value[literal]
 
 
 @lru_cache(maxsize=16)
-def _tables(circuit: Circuit) -> tuple[Array, ...]:
-    """Both programs in one numbering, with the final one's nodes last."""
-    step, final = circuit.step, circuit.final
+def _flattened(circuit: Circuit) -> _FlatCircuit:
+    step = circuit.step
+    final = circuit.final
+    step_nodes = int(step.runs[:, 1].sum())
+
+    def renumbered(slots: Array) -> Array:
+        return np.where(slots < final.leaves, slots, slots + step_nodes)
+
+    arities = [program.runs[:, 0].repeat(program.runs[:, 1]) for program in (step, final)]
     index = index_of(circuit)
-    shift = int(step.runs[:, 1].sum())
-    operands, root = (np.where(slots < final.leaves, slots, slots + shift) for slots in (final.operands, final.outputs))
-    arities = [np.zeros(step.leaves + 1, np.int64), *(p.runs[:, 0].repeat(p.runs[:, 1]) for p in (step, final))]
-    bounds = [2 + circuit.literals, step.leaves - len(circuit.initial), step.leaves, step.leaves + shift, root[0]]
-    tables = np.concatenate([step.operands, operands]), np.concatenate(arities).cumsum(), step.outputs, circuit.initial
-    return tuple(
-        np.ascontiguousarray(table, np.int64) for table in (*tables, index.literal_output, index.literal_value, bounds)
+    return _FlatCircuit(
+        operands=_integers(np.concatenate([step.operands, renumbered(final.operands)])),
+        first_term=_integers(np.concatenate([np.zeros(step.leaves + 1, np.int64), *arities]).cumsum()),
+        carried=_integers(step.outputs),
+        initial=_integers(circuit.initial),
+        literal_output=_integers(index.literal_output),
+        literal_value=_integers(index.literal_value),
+        first_extra=FIRST_LITERAL + circuit.literals,
+        first_state=int(step.leaves) - len(circuit.initial),
+        first_node=int(step.leaves),
+        first_final=int(step.leaves) + step_nodes,
+        root=int(renumbered(final.outputs)[0]),
     )
 
 
-def top(problem: CircuitInputs, k: int) -> tuple[Tensor, Tensor]:
-    """As `walker.top`."""
-    circuit, rows = problem.circuit, problem.rows
-    leaves = PackedLeaves.of(problem._replace(logits=problem.logits.detach(), extras=problem.extras.detach()))
-    found, scores = np.zeros((k, rows, problem.length, len(circuit.sizes)), np.int64), np.empty((k, rows))
-    inputs = (tensor.contiguous().numpy() for tensor in (leaves.literals, leaves.extras, leaves.alive.sum(1)))
-    in_threads(_rank, (_tables(circuit), *inputs, found, scores), rows, 4 * k * work(circuit, rows * problem.length), 1)
+def _integers(array: Array) -> Array:
+    """In one type and layout, so that the kernel is compiled once."""
+    return np.array(array, np.int64, order="C")
+
+
+def top(inputs: CircuitInputs, k: int) -> tuple[Tensor, Tensor]:
+    """See `Backend.top`."""
+    circuit = inputs.circuit
+    rows = inputs.rows
+    leaves = PackedLeaves.of(inputs._replace(logits=inputs.logits.detach(), extras=inputs.extras.detach()))
+    found = np.zeros((k, rows, inputs.length, len(circuit.sizes)), np.int64)
+    log_weights = np.empty((k, rows))
+    arrays = [tensor.contiguous().numpy() for tensor in (leaves.literals, leaves.extras, leaves.alive.sum(1))]
+    cost = 4 * k * work(circuit, rows * inputs.length)
+    in_threads(_rank, (_flattened(circuit), *arrays, found, log_weights), rows, cost, 1)
     assignments = torch.from_numpy(found)
-    if problem.mask is not None:
+    if inputs.mask is not None:
         assignments = unpacked(assignments, leaves.order, leaves.alive, UNKNOWN)
-    return assignments, torch.from_numpy(scores)
+    return assignments, torch.from_numpy(log_weights)
