@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from logicnet._compat import is_transforming
 from logicnet.backends.circuit_inputs import Answer, CircuitInputs
 from logicnet.compiler.circuit import Circuit, Program
 from logicnet.evaluation.gather import Gather
@@ -221,21 +222,34 @@ def log_partition(inputs: CircuitInputs, scale: float | None = None) -> Answer:
     return result.to(inputs.logits.dtype), _if_unusual(inputs, log_z)
 
 
+def _with_gradient(circuit: Circuit, leaves: PackedLeaves) -> tuple[Tensor, Tensor, Tensor]:
+    """log Z, and its gradient in the literals and in the extra leaves, which can be differentiated again."""
+
+    def log_z_of(literals: Tensor, extras: Tensor) -> Tensor:
+        return PackedLeaves(literals, extras, leaves.alive.clone(), leaves.order).up(circuit, _sum_of_products)[:, 0]
+
+    variables = [leaves.literals, leaves.extras]
+    if is_transforming():  # plain autograd is refused inside torch.func, and would lose forward-mode tangents
+        log_z, pull_back = torch.func.vjp(log_z_of, *variables)[:2]
+        by_literal, by_extra = pull_back(torch.ones_like(log_z))
+        return log_z, by_literal, by_extra
+    create_graph = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in variables)
+    if not create_graph:
+        variables = [tensor.detach() for tensor in variables]
+    with torch.inference_mode(False), torch.enable_grad():
+        # Copies, since autograd cannot save what was made in inference mode.
+        variables = [tensor.clone().requires_grad_() for tensor in variables]
+        log_z = log_z_of(*variables)
+        by_literal, by_extra = torch.autograd.grad(
+            log_z.sum(), variables, create_graph=create_graph, materialize_grads=True
+        )
+    return log_z, by_literal, by_extra
+
+
 def marginals(inputs: CircuitInputs, flows: bool = False) -> tuple[Tensor, Tensor, Tensor | None]:
     """See `Backend.marginals`. They are the gradient of log Z with respect to the leaves, so the flows come free."""
     leaves = PackedLeaves.of(inputs)
-    differentiable = torch.is_grad_enabled() and (leaves.literals.requires_grad or leaves.extras.requires_grad)
-    with torch.inference_mode(False), torch.enable_grad():
-        # Copies, since autograd cannot save what was made in inference mode.
-        variables = [leaves.literals, leaves.extras]
-        if not differentiable:
-            variables = [tensor.detach() for tensor in variables]
-        variables = [tensor.clone().requires_grad_() for tensor in variables]
-        copies = PackedLeaves(variables[0], variables[1], leaves.alive.clone(), leaves.order)
-        log_z = copies.up(inputs.circuit, _sum_of_products)[:, 0]
-        by_literal, by_extra = torch.autograd.grad(
-            log_z.sum(), variables, create_graph=differentiable, materialize_grads=True
-        )
+    log_z, by_literal, by_extra = _with_gradient(inputs.circuit, leaves)
     columns = unpacked(index_of(inputs.circuit).literals_to_columns(by_literal), leaves.order, leaves.alive, 0)
     columns = columns - (columns.detach() - 1).clamp(min=0)  # rounding must not take one above 1
     logits = inputs.logits

@@ -41,7 +41,7 @@ class Teacher:
     Each query is one pass over the circuit, made when it is asked for. A row whose givens or known outputs leave no
     valid output raises `Unsatisfiable`. A row with a NaN logit gives NaN values, and an error in place of an answer.
 
-    Another kind of teacher overrides the hooks, from `_log_z` to `_pairs`, and inherits the queries.
+    Another kind of teacher overrides the hooks, from `_log_z` to `_error`, and inherits the queries.
 
     Attributes:
         exact: False where an approximation runs.
@@ -66,7 +66,7 @@ class Teacher:
         if not readable:
             refuse_tracing("The teacher")
         if batch.given is not None or engine.givens.used:
-            engine.givens.require_yes_or_no(batch, batch.facts(), engine.compiled.yes_or_no)
+            engine.givens.require_yes_or_no(batch, batch.given_table(), engine.compiled.yes_or_no)
         extras = engine.pricing.log_weights(batch)
         if engine.circuit.extras:
             readable = readable and kernel_may_read(extras)
@@ -241,10 +241,6 @@ class Teacher:
     def _error(self) -> Tensor:
         """[rows]."""
         return self.batch.logits.new_zeros(self.batch.rows)
-
-    def _pairs(self) -> dict[str, Tensor]:
-        """The pairs of each link."""
-        return {}
 
     # Masked logits: see tensors/masked_logits.py.
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from logicnet.language.ast import Rule
 from logicnet.tensors.facts import Facts
-from logicnet.tensors.givens import Given, Givens
+from logicnet.tensors.givens import Given, Givens, GivenTable, facts_of
 from logicnet.tensors.inputs import BatchShape, Logits, TensorLike, read_assignment, read_logits, shaped_like
 from logicnet.tensors.layout_index import LayoutIndex, layout_index_of
 from logicnet.tensors.links import link_pairs
@@ -62,6 +62,7 @@ class Batch(BatchShape):
         self.strength = strength
         self.weights = weights
         self._source = logits
+        self._table: GivenTable | None = None
         self._facts: dict[bool, Facts] = {}
 
     @property
@@ -73,10 +74,16 @@ class Batch(BatchShape):
         """The logits as [rows, length, width], with zero at masked positions."""
         return self.without_masked(self.logits.reshape(self.rows, self.length, self.layout.width))
 
+    def given_table(self) -> GivenTable:
+        """The checked givens, which may be intervals."""
+        if self._table is None:
+            self._table = self.givens.read(self, self.given, intervals=True)
+        return self._table
+
     def facts(self, packed: bool = True) -> Facts:
-        """The checked givens, which may be intervals. `packed` moves each row's masked positions to its end."""
+        """The givens, laid out for formulas. `packed` moves each row's masked positions to its end."""
         if packed not in self._facts:
-            self._facts[packed] = self.givens.facts(self, self.given, packed=packed, intervals=True)
+            self._facts[packed] = facts_of(self, self.given_table(), packed=packed)
         return self._facts[packed]
 
     def rule_weights(self) -> Tensor:
@@ -97,6 +104,7 @@ class Batch(BatchShape):
             batch.given = convert(self.given)
             batch.mask = convert(self.mask)
             batch.known = convert(self.known)
+            batch._table = None
             batch._facts = {}
         return batch
 

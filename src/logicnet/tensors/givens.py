@@ -1,9 +1,10 @@
 """Checking the givens of a call against the way the rules use them."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,159 +14,274 @@ from logicnet.language.ast import Declaration, Rule
 from logicnet.language.ir import GIVEN, Compare, CountLimit, GivenTruth, GivenValue, Grounding, walk
 from logicnet.language.layout import Layout
 from logicnet.tensors.facts import Facts
-from logicnet.tensors.inputs import BatchShape, as_tensor
+from logicnet.tensors.inputs import BatchShape, TensorLike, as_tensor, stretches_to
 
+#: The givens of a call by name: tensors, arrays, lists or numbers, an `Interval`, or a link's groups or `Pairs`.
 Given = Mapping[str, Any] | None
+# Givens that all have one of these types are checked as they are. Others are first converted.
+_PLAIN_TYPES = (torch.bool, torch.uint8, torch.int32, torch.int64, torch.float32, torch.float64)
+_NO_INTERVAL = 'Rule "{}" needs one value: only a soft rule that reads it as a truth can take an interval.'
+_INTERVAL_WIDTH = "is an interval of width"
 
 
 @dataclass(frozen=True)
 class Interval:
-    """A given whose truth is known only to lie from `low` to `high`. Only soft rules may read it, as a truth.
+    """A given whose truth is known only to lie between two ends. Only soft rules may read it, as a truth.
 
     Each rule then has a lower and an upper truth. The teacher charges for the upper: only what is surely violated.
+
+    Args:
+        low, high: The ends, each shaped as the given itself would be.
+
+    >>> import logicnet as ln
+    >>> rules = ln.Rules("label bird; given wings; @ 1: wings -> bird")
+    >>> given = {"wings": Interval(0.25, 0.75)}
+    >>> rules.violations([0], given).item(), rules.violations([0], given, worst=True).item()
+    (0.25, 0.75)
     """
 
-    low: Any
-    high: Any
+    low: TensorLike
+    high: TensorLike
+
+
+class GivenTable(NamedTuple):
+    """The checked givens of a batch, side by side. A slot is one entry of one given.
+
+    Attributes:
+        values: [rows, length, slots], in the caller's type if all givens share one. For intervals, their lower ends.
+        upper: Their upper ends, if some givens are intervals.
+        single: The slots of the givens that came in float32 or less.
+    """
+
+    values: Tensor
+    upper: Tensor | None
+    single: frozenset[int]
 
 
 class Givens:
-    """Which givens the rules read, and which of those must be truths."""
+    """Which givens the rules read, and how.
+
+    Attributes:
+        used: The slots that some rule reads.
+        truths: The slots that are read as truths, each with its strictest rule.
+        numbers: Those that are compared as numbers, each with a rule that does so.
+        hard: The truths that a hard rule reads, and so needs to be 0 or 1.
+        crisp: Those that a soft rule needs to be 0 or 1.
+
+    >>> import logicnet as ln
+    >>> givens = ln.Rules("label a; given x, y, z; y -> a; @ 1: z > 3 -> a").givens
+    >>> givens.used, list(givens.hard), list(givens.numbers)
+    ({1, 2}, [1], [2])
+    """
 
     def __init__(self, layout: Layout, rules: Sequence[Rule], groundings: Sequence[Grounding]) -> None:
-        self.layout, self.declarations = layout, layout.of_kind("given")
+        self.layout = layout
+        self.declarations = layout.of_kind("given")
         self.names = {declaration.name for declaration in layout.of_kind("given", "link")}
         self.used: set[int] = set()
-        self.truths: dict[int, Rule] = {}  # a slot that is read as a truth, and its strictest rule
-        self.amounts: dict[int, Rule] = {}  # a slot that is read as a number, and a rule that does
-        self.crisp: dict[int, Rule] = {}  # a slot that a soft rule needs to be 0 or 1, and that rule
+        self.truths: dict[int, Rule] = {}
+        self.numbers: dict[int, Rule] = {}
+        self.crisp: dict[int, Rule] = {}
+        # Hard rules come last, so that they are the ones on record.
         for grounding in sorted(groundings, key=lambda grounding: rules[grounding.rule].weight is None):
-            if not grounding.node.uses & GIVEN:
-                continue
-            rule = rules[grounding.rule]
-            self.crisp.update(dict.fromkeys(grounding.crisp_givens, rule))
-            for node in walk([grounding.node]):
-                if isinstance(node, GivenValue):
-                    self.used.add(node.slot)
-                elif isinstance(node, GivenTruth):
-                    self.truths[node.given.slot] = rule
-                elif isinstance(node, Compare | CountLimit):
-                    slots = [leaf.slot for leaf in walk([node]) if isinstance(leaf, GivenValue)]
-                    self.amounts.update(dict.fromkeys(slots, rule))
+            if grounding.node.uses & GIVEN:
+                self._note_uses(grounding, rules[grounding.rule])
         self.hard = {slot: rule for slot, rule in self.truths.items() if rule.weight is None}
+        self._needed = {
+            declaration.name for declaration in self.declarations if not self.used.isdisjoint(self._slots(declaration))
+        }
+
+    def _note_uses(self, grounding: Grounding, rule: Rule) -> None:
+        self.crisp.update(dict.fromkeys(grounding.crisp_givens, rule))
+        for node in walk([grounding.node]):
+            if isinstance(node, GivenValue):
+                self.used.add(node.slot)
+            elif isinstance(node, GivenTruth):
+                self.truths[node.given.slot] = rule
+            elif isinstance(node, Compare | CountLimit):
+                slots = [leaf.slot for leaf in walk([node]) if isinstance(leaf, GivenValue)]
+                self.numbers.update(dict.fromkeys(slots, rule))
+
+    def _slots(self, declaration: Declaration) -> range:
+        first = self.layout.first[declaration.name]
+        return range(first, first + prod(declaration.shape))
 
     def check_names(self, given: Given) -> Mapping[str, Any]:
-        if given is not None and not isinstance(given, Mapping):
+        """`given` as a dict, unless it is something else or names what was not declared."""
+        if given is None:
+            return {}
+        if not isinstance(given, Mapping):
             raise RuleError(f"given should be a dict by name; got {type(given).__name__}.")
-        for name in (given or {}).keys() - self.names:
-            raise RuleError(f'"{name}" is not a declared given.{did_you_mean(str(name), self.names)}')
-        return given or {}
+        strays = [name for name in given if name not in self.names]
+        if strays:
+            raise RuleError(f'"{strays[0]}" is not a declared given.{did_you_mean(str(strays[0]), self.names)}')
+        return given
+
+    def read(self, batch: BatchShape, given: Given, intervals: bool = False) -> GivenTable:
+        """Check the givens, and join them. `intervals` says whether the caller can read an `Interval`."""
+        given = self.check_names(given)
+        vague = {name: value for name, value in given.items() if isinstance(value, Interval)}
+        if not vague:
+            return self._read_points(batch, given)
+        if not intervals:
+            raise RuleError(f'The given "{min(vague)}" is an interval, which only the teacher and check can read.')
+        low = self._read_points(batch, {**given, **{name: value.low for name, value in vague.items()}})
+        high = self._read_points(batch, {**given, **{name: value.high for name, value in vague.items()}})
+        lower = low.values.to(batch.wide)
+        upper = high.values.to(batch.wide)
+        widths = upper - lower
+        self._refuse(batch, widths, _is_negative, self.used, "It should not end below its start.", _INTERVAL_WIDTH)
+        self._refuse(batch, widths, _is_positive, self.numbers | self.crisp | self.hard, _NO_INTERVAL, _INTERVAL_WIDTH)
+        return GivenTable(lower, upper, low.single)
+
+    def _read_points(self, batch: BatchShape, given: Mapping[str, Any]) -> GivenTable:
+        columns = []
+        single = []
+        for declaration in self.declarations:
+            name = declaration.name
+            if name not in given and name in self._needed:
+                raise RuleError(f'The rules need the given "{name}".', hint=f'Pass given={{"{name}": ...}}.')
+            column = _shaped(batch, declaration, given.get(name, False))
+            if column.is_floating_point() and column.itemsize < 8:
+                single.append(self._slots(declaration))
+            columns.append(batch.without_masked(column) if declaration.sequence else column)
+        if not columns:
+            columns = [torch.zeros(batch.rows, batch.length, 0, dtype=torch.bool, device=batch.device)]
+        dtype = columns[0].dtype
+        if dtype not in _PLAIN_TYPES or any(column.dtype != dtype for column in columns):
+            columns = [column.to(batch.wide) for column in columns]
+        values = columns[0] if len(columns) == 1 else torch.cat(columns, -1)
+        self._check_values(batch, values.detach())
+        return GivenTable(values, None, _union(tuple(single)))
+
+    def _check_values(self, batch: BatchShape, values: Tensor) -> None:
+        """One quick pass over all the values usually shows that no slot needs a closer look."""
+        if values.dtype == torch.bool or not values.numel():
+            return
+        lowest, highest = torch.aminmax(values)
+        if not (lowest.item() >= 0 and highest.item() <= 1):  # which NaN fails too
+            self._refuse(batch, values, torch.isnan, self.used, "A given must be known for every row.")
+            self._refuse(
+                batch, values, _is_no_truth, self.truths, 'Rule "{}" reads it as a truth, which lies in [0, 1].'
+            )
+        if values.is_floating_point():
+            self._refuse(batch, values, _is_fraction, self.hard, 'The hard rule "{}" needs exactly 0 or 1.')
+            self._refuse(batch, values, _is_fraction, self.crisp, 'Rule "{}" counts it with outputs, and needs 0 or 1.')
+
+    def require_yes_or_no(self, batch: BatchShape, table: GivenTable, slots: Mapping[int, Rule]) -> None:
+        """Raise unless these slots, each with the rule that needs it, hold only 0 and 1."""
+        if not slots or not table.values.is_floating_point():
+            return
+        reason = 'Rule "{}" adds up too many givens for the teacher to read them as fractions. Pass 0 or 1.'
+        self._refuse(batch, table.values, _is_fraction, slots, reason)
+        if table.upper is not None:
+            self._refuse(batch, table.upper - table.values, _is_positive, slots, _NO_INTERVAL, _INTERVAL_WIDTH)
+
+    def _refuse(
+        self,
+        batch: BatchShape,
+        values: Tensor,
+        is_bad: Callable[[Tensor], Tensor],
+        slots: Collection[int],
+        reason: str,
+        verb: str = "is",
+    ) -> None:
+        """Raise for the first bad value among `slots`. If those map to rules, `reason` has a place for the name."""
+        if not slots:
+            return
+        bad = is_bad(values)
+        if not bad.any():
+            return
+        watched = list(slots)
+        places = bad[..., watched].nonzero()
+        if not len(places):
+            return
+        row, position, column = places[0].tolist()
+        slot = watched[column]
+        titles = [slots[slot].title] if isinstance(slots, Mapping) else []
+        raise RuleError(
+            f'The given "{self.layout.givens[slot]}" {verb} {values[row, position, slot].item():g} in ',
+            batch.row(row),
+            f". {reason.format(*titles)}",
+            rules=titles,
+        )
 
     def facts(
         self,
-        frame: BatchShape,
+        batch: BatchShape,
         given: Given,
         outputs: Tensor | None = None,
         packed: bool = True,
         intervals: bool = False,
     ) -> Facts:
-        """The facts of a batch; `outputs` is [rows, time, outputs]. `intervals` says that the caller can read them.
+        """`facts_of` the table that `read` gives."""
+        return facts_of(batch, self.read(batch, given, intervals), outputs, packed)
 
-        A `packed` sequence has its masked positions moved to the end, and one more position after that.
-        """
-        given = self.check_names(given)
-        if vague := {name: value for name, value in given.items() if isinstance(value, Interval)}:
-            if not intervals:
-                raise RuleError(f'The given "{min(vague)}" is an interval, which only the teacher and check can read.')
-            low = self.facts(frame, {**given, **{name: value.low for name, value in vague.items()}}, outputs, packed)
-            high = self.facts(frame, {**given, **{name: value.high for name, value in vague.items()}}, None, packed)
-            widths = (high.givens - low.givens).permute(1, 2, 0)
-            reason = "It should not end below its start."
-            self._refuse(frame, widths, lambda x: x < 0, dict.fromkeys(self.used), reason, "is an interval of width")
-            self._require_points(frame, widths, self.amounts | self.crisp | self.hard)
-            return replace(low, upper=high.givens)
-        columns = []
-        single: set[int] = set()
-        for declaration in self.declarations:
-            first, size = self.layout.first[declaration.name], prod(declaration.shape)
-            if declaration.name not in given and self.used.intersection(range(first, first + size)):
-                raise RuleError(
-                    f'The rules need the given "{declaration.name}". Pass given={{"{declaration.name}": ...}}.'
-                )
-            column = _shaped(frame, declaration, given.get(declaration.name, 0))
-            single.update(range(first, first + size) if column.is_floating_point() and column.itemsize < 8 else ())
-            if frame.mask is not None and declaration.sequence:
-                column = column.masked_fill(~frame.mask[..., None], 0)
-            columns.append(column.to(frame.wide))
-        columns = columns or [torch.zeros(frame.rows, frame.length, 0, dtype=frame.wide, device=frame.device)]
-        values, alive = torch.cat(columns, -1), frame.kept()
-        self._check_values(frame, values)
-        if packed and self.layout.sequence:
-            order, alive = frame.packing()
-            order = torch.cat([order, order.new_zeros(frame.rows, 1)], 1)[..., None]
-            alive = torch.cat([alive, alive.new_zeros(frame.rows, 1)], 1)
-            values, outputs = _packed(values, order), outputs if outputs is None else _packed(outputs, order)
-        moved = None if outputs is None else outputs.permute(2, 0, 1).contiguous()
-        return Facts(values.permute(2, 0, 1).contiguous(), alive, frozenset(single), moved)
 
-    def _check_values(self, frame: BatchShape, values: Tensor) -> None:
-        if not torch.equal(values, values.detach().clamp(0, 1)):
-            self._refuse(frame, values, torch.isnan, dict.fromkeys(self.used), "A given must be known for every row.")
-            reason = 'Rule "{}" reads it as a truth, which lies in [0, 1].'
-            self._refuse(frame, values, lambda x: (x < 0) | (x > 1), self.truths, reason)
-        self._refuse(frame, values, _is_fraction, self.hard, 'The hard rule "{}" needs exactly 0 or 1.')
-        self._refuse(frame, values, _is_fraction, self.crisp, 'Rule "{}" counts it with outputs, and needs 0 or 1.')
+def facts_of(batch: BatchShape, table: GivenTable, outputs: Tensor | None = None, packed: bool = True) -> Facts:
+    """The givens, and perhaps outputs [rows, length, columns], laid out for evaluating formulas.
 
-    def require_yes_or_no(self, frame: BatchShape, facts: Facts, slots: Mapping[int, Rule]) -> None:
-        reason = 'Rule "{}" adds up too many givens for the teacher to read them as fractions. Pass 0 or 1.'
-        if not slots:
-            return
-        self._refuse(frame, facts.givens.permute(1, 2, 0), _is_fraction, slots, reason)
-        if facts.upper is not None:
-            self._require_points(frame, (facts.upper - facts.givens).permute(1, 2, 0), slots)
+    A `packed` sequence has its masked positions moved to the end, and one more position after that.
+    """
+    alive = batch.kept()
+    order = None
+    if packed and batch.layout.sequence:
+        order, alive = batch.packing()
+        order = torch.cat([order, order.new_zeros(batch.rows, 1)], 1)[..., None]
+        alive = torch.cat([alive, alive.new_zeros(batch.rows, 1)], 1)
 
-    def _require_points(self, frame: BatchShape, widths: Tensor, slots: Mapping[int, Rule]) -> None:
-        reason = 'Rule "{}" needs one value: only a soft rule that reads it as a truth can take an interval.'
-        self._refuse(frame, widths, lambda x: x > 0, slots, reason, "is an interval of width")
+    def by_column(values: Tensor, dtype: torch.dtype) -> Tensor:
+        if order is not None and batch.length:
+            values = values.take_along_dim(order, 1)
+        elif order is not None:
+            values = values.new_zeros(batch.rows, 1, values.shape[2])
+        return values.permute(2, 0, 1).contiguous().to(dtype)
 
-    def _refuse(
-        self,
-        frame: BatchShape,
-        values: Tensor,
-        test: Callable[[Tensor], Tensor],
-        rules: Mapping[int, Any],
-        reason: str,
-        verb: str = "is",
-    ) -> None:
-        """Raise for the first of the slots in `rules` whose value passes `test`."""
-        if rules and (bad := test(values[..., list(rules)])).any():
-            row, step, column = bad.nonzero()[0].tolist()
-            slot = list(rules)[column]
-            found = f'The given "{self.layout.givens[slot]}" {verb} {values[row, step, slot].item():g}'
-            raise RuleError(f"{found} in {frame.item(row)}. {reason.format(rules[slot] and rules[slot].title)}")
+    return Facts(
+        givens=by_column(table.values, batch.wide),
+        alive=alive,
+        single=table.single,
+        outputs=None if outputs is None else by_column(outputs, outputs.dtype),
+        upper=None if table.upper is None else by_column(table.upper, batch.wide),
+    )
+
+
+@lru_cache(maxsize=64)
+def _union(ranges: tuple[range, ...]) -> frozenset[int]:
+    """Kept, since a given may have many thousands of slots."""
+    return frozenset().union(*ranges)
 
 
 def _is_fraction(values: Tensor) -> Tensor:
-    return values.frac() != 0
+    return values.frac().bool()
 
 
-def _packed(values: Tensor, order: Tensor) -> Tensor:
-    if not values.shape[1]:
-        return values.new_zeros(len(values), 1, values.shape[2])
-    return values.take_along_dim(order, 1)
+def _is_no_truth(values: Tensor) -> Tensor:
+    return (values < 0) | (values > 1)
 
 
-def _shaped(frame: BatchShape, declaration: Declaration, value: Any) -> Tensor:
-    """[rows, time, size]. Leading batch axes may be left out, as for samples, and one value serves every row."""
-    tensor = as_tensor(value, f'given "{declaration.name}"', frame.device)
-    full = (*(frame.grid if declaration.sequence else frame.shape), *declaration.shape)
-    size, length = prod(declaration.shape), frame.length if declaration.sequence else 1
-    if tensor.shape == full and length == frame.length:
-        return tensor.reshape(frame.rows, length, size)
-    if tensor.shape == (*full[: len(full) - len(declaration.shape)], size):
+def _is_negative(values: Tensor) -> Tensor:
+    return values < 0
+
+
+def _is_positive(values: Tensor) -> Tensor:
+    return values > 0
+
+
+def _shaped(batch: BatchShape, declaration: Declaration, value: object) -> Tensor:
+    """[rows, length, size]. Leading batch axes may be left out, as for samples, and one value serves every row."""
+    tensor = as_tensor(value, f'given "{declaration.name}"', batch.device)
+    leading = batch.grid if declaration.sequence else batch.shape
+    full = (*leading, *declaration.shape)
+    size = prod(declaration.shape)
+    length = batch.length if declaration.sequence else 1
+    if tensor.shape == full and length == batch.length:
+        return tensor.reshape(batch.rows, length, size)
+    if tensor.shape == (*leading, size):  # its own axes are flattened
         tensor = tensor.reshape(full)
-    batched = min(1 + declaration.sequence + len(declaration.shape), len(full)) <= tensor.ndim <= len(full)
-    stretches = batched and all(a in (1, b) for a, b in zip(tensor.shape[::-1], full[::-1], strict=False))
-    if not (stretches or tensor.shape in ((), declaration.shape)):
+    # With fewer axes than this, a value for each row could be taken for one for each position or entry.
+    fewest_axes = min(1 + declaration.sequence + len(declaration.shape), len(full))
+    by_row = tensor.ndim >= fewest_axes and stretches_to(tensor.shape, full)
+    if not (by_row or tensor.shape in ((), declaration.shape)):
         raise RuleError(f'The given "{declaration.name}" should have shape {full}; got {tuple(tensor.shape)}.')
-    return tensor.expand(full).reshape(frame.rows, length, size).expand(-1, frame.length, -1)
+    return tensor.expand(full).reshape(batch.rows, length, size).expand(-1, batch.length, -1)

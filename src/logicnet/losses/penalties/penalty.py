@@ -166,8 +166,9 @@ def _by_column(batch: Batch, columns: Tensor) -> Tensor:
 
 def _reduced(batch: Batch, losses: Tensor, reduction: str, scale: float) -> Tensor:
     """`scale` times losses [rows, ...], summed over the rows or else in the batch's shape."""
-    losses = losses.reshape(batch.shape + losses.shape[1:]) if reduction == "none" else losses.sum(0)
-    return losses if scale == 1 else losses * scale
+    if scale != 1:
+        losses = losses * scale
+    return losses.reshape(batch.shape + losses.shape[1:]) if reduction == "none" else losses.sum(0)
 
 
 class Penalties:
