@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 import logicnet as ln
+from logicnet.errors import Row
 from logicnet.report import write_report
 
 pytestmark = pytest.mark.filterwarnings("ignore::logicnet.ApproximationWarning")
@@ -72,3 +73,22 @@ def test_rows_with_gaps_that_no_answer_completes_are_found_without_marginals(run
     Path("r.rules").write_text(HEAD + "\n".join(HARD))
     status, _, err = run(*FIT, *LIMITS, "--method", "plain")
     assert status == 0 and "rules together: train.csv, line 6 and 11" in err
+
+
+def test_only_the_refused_rows_lose_their_probabilities(run, monkeypatch):
+    honest = ln.Teacher.marginals
+
+    def refuse_high_scores(teacher):
+        marginals = honest.__get__(teacher)
+        if (refused := marginals[:, 0] > 0.85).any():
+            raise ln.Intractable("The error in ", Row(int(refused.nonzero()[0])), " is too large.")
+        return marginals
+
+    monkeypatch.setattr(ln.Teacher, "marginals", property(refuse_high_scores))
+    Path("r.rules").write_text("label a")
+    Path("scores.csv").write_text("a\n0.1\n0.9\n0.2\n0.3\n0.95\n0.9\n0.7\n")
+    status, _, err = run("repair", "scores.csv", "--rules", "r.rules", "--out", "fixed.csv")
+    fixed = pd.read_csv("fixed.csv")
+    assert status == 0 and "scores.csv, line 3: The error in this row" in err
+    assert fixed["a"].tolist() == [0, 1, 0, 0, 1, 1, 1]
+    np.testing.assert_allclose(fixed["p_a"], [0.1, np.nan, 0.2, 0.3, np.nan, np.nan, 0.7], atol=1e-6)

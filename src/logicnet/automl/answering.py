@@ -14,6 +14,7 @@ from logicnet.tensors.rule_weights import Weights
 
 BATCH_LOGITS = 500_000  # answered at a time
 BATCH_TEXTS = 64  # answered at a time, where rows differ in length
+MOST_REFUSALS = 8  # in one batch, before the rest of it is given up: each takes the approximation's whole work limit
 # Gives a batch's logits and its givens.
 Forward = Callable[[Dataset], tuple[Tensor, BatchGivens]]
 
@@ -76,7 +77,10 @@ def answer(
             if "holds" in parts:
                 answers.holds = decoder.rules.check(as_checked(layout, answers.assignments), given, mask)
         result.exact = result.exact and answers.exact
-        result.refusal = result.refusal or answers.refusal
+        if answers.refusal is not None:
+            result.refusal = result.refusal or batch.locate(answers.refusal)
+            if mask is None and answers.refusal.row is not None:
+                _fill_accepted_rows(answers.probabilities, answers.refusal.row, decoder, batch, forward, weights)
         for part, pieces in found.items():
             values = getattr(answers, part)
             pieces.append(values if mask is None or part == "holds" else values[mask])
@@ -89,6 +93,38 @@ def answer(
 def as_checked(layout: Layout, assignments: Tensor) -> Tensor:
     """[..., outputs] as `Rules.check` takes it, which for a single class is without the last axis."""
     return assignments[..., 0] if layout.single_class else assignments
+
+
+def _fill_accepted_rows(
+    probabilities: Tensor,
+    refused_row: int,
+    decoder: Decoder,
+    batch: Dataset,
+    forward: Forward,
+    weights: Callable[[Dataset], Weights],
+) -> None:
+    """A teacher refuses a whole batch for one row. Ask again on each side of that row, so that it alone stays NaN."""
+    pending = _around(batch, torch.arange(len(batch)), refused_row)
+    refusals = 1
+    while pending and refusals < MOST_REFUSALS:
+        rows = pending.pop()
+        some = batch.take(rows)
+        logits, given = forward(some)
+        with some.located():
+            answers = decoder.decode(logits, given, None, weights(some), ["probabilities"])
+        if answers.refusal is None:
+            probabilities[rows] = answers.probabilities
+            continue
+        refusals += 1
+        if answers.refusal.row is not None:
+            pending += _around(batch, rows, int(rows[answers.refusal.row]))
+
+
+def _around(batch: Dataset, rows: Tensor, row: int) -> list[Tensor]:
+    """The `rows` after `row` and those before it, less its group. A batch keeps each group's rows together."""
+    if batch.groups is not None:
+        rows = rows[batch.groups[rows] != batch.groups[row]]
+    return [side for side in (rows[rows > row], rows[rows < row]) if len(side)]
 
 
 def _batch_size(layout: Layout, examples: Dataset) -> int:

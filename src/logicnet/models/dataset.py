@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 import torch
@@ -25,6 +25,7 @@ Column = Tensor | list[Any]
 BatchGivens = dict[str, Any]
 # Whether a file must have every output, may lack some, or is read for its inputs alone.
 TargetUse = Literal["required", "optional", "ignored"]
+SomeError = TypeVar("SomeError", bound=InputError)
 
 
 @dataclass(frozen=True)
@@ -172,19 +173,25 @@ class Dataset:
             hint=Message("Give more, or ", Option("valid"), "."),
         )
 
-    @contextmanager
-    def located(self) -> Iterator[None]:
-        """Inside the block, an error about an item of this batch becomes the same error about its line.
+    def locate(self, error: SomeError) -> SomeError:
+        """An error about an item of this batch, as the same error about its line.
 
         Its `row` is then the row's index among all the rows that were read.
         """
+        if error.row is None:
+            return error
+        row = Row(int(self.indices[error.row]), "this row")
+        return error.at(row).prefixed(f"{self.where(error.row)}: ")
+
+    @contextmanager
+    def located(self) -> Iterator[None]:
+        """Apply `locate` to any error that is raised inside the block."""
         try:
             yield
         except InputError as error:
             if error.row is None:
                 raise
-            row = Row(int(self.indices[error.row]), "this row")
-            raise error.at(row).prefixed(f"{self.where(error.row)}: ") from None
+            raise self.locate(error) from None
 
 
 def in_order(batches: Sequence[Tensor], results: Sequence[Tensor], lengths: Tensor | None = None) -> Tensor:
