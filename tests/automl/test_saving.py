@@ -12,8 +12,10 @@ from safetensors.numpy import load_file, save_file
 from saved.make import HERE
 
 import logicnet as ln
+from logicnet.automl import numeric_outputs
 from logicnet.io.table_files import from_frame
 from logicnet.report import write_report
+from logicnet.teachers import engine
 
 X = np.random.default_rng(0).normal(size=(200, 2))
 Y = np.stack([X[:, 0] > 0, X[:, 1] > 0, X[:, 0] > -0.5], 1)
@@ -92,3 +94,19 @@ def test_an_old_ensemble_averages_its_members(tmp_path, rows):
     both = ln.RuleClassifier.load(folder).model_
     examples = alone.network.examples(from_frame(rows, "rows"), "ignored")
     np.testing.assert_allclose((both.logits(examples) - alone.logits(examples)).detach(), 1, atol=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore:The labels")
+@pytest.mark.parametrize("more", ["", "wrong @ 3: a -> b", "number n"])
+def test_loading_compiles_nothing_unless_the_rules_were_edited(tmp_path, monkeypatch, more):
+    y = np.c_[Y, X[:, 0]] if "number" in more else Y
+    fitted = ln.RuleClassifier(f"label a, b, c\na -> c\n{more}", "plain", epochs=1, refit=False).fit(X, y)
+    fitted.save(tmp_path)
+    numeric_outputs._discrete_rules.cache_clear()
+    compiled = []
+    honest = engine.compile_rules
+    monkeypatch.setattr(engine, "compile_rules", lambda *arguments: compiled.append(1) or honest(*arguments))
+    np.testing.assert_array_equal(ln.RuleClassifier.load(tmp_path).predict_proba(X), fitted.predict_proba(X))
+    assert not compiled
+    (tmp_path / "rules.txt").write_text(f"label a, b, c\nnot c\n{more}")
+    assert not ln.RuleClassifier.load(tmp_path).predict(X)[:, 2].any() and compiled

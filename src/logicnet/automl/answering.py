@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Sequence
 import torch
 from torch import Tensor
 
-from logicnet.automl.decoding import AnswerPart, Answers, Decoder
+from logicnet.automl.decoding import AnswerPart, Answers, CircuitArrays, Decoder
 from logicnet.automl.numeric_outputs import NumericDecoder
 from logicnet.language.layout import Layout
 from logicnet.models.dataset import BatchGivens, Dataset, in_order
@@ -20,7 +20,11 @@ Forward = Callable[[Dataset], tuple[Tensor, BatchGivens]]
 
 
 def decoder_for(
-    rules: Rules, teacher_rules: Rules | None = None, strength: float = 1.0, spread: Sequence[float] = ()
+    rules: Rules,
+    teacher_rules: Rules | None = None,
+    strength: float = 1.0,
+    spread: Sequence[float] = (),
+    circuit: CircuitArrays | None = None,
 ) -> Decoder:
     """The decoder that serves these rules.
 
@@ -29,6 +33,8 @@ def decoder_for(
         teacher_rules: What the teacher holds, if that is not `rules`.
         strength: Multiplies the weight of every soft rule.
         spread: The unit in which each number output moves; 1 if empty.
+        circuit: The saved circuit of the decoder's `discrete` rules, which spares compiling them where they are not
+            `teacher_rules` themselves.
 
     >>> decoder = decoder_for(Rules("number low, high; low <= high"))
     >>> decoder.decode(torch.tensor([[3.0, 1.0]]), {}, None, None, ["assignments"]).assignments.tolist()
@@ -37,7 +43,7 @@ def decoder_for(
     if teacher_rules is None:
         teacher_rules = rules
     if rules.continuous:
-        return NumericDecoder(rules, teacher_rules, strength, spread)
+        return NumericDecoder(rules, teacher_rules, strength, spread, circuit)
     return Decoder(rules, teacher_rules, strength)
 
 

@@ -1,9 +1,10 @@
 """From one batch's logits to answers that obey the rules, for rules about labels and classes."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -15,6 +16,8 @@ from logicnet.teachers.repair import repaired
 from logicnet.tensors.layout_index import layout_index_of
 from logicnet.tensors.rule_weights import Weights
 
+# A circuit as `Rules.compiled_arrays` gives it.
+CircuitArrays = Mapping[str, np.ndarray]
 AnswerPart = Literal["assignments", "probabilities", "holds"]
 EVERY_PART: tuple[AnswerPart, ...] = ("assignments", "probabilities", "holds")
 
@@ -89,7 +92,7 @@ class Decoder:
     ) -> Answers:
         """The teacher's answers for `logits` [..., width], with the same leading axes."""
         teacher = self.teacher_rules.teacher(logits, given, mask, strength=self.strength, weights=weights)
-        needs_repair = sum(self.teacher_rules.hard) < sum(self.rules.hard)
+        needs_repair = self.teacher_rules is not self.rules and sum(self.teacher_rules.hard) < sum(self.rules.hard)
         answers = Answers(exact=teacher.exact and not needs_repair)
         if "probabilities" in parts:
             answers.probabilities, answers.refusal = marginals_or_nan(teacher, logits)

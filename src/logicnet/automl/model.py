@@ -5,11 +5,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, cast
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from logicnet.automl.answering import answer, decoder_for
-from logicnet.automl.decoding import AnswerPart, Answers, Decoder
+from logicnet.automl.decoding import AnswerPart, Answers, CircuitArrays, Decoder
 from logicnet.automl.saved import (
     KIND,
     RULES_FILE,
@@ -20,7 +21,6 @@ from logicnet.automl.saved import (
     rules_digest,
 )
 from logicnet.automl.settings import LocalWeightSettings, RuleModelSettings, RuleOptions
-from logicnet.errors import RuleError
 from logicnet.io.files import PathLike
 from logicnet.io.model_folder import SavedModel, open_model, save_model
 from logicnet.language.layout import Layout
@@ -33,7 +33,10 @@ from logicnet.rules import Rules
 from logicnet.tensors.rule_weights import Weights
 from logicnet.weights.local import LocalWeights
 
-LOCAL_PREFIX = "local weights."  # of the names of their arrays
+# What the names of a folder's arrays start with, other than the network's.
+LOCAL_WEIGHTS = "local weights."
+CIRCUIT = "circuit."
+TEACHER_CIRCUIT = "teacher circuit."  # only where the teacher holds other rules than the written ones
 MISMATCH = "the outputs of its rules do not match the network"
 
 
@@ -50,6 +53,7 @@ class RuleModel:
         strength: Multiplies the weight of every soft rule.
         summary: What `fit` reported.
         local: Rule weights that depend on the row, if there are any.
+        saved_circuit: In a model that was loaded, the circuit that its teacher was saved with.
     """
 
     rules: Rules
@@ -59,11 +63,12 @@ class RuleModel:
     strength: float
     summary: Summary = field(default_factory=dict)
     local: LocalWeights | None = None
+    saved_circuit: CircuitArrays | None = field(default=None, repr=False)
 
     @cached_property
     def decoder(self) -> Decoder:
         """Turns this model's logits into answers."""
-        return decoder_for(self.rules, self.teacher_rules, self.strength, self.network.spread)
+        return decoder_for(self.rules, self.teacher_rules, self.strength, self.network.spread, self.saved_circuit)
 
     def logits(self, batch: Dataset) -> Tensor:
         """The network's output [..., width], with any numbers in the units of the data."""
@@ -102,12 +107,20 @@ class RuleModel:
         tensors = self.network.state_dict()
         if self.local is not None:
             settings.local_weights = LocalWeightSettings(self.local.features, self.local.count)
-            tensors.update(self.local.state_dict(prefix=LOCAL_PREFIX))
+            tensors.update(self.local.state_dict(prefix=LOCAL_WEIGHTS))
         arrays = {name: tensor.numpy() for name, tensor in tensors.items()}
+        arrays |= self._circuits()
         files = {RULES_FILE: str(self.rules)}
         if settings.has_teacher_file:
             files[TEACHER_FILE] = str(self.teacher_rules)
         save_model(path, KIND, settings, arrays, files)
+
+    def _circuits(self) -> dict[str, np.ndarray]:
+        arrays = {CIRCUIT + name: array for name, array in self.rules.compiled_arrays().items()}
+        held = self.decoder.discrete
+        if held is not None and held is not self.rules:
+            arrays |= {TEACHER_CIRCUIT + name: array for name, array in held.compiled_arrays().items()}
+        return arrays
 
     @classmethod
     def load(cls, path: PathLike) -> "RuleModel":
@@ -115,12 +128,14 @@ class RuleModel:
         with open_model(path, KIND) as saved:
             settings = saved.settings(RuleModelSettings)
             options = settings.options_of_rules()
-            written = RuleFile.read(saved, RULES_FILE)
+            written = RuleFile(saved, RULES_FILE)
             edited = written.edited_since(settings.summary)
-            rules = _compiled(written, options)
+            circuit = None if edited else _section(saved, CIRCUIT)
+            teacher_circuit = None if edited else _section(saved, TEACHER_CIRCUIT)
+            rules = _compiled(written, options, circuit)
             teacher_rules = rules
             if settings.has_teacher_file and not edited:
-                teacher_rules = _compiled(RuleFile.read(saved, TEACHER_FILE), options)
+                teacher_rules = _compiled(RuleFile(saved, TEACHER_FILE), options, teacher_circuit)
             if (teacher_rules.columns, teacher_rules.layout.givens) != (rules.columns, rules.layout.givens):
                 raise ValueError(MISMATCH)
             local = None
@@ -132,9 +147,12 @@ class RuleModel:
                     )
             _load_weights(saved, network, local)
             summary = settings.summary
-            if summary.get("findings") and not edited:  # the text of rules from an older format may have changed
+            if saved.version == 1 and summary.get("findings") and not edited:  # its rules may have been rewritten
                 summary["findings"]["digest"] = rules_digest(rules)
-            return cls(rules, teacher_rules, network.eval(), settings.method, settings.strength, summary, local)
+            network.eval()
+            return cls(
+                rules, teacher_rules, network, settings.method, settings.strength, summary, local, teacher_circuit
+            )
 
 
 def coordinates(batch: Dataset) -> Tensor:
@@ -142,11 +160,14 @@ def coordinates(batch: Dataset) -> Tensor:
     return torch.cat([batch.tensor("numbers"), batch.tensor("categories").float()], 1)
 
 
-def _compiled(file: RuleFile, options: dict[str, Any]) -> Rules:
-    try:
-        return Rules(file.document, **options)
-    except RuleError as error:
-        raise error.prefixed(f"{file.path}: ") from None
+def _section(saved: SavedModel, prefix: str) -> dict[str, np.ndarray]:
+    """The arrays whose names start with `prefix`, by the rest of their names."""
+    return {name.removeprefix(prefix): array for name, array in saved.arrays.items() if name.startswith(prefix)}
+
+
+def _compiled(file: RuleFile, options: dict[str, Any], circuit: CircuitArrays | None) -> Rules:
+    with file.located():
+        return Rules(file.text, compiled=circuit, **options)
 
 
 def _untrained(settings: NetworkSettings, layout: Layout) -> BaseNetwork:
@@ -165,10 +186,8 @@ def _load_weights(saved: SavedModel, network: BaseNetwork, local: LocalWeights |
     for name, array in saved.arrays.items():
         if saved.version == 1 and name.startswith("peers."):
             state["ensemble." + name.removeprefix("peers.")] = torch.from_numpy(array)
-        elif not name.startswith(LOCAL_PREFIX):
+        elif not name.startswith((LOCAL_WEIGHTS, CIRCUIT, TEACHER_CIRCUIT)):
             state[name] = torch.from_numpy(array)
     network.load_state_dict(state)
     if local is not None:
-        local.load_state_dict(
-            {name: torch.from_numpy(saved.arrays[LOCAL_PREFIX + name]) for name in local.state_dict()}
-        )
+        local.load_state_dict({name: torch.from_numpy(array) for name, array in _section(saved, LOCAL_WEIGHTS).items()})

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from logicnet.automl.decoding import EVERY_PART, AnswerPart, Answers, Decoder, marginals_or_nan
+from logicnet.automl.decoding import EVERY_PART, AnswerPart, Answers, CircuitArrays, Decoder, marginals_or_nan
 from logicnet.errors import InputError, Message, Option, Row, RuleError, Unsatisfiable
 from logicnet.language.ast import Document, without_probabilities
 from logicnet.language.ir import CONTINUOUS
@@ -34,7 +34,14 @@ class NumericDecoder(Decoder):
         scale: [width]: the unit in which each column moves, which for a number is its `spread`, or else 1.
     """
 
-    def __init__(self, rules: Rules, teacher_rules: Rules, strength: float, spread: Sequence[float]) -> None:
+    def __init__(
+        self,
+        rules: Rules,
+        teacher_rules: Rules,
+        strength: float,
+        spread: Sequence[float],
+        circuit: CircuitArrays | None,
+    ) -> None:
         if rules.layout.sequence:
             raise InputError("The commands take rules about numbers or probabilities only for tables, with no [*].")
         super().__init__(rules, teacher_rules, strength)
@@ -43,8 +50,11 @@ class NumericDecoder(Decoder):
         self.scale = torch.ones(rules.width, dtype=torch.float64)
         if spread:
             self.scale[self.number_columns] = self.scale.new_tensor(spread)
-        self.discrete = None
-        if not self.is_number.all():
+        if self.is_number.all():
+            self.discrete = None
+        elif circuit:
+            self.discrete = Rules(_discrete_part(teacher_rules), compiled=circuit, **teacher_rules.options)
+        else:
             self.discrete = _discrete_rules(teacher_rules, **teacher_rules.options)
 
     def discrete_logits(self, logits: Tensor) -> Tensor:
@@ -134,6 +144,10 @@ def rules_about_numbers(rules: Rules) -> set[int]:
 # Equal rules may differ in their options, so those are part of the cache's key.
 @lru_cache(maxsize=16)
 def _discrete_rules(rules: Rules, **options: Any) -> Rules:
+    return Rules(_discrete_part(rules), **options)
+
+
+def _discrete_part(rules: Rules) -> Document:
     """The labels and classes, with the rules that a teacher can hold about them alone."""
     about_probabilities = {grounding.rule for grounding in rules.groundings if grounding.node.uses & CONTINUOUS}
     about_something = {grounding.rule for grounding in rules.groundings if grounding.node.uses}
@@ -144,4 +158,4 @@ def _discrete_rules(rules: Rules, **options: Any) -> Rules:
         if rule.weight is None or index not in about_probabilities:
             kept.append(replace(rule, body=without_probabilities(rule.body), name=rule.title))
     declarations = tuple(declared for declared in rules.document.declarations if declared.kind != "number")
-    return Rules(Document(declarations, tuple(dict.fromkeys(kept))), **options)
+    return Document(declarations, tuple(dict.fromkeys(kept)))

@@ -1,8 +1,9 @@
 """What the folder of a model from `fit` holds beside its network. The report reads this much without torch."""
 
 import sys
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
 from typing import Annotated, Any, Literal
 from zlib import crc32
 
@@ -12,6 +13,7 @@ from logicnet.errors import RuleError
 from logicnet.io.files import open_text
 from logicnet.io.model_folder import SavedModel
 from logicnet.language.ast import Document
+from logicnet.language.lark_utils import RuleTextError
 from logicnet.language.migration import migrate_rules
 from logicnet.language.parser import MAX_CHARACTERS, parse
 
@@ -44,33 +46,41 @@ def rules_digest(rules: object) -> int:
     return crc32(str(rules).encode())
 
 
-@dataclass(frozen=True)
 class RuleFile:
-    """A file of rules in a model's folder.
+    """`RULES_FILE` or `TEACHER_FILE` of a saved model.
 
     Attributes:
         path: Where it is.
-        text: What it holds.
-        document: What that means. A file of format version 1 keeps the meaning that it had then.
+        text: Its rules. Those of format version 1 are rewritten to keep the meaning that they had then.
     """
 
-    path: Path
-    text: str
-    document: Document
+    def __init__(self, saved: SavedModel, name: str) -> None:
+        self.path = saved.folder / name
+        with open_text(self.path) as stream:
+            self._as_saved = stream.read(MAX_CHARACTERS + 1)
+        with self.located():
+            self.text = migrate_rules(self._as_saved) if saved.version == 1 else self._as_saved
 
-    @classmethod
-    def read(cls, saved: SavedModel, name: str) -> "RuleFile":
-        """Read `RULES_FILE` or `TEACHER_FILE`."""
-        path = saved.folder / name
-        with open_text(path) as stream:
-            text = stream.read(MAX_CHARACTERS + 1)
-        try:
-            document = parse(migrate_rules(text) if saved.version == 1 else text)
-        except RuleError as error:
-            raise error.prefixed(f"{path}: ") from None
-        return cls(path, text, document)
+    @cached_property
+    def document(self) -> Document:
+        """The syntax tree. Parsing a large file takes longer than loading its circuit, so it waits until needed."""
+        with self.located():
+            return parse(self.text)
 
     def edited_since(self, summary: Summary) -> bool:
         """Whether these are other rules than `fit` wrote the summary about. Comments and spacing do not count."""
         digest = (summary.get("findings") or {}).get("digest")
-        return digest is not None and digest != rules_digest(self.text) and digest != rules_digest(self.document)
+        if digest is None or digest == rules_digest(self._as_saved):
+            return False
+        with self.located():
+            return digest != rules_digest(parse(self._as_saved))
+
+    @contextmanager
+    def located(self) -> Iterator[None]:
+        """Put the file's name in front of any error about rules that is raised inside the block."""
+        try:
+            yield
+        except RuleTextError as error:  # which opens with its line
+            raise error.prefixed(f"{self.path}, ") from None
+        except RuleError as error:
+            raise error.prefixed(f"{self.path}: ") from None

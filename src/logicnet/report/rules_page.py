@@ -18,7 +18,7 @@ def content(saved: SavedModel, fresh: dict[str, Any] | None = None) -> dict[str,
     """What the template shows. `fresh` has findings from the user's file, which take the place of the saved ones."""
     record = saved.settings(FitRecord)
     summary = record.summary
-    rule_file = RuleFile.read(saved, RULES_FILE)
+    rule_file = RuleFile(saved, RULES_FILE)
     fresh = fresh or {}
     edited = rule_file.edited_since(summary)
     notes = []
