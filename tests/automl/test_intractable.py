@@ -1,6 +1,7 @@
 """`fit` on rules whose marginals cannot be had: no budget to compile them, and no tolerance to approximate them."""
 
 import json
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import pytest
 import logicnet as ln
 from logicnet.errors import Row
 from logicnet.report import write_report
+from logicnet.teachers.approximate.estimator import Estimator
 
 pytestmark = pytest.mark.filterwarnings("ignore::logicnet.ApproximationWarning")
 
@@ -22,6 +24,17 @@ HEAD = f"label {', '.join(CELLS)}\n"
 HARD = [f"{a} -> {b}" for a, b in EDGES]
 LIMITS = ("--budget", 0, "--tolerance", 0)
 FIT = ("fit", "train.csv", "--rules", "r.rules", "--out", "model", "--epochs", 2, "--no-refit", "--json")
+
+
+@pytest.fixture(autouse=True)
+def never_exact(monkeypatch):
+    """Rules this small are summed exactly even past the budget, so give all but the smallest an error."""
+    estimate = Estimator.estimate
+
+    def with_error(self, *arguments):
+        return replace(estimate(self, *arguments), error=0.01, sampled=len(self.plan.circuit.left) > 20)
+
+    monkeypatch.setattr(Estimator, "estimate", with_error)
 
 
 @pytest.fixture(autouse=True)

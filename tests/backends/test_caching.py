@@ -15,7 +15,7 @@ import logicnet as ln
 UNPRIVILEGED = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"] if getattr(os, "getuid", lambda: 1)() == 0 else []
 # Numba looks for a folder as soon as a module with kernels is imported.
 OTHER_KERNELS = """
-import logicnet.backends.cpu.kernel, logicnet.backends.cpu.topk, logicnet.teachers.approximate.kernels
+import logicnet.backends.cpu.kernel, logicnet.backends.cpu.topk, logicnet.teachers.approximate.estimator
 import logicnet.losses.penalties.numba_backend, logicnet.projection.solver, logicnet.kbqa.kernels, logicnet.stl.search
 """
 SMALL_KERNEL = """

@@ -1,6 +1,5 @@
 """Everything that is worked out once for a set of rules, so that a teacher's queries only have to run it."""
 
-import threading
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
@@ -16,7 +15,7 @@ from logicnet.teachers.leaf_weights import LeafWeigher
 from logicnet.tensors.givens import Givens
 
 if TYPE_CHECKING:
-    from logicnet.teachers.approximate.graph import Graph
+    from logicnet.teachers.approximate.approximation import Approximation
 
 
 class Engine:
@@ -52,35 +51,17 @@ class Engine:
                     self.links[grounding.link].append(grounding)
         self.exact = not (self.compiled.oversized_numbers or self.links)
         self.pricing = LeafWeigher(self.rules, self.compiled.leaf_weights)
-        # Graphs are built on first use, in a store of formulas that two threads must not grow at once.
-        self.lock = threading.RLock()
 
     @property
     def groundings(self) -> list[Grounding]:
         return self._source.groundings
 
     @cached_property
-    def oversized(self) -> "Graph":
-        """The parts that the circuit leaves out."""
-        from logicnet.teachers.approximate.graph import Graph
+    def approximation(self) -> "Approximation":
+        """What serves the parts that the circuit leaves out, and the rows that are linked."""
+        from logicnet.teachers.approximate.approximation import Approximation
 
-        parts = self.compiled.oversized
-        outputs = [variable for part in parts for variable in part.variables]
-        with self.lock:
-            return Graph(
-                self.layout, self.compiled.lowering, parts, outputs, {}, lambda f, p, o: f.factors(p, o, False)
-            )
-
-    @cached_property
-    def linked(self) -> "Graph":
-        """Every part and every link, for the rows that are linked."""
-        from logicnet.teachers.approximate.graph import Graph
-
-        parts, outputs = self.compiled.parts, range(len(self.layout.outputs))
-        with self.lock:
-            return Graph(
-                self.layout, self.compiled.lowering, parts, outputs, self.links, lambda f, p, o: f.factors(p, o, True)
-            )
+        return Approximation(self.layout, self.rules, self.groundings, self.compiled, self.links)
 
 
 def _refuse_numbers(layout: Layout, rules: Sequence[Rule], groundings: Sequence[Grounding]) -> None:
