@@ -183,7 +183,8 @@ def test_rules_that_stay_inside_need_no_migration():
 
 
 @pytest.mark.parametrize(
-    "date", ["2023-06-01", "2023/6/1", "6/1/2023", "01.06.2023", "1-6-23", "2023-06", "2023 - 06 - 01", "2023-06-01T12:00"]
+    "date",
+    ["2023-06-01", "2023/6/1", "6/1/2023", "01.06.2023", "1-6-23", "2023-06", "2023 - 06 - 01", "2023-06-01T12:00"],
 )
 def test_a_date_is_not_arithmetic(date):
     with pytest.raises(ln.RuleError, match="line 1, column 33: .* looks like a date"):
