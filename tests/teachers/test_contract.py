@@ -214,3 +214,10 @@ def test_forced_approximation_is_close_and_always_valid(seed, sequence):
         close(score_of(row, mode[i]), ranked[0], 1e-9)
         close(torch.stack([score_of(row, y) for y in best.assignments[: len(ranked), i]]), ranked, 1e-9)
         assert all(score_of(row, y).isfinite() for y in samples[:, i])
+
+
+@pytest.mark.parametrize("sequence", [False, True], ids=["rows", "sequences"])
+def test_most_cases_have_rows_to_compare(sequence):
+    """A case with no valid row tests only the refusal."""
+    useful = [any(len(row["scores"]) for row in batch(seed, sequence).rows) for seed in range(CASES)]
+    assert sum(useful) >= 0.9 * CASES
