@@ -306,7 +306,7 @@ class Generator:
         bound = rng.choice(
             [
                 (f"{k} / 3", constant(k / 3)),
-                (f"{k}e-1", constant(k / 10)),
+                (f"{k}e-1 + 0", constant(k / 10)),
                 (f"{k} + 0", constant(k)),
                 (f"{age} / 10 - 2", lambda w: w.age / 10 - 2),
                 (f"({age} - 20) / 3", lambda w: (w.age - 20) / 3),
