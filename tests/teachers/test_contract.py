@@ -199,6 +199,7 @@ def test_check_and_violations_match_the_rules_as_written(seed, sequence):
 
 @pytest.mark.parametrize("sequence", [False, True], ids=["rows", "sequences"])
 @pytest.mark.parametrize("seed", range(CASES))
+@pytest.mark.filterwarnings("ignore::logicnet.ApproximationWarning")
 def test_forced_approximation_is_close_and_always_valid(seed, sequence):
     rules, data, rows = satisfiable_rows(seed, sequence, budget=0)
     if not rows:
@@ -207,9 +208,11 @@ def test_forced_approximation_is_close_and_always_valid(seed, sequence):
     q = rules.teacher(logits, **arguments)
     assert not q.exact or not rules.groundings
     marginals, mode, best, samples = q.marginals, q.mode, q.topk(3), q.sample((4,))
-    assert q.log_partition.isfinite().all() and q.entropy().isfinite().all()
+    # Rules this small are summed exactly even past the budget.
+    close(q.log_partition, torch.stack([row["scores"].logsumexp(0) for row in rows]), 1e-6)
+    close(q.entropy(), torch.stack([torch.special.entr(row["scores"].softmax(0)).sum() for row in rows]), 1e-6)
     for i, row in enumerate(rows):
-        close(marginals[i].reshape(-1, rules.width)[row["mask"]], data.case.marginals(row["ys"], row["scores"]), 0.02)
+        close(marginals[i].reshape(-1, rules.width)[row["mask"]], data.case.marginals(row["ys"], row["scores"]), 1e-6)
         ranked = row["scores"].sort(descending=True).values[:3]
         close(score_of(row, mode[i]), ranked[0], 1e-9)
         close(torch.stack([score_of(row, y) for y in best.assignments[: len(ranked), i]]), ranked, 1e-9)
