@@ -52,7 +52,7 @@ class Automaton:
     @property
     def transitions(self) -> int:
         """How many transitions are not dead."""
-        return sum(np.count_nonzero(layer.targets != DEAD) for layer in self.layers)
+        return sum(int(np.count_nonzero(layer.targets != DEAD)) for layer in self.layers)
 
     def accepts_some(self) -> bool:
         """Whether a minimal automaton accepts any input but the empty one."""

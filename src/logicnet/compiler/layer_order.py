@@ -13,6 +13,7 @@ from logicnet.compiler.lowering import Lowering
 from logicnet.compiler.sums import is_large, settling_total
 
 MOST_BITS = 200.0  # keeps the estimates finite
+FEW_STATES = 1_000
 
 
 @dataclass(frozen=True)
@@ -36,8 +37,10 @@ class LayerOrder:
 
     def require_room(self, most_cells: float, rank: Rank, states: int) -> None:
         """Give up at once if the layers from `rank` on, at no more than today's `states`, would pass `most_cells`."""
+        if states < FEW_STATES:
+            return
         later = slice(rank[0], None)
-        if states > 1000 and np.minimum(self.states[later], states) @ self.columns[later] > most_cells:
+        if np.minimum(self.states[later], states) @ self.columns[later] > most_cells:
             raise TooLarge
 
 

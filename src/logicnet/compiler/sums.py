@@ -49,7 +49,7 @@ def is_large(store: Formulas, formula: int) -> bool:
 
 def without_large_gates(store: Formulas, constraint: int) -> tuple[int, list[LargeGate]]:
     """The constraint with a stand-in for each of its outermost large gates, and those gates."""
-    gates = []
+    gates: list[LargeGate] = []
 
     @cache
     def replaced(formula: int) -> int:
