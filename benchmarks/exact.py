@@ -1,6 +1,7 @@
 """semantic_loss, forward and backward, against KLay and against PyTorch written for each job. One thread each.
 
 python benchmarks/exact.py --road requirements_dimacs.txt
+python benchmarks/exact.py --large --ontology eisen_GO.train.arff
 """
 
 import argparse
@@ -14,8 +15,10 @@ from functools import partial
 from pathlib import Path
 
 import klay
+import scale
+import scale_jobs
 import torch
-from exact_jobs import Job, jobs, tree
+from exact_jobs import Job, jobs
 from pysdd.sdd import SddManager, Vtree
 from timing import milliseconds
 from torch import Tensor
@@ -96,14 +99,42 @@ print(max((resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) * 1024 -
     return float(subprocess.check_output([sys.executable, "-c", code], cwd=Path(__file__).parent))
 
 
+def large_jobs(arff: Path | None, seconds: float) -> None:
+    """KLay has no compiler, so it is handed our circuit. Its setting up is the time that it takes to layer that."""
+    large = [scale_jobs.queens_board(12), scale_jobs.permutation_matrix(12), scale_jobs.taxonomy(100_000)]
+    if arff is not None:
+        large.append(scale_jobs.ontology(arff))
+    scale.warm_up()
+    print("| Job | Compile s | KLay set-up s | Batch | logicnet ms | KLay ms | Ratio |")
+    print("| --- |" + " ---: |" * 6)
+    for job in large:
+        rules, compiling = scale.timed(job.rules)
+        theirs, layering = scale.timed(partial(klay_loss, from_top_down(rules)))
+        for batch in (1, 128):
+            x = job.logits(rules, batch).requires_grad_()
+            torch.testing.assert_close(theirs(x), rules.semantic_loss(x), rtol=1e-3, atol=1e-3)
+            calls = {"ours": partial(step, rules.semantic_loss, x), "theirs": partial(step, theirs, x)}
+            ms = milliseconds(calls, seconds, rounds=3)
+            print(
+                f"| {job.name} | {compiling:.2f} | {layering:.2f} | {batch} | {ms['ours']:.1f} | {ms['theirs']:.0f} "
+                f"| {ms['theirs'] / ms['ours']:.1f} |",
+                flush=True,
+            )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--road", type=Path, help="ROAD-R's DIMACS file; without it that job is left out")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--seconds", type=float, default=0.25, help="to spend on each figure")
+    parser.add_argument("--large", action="store_true", help="run the large jobs in place of the small ones")
+    parser.add_argument("--ontology", type=Path, help="for the large jobs: a Clus file of the Gene Ontology")
     options = parser.parse_args()
     torch.set_num_threads(1)
     torch.manual_seed(options.seed)
+    if options.large:
+        large_jobs(options.ontology, options.seconds)
+        return
     ln.Rules("label warm")
     ratios: dict[int, list[float]] = {1: [], 128: [], 1024: []}
     print("| Job | Compile s | Batch | logicnet ms | KLay ms | Ratio | By hand ms | predict ms | marginals ms |")
@@ -134,9 +165,6 @@ def main() -> None:
             )
     for batch, found in ratios.items():
         print(f"batch {batch}: {statistics.geometric_mean(found):.1f}x KLay (geometric mean), least {min(found):.1f}x")
-    text, start = tree(5000).text, time.perf_counter()
-    ln.Rules(text)
-    print(f"a tree of 5,000 labels compiles in {time.perf_counter() - start:.2f} s")
     print(
         "MB beyond logits and gradient:", {batch: round(workspace_megabytes(batch), 1) for batch in (10_000, 100_000)}
     )

@@ -12,7 +12,7 @@ import logicnet as ln
 from logicnet.compiler import storage
 
 TEXT = "label a, b, c; given g; a -> b; near @ 2: g and b -> c"
-LOGITS, GIVEN = torch.tensor([1.0, -1.0, 0.5]), {"g": 0.7}
+LOGITS, GIVEN = torch.tensor([1.5, -1.0, 0.5]), {"g": 0.7}
 
 
 def forbid(patch, name):
@@ -44,6 +44,7 @@ def test_a_hierarchy_answers_without_being_parsed(monkeypatch):
     assert loaded == rules and loaded.names == rules.names
 
 
+@pytest.mark.filterwarnings("ignore::logicnet.ApproximationWarning")
 def test_parts_past_the_budget_stay_so():
     loaded = pickle.loads(pickle.dumps(ln.Rules(TEXT, budget=0)))
     assert not loaded.exact and loaded.predict(LOGITS, GIVEN).tolist() == ln.Rules(TEXT).predict(LOGITS, GIVEN).tolist()

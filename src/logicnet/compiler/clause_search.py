@@ -206,7 +206,7 @@ def _undo(clauses: ClauseSet, space: Workspace, frame: np.ndarray) -> None:
 
 @inner
 def _explore(clauses: ClauseSet, space: Workspace, seed: int) -> bool:
-    """Push the component whose lowest variable is `seed`, with room for its members. False if no open clause holds the variable.
+    """Push the component whose lowest variable is `seed`. False if no open clause holds that variable.
 
     Its variables and its shortened clauses identify it. Its key is the sum of their random words: at 128 bits, the
     chance that two of even ten million components share a key is under 1e-24.

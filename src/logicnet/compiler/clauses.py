@@ -1,7 +1,7 @@
 """Compiling constraints that are clauses, or a few clauses each: hierarchies, ontologies, DIMACS files."""
 
 from collections.abc import Sequence
-from itertools import chain
+from itertools import chain, combinations
 
 import numpy as np
 
@@ -26,7 +26,7 @@ def as_clauses(store: Formulas, constraints: Sequence[int], variables: Sequence[
     for constraint in constraints:
         if (clause := _as_clause(store, constraint)) is not None:
             clauses.append(clause)
-        elif (several := _by_cases(store, constraint)) is not None:
+        elif several := _by_pairs(store, constraint) or _by_cases(store, constraint):
             clauses += several
         else:
             return None
@@ -61,9 +61,23 @@ def _as_clause(store: Formulas, constraint: int) -> Clause | None:
     return literals, cost
 
 
+def _by_pairs(store: Formulas, constraint: int) -> list[Clause] | None:
+    """At most one, or exactly one, of some literals: no two are true."""
+    if store.kind[constraint] != COUNT:
+        return None
+    operands, weights, allowed = store.parts[constraint]
+    if allowed not in (0b11, 0b10) or max(weights) > 1 or len(operands) ** 2 > 10 * MOST_LITERALS:
+        return None
+    some = _as_clause(store, store.any_of(operands))
+    if some is None:
+        return None
+    clauses = [([first ^ 1, second ^ 1], FALSE) for first, second in combinations(some[0], 2)]
+    return clauses if allowed & 1 else [*clauses, some]
+
+
 def _by_cases(store: Formulas, constraint: int) -> list[Clause] | None:
     """Decide variables until what is left is a clause or a cost. Each way to get there gives a clause."""
-    clauses = []
+    clauses: list[Clause] = []
     length = 0
     pending: list[tuple[int, list[int]]] = [(constraint, [])]
     while pending:
@@ -111,7 +125,7 @@ def compile_clauses(leaves: LeafNodes, clauses: list[Clause], order: Elimination
         first_node=leaves.builder.size,
     )
     # The kernel cannot grow its tables. It starts with what the width suggests, and again with more if that fails.
-    likely_nodes = min(len(variables) * 2 ** min(order.width, 20), FIRST_ROOM) + 16 * (len(variables) + len(clauses))
+    likely_nodes = min(order.size, FIRST_ROOM) + 16 * (len(variables) + len(clauses))
     most_room = 1 << (most_terms // 2).bit_length()
     room = min(1 << int(likely_nodes).bit_length(), most_room)
     while True:

@@ -77,7 +77,7 @@ class _Write(NamedTuple):
 
 
 @dataclass
-class _Step:
+class _ProductStep:
     """What one layer of the product does to a state.
 
     Costs are written to words of their own. Each of their fields indexes the bundles that stand beside it.
@@ -94,7 +94,7 @@ class _Step:
     narrowed: set[_Field] = field(default_factory=set)
 
 
-class _Plan:
+class _ProductPlan:
     """The fields of the automata, and the steps that move them.
 
     An automaton whose last layer only rules out values is not remembered by its state. It sets the bits of those values
@@ -139,7 +139,7 @@ class _Plan:
     def _uses_domain(self, automaton: Automaton) -> bool:
         return self._only_narrows(automaton) and self._sharing[automaton.layers[-1].rank] > 1
 
-    def _add(self, step: _Step, number: int, automaton: Automaton, depth: int) -> None:
+    def _add(self, step: _ProductStep, number: int, automaton: Automaton, depth: int) -> None:
         layer = automaton.layers[depth]
         layers_left = len(automaton.layers) - 1 - depth
         uses_domain = layers_left <= 1 and self._uses_domain(automaton)
@@ -170,12 +170,12 @@ class _Plan:
             step.payments.append((_Write(source, choices.reshape(targets.shape), paid), bundles))
 
 
-def _blank_step(layers: list[Layer]) -> _Step:
+def _blank_step(layers: list[Layer]) -> _ProductStep:
     """A step whose columns tell apart all the values that any of the `layers` does."""
     first = layers[0]
     if len(first.column) <= 2:
-        return _Step(first, np.arange(len(first.column)), np.arange(len(first.column)))
-    return _Step(first, *distinct_rows(np.column_stack([layer.column for layer in layers])))
+        return _ProductStep(first, np.arange(len(first.column)), np.arange(len(first.column)))
+    return _ProductStep(first, *distinct_rows(np.column_stack([layer.column for layer in layers])))
 
 
 def _successors(
@@ -226,7 +226,7 @@ class _Transitions(NamedTuple):
     bundles: np.ndarray
 
 
-def _transitions(step: _Step, states: np.ndarray, store: Formulas) -> _Transitions:
+def _transitions(step: _ProductStep, states: np.ndarray, store: Formulas) -> _Transitions:
     if not len(states):
         return _Transitions(states, np.zeros(0, np.int64), np.zeros(0, np.int32))
     width = states.shape[1]
@@ -283,7 +283,7 @@ def _joined_bundles(words: np.ndarray, choices: list[tuple[_Field, np.ndarray]],
     return np.array([store.joined_bundle(row) for row in chosen.tolist()], np.int32)[numbers]
 
 
-def _layer(step: _Step, states: int, found: _Transitions, numbers: np.ndarray) -> Layer:
+def _layer(step: _ProductStep, states: int, found: _Transitions, numbers: np.ndarray) -> Layer:
     targets = np.full((states, len(step.values)), DEAD, np.int32)
     costs = np.zeros(targets.shape, np.int32)
     targets.ravel()[found.cells] = numbers
@@ -293,7 +293,7 @@ def _layer(step: _Step, states: int, found: _Transitions, numbers: np.ndarray) -
 
 def product(automata: Sequence[Automaton], store: Formulas, watcher: Watcher | None = None) -> Automaton:
     """The states that the `automata` reach together. The result is not minimal."""
-    plan = _Plan(automata, store)
+    plan = _ProductPlan(automata, store)
     if plan.cyclic:
         return _cyclic_product(automata, plan, store)
     starts = np.zeros(min(len(automaton.starts) for automaton in automata), np.int64)
@@ -309,7 +309,7 @@ def product(automata: Sequence[Automaton], store: Formulas, watcher: Watcher | N
     return Automaton(layers, starts, np.zeros(len(states), np.int64), cyclic=False)
 
 
-def _cyclic_product(automata: Sequence[Automaton], plan: _Plan, store: Formulas) -> Automaton:
+def _cyclic_product(automata: Sequence[Automaton], plan: _ProductPlan, store: Formulas) -> Automaton:
     """Go round the layers, each time with the states that are new, until a round finds none."""
     store.spend(prod(len(automaton.starts) for automaton in automata))
     starts = np.array(list(combinations(*(automaton.starts.tolist() for automaton in automata))), np.int64)
@@ -341,7 +341,7 @@ def _cyclic_product(automata: Sequence[Automaton], plan: _Plan, store: Formulas)
     return Automaton(layers, start_numbers, _endings(automata, plan, known[0], store), cyclic=True)
 
 
-def _endings(automata: Sequence[Automaton], plan: _Plan, states: np.ndarray, store: Formulas) -> np.ndarray:
+def _endings(automata: Sequence[Automaton], plan: _ProductPlan, states: np.ndarray, store: Formulas) -> np.ndarray:
     each = np.column_stack([automaton.endings[plan.fields[n].of(states)] for n, automaton in enumerate(automata)])
     numbers, firsts = distinct_rows(each)
     store.spend(each[firsts].size // 4)

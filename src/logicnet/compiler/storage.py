@@ -24,6 +24,7 @@ from logicnet.language.ir import GIVEN, OUTPUTS, Node, walk
 from logicnet.language.node_store import NodeStore, exact
 from logicnet.language.source import RuleSource
 
+MAX_HEADER_BYTES = 1 << 28
 _PROGRAMS = ("step", "final")
 
 
@@ -112,7 +113,9 @@ def from_arrays(
 ) -> tuple[RuleSource, Compiled] | None:
     """What `to_arrays` was given, or None if the arrays cannot stand for these rules."""
     try:
-        encoded = zlib.decompressobj().decompress(arrays["header"].tobytes(), max_length=1 << 28)
+        stream = zlib.decompressobj()
+        encoded = stream.decompress(arrays["header"].tobytes(), MAX_HEADER_BYTES)
+        _require(stream.eof)
         header = msgspec.json.decode(encoded, type=_CircuitHeader)
         if isinstance(rules, str) and header.text_digest == _digest(rules, budget):
             source = RuleSource(rules, tuple(Declaration(*fields) for fields in header.declarations))

@@ -19,7 +19,7 @@ from logicnet.compiler.automaton import CELLS_PER_STEP, Automaton, minimal
 from logicnet.compiler.builder import ONE, ZERO
 from logicnet.compiler.clauses import as_clauses, compile_clauses
 from logicnet.compiler.ddnnf import compile_formulas
-from logicnet.compiler.formulas import SUM, TooLarge
+from logicnet.compiler.formulas import SOFT, SUM, TooLarge
 from logicnet.compiler.forward import forward
 from logicnet.compiler.large_classes import ValueCases, large_classes
 from logicnet.compiler.layer_order import LayerOrder, layer_orders
@@ -95,25 +95,35 @@ class PartCompiler:
         if len(part.constraints) <= SMALL:
             yield by_formulas, self.budget // (30 if hopeless else 8)
 
-        clauses = as_clauses(store, part.formulas, part.variables)
-        by_clauses: list[Attempt[int]] = []
-        if clauses is not None:
-            steps = self.budget // 10 if hopeless else 3 * allowance
-            by_clauses.append((partial(compile_clauses, self.leaves, clauses, part.order, self._room()), steps))
+        by_clauses = list(self._clause_attempts(part))
         if part.order.width <= NARROW:
             yield from by_clauses or [(by_formulas, allowance)]
             yield from self._layered_attempts(part, self._layer_orders(part))
             return
         orders = self._layer_orders(part)
-        top_down_size = len(part.variables) * 2 ** min(part.order.width, HOPELESS_WIDTH)
-        if orders and orders[0].cells <= min(top_down_size, self._room()):
+        if orders and orders[0].cells <= min(part.order.size, self._room()):
             yield from self._layered_attempts(part, orders)
             yield from by_clauses
         else:
             yield from by_clauses
             yield from self._layered_attempts(part, orders)
-        if clauses is None:
+        if not by_clauses and self._may_fit_top_down(part):
             yield by_formulas, self.budget // 10 if hopeless else allowance
+
+    def _may_fit_top_down(self, part: Part) -> bool:
+        """Only hard rules rule states out, so with none the elimination tree tells the size beforehand."""
+        if part.order.size <= 16 * self._room():
+            return True
+        store = self.store
+        return any(store.kind[formula] != SOFT or len(store.scope[formula]) > 2 for formula in part.formulas)
+
+    def _clause_attempts(self, part: Part) -> Iterator[Attempt[int]]:
+        if not self._may_fit_top_down(part):
+            return
+        clauses = as_clauses(self.store, part.formulas, part.variables)
+        if clauses is not None:
+            steps = self.budget // 10 if part.order.width > HOPELESS_WIDTH else 3 * self._allowance(part) // 2
+            yield partial(compile_clauses, self.leaves, clauses, part.order, self._room()), steps
 
     def _room(self) -> int:
         return max(self.most_terms - self.leaves.builder.terms, 0)

@@ -27,6 +27,11 @@ class EliminationOrder:
     width: float
 
     @property
+    def size(self) -> float:
+        """About the most nodes that a circuit which follows the tree could need."""
+        return len(self.place) * 2 ** min(self.width, HOPELESS_WIDTH)
+
+    @property
     def dense(self) -> bool:
         """Whether the tree does little to cut the variables up."""
         return self.width > max(8, len(self.place) / 3)
@@ -130,18 +135,3 @@ def _places(
     del paths[root]
     longest = max((length for _, length in paths.values()), default=0)
     return {variable: path << longest - length for variable, (path, length) in paths.items()}
-
-
-def closing_order(store: Formulas, constraints: Sequence[int], order: EliminationOrder) -> dict[int, int]:
-    """Places that always finish the constraint nearest to done, so that a search meets its dead ends early."""
-    left = [set(store.scope[constraint]) for constraint in constraints]
-    mentions = store.index(constraints)
-    heap = sorted((len(scope), 0, i) for i, scope in enumerate(left))
-    place: dict[int, int] = {}
-    while heap:
-        for variable in sorted(left[heapq.heappop(heap)[2]], key=order.place.__getitem__):
-            place[variable] = len(place)
-            for i in mentions[variable]:
-                left[i].remove(variable)
-                heapq.heappush(heap, (len(left[i]), len(place), i))
-    return place

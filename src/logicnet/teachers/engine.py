@@ -50,7 +50,7 @@ class Engine:
                 if grounding.link:
                     self.links[grounding.link].append(grounding)
         self.exact = not (self.compiled.oversized_numbers or self.links)
-        self.pricing = LeafWeigher(self.rules, self.compiled.leaf_weights)
+        self.leaf_weigher = LeafWeigher(self.rules, self.compiled.leaf_weights)
 
     @property
     def groundings(self) -> list[Grounding]:

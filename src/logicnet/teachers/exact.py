@@ -67,7 +67,7 @@ class Teacher:
             refuse_tracing("The teacher")
         if batch.given is not None or engine.givens.used:
             engine.givens.require_yes_or_no(batch, batch.given_table(), engine.compiled.yes_or_no)
-        extras = engine.pricing.log_weights(batch)
+        extras = engine.leaf_weigher.log_weights(batch)
         if engine.circuit.extras:
             readable = readable and kernel_may_read(extras)
         self.backend: Backend = cpu if use_kernel and readable else pytorch

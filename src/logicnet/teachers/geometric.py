@@ -111,7 +111,7 @@ def kl_weights(teacher: Teacher) -> dict[str, Tensor]:
     def inner(weights: Tensor) -> tuple[Tensor, Tensor]:
         with torch.inference_mode(False), torch.enable_grad():
             weights = weights.clone().requires_grad_()
-            extras = teacher.engine.pricing.under(weights, batch.facts)
+            extras = teacher.engine.leaf_weigher.under(weights, batch.facts)
             least = -teacher.backend.log_partition(inputs._replace(extras=extras))[0]
             if not least.requires_grad:
                 return least, torch.zeros_like(weights)

@@ -17,7 +17,7 @@ from logicnet.language.ir import Const, GivenTruth, Not
 from logicnet.tensors.batch import Batch
 from logicnet.tensors.facts import Facts
 from logicnet.tensors.layout_index import on_device
-from logicnet.tensors.rule_weights import unweighted
+from logicnet.tensors.rule_weights import per_row, unweighted
 
 
 class LeafWeigher:
@@ -56,7 +56,8 @@ class LeafWeigher:
         last = self._last
         if last is None or last[0] != key:
             with torch.inference_mode(False):  # a later call may need a gradient
-                kept = self._rates(batch.rule_weights())
+                # With no leaves only the strength needs checking, and stored rules can stay unparsed.
+                kept = self._rates(batch.rule_weights() if self.leaves else per_row(batch, strength, "strength"))
                 if not self._reads_givens:
                     kept = self._charged(kept, batch.facts).to(dtype)
             last = (key, kept)
