@@ -144,8 +144,8 @@ def teams(size):
     return facts, questions
 
 
-@pytest.mark.parametrize("size", [3, 70])
-def test_without_a_teacher_a_topic_may_have_many_neighbours(size):
-    model = QuestionAnswerer(teacher="none", steps=200, batch_size=16).fit(*teams(size))
-    facts, questions = teams(70)
-    assert model.add_facts(facts, replace=True).evaluate(questions)["f1"] > 0.95
+def test_without_a_teacher_a_topic_may_have_many_neighbours():
+    model = QuestionAnswerer(teacher="none", steps=200, batch_size=16).fit(*teams(70))
+    for size in 3, 70, 200:
+        facts, questions = teams(size)
+        assert model.add_facts(facts, replace=True).evaluate(questions)["f1"] > 0.95

@@ -23,7 +23,7 @@ class FrontierLimits:
     so a hub is opened as far as the reasoner believes in it.
 
     With `each_relation`, the likeliest entity that each relation led to is live too. A question whose answers are not
-    reached has no loss, so without that a network could never unlearn a belief in one hub's many neighbours.
+    reached has no loss, so without that a network on its own may never unlearn a belief in a hub's neighbours.
     """
 
     beam: int = 128
@@ -34,7 +34,8 @@ class FrontierLimits:
     each_relation: bool = False
 
 
-TRAINING = FrontierLimits(each_relation=True)
+TRAINING = FrontierLimits()
+TRAINING_WITHOUT_TEACHER = FrontierLimits(each_relation=True)
 ANSWERING = FrontierLimits(beam=2048, budget=16_384)
 
 

@@ -31,7 +31,7 @@ class AnswererOptions:
         learning_rate: AdamW's, at its peak.
         backward_weight: Scales the teacher's loss on the way back.
         consistency_weight: Scales the gap between the teacher's two directions.
-        imitation_weight: Scales the gap between the student and the teacher.
+        imitation_weight: Scales the student's loss on its middle hops: the gap to the teacher, if there is one.
         seed: Of the validation split and of training.
         progress: Whether to report on standard error.
 

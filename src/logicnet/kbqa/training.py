@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from logicnet.kbqa.examples import LinkedQuestion, QuestionBatcher
-from logicnet.kbqa.frontier import TRAINING, probabilities
+from logicnet.kbqa.frontier import TRAINING, TRAINING_WITHOUT_TEACHER, probabilities
 from logicnet.kbqa.graph import KnowledgeGraph
 from logicnet.kbqa.network import QuestionBatch, StateMachine
 from logicnet.kbqa.settings import AnswererOptions, StateMachineShape
@@ -83,11 +83,12 @@ class AnswererTrainer:
         return teacher
 
     def _train_student(self, shape: StateMachineShape, teacher: TwoWayTeacher | None) -> StateMachine:
-        """Minimise the reasoning loss, plus the weighted gap to the teacher at the middle hops."""
+        """Minimise the reasoning loss, plus a weighted loss on the middle hops: imitation, or else `route_loss`."""
         student = StateMachine(copy.deepcopy(self.encoder), shape)
+        limits = TRAINING_WITHOUT_TEACHER if teacher is None else TRAINING
 
         def loss(batch: QuestionBatch) -> Tensor:
-            hops = student(batch, TRAINING)
+            hops = student(batch, limits)
             reasoning = reasoning_loss(hops[-1], batch.answers)
             if teacher is None:
                 return reasoning + self.options.imitation_weight * route_loss(hops, batch.answers)

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from logicnet._compat import kernel_may_read
+from logicnet._compat import direct_apply, kernel_may_read
 from logicnet.projection import rows
 from logicnet.projection.constraints import PackedConstraints, SolverTolerances
 
@@ -22,9 +22,10 @@ def nearest_points(
 ) -> Tensor:
     """`rows.project` for tensors on any device. The result has the dtype and the device of `x`."""
     inputs = [tensor.cpu().double() for tensor in (x, slopes, limits)]
-    needs_gradient = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs)
-    if needs_gradient or not kernel_may_read(*inputs):
+    if not kernel_may_read(*inputs):
         y, _ = _NearestPoints.apply(*inputs, constraints, tolerances)
+    elif torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs):
+        y, _ = direct_apply(_NearestPoints)(*inputs, constraints, tolerances)
     else:
         points, _ = rows.project(constraints, _array(inputs[0]), _array(inputs[1]), _array(inputs[2]), tolerances)
         y = torch.from_numpy(points)
@@ -83,7 +84,8 @@ class _NearestPoints(torch.autograd.Function):
         slopes, forces, y = ctx.saved_tensors
         _, for_slopes, for_limits, _, _ = ctx.needs_input_grad
         no_targets = forces[:, :0]
-        grad_x, shares = _Slide.apply(grad_y, no_targets, slopes, forces, ctx.constraints, for_slopes or for_limits)
+        slide = direct_apply(_Slide) if kernel_may_read(grad_y, slopes, forces) else _Slide.apply
+        grad_x, shares = slide(grad_y, no_targets, slopes, forces, ctx.constraints, for_slopes or for_limits)
         grad_slopes = None
         if for_slopes:
             owners, positions = _entries(ctx.constraints)
