@@ -21,8 +21,8 @@ from logicnet.language import presets
 from logicnet.language.ast import Document
 from logicnet.language.ir import CONTINUOUS, DISCRETE, Grounding
 from logicnet.language.layout import Layout
-from logicnet.language.parser import MAX_CHARACTERS
 from logicnet.language.migration import migrate_rules
+from logicnet.language.parser import MAX_CHARACTERS
 from logicnet.language.source import RuleSource, collector_paused
 from logicnet.teachers.engine import Engine
 from logicnet.teachers.exact import Teacher

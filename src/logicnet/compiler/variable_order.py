@@ -12,6 +12,7 @@ DENSE = 48  # past this many neighbours, elimination only spends time on an orde
 # A part this wide compiles only if its hard rules leave very few states, and that shows early.
 HOPELESS_WIDTH = 64
 EXACT_FILL = 5_000  # variables
+MOST_FOR_MIN_FILL = 20_000  # past these, the least degree goes first, which is several times quicker to find
 
 
 @dataclass(frozen=True)
@@ -62,13 +63,14 @@ def _eliminate(neighbours: dict[int, set[int]], bits: dict[int, float]) -> tuple
     """When each variable is eliminated, and the width. It leaves each with the neighbours that it had by then."""
     height = dict.fromkeys(neighbours, 0)
     width = 0.0
+    counts_fill = len(neighbours) <= MOST_FOR_MIN_FILL
 
     def cost(variable: int) -> tuple[int, int, int, int]:
         around = neighbours[variable]
         degree = len(around)
         # Two neighbours are always cheap. Taking the lowest such variable first halves a chain in every round.
         fill = 0 if degree <= 2 else degree**2
-        if 2 < degree <= DENSE and width <= HOPELESS_WIDTH:
+        if counts_fill and 2 < degree <= DENSE and width <= HOPELESS_WIDTH:
             fill -= degree + sum([len(around & neighbours[other]) for other in around])
         return fill, height[variable], degree, -variable
 
