@@ -18,12 +18,13 @@ from logicnet.evaluation.checker import Checker, passes
 from logicnet.evaluation.comparisons import LOSS_MARGIN, STRICT_MARGIN, TOLERANCE, lower_comparisons
 from logicnet.io.files import PathLike, file_format, open_text
 from logicnet.language import presets
+from logicnet.language.allocation import collector_paused
 from logicnet.language.ast import Document
 from logicnet.language.ir import CONTINUOUS, DISCRETE, Grounding
 from logicnet.language.layout import Layout
 from logicnet.language.migration import migrate_rules
 from logicnet.language.parser import MAX_CHARACTERS
-from logicnet.language.source import RuleSource, collector_paused
+from logicnet.language.source import RuleSource
 from logicnet.teachers.engine import Engine
 from logicnet.teachers.exact import Teacher
 from logicnet.teachers.violations import expected_violations

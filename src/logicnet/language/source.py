@@ -1,8 +1,6 @@
 """Rules as they were given, and each form that is read from them. A form is made when it is first needed."""
 
-import gc
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
@@ -11,18 +9,6 @@ from logicnet.language.grounder import ground
 from logicnet.language.ir import Grounding
 from logicnet.language.layout import Layout
 from logicnet.language.parser import parse
-
-
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """Large rules are millions of small objects. Python's collector would double the time, and free none of them."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
 
 
 class RuleSource:
@@ -42,8 +28,7 @@ class RuleSource:
     def document(self) -> Document:
         if isinstance(self._given, Document):
             return self._given
-        with collector_paused():
-            return parse(self._given)
+        return parse(self._given)
 
     @cached_property
     def text(self) -> str:
@@ -54,8 +39,7 @@ class RuleSource:
 
     @cached_property
     def groundings(self) -> list[Grounding]:
-        with collector_paused():
-            return ground(self.document.rules, self.layout)
+        return ground(self.document.rules, self.layout)
 
 
 class _UnreadRules(Sequence[Rule]):
