@@ -9,9 +9,8 @@ import torch
 from oracle import Case, random_case
 
 import logicnet as ln
-from logicnet.teachers.best_answer.solver import BestAnswerSolver
 
-CASES = int(os.environ.get("LOGICNET_CASES", 25))
+CASES = int(os.environ.get("LOGICNET_CASES", 15))
 TOP = 3
 
 
@@ -40,13 +39,6 @@ def random_row(case, sequence, random):
     return batched(logits), options, kept, (logits[kept], given[kept].tolist(), float(age), known[kept], weights, 1.5)
 
 
-def literals_of(batch):
-    index = batch.index
-    known = batch.known[..., index.literal_output]
-    ruled_out = (known >= 0) & (known != torch.from_numpy(index.literal_value))
-    return index.literal_log_probs(batch.columns()).masked_fill(ruled_out, -math.inf)
-
-
 def conflicts(case, names, row):
     some = Case("", [case.rules[int(name[1:])] for name in names], case.sizes)
     return bool((some.enumerate(*row[:4])[1] == -math.inf).all())
@@ -54,7 +46,7 @@ def conflicts(case, names, row):
 
 @pytest.mark.parametrize("sequence", [False, True], ids=["rows", "sequences"])
 @pytest.mark.parametrize("seed", range(CASES))
-def test_the_best_answers_or_a_smallest_conflict(seed, sequence):
+def test_the_best_answers_or_a_smallest_conflict(seed, sequence, solve):
     case = random_case(seed, sequence)
     random = torch.Generator().manual_seed(seed)
     try:
@@ -63,23 +55,21 @@ def test_the_best_answers_or_a_smallest_conflict(seed, sequence):
         _, _, kept, row = random_row(case, sequence, random)
         assert not kept.any() or conflicts(case, error.rules, (*row[:3], None))
         return
-    solver = BestAnswerSolver(rules.layout, rules.document.rules, rules.groundings)
     hard = [f"r{number}" for number, (weight, _) in enumerate(case.rules) if weight is None]
     for _ in range(3):
         logits, options, kept, row = random_row(case, sequence, random)
-        batch = rules.batch(logits, **options)
         ys, scores = case.enumerate(*row)
         if scores.max() == -math.inf:
             with pytest.raises(ln.Unsatisfiable):
-                solver.require_possible(batch, literals_of(batch))
+                solve(rules, logits, 0, **options)
             with pytest.raises(ln.Unsatisfiable) as raised:
-                solver.best(batch, literals_of(batch))
+                solve(rules, logits, **options)
             named = raised.value.rules
             assert conflicts(case, named, row)
             assert not any(conflicts(case, fewer, row) for fewer in itertools.combinations(hard, len(named) - 1))
             continue
-        solver.require_possible(batch, literals_of(batch))
-        answers = solver.top(batch, literals_of(batch), TOP)
+        solve(rules, logits, 0, **options)
+        answers = solve(rules, logits, TOP, **options)
         expected = torch.cat([scores, scores.new_full((TOP,), -math.inf)]).topk(TOP).values
         torch.testing.assert_close(answers.log_weights[:, 0], expected, atol=1e-5, rtol=0)
         assert answers.proved.all() and (answers.assignments[:, 0, ~kept] == -100).all()

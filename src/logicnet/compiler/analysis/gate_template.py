@@ -18,6 +18,7 @@ from logicnet.compiler.analysis.gate_builder import (
     Item,
 )
 from logicnet.compiler.analysis.gates import Affine, GateNetwork, joined_ranges, members
+from logicnet.language.allocation import collector_paused
 from logicnet.language.ast import Rule
 from logicnet.language.ir import Grounding, Place, may_be_absent
 from logicnet.language.layout import Layout
@@ -104,6 +105,7 @@ class GateTemplate:
     [1.0, 0.0, 1.0]
     """
 
+    @collector_paused()
     def __init__(self, layout: Layout, rules: Sequence[Rule], groundings: Iterable[Grounding]) -> None:
         builder = GateBuilder()
         for grounding in groundings:

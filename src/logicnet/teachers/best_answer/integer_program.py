@@ -1,30 +1,37 @@
 """The best answer under any rules, as an integer program for HiGHS, within a limit of work."""
 
+import itertools
 from collections.abc import Sequence
 from functools import cached_property
 from math import inf
-from typing import NamedTuple
 
 import highspy
 import numpy as np
-from scipy.sparse import coo_array, csr_array, hstack, vstack
+from scipy.sparse import csr_array, vstack
 
 from logicnet.compiler.analysis.feasibility import Feasibility
-from logicnet.compiler.analysis.gates import Affine, GateNetwork, entry_rows
-from logicnet.teachers.best_answer.cliques import merged_exclusions
+from logicnet.compiler.analysis.gates import Affine, GateNetwork
+from logicnet.teachers.best_answer.linear_rows import LinearRows, linear_rows
 from logicnet.teachers.best_answer.solution import Choices, Solution
 from logicnet.teachers.row_groups import Costs
 
 # The limits count the solver's steps and not time, so every machine gives the same answers.
 PIVOTS = 200_000  # of the simplex method, on the linear relaxation
-SEARCH_WORK = 150_000  # nodes of the search tree times entries of the matrix
+# A node of the search tree takes time in about the power 1.5 of the matrix's entries. Their product is limited.
+SEARCH_WORK = 8_000_000
 LEAST_NODES = 20
-GAP = 1e-6  # between an answer's cost and a lower bound, within which it is proved the best
+MAX_ENTRIES = 150_000  # past which even those few nodes take too long
+MOSTLY_SETTLED = 0.6  # the share of choices that the relaxation settles, from which the rest is first searched alone
+
+# An answer is proved the best if its cost is within this gap of a lower bound, plus this share of all costs.
+GAP = 1e-5
+ROUNDING = 1e-14
+TIE_BREAK = 1e-10  # small enough that the largest cost cannot outweigh a real difference
 
 # Restarts, strong branching and searches within the search are work that no count of nodes would limit.
 SEARCH_OPTIONS: dict[str, bool | float | str] = {
     "mip_rel_gap": 0.0,
-    "mip_abs_gap": GAP,
+    "mip_abs_gap": GAP / 10,
     "mip_allow_restart": False,
     "mip_pscost_minreliable": 0,
     "mip_heuristic_run_rins": False,
@@ -36,134 +43,34 @@ Status = highspy.HighsModelStatus
 INFEASIBLE = (Status.kInfeasible, Status.kUnboundedOrInfeasible)
 
 
-class _Rows(NamedTuple):
-    """Constraints `lower <= matrix @ columns + from_inputs @ inputs <= upper`.
-
-    The columns are the choices, the truths of the gates, those of the soft roots, and switches. All lie in [0, 1].
-    """
-
-    matrix: csr_array
-    from_inputs: csr_array
-    lower: np.ndarray
-    upper: np.ndarray
-    whole: np.ndarray  # whether each column must be 0 or 1
-
-
 class IntegerProgram:
     """Solves any network. The matrix is built once, and a row changes only costs and bounds."""
 
     def __init__(self, network: GateNetwork) -> None:
         self._network = network
         self._choices = Choices(network)
-        self._soft = np.flatnonzero(~network.hard)
 
     def solve(self, costs: Costs, excluded: Sequence[np.ndarray] = ()) -> Solution | None:
         """The cheapest assignment that was found, other than those `excluded`, or None if there is none.
 
         Raises `GaveUp` if none was found and none ruled out.
         """
-        network = self._network
         crisp = (costs.inputs == costs.inputs.round()).all()
         rows = self._excluding(self._crisp_rows if crisp else self._fractional_rows, excluded)
-        highs = self._loaded(rows, costs)
-
-        # Most relaxations have a whole solution, a few pivots from the network's own favourite.
-        highs.setOptionValue("presolve", "off")
-        highs.setOptionValue("simplex_iteration_limit", PIVOTS)
-        highs.run()
-        if highs.getModelStatus() in INFEASIBLE:
+        run = _Run(self._network, self._choices, rows, costs, excluded)
+        run.optimise()
+        if run.bound == inf:
             return None
-        relaxed = highs.getModelStatus() == Status.kOptimal
-        bound = highs.getObjectiveValue() if relaxed else -inf
-        best = self._rounded(highs, costs)
-        least = self._total(costs, best, excluded)
-        if least > bound + GAP and relaxed:
-            self._search(highs, rows)
-            if highs.getModelStatus() in INFEASIBLE and least == inf:
-                return None
-            if highs.getModelStatus() == Status.kOptimal:
-                bound = highs.getObjectiveValue()
-            other = self._rounded(highs, costs)
-            total = self._total(costs, other, excluded)
-            if total < least:
-                best = other
-                least = total
-        if least < inf:
-            return Solution(best, least <= bound + GAP * max(10, abs(bound) * GAP))
-
-        search = Feasibility(network, costs.values < inf, costs.inputs, preferred=best)
+        if run.cost < inf:
+            return Solution(run.best, run.proved)
+        search = Feasibility(self._network, costs.values < inf, costs.inputs, preferred=run.best)
         for assignment in excluded:
             search.exclude(assignment)
         if search.conflict() is not None:
             return None
         return Solution(search.assignment, False)
 
-    def _total(self, costs: Costs, assignment: np.ndarray, excluded: Sequence[np.ndarray]) -> float:
-        """The cost by the rules themselves, so that the solver's tolerances never let an invalid answer through."""
-        if any(np.array_equal(assignment, other) for other in excluded):
-            return inf
-        return costs.total(self._network, assignment)
-
-    def _rounded(self, highs: highspy.Highs, costs: Costs) -> np.ndarray:
-        """The allowed value of each variable that the solver's point leans to most."""
-        solution = highs.getSolution()
-        if not solution.value_valid:
-            return self._network.cheapest(costs.values)
-        shares = self._choices.values.at(np.array(solution.col_value[: len(self._choices.value)]))
-        return self._network.cheapest(np.where(costs.values < inf, -shares, inf))
-
-    def _search(self, highs: highspy.Highs, rows: _Rows) -> None:
-        """Branch and bound."""
-        nodes = max(SEARCH_WORK // max(rows.matrix.nnz, 1), LEAST_NODES)
-        rounds = 0
-
-        def count_round(event: highspy.HighsCallbackEvent) -> None:
-            nonlocal rounds
-            rounds += 1
-            if rounds > nodes:
-                event.interrupt()
-
-        whole = np.flatnonzero(rows.whole).astype(np.int32)
-        highs.clearSolver()
-        highs.changeColsIntegrality(len(whole), whole, np.full(len(whole), highspy.HighsVarType.kInteger, np.uint8))
-        for name, value in {**SEARCH_OPTIONS, "presolve": "on", "mip_max_nodes": nodes}.items():
-            highs.setOptionValue(name, value)
-        # The cutting planes at the root take no node, but HiGHS asks whether to go on after each round of them.
-        highs.cbMipInterrupt.subscribe(count_round)
-        highs.run()
-
-    def _loaded(self, rows: _Rows, costs: Costs) -> highspy.Highs:
-        choices = self._choices
-        count = len(choices.value)
-        allowed = costs.values < inf
-        finite = np.where(allowed, costs.values, 0)
-        weights = costs.weights[self._soft]
-        prices = np.zeros(len(rows.whole))
-        prices[:count] = finite @ choices.values.matrix
-        prices[count + len(self._network.gates.bias) :][: len(weights)] = -weights
-        lower = np.zeros(len(prices))
-        lower[:count] = choices.binary & ~allowed[choices.value - 1]
-        upper = np.ones(len(prices))
-        upper[:count] = allowed[choices.value]
-        given = rows.from_inputs @ costs.inputs
-        model = highspy.HighsLp()
-        model.num_row_, model.num_col_ = rows.matrix.shape
-        model.offset_ = finite @ choices.values.bias + weights.sum()
-        model.col_cost_ = prices
-        model.col_lower_ = lower
-        model.col_upper_ = upper
-        model.row_lower_ = rows.lower - given
-        model.row_upper_ = rows.upper - given
-        model.a_matrix_.format_ = highspy.MatrixFormat.kRowwise
-        model.a_matrix_.start_ = rows.matrix.indptr
-        model.a_matrix_.index_ = rows.matrix.indices
-        model.a_matrix_.value_ = rows.matrix.data
-        highs = highspy.Highs()
-        highs.silent()
-        highs.passModel(model)
-        return highs
-
-    def _excluding(self, rows: _Rows, excluded: Sequence[np.ndarray]) -> _Rows:
+    def _excluding(self, rows: LinearRows, excluded: Sequence[np.ndarray]) -> LinearRows:
         """With one more row for each assignment, which leaves it at most all but one of its values."""
         if not excluded:
             return rows
@@ -173,7 +80,7 @@ class IntegerProgram:
         picks = csr_array((np.ones(len(taken)), taken, starts), (len(excluded), len(network.value_variable)))
         same = Affine(picks, np.zeros(len(excluded))).after(self._choices.values)
         same.matrix.resize(len(excluded), len(rows.whole))
-        return _Rows(
+        return LinearRows(
             vstack([rows.matrix, same.matrix], "csr"),
             vstack([rows.from_inputs, csr_array((len(excluded), len(network.input_lower)))], "csr"),
             np.concatenate([rows.lower, np.full(len(excluded), -inf)]),
@@ -182,105 +89,150 @@ class IntegerProgram:
         )
 
     @cached_property
-    def _crisp_rows(self) -> _Rows:
-        return _linear_rows(self._network, self._choices, fractional_inputs=False)
+    def _crisp_rows(self) -> LinearRows:
+        return linear_rows(self._network, self._choices, fractional_inputs=False)
 
     @cached_property
-    def _fractional_rows(self) -> _Rows:
-        return _linear_rows(self._network, self._choices, fractional_inputs=True)
+    def _fractional_rows(self) -> LinearRows:
+        return linear_rows(self._network, self._choices, fractional_inputs=True)
 
 
-def _linear_rows(network: GateNetwork, choices: Choices, fractional_inputs: bool) -> _Rows:
-    """The constraints of a network."""
-    limits, whole = _truth_limits(network, fractional_inputs)
-    hard = network.roots.rows(np.flatnonzero(network.hard))
-    hard.matrix.resize(len(hard.bias), limits.matrix.shape[1])
-    matrix = vstack([hard.matrix, limits.matrix], "csr")
-    bias = np.concatenate([hard.bias - 1, limits.bias])
-    over_choices = Affine(matrix[:, : network.first_input], bias).after(network.atoms.after(choices.values))
-    count = len(choices.value)
-    matrix = hstack([over_choices.matrix, matrix[:, network.first_gate :], matrix[:, network.input_nodes]], "csr")
-    matrix, bias = merged_exclusions(Affine(matrix, over_choices.bias), count)
+class _Run:
+    """One problem in HiGHS.
 
-    of_classes = np.flatnonzero(~choices.binary)
-    classes, class_row = np.unique(choices.variable[of_classes], return_inverse=True)
-    matrix = vstack([matrix, _entries(class_row, of_classes, 1, (len(classes), matrix.shape[1]))], "csr")
-    return _Rows(
-        matrix[:, : count + len(whole)],
-        matrix[:, count + len(whole) :],
-        np.concatenate([-bias, np.ones(len(classes))]),
-        np.concatenate([np.full(len(bias), inf), np.ones(len(classes))]),
-        np.concatenate([np.ones(count, bool), whole]),
-    )
-
-
-def _truth_limits(network: GateNetwork, fractional_inputs: bool) -> tuple[Affine, np.ndarray]:
-    """Sums that must not be negative, which keep a column y for each gate and soft root from exceeding its truth.
-
-    Nothing gains from a lower y, so one direction is enough. With e the gate's sum, and `low` the least that it can be:
-
-    - If e is never negative: y <= e.
-    - A crisp conjunction: y is at most each operand. That is tighter than a limit on their sum.
-    - Any other crisp gate: y is 0 or 1, and y <= e - low (1 - y).
-    - A fractional gate has a switch z that is 0 or 1: y <= z, and y <= e - low (1 - z).
-
-    Returns:
-        The sums, over the nodes, the soft roots and the switches; and whether each column from the gates on is whole.
+    Attributes:
+        best: The cheapest valid assignment so far, or while there is none, one to start from.
+        cost: Its cost by the rules themselves, so that the solver's tolerances never let an invalid answer through.
+        bound: No assignment costs less.
     """
-    soft = network.roots.rows(np.flatnonzero(~network.hard))
-    sums = vstack([network.gates.matrix, soft.matrix], "csr")
-    bias = np.concatenate([network.gates.bias, soft.bias])
-    inputs = network.input_nodes
-    lower = np.zeros(network.node_count)
-    lower[inputs] = network.input_lower
-    upper = np.ones(network.node_count)
-    upper[inputs] = network.input_upper
-    low = sums @ lower + bias
-    high = sums @ upper + bias
 
-    fractional = np.zeros(network.node_count)
-    fractional[inputs] = fractional_inputs
-    for place, level in network.levels:
-        fractional[place] = _is_fractional(level, fractional)
-    crisp = ~_is_fractional(Affine(sums, bias), fractional)
-    reads_limit = sums @ (upper - lower > 1) > 0
-    # Where a sum reaches 1 only with every operand true, the truth is at most each operand.
-    term_gate = entry_rows(sums)
-    conjunction = (low < 0) & (high == 1) & ~reads_limit & (sums @ (upper < 1) == 0)
-    conjunction[term_gate[sums.data < 1]] = False
-    summed = np.flatnonzero(~(conjunction & crisp))
-    switched = np.flatnonzero((low < 0) & ~crisp)
+    def __init__(
+        self, network: GateNetwork, choices: Choices, rows: LinearRows, costs: Costs, excluded: Sequence[np.ndarray]
+    ) -> None:
+        self._network = network
+        self._choices = choices
+        self._rows = rows
+        self._costs = costs
+        self._excluded = excluded
+        self.best = network.cheapest(costs.values)
+        self.cost = inf
+        self.bound = -inf
 
-    truth = network.first_gate + np.arange(len(bias))
-    switch = truth.copy()
-    switch[switched] = network.first_gate + len(bias) + np.arange(len(switched))
-    width = network.first_gate + len(bias) + len(switched)
-    slack = np.minimum(low, 0)[summed]
-    terms = np.flatnonzero(conjunction[term_gate])
-    chosen = sums[summed]
-    chosen.resize(len(summed), width)
-    matrix = vstack(
-        [
-            chosen - _picks(truth[summed], 1, width) + _picks(switch[summed], slack, width),
-            _picks(sums.indices[terms], 1, width) - _picks(truth[term_gate[terms]], 1, width),
-            _picks(switch[switched], 1, width) - _picks(truth[switched], 1, width),
-        ],
-        "csr",
-    )
-    whole = np.concatenate([(low < 0) & crisp & ~conjunction, np.ones(len(switched), bool)])
-    return Affine(matrix, np.concatenate([bias[summed] - slack, np.zeros(len(terms) + len(switched))])), whole
+        count = len(choices.value)
+        allowed = costs.values < inf
+        finite = np.where(allowed, costs.values, 0)
+        weights = costs.weights[~network.hard]
+        self._offset = finite @ choices.values.bias + weights.sum()
+        self._prices = np.zeros(len(rows.whole))
+        self._prices[:count] = finite @ choices.values.matrix
+        self._prices[count + len(network.gates.bias) :][: len(weights)] = -weights
+        self._lower = np.zeros(len(rows.whole))
+        self._lower[:count] = choices.binary & ~allowed[choices.value - 1]
+        self._upper = np.ones(len(rows.whole))
+        self._upper[:count] = allowed[choices.value]
 
+    @property
+    def proved(self) -> bool:
+        """Whether the cost has met the bound, up to what the solver's tolerances add up to."""
+        return self.cost <= self.bound + GAP + ROUNDING * abs(self._prices).sum()
 
-def _is_fractional(sums: Affine, fractional_nodes: np.ndarray) -> np.ndarray:
-    fractional = (sums.matrix @ fractional_nodes > 0) | (sums.bias % 1 != 0)
-    fractional[entry_rows(sums.matrix)[sums.matrix.data % 1 != 0]] = True
-    return fractional
+    def optimise(self) -> None:
+        """Raise the bound and lower the cost, until they meet or the work runs out."""
+        self._offer(self.best)
+        # Most relaxations have a whole solution, a few pivots away from the likeliest values.
+        highs = self._loaded(self._lower, self._upper, whole=False)
+        highs.setOptionValue("presolve", "off")
+        highs.setOptionValue("simplex_iteration_limit", PIVOTS)
+        highs.run()
+        if highs.getModelStatus() in INFEASIBLE:
+            self.bound = inf
+            return
+        relaxed = highs.getSolution()
+        self._offer_rounded(relaxed)
+        if highs.getModelStatus() != Status.kOptimal:
+            return
+        self.bound = highs.getObjectiveValue()
+        if self.proved:
+            return
 
+        # Settling only the variables that the relaxation left open is quick, and nearly always gives the best answer.
+        point = np.array(relaxed.col_value)
+        count = len(self._choices.value)
+        fractional = abs(point - point.round())[:count] > GAP
+        settled = np.zeros(len(point), bool)
+        settled[:count] = ~np.isin(self._choices.variable, self._choices.variable[fractional])
+        if settled[:count].mean() >= MOSTLY_SETTLED:
+            self._branch(point, settled)
+            if self.proved:
+                return
 
-def _picks(columns: np.ndarray, weights: np.ndarray | float, width: int) -> csr_array:
-    """A row for each of `columns`, with one entry there."""
-    return _entries(np.arange(len(columns)), columns, weights, (len(columns), width))
+        # Moving a column off its bound adds its reduced cost, so where that exceeds the gap no better answer does.
+        needless = self._rows.whole & (abs(np.array(relaxed.col_dual)) > self.cost - self.bound + GAP)
+        self.bound = max(self.bound, min(self.cost, self._branch(point, needless)))
 
+    def _branch(self, point: np.ndarray, fixed: np.ndarray) -> float:
+        """Branch and bound with some columns fixed at `point`. Returns the least cost there, or -inf if not proved."""
+        lower = np.where(fixed, point.round(), self._lower)
+        upper = np.where(fixed, point.round(), self._upper)
+        highs = self._loaded(lower, upper, whole=True)
+        open_choices = np.zeros(len(point))
+        open_choices[: len(self._choices.value)] = (lower < upper)[: len(self._choices.value)]
+        entries = self._rows.matrix.nnz * open_choices.sum() / len(self._choices.value)
+        if entries > MAX_ENTRIES:
+            return -inf
+        nodes = max(int(SEARCH_WORK / max(entries, 100) ** 1.5), LEAST_NODES)
+        for name, value in {**SEARCH_OPTIONS, "mip_max_nodes": nodes}.items():
+            highs.setOptionValue(name, value)
+        rounds = itertools.count()
 
-def _entries(rows: np.ndarray, columns: np.ndarray, weights: np.ndarray | float, shape: tuple[int, int]) -> csr_array:
-    return coo_array((np.ones(len(rows)) * weights, (rows, columns)), shape).tocsr()
+        def stop_in_time(event: highspy.HighsCallbackEvent) -> None:
+            if event.data_out.mip_node_count == 0 and next(rounds) > nodes:
+                event.interrupt()
+
+        # The cutting planes at the root take no node, but HiGHS asks whether to go on after each round of them.
+        highs.cbMipInterrupt.subscribe(stop_in_time)
+        highs.run()
+        self._offer_rounded(highs.getSolution())
+        if highs.getModelStatus() in INFEASIBLE:
+            return inf
+        return highs.getObjectiveValue() if highs.getModelStatus() == Status.kOptimal else -inf
+
+    def _offer_rounded(self, solution: highspy.HighsSolution) -> None:
+        """Offer the allowed value of each variable that the solver's point leans to most."""
+        if solution.value_valid:
+            shares = self._choices.values.at(np.array(solution.col_value[: len(self._choices.value)]))
+            # Ties, such as the halves that relaxations are fond of, go to the likelier value.
+            self._offer(self._network.cheapest(TIE_BREAK * self._costs.values - shares))
+
+    def _offer(self, assignment: np.ndarray) -> None:
+        if any(np.array_equal(assignment, other) for other in self._excluded):
+            return
+        cost = self._costs.total(self._network, assignment)
+        if cost <= self.cost:
+            self.best = assignment
+            self.cost = cost
+
+    def _loaded(self, lower: np.ndarray, upper: np.ndarray, whole: bool) -> highspy.Highs:
+        rows = self._rows
+        matrix = rows.matrix
+        given = rows.from_inputs @ self._costs.inputs
+        highs = highspy.Highs()
+        highs.silent()
+        highs.passModel(
+            matrix.shape[1],
+            matrix.shape[0],
+            matrix.nnz,
+            int(highspy.MatrixFormat.kRowwise),
+            int(highspy.ObjSense.kMinimize),
+            self._offset,
+            self._prices,
+            lower,
+            upper,
+            rows.lower - given,
+            rows.upper - given,
+            matrix.indptr.astype(np.int32),
+            matrix.indices.astype(np.int32),
+            matrix.data,
+            (rows.whole & whole).astype(np.int32),
+        )
+        return highs
