@@ -11,12 +11,13 @@ from torch import Tensor
 
 from logicnet.compiler.analysis.gate_builder import FIRST_LINK, InputItem
 from logicnet.compiler.analysis.gate_template import GateTemplate, Unrolled
-from logicnet.compiler.analysis.gates import GateNetwork, Subnetwork, component_labels, members
+from logicnet.compiler.analysis.gates import GateNetwork, Subnetwork, members
 from logicnet.evaluation.evaluator import Evaluator
 from logicnet.evaluation.schedule import Plan
 from logicnet.language.ast import Rule
 from logicnet.language.ir import Grounding
 from logicnet.language.layout import Layout
+from logicnet.teachers.link_groups import LinkGroup, link_groups
 from logicnet.tensors.batch import Batch
 from logicnet.tensors.facts import Facts
 
@@ -83,35 +84,20 @@ class RowGrouper:
             literals: [rows, length, literals] log probabilities, with -inf for the values that are ruled out.
         """
         kept = batch.kept().cpu().numpy()
-        lengths = kept.sum(1)
         steps = (kept.cumsum(1) - 1).ravel()  # each position's place among the unmasked ones of its row
         log_probs = literals.detach().flatten(0, 1).cpu().numpy()
         weights = np.broadcast_to(batch.rule_weights().detach().cpu().numpy(), (batch.rows, len(batch.rules)))
         pairs = [batch.pairs(link) for link in self._template.links]
         tables = {source: plan.run(_facts(batch, pairs, source)) for source, plan in self._input_plans.items()}
-        ends = [pair.cpu().numpy() for pair in pairs]
-        end_rows = [pair // max(batch.length, 1) for pair in ends]
-        tied = np.concatenate([np.empty((0, 2), np.int64), *end_rows])
-        labels = component_labels(tied[:, 0], tied[:, 1], batch.rows)
-        wanted = set(labels.tolist() if rows is None else labels[rows].tolist())
-        pairs_by_label = [_by_label(labels[pair[:, 0]]) for pair in end_rows]
-
-        for label, group in _by_label(labels).items():
-            if label not in wanted:
-                continue
-            starts = lengths[group].cumsum() - lengths[group]
-            numbers = [by_label.get(label, np.empty(0, np.int64)) for by_label in pairs_by_label]
-            local_pairs = [
-                starts[group.searchsorted(row[some])] + steps[end[some]]
-                for end, row, some in zip(ends, end_rows, numbers, strict=True)
-            ]
-            unrolled = self._unrolled(lengths[group], local_pairs)
+        for linked in link_groups(kept, [ends.cpu().numpy() for ends in pairs], rows):
+            group = linked.rows
+            unrolled = self._unrolled(linked)
             network = unrolled.network
             row_index, time = np.nonzero(kept[group])
             positions = group[row_index] * batch.length + time
             # Where the site of each kind of repeat lies in its table. Packed givens have one more position a row.
             row_sites = group * (batch.length + batch.layout.sequence)
-            sites = [row_sites, row_sites[row_index] + steps[positions], *numbers]
+            sites = [row_sites, row_sites[row_index] + steps[positions], *linked.pair_numbers]
             values = -log_probs[positions].astype(float).ravel()
             root_weights = weights[group[unrolled.root_row], network.root_rule] * unrolled.root_share
             costs = Costs(
@@ -135,14 +121,15 @@ class RowGrouper:
             inputs[alike] = tables[source][items, sites[repeat][unrolled.input_site[alike]]]
         return inputs.clip(unrolled.network.input_lower, unrolled.network.input_upper)
 
-    def _unrolled(self, lengths: np.ndarray, pairs: list[np.ndarray]) -> Unrolled:
-        key = (lengths.tobytes(), *(ends.tobytes() for ends in pairs))
+    def _unrolled(self, linked: LinkGroup) -> Unrolled:
+        key = linked.shape
         networks = self._networks
         if key not in networks:
             nodes = sum(other.network.node_count for other in networks.values())
             if len(networks) > KEPT_NETWORKS or nodes > KEPT_NODES:
                 networks = {}
-            unrolled = self._template.unroll(lengths.tolist(), dict(zip(self._template.links, pairs, strict=True)))
+            pairs = dict(zip(self._template.links, linked.pairs, strict=True))
+            unrolled = self._template.unroll(linked.lengths.tolist(), pairs)
             # A new dict, so that other threads never see one change.
             networks = {**networks, key: unrolled}
             self._networks = networks
@@ -168,7 +155,3 @@ def _facts(batch: Batch, pairs: list[Tensor], source: int) -> Facts:
     if source == 0:
         return batch.facts()
     return replace(batch.facts(packed=False), pairs=pairs[source - 1])
-
-
-def _by_label(labels: np.ndarray) -> dict[int, np.ndarray]:
-    return {int(labels[places[0]]): places for places in members(labels)}

@@ -193,6 +193,11 @@ def test_only_the_outputs_asked_for_are_answered_and_nan_spoils_one_row(solve):
     assert answers.log_weights[0].isnan().tolist() == [False, True]
 
 
+def test_a_rule_about_givens_alone_holds_whichever_outputs_are_asked_for(solve):
+    with pytest.raises(ln.Unsatisfiable, match='"h" for batch item 1'):
+        solve(ln.Rules("label a, b; given h; a; h"), torch.zeros(2, 2), outputs=(0,), given={"h": [1, 0]})
+
+
 def test_a_solver_that_has_run_survives_pickling():
     rules = ln.Rules("class c[3]: 1..3\ngiven s\nc[0] + c[1] + c[2] = s")
     solver = BestAnswerSolver(rules.layout, rules.document.rules, rules.groundings)

@@ -53,6 +53,7 @@ class Feasibility:
         # However large the rules are, there is enough to write them down.
         terms = network.atoms.matrix.nnz + network.gates.matrix.nnz + network.roots.matrix.nnz + len(allowed)
         self._budget = budget + 4 * TERM_COST * terms
+        self._lazy_until = self._budget - TERM_COST * terms // 4
         self._encoding: _Encoding | None = None
         self._encoded = np.zeros(len(network.hard), bool)
         self._rounds = 0
@@ -105,7 +106,9 @@ class Feasibility:
             raise GaveUp  # the solver and the arithmetic disagree, over a fraction that is too fine
         hard = self._network.hard
         self._rounds += 1
-        roots = hard if self._rounds > LAZY_ROUNDS or hard.sum() <= FEW_ROOTS else broken
+        # Laziness stops paying once it has cost a fair share of what it could save.
+        lazy = hard.sum() > FEW_ROOTS and self._rounds <= LAZY_ROUNDS
+        roots = broken if lazy and self._encoder().solver.budget > self._lazy_until else hard
         for root in np.flatnonzero(roots & ~self._encoded).tolist():
             self._encoder().add_root(root)
         self._encoded |= roots

@@ -22,6 +22,7 @@ CONFLICT_COST = 25
 LITERAL_COST = 2
 ASSUMPTION_COST = 3
 QUESTION_COST = 150
+READING_COST = 3  # of one variable of a model
 VARIABLES_PER_UNIT = 30  # that the solver assigns to complete a model
 
 MAX_TOTAL_WEIGHT = 2**30  # Z3 adds up the weights of a count in 32 bits
@@ -149,7 +150,7 @@ class SatSolver:
 
     def true_variables(self) -> set[int]:
         """The variables that are true in the assignment that the last `core` found. The others are false."""
-        self.spend(self._variables)
+        self.spend(READING_COST * self._variables)
         return set(map(int, _TRUE_VARIABLE.findall(self._solver.model().sexpr())))
 
     def _spelled(self, literals: Sequence[int]) -> str:

@@ -45,7 +45,8 @@ class BestAnswerSolver:
     """Finds best answers under one set of rules. It builds its model on first use, and keeps it.
 
     Args:
-        outputs: The outputs wanted, which no rule may tie to the others. By default all.
+        outputs: The outputs wanted, which no rule may tie to the others. By default all. Answers that differ only
+            in the others still count as distinct in `top`, unless `literals` holds those fixed.
 
     >>> import logicnet as ln
     >>> rules = ln.Rules("label bird, animal; bird -> animal")
@@ -74,7 +75,8 @@ class BestAnswerSolver:
         groundings = self._groundings
         if self._unwanted:
             unwanted = set(self._unwanted)
-            groundings = [grounding for grounding in groundings if not unwanted.issuperset(grounding.outputs)]
+            # One that reads only givens can still make a row impossible.
+            groundings = [g for g in groundings if not g.outputs or not unwanted.issuperset(g.outputs)]
         return RowGrouper(self._layout, self._rules, groundings)
 
     def best(self, batch: Batch, literals: Tensor, rows: np.ndarray | None = None) -> BestAnswers:
