@@ -62,3 +62,28 @@ def test_minus_100_takes_a_position_out_unless_there_is_a_mask(kind):
     assert_close(found, loss(x[:, 1::2], targets[:, 1::2]))
     assert (torch.autograd.grad(found, hidden)[0][:, ::2] == 0).all()
     assert not torch.isclose(found, loss(x, targets, mask=torch.ones(1, 4)))
+
+
+@pytest.mark.parametrize("gated", [False, True])
+def test_distillation_teaches_in_a_loop_that_counts_no_epochs(gated):
+    rules = ln.Rules("label bird, animal\nbird -> animal")
+    loss = ln.DistillationLoss(rules, imitation=ln.GatedImitation(confidence=0.2, drift=0.5) if gated else None)
+    x = torch.tensor([[3.0, -2.0]], requires_grad=True)
+    optimizer = torch.optim.SGD([x], lr=1.0)
+    for _ in range(400 if gated else 5):
+        optimizer.zero_grad()
+        loss(x, [[1, -100]]).backward()
+        optimizer.step()
+    assert x[0, 1] > -1  # nothing but the rule says that it is an animal
+
+
+def test_a_schedule_that_never_leaves_zero_warns(monkeypatch):
+    monkeypatch.setattr("logicnet.losses.distillation.IDLE_STEPS", 3)
+    loss, x = (
+        ln.DistillationLoss(ln.Rules(RULES), imitation=lambda epoch: epoch / 10),
+        torch.zeros(1, 5).requires_grad_(),
+    )
+    with pytest.warns(UserWarning, match="taught nothing") as caught:
+        for _ in range(6):
+            loss(x)
+    assert len(caught) == 1

@@ -148,7 +148,6 @@ def test_a_rule_that_no_row_bears_on_keeps_its_weight():
     rules, logits = ln.Rules("label a\ngiven g\nrare @ 1.5: g -> a"), torch.zeros(30, 1)
     y, never = torch.ones(30, 1).long(), {"g": torch.zeros(30)}
     assert ln.LearnedWeights(rules).fit(logits, y, never).weights.item() == 1.5
-    assert ln.LearnedWeights(rules).fit(logits, y * -100, {"g": torch.ones(30)}).weights.item() == 1.5
     assert ln.LocalWeights(rules, 1).fit(logits, logits, y, never)(logits)["rare"][0] == pytest.approx(1.5, abs=0.01)
     assert ln.LearnedWeights(rules).fit(logits, y, {"g": torch.ones(30)}).weights.item() == 10
 
@@ -160,3 +159,12 @@ def test_copies_of_a_rule_keep_the_sum_of_their_weights(geometry):
     assert ln.DualAscent(twice).by_name() == {"a": 1.5}
     found = twice.teacher(torch.zeros(1, 1), weights=weights, geometry=geometry).marginals
     torch.testing.assert_close(found, once.teacher(torch.zeros(1, 1), geometry=geometry).marginals)
+
+
+@pytest.mark.parametrize("targets", [None, torch.full((12, 1), -100)])
+def test_fitting_with_no_labels_is_refused(targets):
+    rules, logits = ln.Rules("label a\n@ 1: a"), torch.zeros(12, 1)
+    with pytest.raises(ln.RuleError, match="holds none"):
+        ln.LearnedWeights(rules).fit(logits, targets)
+    with pytest.raises(ln.RuleError, match="holds none"):
+        ln.LocalWeights(rules, features=1).fit(logits, logits, targets)

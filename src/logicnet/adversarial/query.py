@@ -20,7 +20,7 @@ from logicnet.evaluation.comparisons import LOSS_MARGIN, STRICT_MARGIN, TOLERANC
 from logicnet.language.ast import Declaration, Document
 from logicnet.language.ir import And
 from logicnet.losses.penalties.operators import Setting
-from logicnet.losses.penalties.torch_backend import Program
+from logicnet.losses.penalties.torch_backend import FormProgram
 from logicnet.projection.linear import Linear, LinearRow, NotLinear
 from logicnet.rules import Rules
 from logicnet.tensors.givens import Given
@@ -263,7 +263,7 @@ class _InputSearch:
         if not rows:
             return low, high
         forms = [form for row in rows for form in (*row.slopes.values(), row.limit)]
-        program = Program([forms], list(linear.forms.known), layout.width)
+        program = FormProgram([forms], list(linear.forms.known), layout.width)
         no_outputs = facts.givens.new_zeros(layout.width, 1, 1)
         values = program.run(no_outputs, None, Setting(facts, Tolerance(0, 0)))
         slopes, limits = values.detach().cpu().view(-1, 2).T.numpy()

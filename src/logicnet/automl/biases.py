@@ -10,7 +10,7 @@ from logicnet.losses.conditional import ConditionalLoss
 from logicnet.models.targets import output_mask
 from logicnet.rules import Rules
 from logicnet.tensors.layout_index import layout_index_of
-from logicnet.weights.learned import Labelled, soft_weights
+from logicnet.weights.likelihood import Labelled, soft_weights
 
 SMOOTHING = 0.1  # rows added to each side of a count, so that no frequency is 0 or 1
 PULL = 0.02  # toward the plain frequencies, which keeps the bias of a label that the rules decide finite

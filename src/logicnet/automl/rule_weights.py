@@ -19,7 +19,7 @@ from logicnet.models.networks import BaseNetwork
 from logicnet.models.table_network import TableNetwork
 from logicnet.rules import Rules
 from logicnet.training.loop import seeded
-from logicnet.weights.learned import soft_weights
+from logicnet.weights.likelihood import soft_weights
 from logicnet.weights.local import LocalWeights
 
 FOLDS = 10  # parts of the validation rows, whose scores give a trial's standard error

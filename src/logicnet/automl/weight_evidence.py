@@ -18,7 +18,7 @@ from logicnet.automl.model import RuleModel, coordinates
 from logicnet.models.dataset import Dataset
 from logicnet.rules import Rules
 from logicnet.training.loop import seeded
-from logicnet.weights.learned import Labelled, Likelihood, soft_weights
+from logicnet.weights.likelihood import Labelled, Likelihood, soft_weights
 from logicnet.weights.local import LocalWeights
 
 MOST_ROWS = 20_000  # that are looked at
@@ -109,14 +109,14 @@ class WeightEvidence:
         failures = chance.totals(broken * chance.by_name(failed))
 
         often_fails = failures >= FEWEST_FAILURES
-        no_better_than_chance = (chance.doubt(zero) > -SURE) & (self.breaks >= NEAR_CHANCE * self.expected)
+        no_better_than_chance = (chance.z_score(zero) > -SURE) & (self.breaks >= NEAR_CHANCE * self.expected)
         self.unreliable = often_fails & (failures >= UNRELIABLE * self.firings)
         # A rule that often fails may still be evidence, for a rare label. It has to show that on the validation rows.
-        adds_nothing = network.doubt(zero) > -SURE
+        adds_nothing = network.z_score(zero) > -SURE
         self.contradicted = (no_better_than_chance & often_fails) | (self.unreliable & adds_nothing)
 
         against_chance = chance.maximise(zero, written.masked_fill(self.contradicted, 0))
-        in_doubt = (against_chance < written) | (network.doubt(against_chance) > SURE)
+        in_doubt = (against_chance < written) | (network.z_score(against_chance) > SURE)
         against_network = torch.where(in_doubt, network.maximise(zero, against_chance), against_chance)
         self.cautious = _rounded(against_network, written)
         self.weights = torch.where(self.unreliable | by_row, self.cautious, _rounded(against_chance, written))

@@ -125,11 +125,13 @@ class DistillationLoss(nn.Module):
             )
             # `no_grad` does not stop forward-mode derivatives, and `detach` does.
             marginals = teacher.column_marginals().detach().reshape(student.shape).to(student.dtype)
+        if epoch is None and self.epoch:
+            epoch = self.epoch
         if training and isinstance(self.imitation, GatedImitation):
-            self.imitation.observe(batch.layout, marginals[batch.kept()], self.epoch if epoch is None else epoch)
-        imitation = self.imitation_weight(epoch)
-        if training and not imitation and callable(self.imitation) and epoch is None and not self.epoch:
+            self.imitation.observe(batch.layout, marginals[batch.kept()], epoch)
+        elif training and epoch is None and callable(self.imitation) and not self.imitation_weight():
             self._count_idle_step()
+        imitation = self.imitation_weight(epoch)
 
         # Both cross-entropies are one, against a mixture: each column has a `weight`, of which `mass` is on true.
         mass = imitation * marginals

@@ -10,7 +10,7 @@ from scipy.cluster.hierarchy import DisjointSet
 from logicnet.errors import RuleError, listing
 from logicnet.language.ast import Rule
 from logicnet.losses.penalties.ir import Form
-from logicnet.losses.penalties.torch_backend import Program
+from logicnet.losses.penalties.torch_backend import FormProgram
 from logicnet.projection.constraints import PackedConstraints
 from logicnet.projection.linear import Linear, LinearRow, Region
 
@@ -55,7 +55,7 @@ class LinearSystem:
         self.limits = _constants(limits)
         self.program = None
         if self.slopes is None or self.limits is None:
-            self.program = Program([slopes, limits], list(linear.forms.known), linear.layout.width)
+            self.program = FormProgram([slopes, limits], list(linear.forms.known), linear.layout.width)
 
 
 def _constants(forms: Sequence[Form]) -> np.ndarray | None:

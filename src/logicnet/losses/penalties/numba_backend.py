@@ -1,6 +1,7 @@
 """A CPU kernel for the commonest programs, such as those of clauses and hierarchies.
 
 It finds a loss and its gradient in one call, where PyTorch would spend most of its time between small operators.
+Each innermost loop runs over a block of rows and holds no branch on the operator, so that it is vectorised.
 """
 
 from collections.abc import Callable, Sequence
@@ -10,140 +11,212 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from logicnet._numba import kernel
+from logicnet._compat import kernel_may_read, without_reference_counts
+from logicnet._numba import helper, kernel
 from logicnet.losses.penalties.ir import CHANCES, Form, Term
 
 OPERATORS = ("relu", "excess", "step", "product", "min")
 RELU, EXCESS, STEP, PRODUCT, MIN = range(5)
-ROWS = 128  # at a time, as the innermost axis
-Array = Any
+BLOCK_ROWS = 128
+Array = np.ndarray
+_inlined = helper(forceinline=True, **without_reference_counts())
 
 
-class Code(NamedTuple):
-    """Term i applies `ops[i]` to the forms from `first[i]` to `first[i + 1]`; the form after those is the result.
+class PenaltyCode(NamedTuple):
+    """A program as arrays. Slots hold the table's rows, and then the terms.
 
-    A form's entries run from `starts[form]` to `starts[form + 1]`. Slots hold the table's rows and then the terms.
+    Attributes:
+        ops: Each term's operator.
+        first_form: Term i applies it to the forms from `first_form[i]` to `first_form[i + 1]`. The form after all
+            those is the result.
+        first_entry: A form's entries run from `first_entry[form]` to `first_entry[form + 1]`.
+        bias: Of each form.
+        slots, coefficients: Of each entry.
     """
 
     ops: Array
-    first: Array
-    starts: Array
+    first_form: Array
+    first_entry: Array
     bias: Array
     slots: Array
-    slopes: Array
+    coefficients: Array
 
     @classmethod
-    def of(cls, terms: Sequence[Term], result: Form, sources: int) -> "Code | None":
-        """None if some term is beyond the kernel."""
-        inner = sorted((term for term in terms if term.op != "source"), key=lambda term: term.depth)
+    def of(cls, terms: Sequence[Term], result: Form, sources: int) -> "PenaltyCode | None":
+        """For a table of `sources` rows. None if some term is beyond the kernel."""
+        computed = sorted((term for term in terms if term.op != "source"), key=lambda term: term.depth)
         slots = {term: term.data[1] for term in terms if term.op == "source" and term.data[0] == CHANCES}
-        slots |= {term: sources + i for i, term in enumerate(inner) if term.op in OPERATORS}
+        slots |= {term: sources + i for i, term in enumerate(computed) if term.op in OPERATORS}
         if len(slots) < len(terms):
             return None
-        forms = [*(form for term in inner for form in term.args), result]
+        forms = [*(form for term in computed for form in term.args), result]
         return cls(
-            np.array([OPERATORS.index(term.op) for term in inner], np.int64),
-            np.cumsum([0, *(len(term.args) for term in inner)]),
+            np.array([OPERATORS.index(term.op) for term in computed], np.int64),
+            np.cumsum([0, *(len(term.args) for term in computed)]),
             np.cumsum([0, *(len(form.terms) for form in forms)]),
             np.array([form.bias for form in forms], float),
             np.array([slots[term] for form in forms for term in form.terms], np.int64),
-            np.array([slope for form in forms for slope in form.terms.values()], float),
+            np.array([coefficient for form in forms for coefficient in form.terms.values()], float),
         )
 
 
-@kernel(error_model="numpy", _nrt=False)
+@_inlined
+def _evaluate_form(code: PenaltyCode, form: int, values: Array, out: Array, rows: int) -> None:
+    bias = values.dtype.type(code.bias[form])
+    for row in range(rows):
+        out[row] = bias
+    for entry in range(code.first_entry[form], code.first_entry[form + 1]):
+        coefficient = values.dtype.type(code.coefficients[entry])
+        source = values[code.slots[entry]]
+        for row in range(rows):
+            out[row] += coefficient * source[row]
+
+
+@_inlined
+def _pass_back(code: PenaltyCode, form: int, flows: Array, flow: Array, rows: int) -> None:
+    """The transpose of `_evaluate_form`."""
+    for entry in range(code.first_entry[form], code.first_entry[form + 1]):
+        coefficient = flows.dtype.type(code.coefficients[entry])
+        target = flows[code.slots[entry]]
+        for row in range(rows):
+            target[row] += coefficient * flow[row]
+
+
+@_inlined
+def _forward(code: PenaltyCode, term: int, tolerance: float, values: Array, out: Array, x: Array, rows: int) -> None:
+    """Compute one term into `out`. `x` is room for an operand. NaN passes through every operator."""
+    op = code.ops[term]
+    first = code.first_form[term]
+    zero = values.dtype.type(0)
+    if op in (PRODUCT, MIN):
+        _evaluate_form(code, first, values, out, rows)
+        for form in range(first + 1, code.first_form[term + 1]):
+            _evaluate_form(code, form, values, x, rows)
+            if op == PRODUCT:
+                for row in range(rows):
+                    out[row] *= x[row]
+            else:
+                for row in range(rows):
+                    out[row] = np.minimum(out[row], x[row])
+        return
+    _evaluate_form(code, first, values, x, rows)
+    least = values.dtype.type(tolerance) if op == EXCESS else zero
+    for row in range(rows):
+        value = x[row]
+        out[row] = zero if value <= least else value
+    if op == STEP:
+        for row in range(rows):
+            out[row] = np.sign(out[row])
+
+
+@_inlined
+def _backward(code: PenaltyCode, term: int, slot: int, work: Array, spare: Array, rows: int) -> None:
+    """Pass the flow of one term, which lies in `slot`, to its operands. A step has no gradient."""
+    op = code.ops[term]
+    first = code.first_form[term]
+    arity = code.first_form[term + 1] - first
+    values = work[0]
+    flows = work[1]
+    out = values[slot]
+    flow = flows[slot]
+    zero = work.dtype.type(0)
+    one = work.dtype.type(1)
+    if op in (RELU, EXCESS):
+        for row in range(rows):
+            flow[row] *= one if out[row] > zero else zero
+        _pass_back(code, first, flows, flow, rows)
+    elif op == PRODUCT:
+        # An operand's gradient is the product of those before it and those after it, so zeros need no division.
+        for i in range(arity):
+            x = spare[0, i]
+            before = spare[1, i]
+            through = spare[1, i + 1]
+            _evaluate_form(code, first + i, values, x, rows)
+            for row in range(rows):
+                through[row] = before[row] * x[row]
+        for i in range(arity - 1, -1, -1):
+            x = spare[0, i]
+            before = spare[1, i]
+            for row in range(rows):
+                after = flow[row]
+                flow[row] = after * x[row]
+                x[row] = after * before[row]
+            _pass_back(code, first + i, flows, x, rows)
+    elif op == MIN:
+        # Operands that tie for the least share the flow.
+        ties = spare[1, 1]
+        for row in range(rows):
+            ties[row] = zero
+        for i in range(arity):
+            x = spare[0, i]
+            _evaluate_form(code, first + i, values, x, rows)
+            for row in range(rows):
+                ties[row] += one if x[row] == out[row] else zero
+        for row in range(rows):
+            flow[row] /= ties[row]
+        for i in range(arity - 1, -1, -1):
+            x = spare[0, i]
+            for row in range(rows):
+                x[row] = flow[row] if x[row] == out[row] else zero
+            _pass_back(code, first + i, flows, x, rows)
+
+
+@kernel(error_model="numpy", **without_reference_counts())
 def _walk(
-    code: Code, table: Array, tolerance: float, losses: Array, gradient: Array, work: Array, spare: Array
+    code: PenaltyCode, table: Array, tolerance: float, losses: Array, gradient: Array, work: Array, spare: Array
 ) -> None:
-    """`work` is [2, slots, rows], for values and flows. `spare` is [2, the largest arity + 1, rows]."""
-    values, flows, operands, before = work[0], work[1], spare[0], spare[1]
-    sources, terms, real = len(table), len(code.ops), table.dtype.type
-    zero, one, result = real(0), real(1), len(code.bias) - 1
+    """Fill `losses` [rows] from `table` [sources, rows], and `gradient`, which is like it, unless that is empty.
 
-    def gather(form: int, out: Array, rows: int) -> None:
-        bias = real(code.bias[form])
-        for r in range(rows):
-            out[r] = bias
-        for entry in range(code.starts[form], code.starts[form + 1]):
-            slope, source = real(code.slopes[entry]), values[code.slots[entry]]
-            for r in range(rows):
-                out[r] += slope * source[r]
-
-    def scatter(form: int, flow: Array, rows: int) -> None:
-        for entry in range(code.starts[form], code.starts[form + 1]):
-            slope, target = real(code.slopes[entry]), flows[code.slots[entry]]
-            for r in range(rows):
-                target[r] += slope * flow[r]
-
-    for start in range(0, len(losses), work.shape[2]):
-        rows = min(work.shape[2], len(losses) - start)
+    `work` is [2, slots, block], for values and flows. `spare` is [2, the largest arity + 1, block].
+    """
+    values = work[0]
+    flows = work[1]
+    sources = len(table)
+    terms = len(code.ops)
+    result = len(code.bias) - 1
+    block = work.shape[2]
+    ones = spare[1, 0]
+    for row in range(block):
+        ones[row] = 1
+    for start in range(0, len(losses), block):
+        rows = min(block, len(losses) - start)
         for slot in range(sources):
-            source, target = table[slot, start:], values[slot]
-            for r in range(rows):
-                target[r] = source[r]
+            source = table[slot, start:]
+            target = values[slot]
+            for row in range(rows):
+                target[row] = source[row]
         for term in range(terms):
-            op, out, x = code.ops[term], values[sources + term], operands[0]
-            gather(code.first[term], x if op <= STEP else out, rows)
-            least = real(tolerance) if op == EXCESS else zero
-            for r in range(rows if op <= STEP else 0):
-                value = x[r]
-                out[r] = zero if value <= least else value
-            for r in range(rows if op == STEP else 0):
-                out[r] = np.sign(out[r])
-            for form in range(code.first[term] + 1, code.first[term + 1]):
-                gather(form, x, rows)
-                for r in range(rows):
-                    out[r] = out[r] * x[r] if op == PRODUCT else x[r] if x[r] < out[r] or x[r] != x[r] else out[r]
-        gather(result, losses[start:], rows)
+            _forward(code, term, tolerance, values, values[sources + term], spare[0, 0], rows)
+        _evaluate_form(code, result, values, losses[start:], rows)
         if not len(gradient):
             continue
         for slot in range(sources + terms):
-            for r in range(rows):
-                flows[slot, r] = zero
-        for r in range(rows):
-            before[0, r] = one
-        scatter(result, before[0], rows)
+            for row in range(rows):
+                flows[slot, row] = 0
+        _pass_back(code, result, flows, ones, rows)
         for term in range(terms - 1, -1, -1):
-            op, out, flow = code.ops[term], values[sources + term], flows[sources + term]
-            first, arity = code.first[term], code.first[term + 1] - code.first[term]
-            if op <= EXCESS:
-                for r in range(rows):
-                    flow[r] *= one if out[r] > zero else zero
-                scatter(first, flow, rows)
-            # `before` holds the product of the operands before each, or how many of them tie for the least.
-            for i in range(arity if op >= PRODUCT else 0):
-                x, earlier, later = operands[i], before[i], before[i + 1]
-                gather(first + i, x, rows)
-                for r in range(rows):
-                    later[r] = earlier[r] * x[r] if op == PRODUCT else earlier[r] + (one if x[r] == out[r] else zero)
-            for r in range(rows if op == MIN else 0):
-                flow[r] /= before[arity, r] - one
-            for i in range(arity - 1 if op >= PRODUCT else -1, -1, -1):
-                x, earlier = operands[i], before[i]
-                if op == PRODUCT:
-                    for r in range(rows):
-                        x[r], flow[r] = flow[r] * earlier[r], flow[r] * x[r]
-                else:
-                    for r in range(rows):
-                        x[r] = flow[r] if x[r] == out[r] else zero
-                scatter(first + i, x, rows)
+            _backward(code, term, sources + term, work, spare, rows)
         for slot in range(sources):
-            source, target = flows[slot], gradient[slot, start:]
-            for r in range(rows):
-                target[r] = source[r]
+            source = flows[slot]
+            target = gradient[slot, start:]
+            for row in range(rows):
+                target[row] = source[row]
 
 
-def _run(code: Code, table: Tensor, tolerance: float, wanted: bool) -> tuple[Array, Array]:
+def _run(code: PenaltyCode, table: Tensor, tolerance: float, with_gradient: bool) -> tuple[Array, Array]:
     values = table.detach().contiguous().numpy().reshape(table.shape[:2])
-    losses, gradient = np.empty(values.shape[1], values.dtype), np.empty_like(values[: None if wanted else 0])
-    rows = min(max(len(losses), 1), ROWS)
-    work = np.empty((2, len(values) + len(code.ops), rows), values.dtype)
-    spare = np.empty((2, (code.first[1:] - code.first[:-1]).max(initial=0) + 1, rows), values.dtype)
+    sources, rows = values.shape
+    losses = np.empty(rows, values.dtype)
+    gradient = np.empty((sources if with_gradient else 0, rows), values.dtype)
+    block = min(max(rows, 1), BLOCK_ROWS)
+    largest_arity = (code.first_form[1:] - code.first_form[:-1]).max(initial=0)
+    work = np.empty((2, sources + len(code.ops), block), values.dtype)
+    spare = np.empty((2, largest_arity + 1, block), values.dtype)
     _walk(code, values, tolerance, losses, gradient, work, spare)
     return losses, gradient
 
 
-class Fused(torch.autograd.Function):
+class FusedPenalty(torch.autograd.Function):
     """The result for each row of a table [columns, rows, 1], or with a `scale` that times their sum.
 
     `by_torch` computes each row's result with PyTorch's operators, which can be differentiated again.
@@ -151,21 +224,34 @@ class Fused(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, table: Tensor, code: Code, tolerance: float, scale: float | None, by_torch: Callable[[Tensor], Tensor]
+        ctx: Any,
+        table: Tensor,
+        code: PenaltyCode,
+        tolerance: float,
+        scale: float | None,
+        by_torch: Callable[[Tensor], Tensor],
     ) -> Tensor:
         losses, ctx.gradient = _run(code, table, tolerance, ctx.needs_input_grad[0])
         ctx.save_for_backward(table)
-        ctx.code, ctx.tolerance, ctx.scale, ctx.by_torch = code, tolerance, scale, by_torch
-        return torch.from_numpy(losses if scale is None else np.array(losses.sum(dtype=float) * scale, losses.dtype))
+        ctx.arguments = code, tolerance, 1.0 if scale is None else scale, by_torch
+        if scale is not None:
+            losses = np.array(losses.sum(dtype=float) * scale, losses.dtype)
+        return torch.from_numpy(losses)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Any:
-        scale = 1.0 if ctx.scale is None else ctx.scale
-        if torch.is_grad_enabled():
-            total = (ctx.by_torch(*ctx.saved_tensors).flatten() * grad).sum() * scale
-            return *torch.autograd.grad(total, ctx.saved_tensors, create_graph=True), None, None, None, None
+        code, tolerance, scale, by_torch = ctx.arguments
+        create_graph = torch.is_grad_enabled()
+        if create_graph or not kernel_may_read(grad):
+            (table,) = ctx.saved_tensors
+            with torch.enable_grad():
+                losses = by_torch(table).flatten()
+            (by_table,) = torch.autograd.grad(losses, table, grad.expand_as(losses) * scale, create_graph=create_graph)
+            return by_table, None, None, None, None
         # The array is handed over and not copied, so a second backward pass computes it again.
-        gradient, ctx.gradient = ctx.gradient, None
-        gradient = _run(ctx.code, ctx.saved_tensors[0], ctx.tolerance, True)[1] if gradient is None else gradient
+        gradient = ctx.gradient
+        ctx.gradient = None
+        if gradient is None:
+            _, gradient = _run(code, ctx.saved_tensors[0], tolerance, True)
         gradient *= grad.numpy() * scale
         return torch.from_numpy(gradient[..., None]), None, None, None, None

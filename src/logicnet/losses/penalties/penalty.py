@@ -1,6 +1,6 @@
 """From a network's logits to a fuzzy or DL2 loss: what is compiled once for each reading, and run on each batch."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from math import inf
@@ -19,9 +19,9 @@ from logicnet.losses.penalties.dl2 import Dl2, Thresholds
 from logicnet.losses.penalties.fuzzy import Fuzzy
 from logicnet.losses.penalties.ir import Form, Forms, total
 from logicnet.losses.penalties.logic import Logic
-from logicnet.losses.penalties.numba_backend import Fused
+from logicnet.losses.penalties.numba_backend import FusedPenalty
 from logicnet.losses.penalties.operators import Setting
-from logicnet.losses.penalties.torch_backend import Program
+from logicnet.losses.penalties.torch_backend import FormProgram
 from logicnet.tensors.batch import Batch
 from logicnet.tensors.givens import Givens
 from logicnet.tensors.layout_index import LayoutIndex, layout_index_of
@@ -29,11 +29,11 @@ from logicnet.tensors.outputs import read_values
 from logicnet.tensors.reduction import check_reduction
 from logicnet.tensors.rule_weights import unweighted
 
-_WEIGHTED, _BY_RULE = range(2)
+_WEIGHTED, _BY_RULE = range(2)  # a program's results: the sum under the written weights, and each rule's own loss
 
 
 class _BothSigmoids(torch.autograd.Function):
-    """σ(x) above σ(-x). PyTorch's slope, σ(x) (1 - σ(x)), is exactly zero from x = 17 on in float32."""
+    """σ(x) above σ(-x). PyTorch's derivative, σ(x) (1 - σ(x)), is exactly zero from x = 17 on in float32."""
 
     @staticmethod
     def forward(ctx: Any, logits: Tensor) -> Tensor:
@@ -63,7 +63,7 @@ def _chances(index: LayoutIndex, logits: Tensor, against: bool) -> Tensor:
 class Penalty:
     """One reading of the rules, such as a fuzzy logic. `programs` has one for each link and one for no link."""
 
-    def __init__(self, owner: "Penalties", programs: dict[str | None, Program]) -> None:
+    def __init__(self, owner: "Penalties", programs: dict[str | None, FormProgram]) -> None:
         self.owner = owner
         self.programs = programs
         self.index = layout_index_of(owner.layout)
@@ -113,7 +113,7 @@ class Penalty:
         program = self.programs[None]
         table = _chances(self.index, _by_column(batch, batch.logits), program.against)
         by_torch = partial(program.run, logits=None, setting=setting)
-        return Fused.apply(table, self.code, setting.tolerance.absolute, scale, by_torch)
+        return FusedPenalty.apply(table, self.code, setting.tolerance.absolute, scale, by_torch)
 
     def _losses(self, batch: Batch, setting: Setting, from_logits: bool, result: int) -> Tensor:
         """By PyTorch: [rules or 1, rows, 1]."""
@@ -172,30 +172,47 @@ def _reduced(batch: Batch, losses: Tensor, reduction: str, scale: float) -> Tens
 
 
 class Penalties:
-    """The fuzzy and DL2 readings of some rules, each compiled on first use. `groundings` are `numeric.rewritten`."""
+    """The fuzzy and DL2 readings of some rules, each compiled on first use.
+
+    Args:
+        rules: The rules as written.
+        groundings: From `lower_comparisons`.
+        givens: What they read.
+        use_kernel: Whether CPU tensors may go to the Numba kernel.
+
+    >>> import logicnet as ln
+    >>> rules = ln.Rules("label a, b; a -> b")
+    >>> rules.penalties.fuzzy("product")(rules.batch(torch.zeros(2, 2)))
+    tensor([0.2500, 0.2500])
+    """
 
     def __init__(
         self, rules: Sequence[Rule], groundings: Sequence[Grounding], givens: Givens, use_kernel: bool
     ) -> None:
-        self.rules, self.groundings, self.givens, self.layout = rules, groundings, givens, givens.layout
+        self.rules = rules
+        self.groundings = groundings
+        self.givens = givens
+        self.layout = givens.layout
         self.use_kernel = use_kernel
         self._compiled: dict[Hashable, Penalty] = {}
 
-    def fuzzy(self, logic: Any) -> Penalty:
+    def fuzzy(self, logic: str | Mapping[str, str]) -> Penalty:
+        """The reading in a fuzzy logic, named as in `Rules.fuzzy_loss`."""
         key = logic if isinstance(logic, str) else Logic.of(logic)
         if key not in self._compiled:
             chosen = Logic.of(logic)
-            for grounding in self.groundings:
-                if grounding.numbers:
-                    raise RuleError(
-                        f'Rule "{self.rules[grounding.rule].title}" is about number outputs, which have no fuzzy '
-                        "truth. Use dl2_loss or project."
-                    )
+            numeric = [self.rules[grounding.rule].title for grounding in self.groundings if grounding.numbers]
+            if numeric:
+                raise RuleError(
+                    f'Rule "{numeric[0]}" is about number outputs, which have no fuzzy truth.',
+                    hint="Use dl2_loss or project.",
+                    rules=numeric[:1],
+                )
             self._compiled[key] = self._penalty(lambda forms: Fuzzy(forms, chosen, Thresholds(forms).falsity).loss)
         return self._compiled[key]
 
     def dl2(self, disjunction: str, decided: bool, signed: bool = False) -> Penalty:
-        """With `signed`, the loss goes below zero, by how far the rules are from being broken."""
+        """The DL2 reading. With `signed`, the loss goes below zero, by how far the rules are from being broken."""
         if disjunction not in ("product", "min"):
             raise RuleError(f'disjunction should be "product" or "min"; got {disjunction!r}.')
         key = disjunction, decided, signed
@@ -207,20 +224,32 @@ class Penalties:
     def _penalty(
         self, reader: Callable[[Forms], Callable[[Node], Form]], negated: Callable[[Forms], Dl2] | None = None
     ) -> Penalty:
+        """`reader` gives each grounding's loss. With `negated`, the least loss of a negation is taken off the sum."""
+        by_link: dict[str | None, list[Grounding]] = {}
+        for grounding in self.groundings:
+            by_link.setdefault(grounding.link, []).append(grounding)
         programs = {}
-        for link in dict.fromkeys(grounding.link for grounding in self.groundings) or [None]:
-            forms, groundings = Forms(self.layout), [g for g in self.groundings if g.link == link]
-            loss, pieces = reader(forms), [list[Form]() for _ in self.rules]
-            for grounding in groundings:
-                form = loss(grounding.node)
-                pieces[grounding.rule].append(forms.over_time("total", form) if grounding.every_step else form)
-            by_rule = [total(some) for some in pieces]
-            weighted = total(
-                form * (1 if r.weight is None else r.weight) for r, form in zip(self.rules, by_rule, strict=True)
-            )
+        for link, groundings in (by_link or {None: []}).items():
+            forms = Forms(self.layout)
+            by_rule = self._losses_by_rule(forms, reader(forms), groundings)
+            weights = [1 if rule.weight is None else rule.weight for rule in self.rules]
+            weighted = total(form * weight for form, weight in zip(by_rule, weights, strict=True))
             if negated and groundings and link is None:
-                dl2 = negated(forms)
-                rooms = [(dl2.loss(g.node, False), g.every_step) for g in groundings]
-                weighted -= forms.least([dl2.sometime(room) if timed else room for room, timed in rooms])
-            programs[link] = Program([[weighted], by_rule], list(forms.known), self.layout.width)
+                weighted -= _distance_to_breaking(forms, negated(forms), groundings)
+            programs[link] = FormProgram([[weighted], by_rule], list(forms.known), self.layout.width)
         return Penalty(self, programs)
+
+    def _losses_by_rule(self, forms: Forms, loss: Callable[[Node], Form], groundings: list[Grounding]) -> list[Form]:
+        pieces: list[list[Form]] = [[] for _ in self.rules]
+        for grounding in groundings:
+            form = loss(grounding.node)
+            pieces[grounding.rule].append(forms.over_time("total", form) if grounding.every_step else form)
+        return [total(some) for some in pieces]
+
+
+def _distance_to_breaking(forms: Forms, dl2: Dl2, groundings: list[Grounding]) -> Form:
+    distances = []
+    for grounding in groundings:
+        distance = dl2.loss(grounding.node, False)
+        distances.append(dl2.sometime(distance) if grounding.every_step else distance)
+    return forms.least(distances)
