@@ -118,15 +118,26 @@ def no_compile(function: Callable[Parameters, Result]) -> Callable[Parameters, R
     2
     """
 
+    disabled: list[Callable[Parameters, Result]] = []
+
     @wraps(function)
     def run(*arguments: Parameters.args, **keywords: Parameters.kwargs) -> Result:
-        if "torch._dynamo" in sys.modules:
-            compiler = sys.modules["torch"].compiler
-            if compiler.is_dynamo_compiling():
-                return compiler.disable(function)(*arguments, **keywords)
-        return function(*arguments, **keywords)
+        if "torch._dynamo" not in sys.modules or not _inside_compile():
+            return function(*arguments, **keywords)
+        if not disabled:
+            disabled.append(sys.modules["torch"].compiler.disable(function))
+        return disabled[0](*arguments, **keywords)
 
     return run
+
+
+def _inside_compile() -> bool:
+    """Dynamo runs a function that shows no tensor as it is, and yet traces those that it calls. That counts too."""
+    torch = sys.modules["torch"]
+    try:
+        return torch.compiler.is_dynamo_compiling() or torch._C._dynamo.eval_frame.get_eval_frame_callback() is not None
+    except AttributeError:
+        return True
 
 
 def direct_apply(function: Any) -> Callable[..., Any]:

@@ -21,6 +21,7 @@ from logicnet.language import presets
 from logicnet.language.allocation import collector_paused
 from logicnet.language.ast import Document
 from logicnet.language.ir import CONTINUOUS, DISCRETE, Grounding
+from logicnet.language.lark_utils import RuleTextError
 from logicnet.language.layout import Layout
 from logicnet.language.migration import migrate_rules
 from logicnet.language.parser import MAX_CHARACTERS
@@ -160,6 +161,8 @@ class Rules:
             if len(text) <= MAX_CHARACTERS and presets.is_dimacs(text, file_format(path)):
                 return cls(presets.dimacs(text), **options)
             return cls(text, **options)
+        except RuleTextError as error:  # its message opens with the line
+            raise error.prefixed(f"{path}, ") from None
         except RuleError as error:
             raise error.prefixed(f"{path}: ") from None
 

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from logicnet import __version__
+from logicnet._version import __version__
 from logicnet.cli import apply, check, cyfa, fit, kbqa, report, stl
 from logicnet.cli.output import as_flag, printable
 from logicnet.errors import InputError

@@ -14,7 +14,7 @@ from typing import assert_never
 import msgspec
 import numpy as np
 
-from logicnet import __version__
+from logicnet._version import __version__
 from logicnet.compiler.circuit import Circuit, Program
 from logicnet.compiler.compile import Compiled, LoweredRules, output_sizes
 from logicnet.compiler.leaves import HARD, LeafWeight

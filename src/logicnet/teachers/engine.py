@@ -2,8 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import cached_property
-from typing import TYPE_CHECKING
 
 from logicnet.compiler.compile import Compiled, compile_rules
 from logicnet.errors import RuleError
@@ -13,9 +11,6 @@ from logicnet.language.layout import Layout
 from logicnet.language.source import RuleSource
 from logicnet.teachers.leaf_weights import LeafWeigher
 from logicnet.tensors.givens import Givens
-
-if TYPE_CHECKING:
-    from logicnet.teachers.approximate.approximation import Approximation
 
 
 class Engine:
@@ -55,13 +50,6 @@ class Engine:
     @property
     def groundings(self) -> list[Grounding]:
         return self._source.groundings
-
-    @cached_property
-    def approximation(self) -> "Approximation":
-        """What serves the parts that the circuit leaves out, and the rows that are linked."""
-        from logicnet.teachers.approximate.approximation import Approximation
-
-        return Approximation(self.layout, self.rules, self.groundings, self.compiled, self.links)
 
 
 def _refuse_numbers(layout: Layout, rules: Sequence[Rule], groundings: Sequence[Grounding]) -> None:

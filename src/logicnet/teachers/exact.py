@@ -176,8 +176,8 @@ class Teacher:
         """The entropy of q for each row in nats, [*batch].
 
         >>> import logicnet as ln
-        >>> ln.Rules("label a, b; a -> b").teacher(torch.zeros(2)).entropy().exp()
-        tensor(3.0000)
+        >>> ln.Rules("label a, b; a -> b").teacher(torch.zeros(2)).entropy()  # log 3
+        tensor(1.0986)
         """
         entropy = self._entropy(self.precise_inputs())
         return entropy.clamp(min=0).reshape(self.batch.shape).to(self.batch.dtype)

@@ -13,7 +13,7 @@ import torch
 from safetensors.torch import load, save
 from torch import distributed
 
-from logicnet import __version__
+from logicnet._version import __version__
 from logicnet.errors import InputError, Message, Option
 from logicnet.io.files import PathLike
 from logicnet.io.model_folder import check_destination

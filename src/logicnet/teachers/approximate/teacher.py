@@ -2,6 +2,7 @@
 
 from functools import cached_property
 from math import inf
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -10,7 +11,7 @@ from torch import Tensor
 from logicnet.backends import pytorch
 from logicnet.backends.circuit_inputs import Answer, CircuitInputs
 from logicnet.errors import Intractable
-from logicnet.teachers.approximate.approximation import Remainder
+from logicnet.teachers.approximate.approximation import Approximation, Remainder
 from logicnet.teachers.approximate.derivatives import LogPartition, as_array
 from logicnet.teachers.approximate.factor_batch import FactorBatch, index_array
 from logicnet.teachers.best_answer.solver import BestAnswers
@@ -19,6 +20,16 @@ from logicnet.teachers.exact import Teacher
 from logicnet.tensors.batch import Batch
 from logicnet.tensors.layout_index import on_device
 from logicnet.tensors.plain import UNKNOWN
+
+_APPROXIMATIONS: WeakKeyDictionary[Engine, Approximation] = WeakKeyDictionary()
+
+
+def _approximation_of(engine: Engine) -> Approximation:
+    """What serves the rows that the circuit does not cover. It is made once, and lives as long as the engine."""
+    if engine in _APPROXIMATIONS:
+        return _APPROXIMATIONS[engine]
+    made = Approximation(engine.layout, engine.rules, engine.groundings, engine.compiled, engine.links)
+    return _APPROXIMATIONS.setdefault(engine, made)
 
 
 class ApproximateTeacher(Teacher):
@@ -30,7 +41,7 @@ class ApproximateTeacher(Teacher):
 
     def __init__(self, engine: Engine, batch: Batch, use_kernel: bool) -> None:
         super().__init__(engine, batch, use_kernel)
-        self._approximation = approximation = engine.approximation
+        self._approximation = approximation = _approximation_of(engine)
         self._links = {name: batch.pairs(name) for name in engine.links}
         self._is_linked = np.zeros(batch.rows, bool)
         for ends in self._links.values():
