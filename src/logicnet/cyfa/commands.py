@@ -53,7 +53,7 @@ def _split(data: GraphData, labels: np.ndarray) -> dict[str, np.ndarray]:
 
 
 def fit(model: FileClassifier, data: GraphData, path: Path) -> dict[str, Any]:
-    """Fit on the split of `data`, which was read from `path`, and give what `cyfa fit --json` prints."""
+    """Fit on the split of `data`, which was read from `path`, and give the figures that the command prints."""
     if data.y is None:
         needed = "an array y" if data.starts is None else "NAME_graph_labels.txt"
         raise InputError(f"{path}: has no labels: {needed}.")

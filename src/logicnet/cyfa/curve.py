@@ -43,7 +43,7 @@ def draw_energy(fit: HeadFit, path: PathLike) -> None:
     if fit.method != "cyfa":
         axes.set(xscale="log")
         axes.invert_xaxis()
-    axes.axvline(fit.kept_at, color="grey", linestyle="--", label=KEPT)
+    axes.axvline(fit.kept_at, color="grey", linestyle="dashed", label=KEPT)
     top = min(1.15 * max(fit.energy) + 0.01, 1.02)
     axes.set(title=title, xlabel=x_label, ylabel=SHARE, ylim=(0, top))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
