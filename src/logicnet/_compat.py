@@ -18,7 +18,7 @@ Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 
 
-def kernel_may_read(*arrays: object) -> bool:
+def kernel_may_read(*arrays: Any) -> bool:
     """Whether a Numba kernel may read the memory of all these, with nothing lost by going around PyTorch.
 
     Args:
@@ -36,16 +36,19 @@ def kernel_may_read(*arrays: object) -> bool:
     if torch is None:
         return True
     tensor_type = torch.Tensor
+    core = torch._C
     has_tensor = False
     try:
         for array in arrays:
-            if isinstance(array, tensor_type):
-                has_tensor = True
-                if not (array.is_cpu and torch._C._has_storage(array)):
-                    return False
+            if type(array) is not tensor_type:
+                if not isinstance(array, tensor_type):
+                    continue
                 # A subclass that intercepts operators, such as a fake tensor, need not keep its values in its memory.
-                if type(array) is not tensor_type and _intercepts_operators(array, tensor_type):
+                if _intercepts_operators(array, tensor_type):
                     return False
+            if not (array.is_cpu and core._has_storage(array)):
+                return False
+            has_tensor = True
     except AttributeError:
         return False
     return not (has_tensor and is_transforming())

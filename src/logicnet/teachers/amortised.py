@@ -52,16 +52,20 @@ class AmortisedTeacher(nn.Module):
     spread: Tensor
     errors: Tensor
 
-    @torch.inference_mode(False)
     def __init__(self, rules: Rules, strength: float = 1.0, hidden: int = 256) -> None:
         super().__init__()
-        layout = rules.layout
-        if layout.sequence or rules.engine.links:
+        if rules.layout.sequence or rules.engine.links:
             raise RuleError(
                 "An amortised teacher answers for one row of fixed width, so it serves no sequence or link."
             )
         self.rules = rules
         self.strength = strength
+        with torch.inference_mode(False):  # tensors that are made in it could never be trained
+            self._build(hidden)
+
+    def _build(self, hidden: int) -> None:
+        rules = self.rules
+        layout = rules.layout
         oversized = rules.engine.compiled.oversized
         covered = torch.full((len(layout.outputs),), not oversized)
         covered[[output for part in oversized for output in part.variables if output < len(covered)]] = True

@@ -96,7 +96,7 @@ def _log_z(call: _Call, query: int, gradient: Tensor | None = None, flows: Tenso
     return result
 
 
-class _LogPartition(torch.autograd.Function):
+class _KernelLogPartition(torch.autograd.Function):
     """The kernel finds the gradient in the same call as the value, so backward only has to scale it."""
 
     @staticmethod
@@ -127,7 +127,7 @@ class _LogPartition(torch.autograd.Function):
         return gradient, None if flows is None else _summed_to(flows, inputs.extras), None
 
 
-_apply_log_partition = direct_apply(_LogPartition)
+_apply_log_partition = direct_apply(_KernelLogPartition)
 
 
 def _marginals(call: _Call, flows: bool) -> tuple[Tensor, Tensor | None]:
@@ -136,7 +136,7 @@ def _marginals(call: _Call, flows: bool) -> tuple[Tensor, Tensor | None]:
     return results
 
 
-class _Marginals(torch.autograd.Function):
+class _KernelMarginals(torch.autograd.Function):
     """Marginals are a gradient, so their Jacobian is symmetric: backward is their derivative along the `grads`."""
 
     @staticmethod
@@ -176,7 +176,7 @@ def marginals(inputs: CircuitInputs, flows: bool = False) -> tuple[Tensor, Tenso
     """See `Backend.marginals`."""
     call = _Call(inputs)
     if (inputs.logits.requires_grad or inputs.extras.requires_grad) and torch.is_grad_enabled():
-        columns, by_extra = _Marginals.apply(inputs.logits, inputs.extras, call, flows)
+        columns, by_extra = _KernelMarginals.apply(inputs.logits, inputs.extras, call, flows)
     else:
         columns, by_extra = _marginals(call, flows)
     return columns, by_extra, call.unusual

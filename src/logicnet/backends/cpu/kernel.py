@@ -36,7 +36,7 @@ from logicnet.backends.cpu.simd import (
     mantissa,
     store,
 )
-from logicnet.backends.cpu.workspace import CircuitCode, Workspace, lay_out, measure, read_code, size_in_bytes
+from logicnet.backends.cpu.workspace import CircuitCode, WalkMemory, lay_out, measure, read_code, size_in_bytes
 
 Direction = tuple[int, int] | None
 SEED_STRIDE = 0x51342543DE82EF95  # between the random streams of two rows, whichever threads they fall to
@@ -60,7 +60,7 @@ class _Arrays(NamedTuple):
 
 
 @inner
-def _find_positions(space: Workspace, mask: int, mask_rows: int, length: int, first: int, stop: int) -> int:
+def _find_positions(space: WalkMemory, mask: int, mask_rows: int, length: int, first: int, stop: int) -> int:
     """List the unmasked positions of the rows from `first` on, and give the most that one of them has."""
     lanes = lane_count(space.positions)
     longest = 0
@@ -108,7 +108,7 @@ def _carry_down(flows: Pointer, carried: Pointer, first: int, count: int, past_e
 
 @_pruned
 def _walk_up(
-    circuit: CircuitCode, space: Workspace, arrays: _Arrays, query: int, direction: Direction, first: int, steps: int
+    circuit: CircuitCode, space: WalkMemory, arrays: _Arrays, query: int, direction: Direction, first: int, steps: int
 ) -> Group:
     """Run the step program at each position, and then the final one, for the rows from `first` on.
 
@@ -180,7 +180,7 @@ def _walk_up(
 @_pruned
 def _walk_down(
     circuit: CircuitCode,
-    space: Workspace,
+    space: WalkMemory,
     arrays: _Arrays,
     query: int,
     direction: Direction,

@@ -101,7 +101,7 @@ def run_kernel(
         )
     code = bytecode_of(circuit, query > GRADIENT or known is not None)
     row_work = work(circuit, length)
-    small = row_work < LARGE_ROW and rows * row_work < 2 * THREAD_WORK
+    small = row_work < LARGE_ROW and (rows * row_work < 2 * THREAD_WORK or torch.get_num_threads() == 1)
     arguments = (
         scale,
         code.data_ptr(),

@@ -46,7 +46,7 @@ class CircuitCode(NamedTuple):
     carried: Pointer  # the slots of the step's outputs, one for each state
 
 
-class WorkspaceSizes(NamedTuple):
+class WalkSizes(NamedTuple):
     """The regions of a workspace, in groups, but for `spare`, which counts single numbers."""
 
     planes: int  # each has a group for every slot: mantissas, exponents, and with a direction tangents
@@ -59,7 +59,7 @@ class WorkspaceSizes(NamedTuple):
     integers: int
 
 
-class Workspace(NamedTuple):
+class WalkMemory(NamedTuple):
     """Pointers to the regions, in the order in which they lie."""
 
     rows: Pointer  # the address at which each lane reads or writes next
@@ -110,7 +110,7 @@ def _widest_sum(code: Pointer) -> int:
 
 
 @inner
-def measure(circuit: CircuitCode, query: int, length: int, directed: bool, conditioned: bool) -> WorkspaceSizes:
+def measure(circuit: CircuitCode, query: int, length: int, directed: bool, conditioned: bool) -> WalkSizes:
     """What a query needs, on rows of this length, with or without a direction and known outputs."""
     copies = 2 if directed else 1
     widest_sum = max(_widest_sum(circuit.step), _widest_sum(circuit.final))
@@ -126,17 +126,17 @@ def measure(circuit: CircuitCode, query: int, length: int, directed: bool, condi
     planes = 1 + copies
     floats = planes * circuit.slots + tape + final_shares + 1 + scratch
     spare = max(circuit.width, circuit.extras)
-    return WorkspaceSizes(planes, stride, tape, final_shares, scratch, spare, floats, length + FIXED_INTEGER_GROUPS)
+    return WalkSizes(planes, stride, tape, final_shares, scratch, spare, floats, length + FIXED_INTEGER_GROUPS)
 
 
 @inner
-def size_in_bytes(sizes: WorkspaceSizes, lanes: int, float_bytes: int) -> int:
+def size_in_bytes(sizes: WalkSizes, lanes: int, float_bytes: int) -> int:
     """With room to align it."""
     return ALIGNMENT + lanes * sizes.integers * INTEGER_BYTES + (lanes * sizes.floats + 2 * sizes.spare) * float_bytes
 
 
 @inner
-def lay_out(memory: int, sizes: WorkspaceSizes, slots: int, like: float, narrow: bool | None) -> Workspace:
+def lay_out(memory: int, sizes: WalkSizes, slots: int, like: float, narrow: bool | None) -> WalkMemory:
     """Divide the memory at an address, for floats of the type of `like`. `narrow` is as in `groups_at`."""
     integers = groups_at(memory + -memory % ALIGNMENT, np.int64(0), narrow)
     mantissas = groups_at(address(group(integers, sizes.integers)), like, narrow)
@@ -147,7 +147,7 @@ def lay_out(memory: int, sizes: WorkspaceSizes, slots: int, like: float, narrow:
     blank = group(scratch, sizes.scratch)
     for i in range(sizes.spare):
         blank[i] = 0
-    return Workspace(
+    return WalkMemory(
         integers,
         group(integers, 1),
         group(integers, 2),
