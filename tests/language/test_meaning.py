@@ -70,6 +70,8 @@ def test_a_comparison_that_divides_by_zero_is_false():
 def test_arithmetic_on_constants_is_exact_beside_a_given():
     rules = ln.Rules("label a; given age; 0.1 * age + 0.2 <= 2.5 <-> a")
     assert rules.predict(torch.zeros(2, 1), {"age": [23, 24]}).tolist() == [[1], [0]]
+    strict = ln.Rules("number y; given age; 0.1 * y < age / 10 - 2")
+    assert strict.check(torch.ones(2, 1, dtype=torch.float64), {"age": [21, 22]}).tolist() == [[False], [True]]
 
 
 @pytest.mark.parametrize(

@@ -136,7 +136,7 @@ class Arithmetic:
     def _compare_crisp(self, order: Order, left: Node, right: Node) -> Node:
         uses = left.uses | right.uses
         if uses & CONTINUOUS:
-            return self.nodes.compare(order, self._spelled(left), self._spelled(right))
+            return self.nodes.compare(order, self._side(left), self._side(right))
         if not uses & DISCRETE:
             return self._compare_givens(order, left, right)
         if isinstance(left, ir.ClassValue) and isinstance(right, Const):
@@ -360,6 +360,16 @@ class Arithmetic:
             (number, self.nodes.atom(value.output, ValueSet.between(position, position + 1), value.place))
             for position, number in enumerate(numbers)
         ]
+
+    def _side(self, term: Node) -> Node:
+        """One side of a comparison of numbers. `age / 10 - 2` becomes `(age - 20) / 10`, which rounds only once."""
+        if term.uses & OUTPUTS or not isinstance(term, ir.Sum):
+            return self._spelled(term)
+        form = LinearForm()
+        form.add(term, 1)
+        if all(weight.denominator == 1 for weight in form.weights.values()):
+            return term
+        return self._weighted_givens({**form.weights, TRUE: form.constant})
 
     def _spelled(self, term: Node) -> Node:
         """`term` with each class value written as a sum over its cases."""
