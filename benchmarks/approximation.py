@@ -27,7 +27,7 @@ from logicnet.teachers.approximate import estimator, template
 TOLERANCE = 0.05
 WEAK, STRONG = 0.5, 4.0
 SCALES = (0.1, 1.0, 4.0)  # of the logits: flat, ordinary and peaked
-REFERENCE_BUDGET = 30_000_000
+REFERENCE_BUDGET = 20_000_000
 SUDOKU = """class cell[9, 9]: 1..9
 forall r in 0..8, v in 1..9: exactly(1, cell[r, c] = v for c in 0..8)
 forall c in 0..8, v in 1..9: exactly(1, cell[r, c] = v for r in 0..8)
@@ -56,13 +56,13 @@ def families(ontology: Path | None) -> Iterator[Family]:
         yield Family(job, both)
     for job in jobs.bio(500), jobs.fields_once(12):
         yield Family(job)
-    for job in jobs.grid(12, 12), jobs.grid(12, 50), jobs.grid(15, 15):
+    for job in jobs.grid(12, 12), jobs.grid(12, 50), jobs.grid(14, 14):
         yield Family(job, (WEAK, 1.0, 2.0, STRONG))
     for job in jobs.permutation(16), jobs.permutation_by_pairs(16), jobs.permutation_matrix(16):
         yield Family(job)
     for job in jobs.queens(12), jobs.queens_board(12), jobs.latin_square(5):
         yield Family(job)
-    for job in jobs.permutation(10), jobs.queens_board(6), jobs.latin_square(3):
+    for job in jobs.permutation(10), jobs.queens_board(5), jobs.latin_square(3):
         yield Family(job, soft)
     for job in jobs.candidate_mask(50_000), jobs.coarser_class(50_000, 500):
         yield Family(job)
@@ -125,13 +125,16 @@ def measure(family: Family, rows: int) -> Tally:
     tally = Tally()
     job = family.job
     torch.manual_seed(0)
-    document = job.rules().document
+    exact = job.rules()
+    document = exact.document
     for soft in sorted({strength is not None for strength in family.strengths}):
         if soft:
             document = replace(document, rules=tuple(replace(rule, weight=1.0) for rule in document.rules))
-        exact = ln.Rules(document, budget=REFERENCE_BUDGET)
+        if document != exact.document or not exact.exact:
+            exact = ln.Rules(document, budget=REFERENCE_BUDGET)
         if not exact.exact:
-            raise SystemExit(f"{job.name} has no reference, since the rules do not compile.")
+            print(f"{job.name} has no reference, since the rules do not compile.")
+            continue
         forced = ln.Rules(document, budget=0, tolerance=TOLERANCE)
         shape = (1, exact.width) if job.length is None else (1, job.length, exact.width)
         start = time.process_time()

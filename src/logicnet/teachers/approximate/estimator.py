@@ -18,10 +18,13 @@ from logicnet.teachers.approximate.sweep_layout import SweepLayout
 # Work is counted in steps of about a nanosecond and not by the clock, so every machine gives the same answer.
 WORK_LIMIT = 20_000_000_000
 MOST_NODES = 6_000_000  # in one lattice, which bounds the memory
-RUNS, MOST_RUNS = 16, 128
-FIRST_WIDTH, LEAST_WIDTH = 64, 8
+MOST_FLOWS = 20_000_000  # of all the runs, likewise
+RUNS, MOST_RUNS = 16, 256
+# A wider lattice falls out of the processor's cache, so past the last of these, more runs are the better buy.
+LEAST_WIDTH, FIRST_WIDTH, MOST_WIDTH = 8, 64, 8192
 EXACT_WIDTH = 4096  # an exact sweep is always tried up to this width
-MOST_GROWTH = 8.0  # of the effort, from one round to the next
+MOST_GROWTH = 12.0  # of the effort, from one round to the next
+HOPELESS = 4.0  # give up early if the tolerance seems to need this many times the work that is left
 # The shares of the three guides of `outlooks`, and of one that looks no further than the weight so far.
 TRUST = np.array([0.4, 0.3, 0.2, 0.1])
 
@@ -84,7 +87,7 @@ class Estimator:
         if np.isnan(found.log_z) and not is_possible():
             return self._result(-np.inf)
         while not found.meets(tolerance):
-            width, count = self._next_round(found, tolerance, widest)
+            width, count = self._next_round(found, tolerance, min(widest, MOST_WIDTH))
             # The round costs about as much as an exact sweep that is as wide as all its runs together.
             worth_trying = min(width * count, widest) if count else widest
             if exact_width < worth_trying:
@@ -114,15 +117,19 @@ class Estimator:
     def _next_round(self, found: Estimate, tolerance: float, widest: int) -> tuple[int, int]:
         """The width and the number of the next runs. There are none if the work limit leaves no room."""
         width, runs = self._runs[0].width, len(self._runs)
-        growth = MOST_GROWTH
+        needed = MOST_GROWTH
         if not np.isnan(found.log_z):
             # The error falls with the root of the effort. Aim a little under the tolerance.
-            growth = min(1.2 * (found.error / max(tolerance, 1e-9)) ** 2, growth)
+            needed = 1.2 * (found.error / max(tolerance, 1e-9)) ** 2
+        growth = min(needed, MOST_GROWTH)
         affordable = (WORK_LIMIT - self.steps) / sum(run.steps for run in self._runs)
         wider = min(int(width * min(growth, affordable) * runs / RUNS), widest)
         if wider * RUNS >= 2.5 * width * runs:  # enough to be worth starting again
             return wider, RUNS
-        more = min(int(runs * min(max(growth - 1, 0.25), affordable)), MOST_RUNS - runs)
+        room = min(MOST_RUNS, MOST_FLOWS // len(self.weights)) - runs
+        more = min(int(runs * min(max(growth - 1, 0.25), affordable)), room)
+        if needed > HOPELESS * (1 + affordable):
+            more = 0
         return width, max(more - more % 2, 0)  # as many in each reading order
 
     def _guide(self) -> None:

@@ -24,7 +24,7 @@ from logicnet.teachers.approximate.sum_product import SumProduct
 from logicnet.teachers.approximate.sweep_layout import SweepLayout, count_moves, lay_out, narrow_order
 
 GROWTH = 4  # elimination may always take this many rows for each row that it is given
-OVERRUN = 3  # and this many times what was allowed, since its estimates are rough
+OVERRUN = 2  # and this many times what it expected, since its estimates are rough
 CHEAP = 20_000  # rows below which no second order is tried
 PEELED_ROWS = 1 << 14  # of one join, in a component that is swept
 SHORT_FACTOR = 256  # combinations of values up to which a factor is treated as one table
@@ -73,9 +73,9 @@ def make_plan(graph: FactorGraph, leaves: int, limit: int) -> InferencePlan:
         TooLarge: If what is left is too large to sweep.
     """
     variables = _Variables(graph)
-    order, solved = variables.exact_order(limit)
-    allowed = OVERRUN * (limit * max(solved.sum(), 1) + GROWTH * len(variables.relations.codes))
-    plan = variables.plan(order, ~solved[variables.component], leaves, min(allowed, 4 * OVERRUN * limit + allowed // 2))
+    order, unsolved, estimated_rows = variables.exact_order(limit)
+    allowed = limit + OVERRUN * estimated_rows + GROWTH * len(variables.relations.codes)
+    plan = variables.plan(order, unsolved, leaves, allowed + PEELED_ROWS * int(unsolved.sum()))
     if plan is None:
         plan = variables.plan(order[:0], np.ones(len(variables.sizes), bool), leaves, MOST_MOVES)
     if plan is None:
@@ -127,8 +127,8 @@ class _Variables:
             np.concatenate([layer_slots, site_slots]).astype(np.int32),
         )
 
-    def exact_order(self, limit: int) -> tuple[np.ndarray, np.ndarray]:
-        """An order for the components that fit, and which ones those are.
+    def exact_order(self, limit: int) -> tuple[np.ndarray, np.ndarray, int]:
+        """An order for the components that fit, which variables lie in the others, and about the rows it takes.
 
         Taking the smallest join first is best for trees, and reading order for grids, so each gets the cheaper.
         """
@@ -150,7 +150,7 @@ class _Variables:
             order = np.concatenate([order[~better[component[order]]], second[better[component[second]]]])
             costs = np.minimum(costs, second_costs)
         solved = costs <= allowed
-        return order[solved[component[order]]], solved
+        return order[solved[component[order]]], ~solved[component], int(costs[solved].sum())
 
     def plan(self, order: np.ndarray, unsolved: np.ndarray, leaves: int, limit: int) -> InferencePlan | None:
         """Eliminate `order`, and what can be peeled from the `unsolved` variables. None if that passes `limit`."""

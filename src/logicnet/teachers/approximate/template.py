@@ -35,8 +35,9 @@ from logicnet.tensors.batch import Batch
 # The rows that elimination may take. A group of a few linked rows gets more, since its shape comes back in later
 # batches, and so its plan is built once.
 ELIMINATION_LIMIT, SMALL_GROUP_LIMIT = 1 << 21, 1 << 24
-SMALL_GROUP = 32
+SMALL_GROUP = 32  # positions
 FEW_LARGE_CLASSES = 4
+SAMPLED_CELLS = 1e9
 KEPT_PLANS, KEPT_SIZE = 2_000, 40_000_000
 MOST_EDGES = 20_000_000  # of all the layers of one group
 # The columns of a table of layers. FIRST marks the layers that start a factor.
@@ -154,7 +155,7 @@ class FactorTemplate:
         with self._lock:
             plan = self._plans.get(shape)
         if plan is None:
-            few = 1 < len(group.rows) <= SMALL_GROUP
+            few = len(group.rows) > 1 and group.lengths.sum() <= SMALL_GROUP
             plan = make_plan(*self._graph(group), SMALL_GROUP_LIMIT if few else ELIMINATION_LIMIT)
             with self._lock:
                 if len(self._plans) >= KEPT_PLANS or sum(kept.size for kept in self._plans.values()) > KEPT_SIZE:
@@ -207,7 +208,15 @@ def _reading_order(lowering: Lowering, part: Part) -> Mapping[int, int]:
     """Each variable's place. A sequence reads those of a position as they were declared."""
     if lowering.store.sequence or len(part.variables) < 2:
         return {variable: variable for variable in part.variables}
-    position = layer_orders(lowering, part.formulas, part.variables)[0].position
+    orders = layer_orders(lowering, part.formulas, part.variables)
+    position = orders[0].position
+    if orders[0].cells > SAMPLED_CELLS:
+        # Where no order can be exact, the estimates say little, and a sampler does best along the rules' structure.
+        outputs = [variable for variable in part.variables if variable not in lowering.conditions]
+        for order in orders:
+            declared = sorted(outputs, key=order.position.__getitem__) == outputs
+            if declared and order.cells < orders[0].cells ** 1.3:
+                position = order.position
     # A class is read before the coarser ones that it maps to.
     large = large_classes(lowering.store, part.variables)
     if len(large) <= FEW_LARGE_CLASSES:
