@@ -134,8 +134,8 @@ def test_linked_rows_in_a_table(run):
     frame.assign(nest=[f"n{i // 2}" if i < 36 else "" for i in range(40)]).sample(frac=1, random_state=0).to_csv(
         "train.csv"
     )
-    status, _, err = run(*FIT, "--epochs", 2)
-    assert status == 0 and "approximate" in err
+    status, out, err = run(*FIT, "--epochs", 2, "--json")
+    assert status == 0 and json.loads(out)["exact_inference"] and "approximate" not in err
     run("predict", "model", "train.csv", "--out", "a.csv")
     assert (pd.read_csv("a.csv").groupby("nest")["bird"].nunique() == 1).all()
 
@@ -188,6 +188,16 @@ def test_many_labels_are_refitted_as_an_ensemble_on_all_the_rules():
     assert model.summary_["exact_inference"] and model.model_.teacher_rules is rules
     model.save("model")
     assert (ln.RuleClassifier.load("model").predict_proba(X) == model.predict_proba(X)).all()
+
+
+def test_every_soft_rule_of_a_large_grid_reaches_the_teacher(monkeypatch):
+    monkeypatch.setattr("logicnet.automl.fit.findings", lambda *_: {})  # which take longer than the fit
+    across = [f"@ 1: x[{row}, {column}] <-> x[{row}, {column + 1}]" for row in range(10) for column in range(9)]
+    down = [f"@ 1: x[{row}, {column}] <-> x[{row + 1}, {column}]" for row in range(9) for column in range(10)]
+    X = np.linspace(-1, 1, 8)[:, None]
+    model = ln.RuleClassifier("\n".join(["label x[10, 10]", *across, *down]), "plain", epochs=1, refit=False)
+    model.set_params(weights="written").fit(X, np.repeat(X > 0, 100, 1))
+    assert len(model.model_.teacher_rules.names) == 180 and model.summary_["exact_inference"]
 
 
 def test_no_label_is_left_out_of_the_score_for_its_name(run):

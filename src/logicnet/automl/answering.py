@@ -56,6 +56,7 @@ def answer(
     projected: bool = True,
     parts: Collection[AnswerPart] = ("assignments", "probabilities"),
     weights: Callable[[Dataset], Weights] = lambda batch: None,
+    strict: bool = False,
 ) -> Answers:
     """Answer every row, in the order of the rows.
 
@@ -66,6 +67,7 @@ def answer(
         projected: Whether answers go through the rules, or are those of the logits alone.
         parts: The fields of the result to fill. "holds" needs "assignments".
         weights: Gives each batch's rule weights, where those depend on the row.
+        strict: Whether probabilities that are refused raise `Intractable` at once, and do not become NaN.
     """
     layout = decoder.rules.layout
     batches = examples.batches(_batch_size(layout, examples))
@@ -84,6 +86,8 @@ def answer(
                 answers.holds = decoder.rules.check(as_checked(layout, answers.assignments), given, mask)
         result.exact = result.exact and answers.exact
         if answers.refusal is not None:
+            if strict:
+                raise batch.locate(answers.refusal)
             result.refusal = result.refusal or batch.locate(answers.refusal)
             if mask is None and answers.refusal.row is not None:
                 _fill_accepted_rows(answers.probabilities, answers.refusal.row, decoder, batch, forward, weights)

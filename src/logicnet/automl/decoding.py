@@ -44,12 +44,6 @@ class Answers:
     exact: bool = True
     refusal: Intractable | None = None
 
-    def complete(self) -> "Answers":
-        """These answers, for a caller that cannot do without any probability. Raises `Intractable` if one is NaN."""
-        if self.refusal is not None:
-            raise self.refusal
-        return self
-
 
 class Decoder:
     """Turns logits into answers. Get one from `decoder_for`, which also serves rules about numbers.

@@ -135,7 +135,7 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
         Raises:
             Intractable: If they cannot be found within the tolerance of the rules.
         """
-        marginals = self._answer(X, given, ["probabilities"]).complete().probabilities.numpy()
+        marginals = self._answer(X, given, ["probabilities"]).probabilities.numpy()
         layout = self.model_.rules.layout
         if layout.single_class:
             return marginals[:, np.argsort(np.array(layout.outputs[0].values))]
@@ -156,7 +156,7 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
             raise InputError("y has no known target, so there is nothing to score.")
         if examples.targets.has_numbers:
             scoring = Scoring(model.rules, None)
-            return scoring.main(model.answer(examples, parts=scoring.main_parts), examples)
+            return scoring.main(model.answer(examples, parts=scoring.main_parts, strict=True), examples)
         codes = examples.targets.cells()
         known = codes >= 0
         right = model.answer(examples, parts=["assignments"]).assignments == codes
@@ -180,7 +180,7 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
         check_is_fitted(self)
         self._require_width(X)
         examples = self.model_.network.examples(unlabelled_table(X, given), "ignored")
-        return self.model_.answer(examples, parts=parts)
+        return self.model_.answer(examples, parts=parts, strict=True)
 
     def _require_width(self, X: TableLike) -> None:
         """An array's columns have no names to be checked by."""

@@ -205,7 +205,7 @@ def _variant(model: RuleModel, projected: bool, scoring: Scoring, scored: dict[s
         "exact_inference": True,
     }
     for name, examples in scored.items():
-        answers = model.answer(examples, projected, parts=scoring.all_parts)
+        answers = model.answer(examples, projected, parts=scoring.all_parts, strict=True)
         variant["exact_inference"] = answers.exact
         variant[name] = scoring.all(answers, examples)
         if name == "valid":

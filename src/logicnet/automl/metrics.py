@@ -1,4 +1,4 @@
-"""How good a set of answers is. Only known targets count."""
+"""How good a set of answers is. Only known targets count, and no probability may be NaN."""
 
 import math
 
@@ -110,13 +110,13 @@ class Scoring:
 
     def _average_precision(self, answers: Answers, codes: Tensor) -> float:
         truth = codes[:, self.is_label]
-        probabilities = answers.complete().probabilities[:, self.first_column[self.is_label]]
+        probabilities = answers.probabilities[:, self.first_column[self.is_label]]
         known = truth >= 0
         return average_precision(truth[known].numpy() == 1, probabilities[known].numpy())
 
     def _geometric_mean(self, answers: Answers, codes: Tensor) -> float:
         columns = self.first_column + codes.clamp(min=0) * self.is_class
-        probabilities = answers.complete().probabilities.gather(1, columns)
+        probabilities = answers.probabilities.gather(1, columns)
         of_targets = torch.where(self.is_class | (codes == 1), probabilities, 1 - probabilities)[codes >= 0]
         return float(of_targets.clamp(min=LEAST_PROBABILITY).log().mean().exp())
 

@@ -90,9 +90,12 @@ class RuleModel:
         examples: Dataset,
         projected: bool = True,
         parts: Collection[AnswerPart] = ("assignments", "probabilities"),
+        strict: bool = False,
     ) -> Answers:
-        """The answers for all the rows: through the rules, or without `projected` those of the network alone."""
-        return answer(self.decoder, examples, self.forward, projected=projected, parts=parts, weights=self.weights)
+        """The answers for all the rows. The arguments are those of `logicnet.automl.answering.answer`."""
+        return answer(
+            self.decoder, examples, self.forward, projected=projected, parts=parts, weights=self.weights, strict=strict
+        )
 
     def save(self, path: PathLike) -> None:
         """Write the model's folder, whole or not at all."""

@@ -108,7 +108,7 @@ def _let_score_decide(
 
     def scores(changes: dict[str, float]) -> Tensor:
         model = replace(plain, teacher_rules=rules.reweighted(_learned(entries) | changes))
-        by_fold = [scoring.main(model.answer(fold, parts=scoring.main_parts), fold) for fold in folds]
+        by_fold = [scoring.main(model.answer(fold, parts=scoring.main_parts, strict=True), fold) for fold in folds]
         return torch.tensor(by_fold).nan_to_num()
 
     current = scores({})

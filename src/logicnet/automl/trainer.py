@@ -113,5 +113,5 @@ class MethodTrainer:
 
     def _score(self, model: RuleModel, valid: Dataset) -> float:
         # The plain network stops on its own answers, as it would with no rules at all.
-        answers = model.answer(valid, projected=model.method != "plain", parts=self.scoring.main_parts)
+        answers = model.answer(valid, projected=model.method != "plain", parts=self.scoring.main_parts, strict=True)
         return self.scoring.main(answers, valid)
