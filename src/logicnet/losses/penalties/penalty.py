@@ -24,7 +24,7 @@ from logicnet.losses.penalties.operators import Setting
 from logicnet.losses.penalties.torch_backend import FormProgram
 from logicnet.tensors.batch import Batch
 from logicnet.tensors.givens import Givens
-from logicnet.tensors.layout_index import LayoutIndex, layout_index_of
+from logicnet.tensors.layout_index import MAX_LOGIT, LayoutIndex, layout_index_of
 from logicnet.tensors.outputs import read_values
 from logicnet.tensors.reduction import check_reduction
 from logicnet.tensors.rule_weights import unweighted
@@ -146,6 +146,8 @@ class Penalty:
             chances = _chances(self.index, table, program.against)
         else:
             chances = torch.cat([table, 1 - table]) if program.against else table
+        if program.logits:  # the gap between two masked logits must stay finite
+            table = table.clamp(-MAX_LOGIT, MAX_LOGIT)
         if program.compares:
             chances = chances.to(batch.wide)
             if program.logits:
