@@ -70,7 +70,8 @@ def scaled_system(seed, degenerate=False):
     return "\n".join([f"number y[{width}]", *lines]), points, sizes, (a, b, equal)
 
 
-@pytest.mark.parametrize("seed", range(SYSTEMS))
+# In system 491, rounding in the shares makes the two halves of an equality seem to conflict.
+@pytest.mark.parametrize("seed", sorted({*range(SYSTEMS), 491}))
 def test_it_finds_the_nearest_point_in_every_column(seed):
     text, points, sizes, constraints = scaled_system(seed)
     rules = ln.Rules(text)

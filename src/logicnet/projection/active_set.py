@@ -284,8 +284,8 @@ def _judge_conflict(
     # Bounds that meet exactly, as in 0.1 + 0.2 <= y <= 0.3, may cross by a rounding error.
     if not strict and gap <= tolerances.slack + tolerances.eps / 2 * own_size:
         return count
-    if gap <= max(tolerances.eps / 2, 2 * PRECISION) * size:
-        return -DOUBTFUL  # the error may be in the limits of the others
+    if gap <= max(tolerances.eps / 2, 2 * DEPENDENCE) * size:
+        return -DOUBTFUL  # the gap may be an error in the shares, or in the limits of the others
     return -EMPTY
 
 
