@@ -307,8 +307,9 @@ class Teacher:
                 unusual = torch.where(joint > -inf, joint, log_z).detach()
             return joint - log_z, unusual
 
-        result = self._precisely(log_ratio)[0]
-        if _is_masked(result, FLOOR).any() and has_extreme(batch.logits):
+        result, unusual = self._precisely(log_ratio)
+        may_be_shrunk = unusual is not None or self.inputs is not self._raw_inputs
+        if may_be_shrunk and _is_masked(result, FLOOR).any() and has_extreme(batch.logits):
             with torch.no_grad():
                 raw = log_ratio(_widened(self._raw_inputs, batch.wide))[0]
             result = _with_true_size(result, raw)

@@ -260,7 +260,7 @@ def in_declared_order(layout: Layout, value: Any, what: str) -> Any:
 def with_output_axis(layout: Layout, value: TensorLike, what: str, device: torch.device | None) -> Tensor:
     """An assignment that ends in an axis of outputs, even where a single class drops it."""
     tensor = as_tensor(in_declared_order(layout, value, what), what, device)
-    received = tuple(tensor.shape)
+    received = tensor.shape
     if layout.single_class:
         tensor = tensor[..., None]
     if tensor.ndim <= layout.sequence or tensor.shape[-1] != len(layout.outputs):
@@ -271,7 +271,7 @@ def with_output_axis(layout: Layout, value: TensorLike, what: str, device: torch
             axes.append(str(len(layout.outputs)))
         raise RuleError(
             f"{what} should have shape ({', '.join(axes)}), an entry for each output "
-            f"({listing([output.name for output in layout.outputs], 3)}); got {received}."
+            f"({listing([output.name for output in layout.outputs], 3)}); got {tuple(received)}."
         )
     return tensor
 
