@@ -16,11 +16,11 @@ UNPRIVILEGED = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"] if getattr(
 # Numba looks for a folder as soon as a module with kernels is imported.
 OTHER_KERNELS = """
 import logicnet.backends.cpu.kernel, logicnet.backends.cpu.topk, logicnet.teachers.approximate.estimator
-import logicnet.losses.penalties.numba_backend, logicnet.projection.solver, logicnet.kbqa.kernels, logicnet.stl.search
+import logicnet.losses.penalties.numba_backend, logicnet.projection.solver, logicnet.kbqa.kernels, logicnet.stl.learning.search
 """
 SMALL_KERNEL = """
 import os, numpy as np, logicnet
-from logicnet.stl.kernels import window_sum
+from logicnet.stl.evaluation.kernels import window_sum
 assert not os.access(os.path.dirname(logicnet.__file__), os.W_OK)
 print(window_sum(np.arange(4.0)[None], 0, 2, 3).tolist(), sum(window_sum.stats.cache_hits.values()))
 """

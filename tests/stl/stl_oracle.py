@@ -1,6 +1,7 @@
 """Random formulas as nested tuples, their text, and their robustness straight from the definitions."""
 
 import math
+import re
 
 WINDOWS = ("always", "eventually", "historically", "once")
 ATOMS = {
@@ -80,3 +81,45 @@ def trace(node, x, y, conjunction=exact):
         return most([strong, least([p[u] for u in range(t, len(x)) if u - t <= end])]) if op == "unless" else strong
 
     return [at(t) for t in range(len(x))]
+
+
+def in_seconds(node, tick):
+    """The node's text with each bound as so many ticks of `tick` seconds."""
+    return re.sub(r"(\d+)(?=[,\]])", lambda bound: f"{int(bound[0]) * tick:.6f}s", text(node))
+
+
+def held(values, stamps):
+    """A sample at every whole time from the first stamp to the last, each the latest value."""
+    return [values[max(i for i, s in enumerate(stamps) if s <= t)] for t in range(stamps[0], stamps[-1] + 1)]
+
+
+def stamped_trace(node, x, y, stamps, conjunction=exact):
+    """The robustness at whole-number stamps, where a signal keeps its value until the next one."""
+    dense = trace(node, held(x, stamps), held(y, stamps), conjunction)
+    return [dense[stamp - stamps[0]] for stamp in stamps]
+
+
+def possible_truths(node, x, y):
+    """At each time, the least and the greatest truth, where a bounded window may reach into an unknown future."""
+    if node[0] == "atom":
+        return [(r > 0, r > 0) for r in trace(node, x, y)]
+    op, children, start, end, _ = node
+    parts = [possible_truths(child, x, y) for child in children]
+    step = -1 if op in ("historically", "once", "since") else 1
+
+    def at(t, best):
+        def read(part, u):
+            return part[u][best] if u < len(x) else bool(best)
+
+        if op in ("not", "implies"):
+            return not parts[0][t][1 - best] or (op == "implies" and parts[1][t][best])
+        if op in ("and", "or"):
+            return (all if op == "and" else any)(part[t][best] for part in parts)
+        reach = max(len(x) - 1 - t, start) if end == math.inf and step > 0 else min(end, t) if step < 0 else end
+        times = [t + step * k for k in range(start, reach + 1)]
+        if op in WINDOWS:
+            return (all if op in ("always", "historically") else any)(read(parts[0], u) for u in times)
+        strong = any(read(parts[1], u) and all(read(parts[0], s) for s in range(t, u, step)) for u in times)
+        return strong or (op == "unless" and all(read(parts[0], u) for u in range(t, t + reach + 1)))
+
+    return [(at(t, 0), at(t, 1)) for t in range(len(x))]

@@ -1,173 +1,147 @@
-"""Recordings to windows and features, the split by recording, and the saved model. None of it needs torch."""
+"""A formula for each class with the pipeline that feeds them: learning, applying, saving and loading it."""
 
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 from zlib import crc32
 
-import msgspec
 import numpy as np
 
 from logicnet.errors import InputError, RuleError, listing
 from logicnet.io.files import PathLike, open_text
 from logicnet.io.model_folder import open_model, save_model
 from logicnet.stl.formula import Formula
+from logicnet.stl.learning.signals import class_robustness
 from logicnet.stl.parser import parse
-from logicnet.stl.readers.recordings import Recording, same_rate
+from logicnet.stl.pipeline import SignalExamples, SignalPipeline, with_other_machines
+from logicnet.stl.scores import class_scores
 from logicnet.stl.settings import FormulaModelSettings
-from logicnet.stl.signals import as_batch, class_robustness
-from logicnet.stl.vibration import VibrationFeatures, windows
 
-KIND, FORMULAS, PICTURE = "stl", "formulas.stl", "formulas.png"
-
-
-@dataclass(frozen=True)
-class Examples:
-    """What formulas read: `values` is `[n, channels, time]`. Example i is cut from `recordings[owners[i]]`."""
-
-    recordings: Sequence[Recording]
-    values: np.ndarray
-    lengths: np.ndarray
-    owners: np.ndarray
-    starts: np.ndarray
-
-    @property
-    def labels(self) -> np.ndarray:
-        return np.array([recording.label for recording in self.recordings], object)[self.owners]
-
-    def signals(self) -> Any:
-        """As `FormulaClassifier` takes them."""
-        if self.lengths.min() == self.values.shape[-1]:
-            return self.values
-        return [signal[:, :length] for signal, length in zip(self.values, self.lengths, strict=True)]
+KIND = "stl"
+FORMULAS = "formulas.stl"
+WEIGHTED = "weighted.stl"
+PICTURE = "formulas.png"
 
 
 @dataclass(frozen=True)
-class Pipeline:
-    """How recordings become examples: which channels, at what rate, in what windows, as which features."""
+class FormulaModel:
+    """What `logicnet stl fit` saves. Applying it needs no torch.
 
-    inputs: Sequence[str]
-    rate: float | None = None
-    window: int | None = None
-    hop: int | None = None
-    features: VibrationFeatures | None = None
+    Attributes:
+        pipeline: Makes examples of recordings.
+        formulas: For each class.
+        min_length: The fewest samples that an example may have.
+        variables: The patterns that found the signals in .mat and .npz files.
+        weighted: For each class, its formula with TLNN's weights; empty if the network did not run.
+    """
 
-    @property
-    def channels(self) -> list[str]:
-        """The names that formulas use."""
-        return self.features.names(self.inputs) if self.features else list(self.inputs)
-
-    def examples(self, recordings: Sequence[Recording]) -> Examples:
-        pieces = [self._cut(recording) for recording in recordings]
-        counts = [len(piece) for piece in pieces]
-        equal = len({piece.shape[-1] for piece in pieces}) == 1
-        values, lengths = as_batch(np.concatenate(pieces) if equal else [piece[0] for piece in pieces])
-        starts = np.concatenate([np.arange(count) for count in counts]) * (self.hop or self.window or 0)
-        return Examples(recordings, values, lengths, np.repeat(np.arange(len(pieces)), counts), starts)
-
-    def _cut(self, recording: Recording) -> np.ndarray:
-        try:
-            if self.rate and recording.rate and not same_rate(self.rate, recording.rate):
-                raise InputError(
-                    f"is sampled at {recording.rate:g} Hz, and the formulas at {self.rate:g}. Resample it."
-                )
-            cut = windows(recording.values, self.window, self.hop) if self.window else recording.values[None]
-            return self.features.transform(cut) if self.features else cut
-        except InputError as error:
-            raise InputError(f"{recording.name}: {error}") from None
-
-
-def hold_out(recordings: Sequence[Recording], share: float, seed: int) -> tuple[list[Recording], list[Recording]]:
-    """Set aside about `share` of each class's groups of recordings, but never the last that has some class."""
-    members: dict[str, set[str]] = {}
-    for recording in recordings:
-        members.setdefault(recording.group, set()).add(str(recording.label))
-    classes = sorted(set().union(*members.values()))
-    left = {label: sum(label in labels for labels in members.values()) for label in classes}
-    wanted = {label: max(round(share * count), share > 0) for label, count in left.items()}
-    groups, held = list(members), set()
-    for index in np.random.default_rng(seed).permutation(len(groups)):
-        labels = members[groups[index]]
-        if all(left[label] > 1 for label in labels) and any(wanted[label] > 0 for label in labels):
-            held.add(groups[index])
-            for label in labels:
-                left[label], wanted[label] = left[label] - 1, wanted[label] - 1
-    return [r for r in recordings if r.group not in held], [r for r in recordings if r.group in held]
-
-
-def refuse_leak(train: Sequence[Recording], test: Sequence[Recording]) -> None:
-    """Stop a score from being measured on a recording, or a group, that was learned from."""
-    groups = {recording.group for recording in train}
-    files = {recording.file.resolve() for recording in train if recording.file}
-    for recording in test:
-        if recording.group in groups or (recording.file and recording.file.resolve() in files):
-            raise InputError(f'{recording.name}: "{recording.group}" is in both the training set and the test set.')
-
-
-@dataclass(frozen=True)
-class Model:
-    """A formula for each class, and the pipeline that feeds them. `variables` found the signals in .mat files."""
-
-    pipeline: Pipeline
+    pipeline: SignalPipeline
     formulas: dict[str, Formula]
     min_length: int = 1
-    variables: Sequence[str] = field(default_factory=list)
+    variables: Sequence[str] = ()
+    weighted: dict[str, Formula] = field(default_factory=dict)
+
+    @classmethod
+    def learn(
+        cls, pipeline: SignalPipeline, examples: SignalExamples, seed: int = 0, **parameters: Any
+    ) -> "FormulaModel":
+        """Learn from labelled examples. `parameters` are those of `FormulaClassifier`."""
+        from sklearn.exceptions import ConvergenceWarning
+
+        from logicnet.stl.classifier import FormulaClassifier
+
+        signals = examples.signals()
+        labels = examples.labels.astype(str)
+        groups = examples.groups
+        weights = None
+        parameters["derived"] = parameters.get("derived", True) and pipeline.is_raw
+        if pipeline.settings.envelope:
+            signals, weights = with_other_machines(examples.values, np.random.default_rng(seed))
+            labels = np.tile(labels, 2)
+            groups = np.tile(groups, 2)
+        if not pipeline.is_raw and parameters.get("style", "auto") == "auto":
+            # Windows of a few recordings look like plenty of signals, and more terms would only describe those.
+            parameters["style"] = "concise"
+        classifier = FormulaClassifier(channels=pipeline.channels, random_state=seed, **parameters)
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # `score` shows the same
+            classifier.fit(signals, labels, weights, groups)
+        weighted = classifier.weighted_formulas_ or {}
+        return cls(pipeline, classifier.formulas_, classifier.min_length_, weighted=weighted)
 
     @property
     def digest(self) -> int:
         """Saved with the scores, to tell whether the formulas were edited since."""
         return crc32("\n".join(map(str, self.formulas.values())).encode())
 
-    def robustness(self, examples: Examples) -> np.ndarray:
+    def robustness(self, examples: SignalExamples) -> np.ndarray:
         """`[examples, classes]`; the highest in a row is the prediction."""
-        if examples.lengths.min() < self.min_length:
-            name = examples.recordings[examples.owners[examples.lengths.argmin()]].name
-            raise InputError(f"{name}: has {examples.lengths.min()} samples, and the formulas need {self.min_length}.")
+        shortest = examples.lengths.argmin()
+        if examples.lengths[shortest] < self.min_length:
+            name = examples.recordings[examples.owners[shortest]].name
+            samples = examples.lengths[shortest]
+            raise InputError(f"{name}: has {samples} samples, and the formulas need {self.min_length}.")
         return class_robustness(list(self.formulas.values()), self.pipeline.channels, examples.values, examples.lengths)
 
     def predict(self, robustness: np.ndarray) -> np.ndarray:
+        """The class of each row of `robustness`."""
         return np.array(list(self.formulas), object)[robustness.argmax(1)]
 
-    def save(self, path: PathLike, picture: bytes, results: dict[str, Any] | None = None) -> None:
-        """The formulas are stored once, as the text that people read. `results` has the `scores` of each set."""
-        text = "".join(f"# {' '.join(label.split())}\n{formula}\n" for label, formula in self.formulas.items())
-        config: dict[str, Any] = {
-            "classes": list(self.formulas),
-            "min_length": self.min_length,
-            "variables": list(self.variables),
-        }
-        config |= {"pipeline": asdict(self.pipeline), "scores": results or {}, "digest": self.digest}
-        save_model(path, KIND, config, {}, {FORMULAS: text, PICTURE: picture})
+    def score(self, examples: SignalExamples) -> dict[str, Any]:
+        """The fields of `SetScores`."""
+        predicted = self.predict(self.robustness(examples))
+        return {"recordings": len(examples.recordings), **class_scores(examples.labels, predicted)}
+
+    def save(self, path: PathLike, picture: bytes, scores: Mapping[str, Any]) -> None:
+        """The formulas are stored once, as the text that people read. `scores` has the `score` of each set."""
+        files: dict[str, str | bytes] = {FORMULAS: _as_text(self.formulas), PICTURE: picture}
+        if self.weighted:
+            files[WEIGHTED] = _as_text(self.weighted)
+        settings = FormulaModelSettings(
+            classes=list(self.formulas),
+            min_length=self.min_length,
+            variables=list(self.variables),
+            pipeline=self.pipeline.settings,
+            scores=dict(scores),
+            digest=self.digest,
+        )
+        save_model(path, KIND, settings, {}, files)
 
     @classmethod
-    def load(cls, path: PathLike) -> "Model":
-        with open_model(path, KIND) as saved, open_text(saved.folder / FORMULAS) as stream:
-            config = msgspec.to_builtins(saved.settings(FormulaModelSettings))
-            source = saved.folder / FORMULAS
-            formulas = []
-            for number, line in enumerate(stream):
-                try:
-                    if line.strip() and not line.lstrip().startswith("#"):
-                        formulas.append(parse("\n" * number + line))
-                except RuleError as error:
-                    raise RuleError(f"{source}, {error}") from None
-            if len(formulas) != len(config["classes"]):
-                raise InputError(f"{source}: should have one line for each of {listing(config['classes'])}, in order.")
-            features = config["pipeline"]["features"]
-            pipeline = Pipeline(**{**config["pipeline"], "features": features and VibrationFeatures(**features)})
-            for name in {name for formula in formulas for name in formula.signals} - set(pipeline.channels):
-                raise RuleError(f'{source}: "{name}" is not among the signals: {listing(pipeline.channels)}.')
-            classes = dict(zip(config["classes"], formulas, strict=True))
-            return cls(pipeline, classes, int(config["min_length"]), list(config["variables"]))
+    def load(cls, path: PathLike) -> "FormulaModel":
+        """Read a folder that `save` wrote, and whose formulas may have been edited."""
+        with open_model(path, KIND) as saved:
+            settings = saved.settings(FormulaModelSettings)
+            pipeline = SignalPipeline(settings.pipeline)
+            formulas = _read_formulas(saved.folder / FORMULAS, settings.classes, pipeline.channels)
+            return cls(pipeline, formulas, settings.min_length, settings.variables)
 
 
-def scores(labels: np.ndarray, predicted: np.ndarray) -> dict[str, Any]:
-    """Accuracy over the examples that have a label, and the mean of each class's recall."""
-    recall = {label: float((predicted[labels == label] == label).mean()) for label in sorted(set(labels) - {None})}
-    known = np.array([label is not None for label in labels])
-    return {
-        "examples": int(known.sum()),
-        "accuracy": float((labels == predicted)[known].mean()),
-        "balanced_accuracy": float(np.mean(list(recall.values()))),
-        "recall": recall,
-    }
+def read_weighted(folder: Path, model: FormulaModel) -> dict[str, Formula]:
+    """The weighted formulas in a model's folder, if it has any. No prediction depends on them."""
+    if not (folder / WEIGHTED).is_file():
+        return {}
+    return _read_formulas(folder / WEIGHTED, list(model.formulas), model.pipeline.channels)
+
+
+def _as_text(formulas: Mapping[str, Formula]) -> str:
+    return "".join(f"# {' '.join(label.split())}\n{formula}\n" for label, formula in formulas.items())
+
+
+def _read_formulas(source: Path, classes: Sequence[str], channels: Sequence[str]) -> dict[str, Formula]:
+    formulas = []
+    with open_text(source) as stream:
+        for number, line in enumerate(stream):
+            if not line.strip() or line.lstrip().startswith("#"):
+                continue
+            try:
+                formulas.append(parse("\n" * number + line))
+            except RuleError as error:
+                raise error.prefixed(f"{source}, ") from None
+    if len(formulas) != len(classes):
+        raise InputError(f"{source}: should have one line for each of {listing(classes)}, in order.")
+    unknown = [name for formula in formulas for name in formula.signals if name not in channels]
+    if unknown:
+        raise RuleError(f'{source}: "{unknown[0]}" is not among the signals: {listing(channels)}.')
+    return dict(zip(classes, formulas, strict=True))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -24,11 +25,16 @@ def windows(recording: np.ndarray, size: int, hop: int | None = None) -> np.ndar
 
 @dataclass(frozen=True)
 class VibrationFeatures:
-    """Turns windows `[n, channels, samples]` into `[n, channels * bands, frames]`: mean power in dB.
+    """Turns windows of vibration into the mean power of each frequency band over time, in dB.
 
-    The bands divide 0 to half of `rate` (in Hz) evenly, and the frames divide the window. `kind` is "bands"
-    (Fourier, Hann window) or "wavelet" (a wavelet packet, for which `bands` is a power of two). Either way, a sine
-    of amplitude 1 inside a band reads about -3 dB. Each window's mean is removed first.
+    A sine of amplitude 1 inside a band reads about -3 dB. Each window's mean is removed first.
+
+    Attributes:
+        rate: The samples a second.
+        kind: "bands" (Fourier, Hann window) or "wavelet" (a wavelet packet, for which `bands` is a power of two).
+        bands: How many even parts to divide 0 to half of `rate` into.
+        frames: How many parts to divide a window into.
+        wavelet: PyWavelets' name for the wavelet.
 
     >>> VibrationFeatures(rate=12000, bands=2).names()
     ['db_0_3000Hz', 'db_3000_6000Hz']
@@ -53,10 +59,13 @@ class VibrationFeatures:
         edges = np.linspace(0, self.rate / 2, self.bands + 1)
         decimals = max(1 - int(np.floor(np.log10(edges[1]))), 0)
         hertz = [np.format_float_positional(edge, decimals, trim="-").replace(".", "p") for edge in edges]
-        prefixes = [f"{channel}_" for channel in channels] if len(channels) > 1 else [""]
-        return [f"{prefix}db_{hertz[i]}_{hertz[i + 1]}Hz" for prefix in prefixes for i in range(self.bands)]
+        names = [f"db_{low}_{high}Hz" for low, high in pairwise(hertz)]
+        if len(channels) == 1:
+            return names
+        return [f"{channel}_{name}" for channel in channels for name in names]
 
     def transform(self, X: np.ndarray) -> np.ndarray:
+        """`[n, channels, samples]` to `[n, channels * bands, frames]`."""
         X = np.asarray(X)
         needed = 4 * self.bands * self.frames
         if X.ndim != 3 or not len(X) or X.shape[-1] < needed:
@@ -65,7 +74,8 @@ class VibrationFeatures:
                 f"{needed} samples; got shape {X.shape}. Use a longer window, or fewer bands."
             )
         power = self._fourier if self.kind == "bands" else self._packet
-        size, parts = max(CHUNK // X[0].size, 1), []
+        size = max(CHUNK // X[0].size, 1)
+        parts = []
         for first in range(0, len(X), size):
             part = X[first : first + size].astype(np.float64)
             parts.append(power(part - part.mean(-1, keepdims=True)))
@@ -78,7 +88,8 @@ class VibrationFeatures:
         taper = np.hanning(2 * hop + 1)[:-1]
         spectrum = np.fft.rfft(frames * taper)[..., :hop]
         power = (spectrum.real**2 + spectrum.imag**2) / (hop * np.square(taper).sum())
-        return np.add.reduceat(power, -(-np.arange(self.bands) * hop // self.bands), -1).swapaxes(-1, -2)
+        first_bins = (np.arange(self.bands) * hop + self.bands - 1) // self.bands
+        return np.add.reduceat(power, first_bins, -1).swapaxes(-1, -2)
 
     def _packet(self, X: np.ndarray) -> np.ndarray:
         pywt = require("pywt", "wavelets")
@@ -86,6 +97,8 @@ class VibrationFeatures:
             raise InputError(f'"{self.wavelet}" is not a discrete wavelet of PyWavelets. Try "db8" or "sym8".')
         level = self.bands.bit_length() - 1
         packet = pywt.WaveletPacket(X, self.wavelet, mode="periodization", maxlevel=level, axis=-1)
-        nodes = [node.data for node in packet.get_level(level, order="freq")] if level else [X]
+        nodes = [X]
+        if level:
+            nodes = [node.data for node in packet.get_level(level, order="freq")]
         frames = np.array_split(np.square(np.stack(nodes, -2)), self.frames, -1)
         return np.stack([frame.mean(-1) for frame in frames], -1) / self.bands

@@ -1,4 +1,4 @@
-"""Recordings in the formats made for them: UCR .tsv and .ts, NumPy and MATLAB arrays, and WAV."""
+"""Recordings in files of arrays: NumPy, MATLAB and WAV."""
 
 import faulthandler
 import io
@@ -9,91 +9,17 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from functools import partial
-from itertools import cycle, islice
 
 import numpy as np
 
-from logicnet.errors import InputError, did_you_mean, listing
+from logicnet.errors import InputError, Message, Option, did_you_mean, listing
 from logicnet.io.arrays import read_numpy
 from logicnet.io.cells import label_text
 from logicnet.io.files import PathLike, file_format, open_bytes
-from logicnet.io.lines import Lines, split_cells
-from logicnet.stl.readers.recordings import (
-    LABEL_NAMES,
-    RATE_NAMES,
-    Reading,
-    Recording,
-    even_period,
-    is_time,
-    mostly_numbers,
-    numbered,
-    rate_of,
-)
-
-
-def _lines(path: PathLike) -> Iterator[tuple[str, str]]:
-    """The place and the text of each line that is not empty or a comment."""
-    for number, line in Lines(path):
-        if (text := line.strip()) and text[0] not in "#%":
-            yield f"{path}, line {number}", text
-
-
-def _samples(cells: Sequence[str], place: str) -> np.ndarray:
-    try:
-        return np.array(cells, np.float64)
-    except ValueError as error:
-        raise InputError(f"{place}: has a sample that is not a number ({str(error)[:100]}).") from error
-
-
-def _series(place: str, channels: list[np.ndarray], label: str | None) -> Recording:
-    if len({len(channel) for channel in channels}) != 1:
-        raise InputError(f"{place}: should hold channels of one length; got {[len(c) for c in channels]} samples.")
-    values = np.stack(channels)
-    # The archive fills out shorter series with NaN.
-    length = np.flatnonzero(~np.isnan(values).all(0)).max(initial=0) + 1
-    return Recording(place, values[:, :length], numbered(len(values)), place, label and label_text(label))
-
-
-def is_ucr(path: PathLike) -> bool:
-    """Whether a .tsv opens with a label and samples, where a table would have its header."""
-    for _, line in islice(_lines(path), 1):
-        label, *cells = split_cells(line, "\t")
-        return len(cells) > 1 and mostly_numbers(cells) and label.lower() not in LABEL_NAMES
-    return False
-
-
-def read_ucr(path: PathLike) -> list[Recording]:
-    """One series a line: its label, then its samples."""
-    rows = ((place, split_cells(line, "\t")) for place, line in _lines(path))
-    found = [_series(place, [_samples(cells[1:], place)], cells[0]) for place, cells in rows]
-    if len(found) > 8 and len({recording.label for recording in found}) == len(found):
-        raise InputError(f"{path}: has no header, and its first column holds no class labels. Add a row of names.")
-    return found
-
-
-def read_ts(path: PathLike) -> list[Recording]:
-    """The format of the UEA archive, sktime and aeon: `@` headers, then `channel:channel:label` on each line."""
-    lines, header = _lines(path), {}
-    for place, line in lines:
-        key, *words = line.lower().split()
-        if key == "@data":
-            break
-        if not key.startswith("@"):
-            raise InputError(f'{place}: comes before "@data", and is not a header line.')
-        header[key] = words[:1] == ["true"]
-    if header.get("@timestamps"):
-        raise InputError(f"{path}: has a time stamp on each sample, which is not read. Resample it at a constant rate.")
-    found: list[Recording] = []
-    for place, line in lines:
-        parts = line.split(":")
-        label = parts.pop() if header.get("@classlabel") or header.get("@targetlabel") else None
-        if not parts or label == "" or (found and len(parts) != len(found[0].channels)):
-            raise InputError(f"{place}: has lost a channel or its label, or has one too many. Is the file cut short?")
-        channels = [_samples(part.replace("?", "nan").split(","), place) for part in parts]
-        if header.get("@equallength") and found and len(channels[0]) != found[0].values.shape[1]:
-            raise InputError(f"{place}: has {len(channels[0])} samples, though the header says all lengths are equal.")
-        found.append(_series(place, channels, label))
-    return found
+from logicnet.stl.evaluation.inputs import check_order
+from logicnet.stl.modes import coded
+from logicnet.stl.readers.clock import Clock, is_time, unit_of
+from logicnet.stl.readers.recording import LABEL_NAMES, MACHINE_NAMES, RATE_NAMES, Recording, SignalRequest, numbered
 
 
 def _content(path: PathLike) -> io.BytesIO:
@@ -115,7 +41,9 @@ def read_wav(path: PathLike) -> list[Recording]:
         raise InputError(f"{path}: is not a readable WAV file ({error}).") from error
     values = np.atleast_2d(samples.T)
     if values.dtype.kind in "iu":
-        values = values / np.float32(2 ** (8 * values.itemsize - 1)) - (values.dtype.kind == "u")
+        values = values / np.float32(2 ** (8 * values.itemsize - 1))
+    if samples.dtype.kind == "u":
+        values = values - 1
     return [Recording(str(path), values, numbered(len(values)), str(path), rate=float(rate))]
 
 
@@ -124,8 +52,7 @@ def _variables(path: PathLike) -> dict[str, np.ndarray]:
         return read_numpy(path)
     from scipy.io.matlab import loadmat
 
-    content = _content(path)
-    load = partial(loadmat, content, struct_as_record=False)
+    load = partial(loadmat, _content(path), struct_as_record=False)
     if _crashes(load):
         raise InputError(f"{path}: is a damaged .mat file. Save it again.")
     try:
@@ -165,91 +92,156 @@ def _fields(record: dict, prefix: str = "") -> Iterator[tuple[str, np.ndarray]]:
             yield prefix + name, np.array([str(cell.item()) for cell in value.flat])
 
 
-def read_arrays(path: PathLike, reading: Reading) -> list[Recording]:
+def read_arrays(path: PathLike, request: SignalRequest) -> list[Recording]:
     """A .mat, .npz or .npy file: one recording, or a set of them beside a vector of labels."""
-    variables = _variables(path)
-    plain = {name: name.rpartition(".")[2].lower() for name in variables}
-    numeric = {name: value for name, value in variables.items() if value.dtype.kind in "biuf"}
-    counts = {size for value in numeric.values() if value.squeeze().ndim > 1 for size in value.shape[: 4 - value.ndim]}
-    for name in filter(None, (reading.label, reading.group)):
-        if name not in variables:
-            raise InputError(f'{path}: has no variable "{name}".{did_you_mean(name, variables)}')
-    label_name = reading.label or next(
-        (
-            name
-            for name, value in variables.items()
-            if plain[name] in LABEL_NAMES or (plain[name] == "y" and value.squeeze().ndim == 1 and value.size in counts)
-        ),
-        None,
-    )
-    time_name = next((name for name in numeric if is_time(name) and numeric[name].squeeze().ndim == 1), None)
-    taken = (label_name, time_name, reading.group)
-    others = {name: value for name, value in numeric.items() if name not in taken and value.size > 1}
-    chosen = _choose(path, numeric, others, reading)
-    labels, groups = (
-        [*map(label_text, variables[name].ravel())] if name else [] for name in (label_name, reading.group)
-    )
-    values = _stacked(path, {name: numeric[source] for name, source in chosen.items()}, labels, reading.rows)
-    for column, some, what in (label_name, labels, "labels"), (reading.group, groups, "groups"):
-        if some and len(some) not in (1, len(values)):
-            raise InputError(f'{path}: "{column}" has {len(some)} {what}, for {len(values)} signals.')
-    rate = next((float(v.item()) for n, v in numeric.items() if plain[n] in RATE_NAMES and v.size == 1), None)
-    if rate is not None and not 0 < rate < np.inf:
-        raise InputError(f"{path}: gives a sampling rate of {rate}, which should be a positive number of Hz.")
-    times = numeric[time_name].ravel() if time_name and numeric[time_name].size == values.shape[-1] else None
-    if time_name and times is not None:
-        period = even_period(times.astype(np.float64), lambda at: f'{path}, "{time_name}" at sample {at}')
-        rate = rate or rate_of(period, time_name)
-    named = len(chosen) == values.shape[1] and all(name == source for name, source in chosen.items())
-    # A lone array is x0 whatever its name, unless asked for by it: files in one set seldom share a variable name.
-    named = named and (len(chosen) > 1 or set(chosen) <= set(reading.channels))
-    channels = tuple(chosen) if named else numbered(values.shape[1])
-    names = [f"{path}, signal {i}" for i in range(len(values))] if len(values) > 1 else [str(path)]
-    rows = zip(names, values, cycle(groups or names), cycle(labels or [None]), strict=False)
-    return [Recording(name, signal, channels, group, label, rate, times) for name, signal, group, label in rows]
+    return _ArrayFile(path, request).recordings()
 
 
-def _choose(
-    path: PathLike, numeric: dict[str, np.ndarray], others: dict[str, np.ndarray], reading: Reading
-) -> dict[str, str]:
-    """The variables that hold the signals, by the pattern or name that asked for each."""
-    if not reading.variables and reading.channels and set(reading.channels) <= set(numeric):
-        return {name: name for name in reading.channels}
-    if not reading.variables and not all(re.fullmatch(r"x\d+", name) for name in reading.channels):
-        missing = next(name for name in reading.channels if name not in numeric)
-        raise InputError(f'{path}: has no signal "{missing}". It has {listing(others)}.{did_you_mean(missing, others)}')
-    chosen = {}
-    for pattern in reading.variables or ["*"]:
-        matches = [pattern] if pattern in numeric else [name for name in others if fnmatchcase(name, pattern)]
-        if len(matches) > 1 and pattern == "*" and reading.channels:
-            # New data may still hold the vector of groups that the training data had beside its signals.
-            sets = [name for name in matches if others[name].squeeze().ndim > 1]
-            beside = len(sets) == 1 and all(others[n].size == len(others[sets[0]]) for n in matches if n != sets[0])
-            matches = sets if beside else matches
-        if len(matches) > 1:
-            raise InputError(
-                f"{path}: it is ambiguous which variable holds the signal: {listing(matches)}. "
-                "Name it with --variable, which may hold * and may be given once for each channel."
+class _ArrayFile:
+    """What each variable of a file is for."""
+
+    def __init__(self, path: PathLike, request: SignalRequest) -> None:
+        self.path = path
+        self.request = request
+        self.variables = _variables(path)
+        for name in (request.label, request.group, request.time):
+            if name and name not in self.variables:
+                raise InputError(f'{path}: has no variable "{name}".{did_you_mean(name, self.variables)}')
+        self.numeric = {name: value for name, value in self.variables.items() if value.dtype.kind in "biuf"}
+        self.label = request.label or next(filter(self._is_label, self.variables), None)
+        clocks = [name for name, value in self.numeric.items() if is_time(name) and value.squeeze().ndim == 1]
+        self.time = request.time or next(iter(clocks), None)
+        roles = (self.label, self.time, request.group)
+        self.signals = {name: value for name, value in self.numeric.items() if name not in roles and value.size > 1}
+        self.vocabularies = {}
+        for name in request.optional:
+            if name in self.variables and self.variables[name].dtype.kind in "US":
+                self.numeric[name], self.vocabularies[name] = coded(self.variables[name])
+        self.wanted = [*request.channels, *(name for name in request.optional if name in self.numeric)]
+
+    def _is_label(self, name: str) -> bool:
+        """A vector called y is one if it is as long as some matrix has rows or columns."""
+        value = self.variables[name]
+        if _plain(name) != "y":
+            return _plain(name) in LABEL_NAMES
+        sets = [array for array in self.numeric.values() if array.squeeze().ndim > 1]
+        return value.squeeze().ndim == 1 and any(value.size in array.shape[: 4 - array.ndim] for array in sets)
+
+    def recordings(self) -> list[Recording]:
+        chosen = self._chosen()
+        labels = self._texts(self.label)
+        groups = self._texts(self.request.group)
+        arrays = {name: self.numeric[source] for name, source in chosen.items()}
+        values = _stacked(self.path, arrays, len(labels), self.request.rows)
+        for variable, texts, what in ((self.label, labels, "labels"), (self.request.group, groups, "groups")):
+            if len(texts) not in (0, 1, len(values)):
+                raise InputError(f'{self.path}: "{variable}" has {len(texts)} {what}, for {len(values)} signals.')
+        rate = self._scalar(RATE_NAMES)
+        if rate is not None and not 0 < rate < np.inf:
+            raise InputError(f"{self.path}: gives a sampling rate of {rate}, which should be a positive number of Hz.")
+        clock = self._clock(values.shape[-1], rate)
+        machine = {name: value for name in MACHINE_NAMES if (value := self._scalar([name])) is not None}
+        is_named = len(chosen) == values.shape[1] and all(name == source for name, source in chosen.items())
+        # A lone array is x0 whatever its name, unless asked for by it: files in one set seldom share a variable name.
+        is_named = is_named and (len(chosen) > 1 or set(chosen) <= set(self.wanted))
+        found = []
+        for index, signal in enumerate(values):
+            name = f"{self.path}, signal {index}" if len(values) > 1 else str(self.path)
+            recording = Recording(
+                name,
+                signal,
+                channels=tuple(chosen) if is_named else numbered(len(signal)),
+                group=groups[index % len(groups)] if groups else name,
+                label=labels[index % len(labels)] if labels else None,
+                rate=rate or (clock.rate if clock else None),
+                times=clock.readings if clock else None,
+                clock=clock,
+                vocabularies=self.vocabularies,
+                machine=machine,
             )
+            found.append(recording)
+        return found
+
+    def _texts(self, name: str | None) -> list[str]:
+        if name is None:
+            return []
+        return [label_text(value) for value in self.variables[name].ravel()]
+
+    def _scalar(self, names: Sequence[str]) -> float | None:
+        for name, value in self.numeric.items():
+            if _plain(name) in names and value.size == 1:
+                return float(value.item())
+        return None
+
+    def _clock(self, length: int, rate: float | None) -> Clock | None:
+        if self.time not in self.numeric or self.numeric[self.time].size != length:
+            if self.request.time:
+                raise InputError(f'{self.path}: "{self.time}" should hold {length} numbers, one for each sample.')
+            return None
+        readings = self.numeric[self.time].ravel()
+        if readings.dtype.kind != "f":
+            readings = readings.astype(np.int64)
+        check_order(readings, lambda step: f'{self.path}, "{self.time}" at sample {step}')
+        clock = Clock(readings, self.request.time_unit or unit_of(self.time, readings[0]))
+        if rate and (clock.is_even or clock.unit is None):
+            return clock.at_rate(rate)
+        return clock
+
+    def _chosen(self) -> dict[str, str]:
+        """The variables that hold the signals, by the pattern or name that asked for each."""
+        if not self.request.variables:
+            missing = [name for name in self.wanted if name not in self.numeric]
+            if self.wanted and not missing:
+                return {name: name for name in self.wanted}
+            if missing and not all(re.fullmatch(r"x\d+", name) for name in self.wanted):
+                nearest = did_you_mean(missing[0], self.signals)
+                raise InputError(f'{self.path}: has no signal "{missing[0]}". It has {listing(self.signals)}.{nearest}')
+        return {pattern: self._match(pattern) for pattern in self.request.variables or ["*"]}
+
+    def _match(self, pattern: str) -> str:
+        if pattern in self.numeric:
+            return pattern
+        matches = [name for name in self.signals if fnmatchcase(name, pattern)]
         if not matches:
-            raise InputError(f'{path}: has no array of numbers "{pattern}". It has {listing(numeric) or "none"}.')
-        chosen[pattern] = matches[0]
-    return chosen
+            have = listing(self.numeric) or "none"
+            raise InputError(f'{self.path}: has no array of numbers "{pattern}". It has {have}.')
+        sets = [name for name in matches if self.signals[name].squeeze().ndim > 1]
+        if len(sets) == 1 and pattern == "*" and self.wanted:
+            # New data may still hold the vector of groups that the training data had beside its signals.
+            count = len(self.signals[sets[0]])
+            if all(self.signals[name].size == count for name in matches if name not in sets):
+                return sets[0]
+        if len(matches) > 1:
+            advice = ", which may hold * and may be given once for each channel."
+            raise InputError(
+                f"{self.path}: it is ambiguous which variable holds the signal: {listing(matches)}.",
+                hint=Message("Name it with ", Option("variable"), advice),
+            )
+        return matches[0]
 
 
-def _stacked(path: PathLike, arrays: dict[str, np.ndarray], labels: list[str] | None, rows: bool) -> np.ndarray:
+def _plain(name: str) -> str:
+    """A variable's name without its struct, in lower case."""
+    return name.rpartition(".")[2].lower()
+
+
+def _stacked(path: PathLike, arrays: dict[str, np.ndarray], label_count: int, rows: bool) -> np.ndarray:
     """The arrays as `[signals, channels, time]`."""
-    parts, count = [], len(labels or ())
+    parts = []
     for name, array in arrays.items():
         if array.ndim > 3:
             raise InputError(f'{path}: "{name}" has shape {array.shape}. Save it as [signals, channels, time].')
         if array.ndim < 2 or (array.ndim == 2 and 1 in array.shape):
             array = array.reshape(1, 1, -1)
-        elif array.ndim == 2 and (rows or count > 1):
-            array = (array.T if count == array.shape[1] != array.shape[0] else array)[:, None]
+        elif array.ndim == 2 and (rows or label_count > 1):
+            has_signals_in_columns = label_count == array.shape[1] != array.shape[0]
+            array = (array.T if has_signals_in_columns else array)[:, None]
         elif array.ndim == 2:
-            array = (array.T if array.shape[0] > array.shape[1] else array)[None]
-        parts.append(array if array.dtype == np.float32 else array.astype(np.float64, copy=False))
+            has_time_in_rows = array.shape[0] > array.shape[1]
+            array = (array.T if has_time_in_rows else array)[None]
+        if array.dtype != np.float32:
+            array = array.astype(np.float64, copy=False)
+        parts.append(array)
     if len({part.shape[::2] for part in parts}) > 1:
         shapes = ", ".join(f'"{name}" is {array.shape}' for name, array in arrays.items())
         raise InputError(f"{path}: channels should have one length; {shapes}.")

@@ -2,30 +2,29 @@
 
 import os
 import re
-import warnings
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from logicnet.errors import InputError, did_you_mean, listing
-from logicnet.io.cells import MISSING, fold, without_period
+from logicnet.io.cells import fold, without_period
 from logicnet.io.files import PathLike
-from logicnet.io.table import Table
 from logicnet.io.table_files import read_table
-from logicnet.stl.readers.recordings import (
+from logicnet.stl.modes import mode_number, recoded
+from logicnet.stl.readers.clock import Clock, is_time
+from logicnet.stl.readers.recording import (
     LABEL_NAMES,
+    MACHINE_NAMES,
     RATE_NAMES,
-    Reading,
     Recording,
-    even_period,
-    is_time,
+    SignalRequest,
     mostly_numbers,
-    rate_of,
-    read_recordings,
 )
+from logicnet.stl.readers.table_clock import TableClock
 
 FILE_NAMES = ("file", "path", "filename", "filepath")
 ID_NAMES = ("id", "recording", "recording_id", "series", "series_id", "run", "run_id", "trial")
@@ -33,48 +32,210 @@ COUNTER_NAMES = ("step", "sample", "index")
 WIDE = 8  # this many numbered columns, and no time column, make each row a signal
 
 
-def read_signal_table(path: PathLike, reading: Reading, listed: bool) -> list[Recording]:
-    table = read_table(path, [*reading.channels, reading.label or "label", "time", "timestamp", "date", "file"])
-    columns = _Columns(table, reading)
-    if not columns.label and not columns.id and not columns.time and mostly_numbers(table.columns):
-        raise InputError(f"{path}: has numbers where its header should be. Add a first row that names each column.")
-    stems = {name: match[1] for name in columns.signals if (match := re.fullmatch(r"(\D*)\d+\]?", name))}
-    files = table.text(columns.file) if columns.file else None
-    if files is not None and (files.is_unique or os.path.isfile(Path(path).parent / files.iloc[0])):
-        if listed:
-            raise InputError(f"{path}: is an index of files, and so cannot be listed in another.")
-        return _read_index(table, columns, reading, Path(path).parent)
-    # A model of one nameless signal passes over other columns, such as the one that --group named in training.
-    lone = tuple(reading.channels) == ("x0",) and (reading.rows or table.find("x0") is None)
-    wide = len(stems) >= WIDE and len(set(stems.values())) == 1 and (lone or len(stems) == len(columns.signals))
-    one_each = table.text(columns.id).is_unique if columns.id else columns.label and set(reading.channels) <= {"x0"}
-    if wide and not columns.time and (one_each or reading.rows):
-        columns.signals = list(stems)
-        return _read_rows(table, columns)
-    return _read_samples(table, columns, reading)
+@dataclass(frozen=True)
+class IndexEntry:
+    """A row of an index. `about` holds the label, group and split that it gives to the file's recordings."""
+
+    file: Path
+    rate: float | None
+    machine: dict[str, float]
+    about: dict[str, Any]
 
 
-class _Columns:
-    """What each column of a table is for. One that is asked for as a signal has no other role."""
+class SignalTable:
+    """A table, and what each of its columns is for. One that is asked for as a signal has no other role."""
 
-    def __init__(self, table: Table, reading: Reading) -> None:
+    def __init__(self, path: PathLike, request: SignalRequest) -> None:
+        expected = [*request.channels, *request.optional, request.label or "label", request.time or "time"]
+        table = read_table(path, [*expected, "timestamp", "date", "file"])
         self.table = table
-        asked = {table.find(name) for name in reading.channels}
+        self.folder = Path(path).parent
+        self.request = request
+        asked = {table.find(name) for name in request.channels}
 
         def first(names: Sequence[str]) -> str | None:
-            return next((column for name in names if (column := table.find(name)) and column not in asked), None)
+            columns = (table.find(name) for name in names)
+            return next((column for column in columns if column and column not in asked), None)
 
-        self.label = table.need(reading.label, ", which --label names") if reading.label else first(LABEL_NAMES)
-        self.group = table.need(reading.group, ", which --group names") if reading.group else None
-        self.file, self.split, self.rate = first(FILE_NAMES), first(["split"]), first(RATE_NAMES[:2])
-        self.id, counter = first([*ID_NAMES, *FILE_NAMES]), first(COUNTER_NAMES)
-        clocks = sorted((name for name in table.columns if is_time(name)), key=lambda name: fold(name) == "date")
+        self.label = table.need(request.label, ", for the labels") if request.label else first(LABEL_NAMES)
+        self.group = table.need(request.group, ", for the groups") if request.group else None
+        self.file = first(FILE_NAMES)
+        self.split = first(["split"])
+        self.rate = first(RATE_NAMES[:2])
+        self.id = first([*ID_NAMES, *FILE_NAMES])
+        counter = first(COUNTER_NAMES)
+        clocks = sorted(filter(is_time, table.columns), key=lambda name: fold(name) == "date")
         self.time = clocks[0] if clocks else counter
         self.date = clocks[-1] if len(clocks) > 1 and fold(clocks[-1]) == "date" else None
-        roles = (self.label, self.group, self.split, self.rate, self.id, counter, *clocks)
+        if request.time and table.need(request.time, ", for the time") != self.time:
+            self.time = table.need(request.time)
+            self.date = None
+        roles = (self.label, self.group, self.split, self.rate, self.id, self.time, counter, *clocks)
         self.signals = [name for name in table.columns if name not in roles]
+        if not self.label and not self.id and not self.time and mostly_numbers(table.columns):
+            raise InputError(f"{path}: has numbers where its header should be. Add a first row that names each column.")
 
-    def cells(self, column: str | None) -> np.ndarray:
+    def is_index(self) -> bool:
+        """Whether each row names a file. A column of file names may also just tell recordings apart."""
+        if self.file is None:
+            return False
+        files = self.table.text(self.file)
+        return files.is_unique or os.path.isfile(self.folder / files.iloc[0])
+
+    def index_entries(self) -> list[IndexEntry]:
+        """The files that the rows name, relative to the index."""
+        table = self.table
+        assert self.file is not None
+        rates = self._positive(table.first(RATE_NAMES))
+        machines = {name: self._positive(table.find(name)) for name in MACHINE_NAMES}
+        seen: dict[Path, int] = {}
+        entries = []
+        for row, (name, about) in enumerate(zip(table.text(self.file), self._about(range(len(table))), strict=True)):
+            file = self.folder / name.replace("\\", "/")
+            if not file.is_file():
+                raise table.bad_cell(row, self.file, f"is not a file. Paths start from {self.folder.resolve()}.")
+            earlier = seen.setdefault(file.resolve(), row)
+            if earlier != row:
+                raise table.bad_cell(row, self.file, f"is listed already ({table.where(earlier)}).")
+            machine = {name: value for name, values in machines.items() if (value := values[row]) is not None}
+            entries.append(IndexEntry(file, rates[row], machine, about))
+        return entries
+
+    def recordings(self) -> list[Recording]:
+        """The recordings of a table that is no index."""
+        columns = self._numbered_columns()
+        if columns:
+            return self._signal_in_each_row(columns)
+        return self._sample_in_each_row()
+
+    def _numbered_columns(self) -> list[str]:
+        """The columns t0, t1, ... if each row is one signal, and else none."""
+        request = self.request
+        stems = {name: match[1] for name in self.signals if (match := re.fullmatch(r"(\D*)\d+\]?", name))}
+        if self.time or len(stems) < WIDE or len(set(stems.values())) > 1:
+            return []
+        names = {*request.channels, *request.optional}
+        # A model of one nameless signal passes over other columns, such as the one that held the groups in training.
+        wants_one_signal = names == {"x0"} and (request.rows or self.table.find("x0") is None)
+        if len(stems) < len(self.signals) and not wants_one_signal:
+            return []
+        one_row_each = self.table.text(self.id).is_unique if self.id else self.label and names <= {"x0"}
+        return list(stems) if one_row_each or request.rows else []
+
+    def _signal_in_each_row(self, columns: Sequence[str]) -> list[Recording]:
+        """A signal may stop before the last column."""
+        table = self.table
+        values = np.stack([table.numbers(name) for name in columns], 1)
+        lengths = values.shape[1] - np.isnan(values)[:, ::-1].argmin(1)
+        ids = self._filled(self.id)
+        rates = self._positive(self.rate)
+        found = []
+        for row, about in enumerate(self._about(range(len(table)))):
+            name = f"{table.source}, {self.id} {ids[row]}" if self.id else table.where(row)
+            about = {"group": name} | about
+            found.append(Recording(name, values[None, row, : lengths[row]], ("x0",), rate=rates[row], **about))
+        return found
+
+    def _sample_in_each_row(self) -> list[Recording]:
+        """A new recording starts with each id, and where the label changes."""
+        table = self.table
+        if not len(table):
+            return []
+        channels, values, vocabularies = self._signals()
+        if self.id and self.time and len(table) > 1 and table.text(self.id).is_unique:
+            self.id = None  # it numbers the rows
+        ids = self._filled(self.id)
+        pieces = self._pieces(ids)
+        id_count = dict(zip(*np.unique([str(ids[rows[0]]) for rows in pieces], return_counts=True), strict=True))
+        clocks = TableClock(table, self.time, self.date, self.request.time_unit) if self.time else None
+        rates = self._positive(self.rate) if self.rate else None
+        found = []
+        for rows, about in zip(pieces, self._about([rows[0] for rows in pieces]), strict=True):
+            first = rows[0]
+            whole = f"{table.source}, {self.id} {ids[first]}" if self.id else table.source
+            name = whole
+            if id_count[str(ids[first])] > 1:
+                name = f"{whole}, from {table.unit} {table.frame.index[first]}"
+            about = {"group": whole if self.id else name} | about
+            recording = Recording(
+                name,
+                values if len(pieces) == 1 else values[:, rows],
+                channels,
+                rate=rates[first] if rates else None,
+                vocabularies=vocabularies,
+                offered=tuple(table.columns),
+                **about,
+            )
+            if clocks:
+                recording = _with_clock(recording, clocks.of(rows), clocks.stamps[rows])
+            found.append(recording)
+        return found
+
+    def _pieces(self, ids: np.ndarray) -> list[np.ndarray]:
+        """The rows of each recording."""
+        order = np.arange(len(ids))
+        keys = []
+        if self.id:
+            keys.append(pd.factorize(ids)[0])
+            order = np.argsort(keys[0], kind="stable")
+        for column in (self.label if self.request.labelled else None, self.group, self.split):
+            if column:
+                keys.append(pd.factorize(self._cells(column))[0])
+        if not keys:
+            return [order]
+        return np.split(order, np.flatnonzero(np.diff(np.stack(keys)[:, order]).any(0)) + 1)
+
+    def _signals(self) -> tuple[tuple[str, ...], np.ndarray, dict[str, tuple[str, ...]]]:
+        """The names, `[channels, rows]`, and the words of those that are text."""
+        table = self.table
+        names = list(self.request.channels)
+        if not names and not self.request.optional:
+            names = list(filter(self._has_numbers, self.signals))
+            if not names:
+                raise InputError(f"{table.source}: has no column of numbers to use as a signal.")
+        signals = {}
+        for name in names:
+            if table.find(name) is None:
+                nearest = did_you_mean(name, table.columns)
+                raise InputError(f'{table.source}: has no signal "{name}". It has {listing(table.columns)}.{nearest}')
+            signals[name] = self._numbers(table.need(name))
+        vocabularies = {}
+        for name in self.request.optional:
+            column = table.find(name)
+            if column is None:
+                continue
+            values, is_text = table.parse(column)
+            # Words such as N or off read as numbers, and yet may be two of a signal's many modes.
+            may_be_words = ((values == 0) | (values == 1) | np.isnan(values)).all()
+            if is_text.any() or (may_be_words and table.text(column).str.contains(r"^[A-Za-z]+$").any()):
+                positions, spellings = pd.factorize(table.text(column))
+                values, vocabularies[name] = recoded(positions, spellings.tolist())
+            signals[name] = values
+        return tuple(signals), np.array(list(signals.values())).reshape(len(signals), len(table)), vocabularies
+
+    def _parsed(self, column: str) -> tuple[np.ndarray, np.ndarray]:
+        """As `Table.parse`, and with on and off as 1 and 0."""
+        values, is_text = self.table.parse(column)
+        if is_text.any():
+            positions, spellings = pd.factorize(self.table.text(column))
+            numbers = np.array([mode_number(spelling) for spelling in spellings])[positions]
+            values = np.where(is_text, numbers, values)
+        return values, is_text & np.isnan(values)
+
+    def _has_numbers(self, column: str) -> bool:
+        """Whether a column is meant as a signal: most of what it holds is numbers."""
+        values, is_text = self._parsed(column)
+        return bool((~np.isnan(values)).sum() > is_text.sum())
+
+    def _numbers(self, column: str) -> np.ndarray:
+        values, is_text = self._parsed(column)
+        bad = is_text | np.isinf(values)
+        if bad.any():
+            reason = "is not a finite number. Text can be compared with == and != only."
+            raise self.table.bad_cell(int(bad.argmax()), column, reason)
+        return values
+
+    def _cells(self, column: str | None) -> np.ndarray:
         """A column of names, None where it is empty. Spellings that differ in case or a last period are one."""
         if column is None:
             return np.full(len(self.table), None)
@@ -82,148 +243,46 @@ class _Columns:
         usual: dict[str, str | None] = {"": None}
         return np.array([usual.setdefault(without_period(text).casefold(), text) for text in labels], object)[codes]
 
-    def filled(self, column: str | None) -> np.ndarray:
-        cells = self.cells(column)
+    def _filled(self, column: str | None) -> np.ndarray:
+        cells = self._cells(column)
         if column and pd.isna(cells).any():
             raise InputError(f'{self.table.where(int(pd.isna(cells).argmax()))}: column "{column}" is empty.')
         return cells
 
-    def about(self, rows: Sequence[int] | np.ndarray) -> list[dict]:
+    def _about(self, rows: Sequence[int]) -> list[dict[str, Any]]:
         """The label, group and split that each of these rows gives to its recording."""
-        found = []
-        labels, groups, splits = self.cells(self.label), self.filled(self.group), self.filled(self.split)
+        fields = {
+            "label": self._cells(self.label),
+            "group": self._filled(self.group),
+            "split": self._filled(self.split),
+        }
         if self.split:
-            splits = np.where(self.table.parts(self.split) == "test", "test", "train").astype(object)
-        for row in rows:
-            fields = {"label": labels[row], "group": groups[row], "split": splits[row]}
-            found.append({name: value for name, value in fields.items() if value is not None})
-        return found
+            fields["split"] = np.where(self.table.parts(self.split) == "test", "test", "train").astype(object)
+        return [{name: cells[row] for name, cells in fields.items() if cells[row] is not None} for row in rows]
 
-    def rates(self, column: str | None) -> list[float | None]:
-        values = self.table.numbers(column) if column else np.full(len(self.table), np.nan)
-        if column and (values <= 0).any():
-            raise self.table.bad_cell(int((values <= 0).argmax()), column, "is not a positive number of Hz.")
-        return np.where(np.isnan(values), None, values).tolist()  # type: ignore[call-overload]
-
-
-def _read_index(table: Table, columns: _Columns, reading: Reading, folder: Path) -> list[Recording]:
-    """Each row names a file, relative to the index."""
-    rates = columns.rates(table.first(RATE_NAMES))
-    found: list[Recording] = []
-    seen: dict[Path, int] = {}
-    for row, (name, about) in enumerate(
-        zip(table.text(columns.file or ""), columns.about(range(len(table))), strict=True)
-    ):
-        file = folder / name.replace("\\", "/")
-        if not file.is_file():
-            raise table.bad_cell(row, columns.file or "", f"is not a file. Paths start from {folder.resolve()}.")
-        if seen.setdefault(file.resolve(), row) != row:
-            raise table.bad_cell(row, columns.file or "", f"is listed already ({table.where(seen[file.resolve()])}).")
-        inner = replace(reading, label=None, group=None, rate=rates[row] or reading.rate, rows=False)
-        found += [replace(recording, file=file, **about) for recording in read_recordings(file, inner, listed=True)]
-    return found
+    def _positive(self, column: str | None) -> list[float | None]:
+        """A column of positive numbers, None where it is empty."""
+        if column is None:
+            return [None] * len(self.table)
+        values = self.table.numbers(column)
+        if (values <= 0).any():
+            raise self.table.bad_cell(int((values <= 0).argmax()), column, "is not a positive number.")
+        return [None if np.isnan(value) else value for value in values.tolist()]
 
 
-def _read_rows(table: Table, columns: _Columns) -> list[Recording]:
-    """Each row is one signal, which may stop before the last column."""
-    values = np.stack([table.numbers(name) for name in columns.signals], 1)
-    lengths = values.shape[1] - np.isnan(values)[:, ::-1].argmin(1)
-    ids, rates = columns.filled(columns.id), columns.rates(columns.rate)
-    found = []
-    for row, about in enumerate(columns.about(range(len(table)))):
-        name = f"{table.source}, {columns.id} {ids[row]}" if columns.id else table.where(row)
-        about = {"group": name} | about
-        found.append(Recording(name, values[None, row, : lengths[row]], ("x0",), rate=rates[row], **about))
-    return found
-
-
-def _read_samples(table: Table, columns: _Columns, reading: Reading) -> list[Recording]:
-    """Each row is one time. A new recording starts with each id, and where the label changes."""
-    channels = tuple(reading.channels) or tuple(name for name in columns.signals if _has_numbers(table, name))
-    if not channels:
-        raise InputError(f"{table.source}: has no column of numbers to use as a signal.")
-    for name in channels:
-        if table.find(name) is None:
-            hint = did_you_mean(name, table.columns)
-            raise InputError(f'{table.source}: has no signal "{name}". It has {listing(table.columns)}.{hint}')
-    values = np.stack([_signal(table, table.need(name)) for name in channels])
-    ids, labels = columns.filled(columns.id), columns.cells(columns.label)
-    keys = [ids, *([labels] if reading.labelled else []), columns.cells(columns.group), columns.cells(columns.split)]
-    codes = np.stack([pd.factorize(key)[0] for key in keys])
-    order = np.argsort(codes[0], kind="stable")
-    pieces = np.split(order, np.flatnonzero(np.diff(codes[:, order]).any(0)) + 1)
-    clock, rates = _Clock(table, columns) if columns.time else None, columns.rates(columns.rate)
-    sizes = np.bincount(codes[0] + 1)
-    found = []
-    for rows, about in zip(pieces, columns.about([rows[0] for rows in pieces]), strict=True):
-        whole = f"{table.source}, {columns.id} {ids[rows[0]]}" if columns.id else table.source
-        name = (
-            whole
-            if len(rows) == sizes[codes[0, rows[0]] + 1]
-            else f"{whole}, from {table.unit} {table.frame.index[rows[0]]}"
-        )
-        rate, times = clock.read(rows) if clock else (None, None)
-        about = {"group": whole if columns.id else name} | about
-        found.append(Recording(name, values[:, rows], channels, rate=rates[rows[0]] or rate, times=times, **about))
-    return found
-
-
-def _has_numbers(table: Table, column: str) -> bool:
-    """Whether a column is meant as a signal: most of what it holds is numbers."""
-    values, text = table.parse(column)
-    return bool((~np.isnan(values)).sum() > text.sum())
-
-
-def _signal(table: Table, column: str) -> np.ndarray:
-    values, _ = table.parse(column)
-    if not np.isfinite(values).all():
-        row = int((~np.isfinite(values)).argmax())
-        missing = table.text(column).iloc[row].lower() in MISSING
-        raise table.bad_cell(
-            row, column, "is a missing sample (NaN). Fill or cut the gap." if missing else "is not a finite number."
-        )
-    return values
-
-
-class _Clock:
-    """A table's time stamps: numbers, durations such as 0:01:30, or dates."""
-
-    def __init__(self, table: Table, columns: _Columns) -> None:
-        self.table, self.column = table, columns.time or ""
-        self.counted_in = self.column
-        if not columns.date and not table.text(self.column).iloc[:1].str.contains(r":|\d[-/]|\..*\.|[A-Za-z]{3}").any():
-            self.readings = [table.numbers(self.column, missing=False)]
-            self.stamps = self.readings[0]
-            return
-        text = table.text(self.column)
-        text = table.text(columns.date) + " " + text if columns.date else text
-        self.stamps, self.counted_in = text.to_numpy(), "seconds"
-        parsed = [pd.to_datetime(text, format="ISO8601", errors="coerce", utc=True)]
-        if text.str.fullmatch(r"\d+:\d\d:[\d.,]+").all():
-            parsed = [pd.to_timedelta(text.str.replace(",", "."), errors="coerce")]
-        elif parsed[0].isna().any():
-            # Of day-first and month-first, the right one is that which gives even steps.
-            with warnings.catch_warnings(action="ignore"):
-                parsed = [pd.to_datetime(text, dayfirst=first, errors="coerce", utc=True) for first in (True, False)]
-        self.readings = [
-            (times - times.iloc[0]).dt.total_seconds().to_numpy() for times in parsed if times.notna().all()
-        ]
-        if not self.readings:
-            row = max(int(times.isna().to_numpy().argmax()) for times in parsed)
-            raise table.bad_cell(
-                row, self.column, "is not a time like the others. Write 2024-01-31 12:00:00, or seconds."
-            )
-
-    def read(self, rows: np.ndarray) -> tuple[float | None, np.ndarray]:
-        """The sampling rate of some rows, and their stamps."""
-        periods, errors = set(), []
-        for times in self.readings:
-            try:
-                periods.add(even_period(times[rows], lambda at: self.table.where(rows[at])))
-            except InputError as error:
-                errors.append(error)
-        if not periods:
-            raise errors[0]
-        if len(periods) > 1:
-            raise self.table.bad_cell(rows[0], self.column, "could have the day or the month first. Write 2024-01-31.")
-        return rate_of(periods.pop(), self.counted_in), self.stamps[rows]
+def _with_clock(recording: Recording, clock: Clock, stamps: np.ndarray) -> Recording:
+    """Rows that share a stamp become one, unless they give some signal two values."""
+    values = recording.values
+    is_first = np.diff(clock.readings, prepend=-np.inf) > 0
+    if not is_first.all():
+        starts = np.flatnonzero(is_first)
+        least = np.fmin.reduceat(values, starts, 1)
+        agree = ~(least < np.fmax.reduceat(values, starts, 1)).any(0)
+        moments = is_first.cumsum() - 1
+        kept = is_first | ~agree[moments]
+        values = np.where(agree[moments], least[:, moments], values)[:, kept]
+        clock = Clock(clock.readings[kept], clock.unit)
+        stamps = stamps[kept]
+    if recording.rate and (clock.is_even or clock.unit is None):
+        clock = clock.at_rate(recording.rate)
+    return replace(recording, values=values, rate=recording.rate or clock.rate, times=stamps, clock=clock)

@@ -1,0 +1,1 @@
+"""Learning a formula for each class from labelled signals."""

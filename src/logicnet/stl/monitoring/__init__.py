@@ -1,0 +1,1 @@
+"""Checking logs against named requirements."""

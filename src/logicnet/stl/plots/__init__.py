@@ -1,0 +1,1 @@
+"""Pictures of learned formulas and of checked requirements."""
