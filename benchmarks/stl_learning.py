@@ -1,13 +1,14 @@
-"""Test accuracy of printed formulas: TLNN from a random start, the search alone, and both, beside trees.
+"""Test accuracy of printed formulas, beside a tree with as many splits and a forest.
 
-    python benchmarks/stl_learning.py DATA [--sets naval gunpoint ...] [--methods both ...] [--seeds 5]
+    python benchmarks/stl_learning.py DATA [--sets naval plaid ...] [--methods search both tlnn] [--seeds 3]
 
-DATA holds the folders naval, ucr-gunpoint, uea-basicmotions and cwru-bearing; docs/stl-results.md describes them.
-Each formula is printed, parsed back and evaluated, so the score is that of the text. Times are CPU seconds.
+docs/stl-results.md describes the folders that DATA holds. Each formula is printed, parsed back and evaluated, so the
+score is that of the text. Times are CPU seconds.
 """
 
 import argparse
 import time
+from dataclasses import replace
 from functools import partial
 from itertools import combinations
 from pathlib import Path
@@ -18,12 +19,16 @@ from sklearn.metrics import accuracy_score, balanced_accuracy_score
 from sklearn.tree import DecisionTreeClassifier
 
 from logicnet import stl
-from logicnet.stl.model import Pipeline
-from logicnet.stl.readers.recordings import Reading, read_recordings
+from logicnet.stl.model import FormulaModel
+from logicnet.stl.pipeline import FeatureChoice, pipeline_for
+from logicnet.stl.readers.recording import SignalRequest
+from logicnet.stl.readers.recordings import read_recordings
+
+CWRU_BEARING = {"bpfi": 5.4152, "bpfo": 3.5848, "bsf": 2.3567}
 
 
 def archive(folder, name, data):
-    return [read_recordings(data / folder / f"{name}_{part}.ts") for part in ("TRAIN", "TEST")]
+    return [read_recordings(next((data / folder).glob(f"{name}_{part}.ts*"))) for part in ("TRAIN", "TEST")]
 
 
 def naval(data):
@@ -33,80 +38,97 @@ def naval(data):
 
 def bearings(size, data):
     """The unseen load, or an unseen fault size. The healthy recording keeps its own split."""
-    recordings = read_recordings(data / "cwru-bearing" / "index.csv", Reading(group="fault_size_mils"))
-    tested = [r.group == size if size and r.label != "normal" else r.split == "test" for r in recordings]
-    return [[r for r, test in zip(recordings, tested, strict=True) if test == side] for side in (False, True)]
+    request = SignalRequest(group="fault_size_mils", machine=CWRU_BEARING)
+    parts = [], []
+    for recording in read_recordings(data / "cwru-bearing" / "index.csv", request):
+        by_size = size and recording.label != "normal"
+        is_tested = recording.group == size if by_size else recording.split == "test"
+        parts[is_tested].append(recording)
+    return parts
 
 
+# How to read each set, and its features.
 SETS = {
-    "naval": naval,
-    "gunpoint": partial(archive, "ucr-gunpoint", "GunPoint"),
-    "basicmotions": partial(archive, "uea-basicmotions", "BasicMotions"),
-    "cwru-load": partial(bearings, None),
-    **{f"cwru-size{size}": partial(bearings, size) for size in ("7", "14", "21")},
+    "naval": (naval, "raw"),
+    "gunpoint": (partial(archive, "ucr-gunpoint", "GunPoint"), "raw"),
+    "basicmotions": (partial(archive, "uea-basicmotions", "BasicMotions"), "raw"),
+    "cwru-load-bands": (partial(bearings, None), "bands"),
+    **{
+        name.lower(): (partial(archive, "ucr-more", name), "raw")
+        for name in ("ArrowHead", "JapaneseVowels", "OSULeaf", "PLAID")
+    },
+    "cwru-load": (partial(bearings, None), "envelope"),
+    **{f"cwru-size{size}": (partial(bearings, size), "envelope") for size in ("7", "14", "21")},
+    **{f"cwru-size{size}-bands": (partial(bearings, size), "bands") for size in ("7", "14", "21")},
 }
-TREES = {
-    "tree": partial(DecisionTreeClassifier, max_depth=3, class_weight="balanced"),
-    "forest": partial(RandomForestClassifier, 200, class_weight="balanced"),
-}
 
 
-def interval_features(values):
-    """For trees: each channel's extremes between any two of 13 evenly spaced times."""
-    spans = combinations(np.linspace(0, values.shape[-1] - 1, 13).astype(int), 2)
-    return np.hstack([extreme(values[..., a : b + 1], -1) for a, b in spans for extreme in (np.min, np.max)])
+def tree_inputs(examples, is_raw):
+    """Each channel's extremes between any two of 13 evenly spaced times; or its mean over a window's frames."""
+    if not is_raw:
+        return examples.values.mean(-1)
+    rows = []
+    for signal, length in zip(examples.values, examples.lengths, strict=True):
+        spans = combinations(np.linspace(0, length - 1, 13).astype(int), 2)
+        rows.append(np.hstack([extreme(signal[:, a : b + 1], -1) for a, b in spans for extreme in (np.min, np.max)]))
+    return np.array(rows)
 
 
-def run(method, seed, pipeline, train, test):
-    """Predictions for `test`, and the formulas that made them."""
-    labels = train.labels.astype(str)
-    if method in TREES:
-        if pipeline.features:  # each band's power over the whole window
-            inputs = [10 * np.log10((10 ** (part.values / 10)).mean(-1)) for part in (train, test)]
-        else:
-            inputs = [interval_features(part.values) for part in (train, test)]
-        classes, codes = np.unique(labels, return_inverse=True)
-        return classes[TREES[method](random_state=seed).fit(inputs[0], codes).predict(inputs[1])], {}
-    model = stl.FormulaClassifier(method=method, channels=pipeline.channels, random_state=seed).fit(
-        train.values, labels
-    )
-    formulas = {label: stl.parse(str(formula)) for label, formula in model.formulas_.items()}
-    signals = dict(zip(pipeline.channels, test.values.swapaxes(0, 1), strict=True))
-    return model.classes_[np.argmax([f.robustness(signals)[:, 0] for f in formulas.values()], 0)], formulas
+def as_printed(model):
+    return replace(model, formulas={name: stl.parse(str(formula)) for name, formula in model.formulas.items()})
+
+
+def measure(name, options):
+    read, kind = SETS[name]
+    parts = read(options.data)
+    pipeline = pipeline_for(parts[0], FeatureChoice(kind))
+    train, test = map(pipeline.examples, parts)
+    metric = accuracy_score if pipeline.is_raw else balanced_accuracy_score
+    truth = test.labels.astype(str)
+
+    def show(method, scores, remark=""):
+        scores = 100 * np.array(scores)
+        spread = f"{scores.mean():6.1f} ± {scores.std():3.1f}  ({scores.min():.1f} to {scores.max():.1f})"
+        print(f"{name:18}{method:7}{spread}  {remark}", flush=True)
+
+    splits = []
+    for method in options.methods:
+        started = time.process_time()
+        models = [as_printed(FormulaModel.learn(pipeline, train, seed, method=method)) for seed in range(options.seeds)]
+        seconds = (time.process_time() - started) / options.seeds
+        sizes = np.array([[formula.size for formula in model.formulas.values()] for model in models])
+        scores = [metric(truth, model.predict(model.robustness(test))) for model in models]
+        show(method, scores, f"terms a class {sizes.mean():.1f}, at most {sizes.max()}; {seconds:.1f} s")
+        # Of two formulas, one is the other's negation.
+        splits = splits or (sizes.sum(1) if sizes.shape[1] > 2 else sizes[:, 0]).tolist()
+        if options.formulas:
+            for label, formula in models[0].formulas.items():
+                print(f"    {label}: {formula}")
+    inputs = [tree_inputs(part, pipeline.is_raw) for part in (train, test)]
+    class_weight = None if pipeline.is_raw else "balanced"
+    baselines = {"tree": [], "forest": []}
+    for seed, count in enumerate(splits):
+        tree = DecisionTreeClassifier(max_leaf_nodes=count + 1, class_weight=class_weight, random_state=seed)
+        forest = RandomForestClassifier(200, class_weight=class_weight, random_state=seed)
+        classes, codes = np.unique(train.labels.astype(str), return_inverse=True)
+        for method, learner in (("tree", tree), ("forest", forest)):
+            baselines[method].append(metric(truth, classes[learner.fit(inputs[0], codes).predict(inputs[1])]))
+    for method, scores in baselines.items():
+        show(method, scores)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("--sets", nargs="+", choices=SETS, default=list(SETS))
-    parser.add_argument("--methods", nargs="+", default=["tlnn", "search", "both", *TREES])
-    parser.add_argument("--features", choices=["bands", "wavelet"], default="bands")
-    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--methods", nargs="+", choices=["search", "both", "tlnn"], default=["search"])
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--formulas", action="store_true", help="Print those of the first seed.")
     options = parser.parse_args()
     # Imports and compilation are left out of the times.
-    stl.FormulaClassifier(epochs=1).fit(np.arange(32.0).reshape(4, 8), [0, 0, 1, 1])
+    stl.FormulaClassifier(method=options.methods[-1], epochs=1).fit(np.arange(32.0).reshape(4, 8), [0, 0, 1, 1])
     for name in options.sets:
-        parts, bearing = SETS[name](options.data), name.startswith("cwru")
-        features = stl.VibrationFeatures(12000, options.features) if bearing else None
-        pipeline = Pipeline(parts[0][0].channels, window=2048 if bearing else None, features=features)
-        train, test = map(pipeline.examples, parts)
-        metric = balanced_accuracy_score if bearing else accuracy_score
-        for method in options.methods:
-            scores, seconds, runs = [], [], []
-            for seed in range(options.seeds):
-                started = time.process_time()
-                predicted, formulas = run(method, seed, pipeline, train, test)
-                seconds.append(time.process_time() - started)
-                scores.append(100 * metric(test.labels.astype(str), predicted))
-                runs.append(formulas)
-            terms = max((formula.size for formulas in runs for formula in formulas.values()), default="-")
-            print(
-                f"{name:13}{method:7}{np.mean(scores):6.2f} ± {np.std(scores):4.2f}  ({min(scores):.2f} to "
-                f"{max(scores):.2f})  most terms {terms}  {np.mean(seconds):.1f} s",
-                flush=True,
-            )
-            for label, formula in runs[0].items() if method == "both" else ():
-                print(f"    {label}: {formula}")
+        measure(name, options)
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ from logicnet.stl.learning.channels import Channel
 from logicnet.stl.learning.features import Feature, TrainingSignals
 from logicnet.stl.learning.fitting import FormulaLearner, LearnerOptions
 from logicnet.stl.learning.printing import as_formula
-from logicnet.stl.learning.search import FormulaSearch
+from logicnet.stl.learning.search import TermSearch
 from logicnet.stl.learning.signals import as_batch
 from logicnet.stl.learning.terms import STYLES, Candidate, ClassTask, Threshold
 from logicnet.stl.learning.tlnn import TLNN, quantise
@@ -223,7 +223,7 @@ def test_the_learner_judges_signals_as_its_printed_formula_does(style):
         printed = parse(str(as_formula(Candidate(((term,),)), ["a", "b"], learner.signals, {})))
         truth = printed.holds({"a": values[:, 0], "b": values[:, 1]}, lengths=lengths)[:, 0]
         assert (truth == task.truth(term)).all(), printed
-    found = FormulaSearch(task, learner.grid).run(12)
+    found = TermSearch(task, learner.grid).run(12)
     printed = parse(str(as_formula(found, ["a", "b"], learner.signals, {})))
     truth = printed.holds({"a": values[:, 0], "b": values[:, 1]}, lengths=lengths)[:, 0]
     assert (truth != labels).mean() == pytest.approx(task.error(found))

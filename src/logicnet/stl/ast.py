@@ -45,14 +45,14 @@ class Duration:
 
 
 @dataclass(frozen=True)
-class Arithmetic:
+class Calculation:
     """An operator or function applied to numbers, names and other arithmetic."""
 
     op: str
     operands: tuple["Expression", ...]
 
 
-Expression = Arithmetic | float | str  # text is the name of a signal, a parameter or a mode
+Expression = Calculation | float | str  # text is the name of a signal, a parameter or a mode
 Bound = Duration | float | str  # a bare number counts samples; text is the name of a parameter
 UNBOUNDED = (0.0, math.inf)
 
@@ -178,7 +178,7 @@ def names_in(expression: Expression) -> Iterator[str]:
     """The names that an expression reads, with repeats."""
     if isinstance(expression, str):
         yield expression
-    elif isinstance(expression, Arithmetic):
+    elif isinstance(expression, Calculation):
         for operand in expression.operands:
             yield from names_in(operand)
 
@@ -189,7 +189,7 @@ def expression_text(value: Expression | Duration, binding: int = 0) -> str:
         return quote(value, RESERVED)
     if isinstance(value, Duration):
         return str(value)
-    if not isinstance(value, Arithmetic):
+    if not isinstance(value, Calculation):
         return spell(value)
     if value.op == "negative":
         return "-" + expression_text(value.operands[0], 3)
@@ -216,15 +216,15 @@ def with_few_weights(formula: FormulaTree, most: int = 8) -> str:
 
 
 def _has_rate(expression: Expression) -> bool:
-    if not isinstance(expression, Arithmetic):
+    if not isinstance(expression, Calculation):
         return False
     return expression.op == "rate" or any(map(_has_rate, expression.operands))
 
 
 def _bound_expression(expression: Expression, parameters: Mapping[str, Any]) -> Expression:
-    if isinstance(expression, Arithmetic):
+    if isinstance(expression, Calculation):
         operands = tuple(_bound_expression(operand, parameters) for operand in expression.operands)
-        return Arithmetic(expression.op, operands)
+        return Calculation(expression.op, operands)
     if isinstance(expression, str) and expression in parameters:
         return float(parameters[expression])
     return expression

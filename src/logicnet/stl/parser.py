@@ -16,8 +16,8 @@ from logicnet.stl.ast import (
     SPANS,
     STEPS,
     UNBOUNDED,
-    Arithmetic,
     Bound,
+    Calculation,
     Duration,
     Expression,
     check_interval,
@@ -209,15 +209,15 @@ class FormulaReader:
                 inner = self._expression(operand, depth)
                 if isinstance(inner, float):
                     return -inner
-                return Arithmetic("negative", (inner,))
+                return Calculation("negative", (inner,))
             case "arithmetic", [left, op, right]:
                 sides = (self._expression(left, depth), self._expression(right, depth))
-                return Arithmetic(lark_utils.OPERATORS.get(op, str(op)), sides)
+                return Calculation(lark_utils.OPERATORS.get(op, str(op)), sides)
             case "call", [name, *arguments]:
                 return self._call(name, arguments, depth)
         raise _error(tree, "expected a number or a signal here, and found a formula.")
 
-    def _call(self, token: Token, arguments: Sequence[Any], depth: int) -> Arithmetic:
+    def _call(self, token: Token, arguments: Sequence[Any], depth: int) -> Calculation:
         name = token.lower()
         if name not in FUNCTIONS:
             raise _error(token, f'"{token}" is not an operator or a function. Functions: {listing(FUNCTIONS)}.')
@@ -229,7 +229,7 @@ class FormulaReader:
             count = operands[1]
             if not (isinstance(count, float) and count >= 1 and count.is_integer()):
                 raise _error(arguments[1], f"the second argument of {name} is a whole number of samples, from 1.")
-        return Arithmetic(name, operands)
+        return Calculation(name, operands)
 
     def _interval(self, tree: Any) -> tuple[Bound, Bound]:
         if tree is None:

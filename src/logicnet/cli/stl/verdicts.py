@@ -29,7 +29,7 @@ def check_report(
         outcomes: For each requirement, its outcome on each log.
         most: The most gaps, and places of failure, to list for a log.
     """
-    entries = []
+    entries: list[dict[str, Any]] = []
     for requirement, own in zip(requirements, outcomes, strict=True):
         worst = own[worst_of(own)]
         # A trigger that any log holds has been put to the test.
@@ -47,7 +47,7 @@ def check_report(
         _note_misspelt_modes(requirement, logs, own)
     recordings = []
     for index, log in enumerate(logs):
-        parts = [entry["recordings"][index] for entry in entries]  # type: ignore[index]
+        parts = [entry["recordings"][index] for entry in entries]
         violations = sorted((place for part in parts for place in part["violations"]), key=lambda place: place["first"])
         summary = {
             "name": log.recording.name,
@@ -94,7 +94,7 @@ def _gaps(log: LogMonitor, most: int) -> dict[str, Any]:
     """The longest gaps, in order of time, and the number of all."""
     found = log.gaps()
     unit = "samples" if log.ticks.seconds is None else "seconds"
-    listed = []
+    listed: list[dict[str, Any]] = []
     for gaps in found:
         for index in gaps.lengths.argsort()[::-1][:most]:
             span = _span(log.recording, int(gaps.after[index]), int(gaps.until[index]))

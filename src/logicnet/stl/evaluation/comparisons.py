@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from logicnet.errors import InputError, RuleError, did_you_mean, listing
-from logicnet.stl.ast import BARE, EQUALITIES, Arithmetic, Expression, FormulaTree, expression_text, names_in
+from logicnet.stl.ast import BARE, EQUALITIES, Calculation, Expression, FormulaTree, expression_text, names_in
 from logicnet.stl.evaluation.arrays import Array, detached, difference, latest, library, moving_mean
 from logicnet.stl.evaluation.timelines import NEEDS_CLOCK
 from logicnet.stl.modes import mode_key, mode_number
@@ -131,7 +131,7 @@ class Comparisons:
 
     def is_switch(self, atom: FormulaTree) -> bool:
         """Whether a comparison reads only truths or modes, which have no distance to a threshold."""
-        if atom.unit != 1 or any(isinstance(side, Arithmetic) for side in atom.operands):
+        if atom.unit != 1 or any(isinstance(side, Calculation) for side in atom.operands):
             return False
         names = [side for side in atom.operands if side in self.samples.values]
         if not names:
@@ -202,7 +202,7 @@ class Comparisons:
         return self._number(side, steps)
 
     def _number(self, expression: Expression, steps: int) -> Array:
-        if isinstance(expression, Arithmetic):
+        if isinstance(expression, Calculation):
             if expression.op in _OVER_TIME:
                 return self._over_time(expression, steps)
             return self._apply(expression.op, [self._number(operand, steps) for operand in expression.operands])
@@ -236,7 +236,7 @@ class Comparisons:
         harmless = [self.xp.where(singular, 1.0, operand) for operand in operands]
         return self.xp.where(singular, result.detach(), function(*harmless))
 
-    def _over_time(self, call: Arithmetic, steps: int) -> Array:
+    def _over_time(self, call: Calculation, steps: int) -> Array:
         """`rate`, `diff` and `mean` read the samples that their signals really have, and hold in between."""
         inner = self.xp.broadcast_to(self._number(call.operands[0], steps), (*self.like.shape[:-1], steps))
         clock = self.samples.clock
@@ -250,7 +250,7 @@ class Comparisons:
             clock = clock[taken]
         return self._along_samples(call, inner[taken], clock)[latest(taken)]
 
-    def _along_samples(self, call: Arithmetic, values: Array, clock: Array) -> Array:
+    def _along_samples(self, call: Calculation, values: Array, clock: Array) -> Array:
         count = call.operands[1] if len(call.operands) == 2 else 1.0
         assert isinstance(count, float)
         if call.op == "mean":

@@ -5,6 +5,8 @@ one block and the start of the next, so two scans serve all windows and no step 
 Indices are unsigned where that spares Numba's test for negative ones.
 """
 
+from typing import Any
+
 import numpy as np
 from numba import uint64
 
@@ -12,7 +14,7 @@ from logicnet._numba import helper, kernel
 
 
 @helper(inline="always")
-def _select(condition: bool, chosen: int, otherwise: int) -> int:
+def _select(condition: bool, chosen: int, otherwise: int) -> Any:
     """A choice by a bit mask. On noisy signals the processor would guess a branch wrongly half of the time."""
     return otherwise + ((chosen - otherwise) & -np.int64(condition))
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from logicnet.stl.ast import Arithmetic, Expression
+from logicnet.stl.ast import Calculation, Expression
 from logicnet.stl.evaluation.arrays import difference, moving_mean
 
 SHORTEST = 8  # signals with fewer samples are read as they are
@@ -30,11 +30,11 @@ class Channel(NamedTuple):
         """How a formula spells it, for an input of this name."""
         expression: Expression = name
         for _ in range(self.order):
-            expression = Arithmetic("diff", (expression,) if self.lag == 1 else (expression, float(self.lag)))
+            expression = Calculation("diff", (expression,) if self.lag == 1 else (expression, float(self.lag)))
         if self.order and self.width:
-            expression = Arithmetic("abs", (expression,))
+            expression = Calculation("abs", (expression,))
         if self.width:
-            expression = Arithmetic("mean", (expression, float(self.width)))
+            expression = Calculation("mean", (expression, float(self.width)))
         return expression
 
     def of(self, values: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ from logicnet.stl.formula import Formula
 from logicnet.stl.learning.features import TrainingSignals
 from logicnet.stl.learning.grid import FeatureGrid
 from logicnet.stl.learning.printing import are_alike, as_formula, rounded, units_of
-from logicnet.stl.learning.search import FormulaSearch
+from logicnet.stl.learning.search import TermSearch
 from logicnet.stl.learning.terms import FEW, PLENTY, STYLES, Candidate, ClassTask
 
 METHODS = ("search", "tlnn", "both")
@@ -20,6 +20,7 @@ JITTER_CELLS = 2**22  # few signals are filled up with jittered copies, as far a
 LEAST_SHARE = 0.3  # of the weight that a class has against all the others
 FITS_WELL = 0.02  # the error of each class's formula, up to which no other style is tried
 SIGNALS_FOR_A_TERM = 40  # concise formulas that fit well are trusted if there are this many signals for each term
+CLEAR_GAP = 0.004  # a loss this low leaves hardly a signal within the blur of a threshold
 FOLDS = 3
 
 
@@ -159,18 +160,17 @@ class FormulaLearner:
         """The search's candidates; or none, as soon as one has more than `most_error`."""
         found = []
         for task in self._tasks(style, kept):
-            found.append(FormulaSearch(task, self.grid).run(self.max_terms))
+            found.append(TermSearch(task, self.grid).run(self.max_terms))
             if task.error(found[-1]) > most_error:
                 return []
         return found
 
     def _in_the_best_style(self) -> tuple[str, list[Candidate]]:
         """A style whose formulas fit well, and else the one that does best on held-out signals."""
-        if self.count >= FEW:
-            self.progress("looking for concise formulas")
-            found = self._searched("concise", most_error=FITS_WELL)
-            if found and sum(len(candidate.terms) for candidate in found) * SIGNALS_FOR_A_TERM <= self.count:
-                return "concise", found
+        self.progress("looking for concise formulas")
+        found = self._searched("concise", most_error=FITS_WELL)
+        if found and self._is_beyond_chance(found):
+            return "concise", found
         self.progress("looking for formulas with wide margins")
         found = self._searched("robust", most_error=FITS_WELL)
         if found:
@@ -185,6 +185,14 @@ class FormulaLearner:
         style = max(STYLES, key=accuracies.__getitem__)
         self.progress(f"looking for {style} formulas")
         return style, self._searched(style)
+
+    def _is_beyond_chance(self, found: list[Candidate]) -> bool:
+        """Whether concise formulas that fit well have many signals for each term, or a clear gap at every threshold."""
+        terms = sum(len(candidate.terms) for candidate in found)
+        if self.count >= max(FEW, terms * SIGNALS_FOR_A_TERM):
+            return True
+        losses = [task.loss(candidate) for task, candidate in zip(self._tasks("concise"), found, strict=True)]
+        return max(losses) < CLEAR_GAP and terms <= 2 * len(found)
 
     def _folds(self) -> np.ndarray:
         """The fold in which each signal is held out; -1 for those of a class that has only one."""
@@ -228,7 +236,7 @@ class FormulaLearner:
             elif task.flawless(start):  # it leaves the network nothing to mend
                 found.append(start)
             else:
-                found.append(learn_formula(task, start, *settings, FormulaSearch(task, self.grid).polish))
+                found.append(learn_formula(task, start, *settings, TermSearch(task, self.grid).polish))
         return found
 
 

@@ -18,7 +18,7 @@ BAND_CAUTION = 2.0
 TIE = 1e-6  # gains this near are equal in float32
 
 
-class FormulaSearch:
+class TermSearch:
     """Looks for the cheapest formula of one class."""
 
     def __init__(self, task: ClassTask, grid: FeatureGrid) -> None:

@@ -60,7 +60,7 @@ def _draw_signal(axes: Axes, times: np.ndarray, log: LogMonitor, requirement: Re
     for atom in requirement.formula.atoms:
         limits = [side for side in atom.operands if isinstance(side, float)]
         if name in atom.operands and limits:
-            axes.axhline(limits[0], color=RED, linewidth=0.8, linestyle="--")
+            axes.axhline(limits[0], color=RED, linewidth=0.8, linestyle="dashed")
 
 
 def _draw_margins(axes: Axes, times: np.ndarray, margins: np.ndarray) -> None:

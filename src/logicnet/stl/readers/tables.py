@@ -277,7 +277,7 @@ def _with_clock(recording: Recording, clock: Clock, stamps: np.ndarray) -> Recor
     if not is_first.all():
         starts = np.flatnonzero(is_first)
         least = np.fmin.reduceat(values, starts, 1)
-        agree = ~(least < np.fmax.reduceat(values, starts, 1)).any(0)
+        agree = np.count_nonzero(least < np.fmax.reduceat(values, starts, 1), axis=0) == 0
         moments = is_first.cumsum() - 1
         kept = is_first | ~agree[moments]
         values = np.where(agree[moments], least[:, moments], values)[:, kept]
