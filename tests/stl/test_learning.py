@@ -215,7 +215,7 @@ def test_the_learner_judges_signals_as_its_printed_formula_does(style):
     rng = np.random.default_rng(1)
     values, lengths = as_batch([rng.normal(size=(2, rng.integers(3, 20))) for _ in range(60)])
     labels = np.arange(60) % 2
-    options = LearnerOptions(12, "search", style, True, 1, 0.0)
+    options = LearnerOptions(12, "search", style, True, True, 1, 0.0)
     learner = FormulaLearner(values, lengths, labels, np.ones(60), labels, options, rng, print)
     task = ClassTask(learner.signals, labels == 1, np.full(60, 1 / 60), 60, STYLES[style])
     for index in rng.choice(len(learner.grid.features), 40).tolist() + [-1]:

@@ -33,6 +33,8 @@ class FormulaClassifier(ClassifierMixin, BaseEstimator):
         style: "concise" (few terms with exact bounds), "robust" (wide margins), "detailed" (many narrow clauses),
             or "auto", which chooses on the training set.
         derived: Whether terms may read moving means, slopes, curvature and roughness as well as the channels.
+        units: Whether, among several classes, each comparison gets a unit of robustness (`x >= 3 per 0.5`). Use
+            False where margins on all channels are alike already, as those in dB are.
         channels: Names for the channels; by default x0, x1, ...
         epochs: The length of the network's training, in epochs of 256 signals.
         jitter: With fewer than 100 signals, training adds copies whose two ends are shifted in time by this share of
@@ -59,6 +61,7 @@ class FormulaClassifier(ClassifierMixin, BaseEstimator):
         method: str = "search",
         style: str = "auto",
         derived: bool = True,
+        units: bool = True,
         channels: Sequence[str] | None = None,
         epochs: int = 60,
         jitter: float = 0.015,
@@ -70,6 +73,7 @@ class FormulaClassifier(ClassifierMixin, BaseEstimator):
         self.method = method
         self.style = style
         self.derived = derived
+        self.units = units
         self.channels = channels
         self.epochs = epochs
         self.jitter = jitter
@@ -87,7 +91,9 @@ class FormulaClassifier(ClassifierMixin, BaseEstimator):
             groups: `[n]`, such as the recording that each window was cut from. When the style is chosen on held-out
                 signals, a group is held out whole.
         """
-        options = LearnerOptions(self.max_terms, self.method, self.style, self.derived, self.epochs, self.jitter)
+        options = LearnerOptions(
+            self.max_terms, self.method, self.style, self.derived, self.units, self.epochs, self.jitter
+        )
         values, lengths = as_batch(X)
         y = column_or_1d(y.cpu() if is_tensor(y) else y, warn=True)
         check_classification_targets(y)

@@ -56,7 +56,8 @@ class FormulaModel:
         labels = examples.labels.astype(str)
         groups = examples.groups
         weights = None
-        parameters["derived"] = parameters.get("derived", True) and pipeline.is_raw
+        if not pipeline.is_raw:
+            parameters |= {"derived": False, "units": False}
         if pipeline.settings.envelope:
             signals, weights = with_other_machines(examples.values, np.random.default_rng(seed))
             labels = np.tile(labels, 2)

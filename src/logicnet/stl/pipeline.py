@@ -20,6 +20,7 @@ MOST_GROWTH = 20  # times its samples, for a recording whose gaps are filled
 SAME_BEARING = 0.002  # fault frequencies of one bearing agree within this share
 SAME_SPEED = 1.2  # a baseline serves up to this factor outside the speeds at which it was measured
 WEAKEST_COPY = 0.4
+STRAY_DB = 3.0
 COPY_WEIGHT = 0.5
 
 
@@ -288,12 +289,13 @@ def _envelope_settings(recordings: Sequence[Recording], choice: FeatureChoice) -
 def with_other_machines(values: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     """Envelope examples `[n, channels, 1]`, followed by a copy of each as another machine might show it.
 
-    There the lines may be weaker, and no baseline is known. So a formula cannot rest on the overall level where
-    the lines would do, and its thresholds lie nearer to the noise.
+    There a fault's lines may be weaker, faint stray lines may show, and no baseline is known. So a formula cannot
+    rest on the overall level where the lines would do, and its thresholds lie a little above the noise.
 
     Returns:
         `[2 * n, channels, 1]`, and the weight of each.
     """
     copies = values * rng.uniform(WEAKEST_COPY, 1, (len(values), 1, 1))
+    copies += rng.uniform(-STRAY_DB, STRAY_DB, values.shape).clip(0)
     copies[:, NAMES.index("rms_db") :: len(NAMES)] = 0
     return np.concatenate([values, copies]), np.repeat([1.0, COPY_WEIGHT], len(values))

@@ -8,7 +8,7 @@ import numpy as np
 
 from logicnet.errors import InputError, listing
 from logicnet.stl.formula import Formula
-from logicnet.stl.learning.features import TrainingSignals
+from logicnet.stl.learning.features import TrainingSignals, made_finite
 from logicnet.stl.learning.grid import FeatureGrid
 from logicnet.stl.learning.printing import are_alike, as_formula, rounded, units_of
 from logicnet.stl.learning.search import TermSearch
@@ -20,7 +20,7 @@ JITTER_CELLS = 2**22  # few signals are filled up with jittered copies, as far a
 LEAST_SHARE = 0.3  # of the weight that a class has against all the others
 FITS_WELL = 0.02  # the error of each class's formula, up to which no other style is tried
 SIGNALS_FOR_A_TERM = 40  # concise formulas that fit well are trusted if there are this many signals for each term
-CLEAR_GAP = 0.004  # a loss this low leaves hardly a signal within the blur of a threshold
+CLEAR_GAP = 1.5  # no signal lies this near to a threshold, in standard deviations of the class
 FOLDS = 3
 
 
@@ -32,6 +32,7 @@ class LearnerOptions:
     method: str
     style: str
     derived: bool
+    units: bool
     epochs: int
     jitter: float
 
@@ -118,7 +119,9 @@ class FormulaLearner:
         found = [task.flawless(candidate) or candidate for task, candidate in zip(tasks, found, strict=True)]
         found = [rounded(candidate, self.signals, self.count) for candidate in found]
         units = units_of(found, self.signals)
-        plain_units = {} if self.classes == 2 or are_alike(units) else units
+        # Between two classes, the sign alone decides.
+        needs_units = self.options.units and self.classes > 2 and not are_alike(units)
+        plain_units = units if needs_units else {}
         formulas = [as_formula(candidate, names, self.signals, plain_units) for candidate in self._of_each(found)]
         if self.options.method == "search":
             return Learned(formulas, None, style)
@@ -191,8 +194,12 @@ class FormulaLearner:
         terms = sum(len(candidate.terms) for candidate in found)
         if self.count >= max(FEW, terms * SIGNALS_FOR_A_TERM):
             return True
-        losses = [task.loss(candidate) for task, candidate in zip(self._tasks("concise"), found, strict=True)]
-        return max(losses) < CLEAR_GAP and terms <= 2 * len(found)
+        for task, candidate in zip(self._tasks("concise"), found, strict=True):
+            for term in candidate.terms:
+                values = made_finite(self.signals.scale(term.feature).values)
+                if np.abs(values - term.level).min() < CLEAR_GAP * values[task.positive].std():
+                    return False
+        return True
 
     def _folds(self) -> np.ndarray:
         """The fold in which each signal is held out; -1 for those of a class that has only one."""
@@ -208,14 +215,14 @@ class FormulaLearner:
 
     def _predicted(self, found: list[Candidate]) -> np.ndarray:
         """Each training signal's class, as the printed formulas would give it."""
-        units = units_of(found, self.signals)
+        units = units_of(found, self.signals) if self.options.units else {}
         scores = []
         for candidate in self._of_each(found):
             clauses = []
             for clause in candidate.clauses:
                 margins = []
                 for term in clause:
-                    margin = (self.signals.scale(term.feature).values - term.level) / units[term]
+                    margin = (self.signals.scale(term.feature).values - term.level) / units.get(term, 1.0)
                     margins.append(margin if term.above else -margin)
                 clauses.append(np.min(margins, 0))
             best = np.max(clauses, 0)
