@@ -13,6 +13,7 @@ import time
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from unittest import mock
 
@@ -46,7 +47,7 @@ class Family:
 def two_parents(labels: int) -> LargeJob:
     rng = random.Random(0)
     edges = [(f"n{child}", f"n{parent}") for child in range(2, labels) for parent in rng.sample(range(child), 2)]
-    return LargeJob(f"{labels} labels with two parents", lambda: ln.Rules.hierarchy(edges))
+    return LargeJob(f"{labels} labels with two parents", partial(ln.Rules.hierarchy, edges), oracle=None)
 
 
 def families(ontology: Path | None) -> Iterator[Family]:

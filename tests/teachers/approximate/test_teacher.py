@@ -4,6 +4,7 @@ import itertools
 import math
 import random
 import warnings
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -26,18 +27,9 @@ SOLUTION = torch.tensor([(3 * r + r // 3 + c) % 9 for r in range(9) for c in ran
 
 @pytest.fixture
 def sampling(monkeypatch):
-    """Leave rules that form loops no way but the sampler, at a width that small rules pass."""
+    """Leave rules that form loops no way but the sampler."""
     monkeypatch.setattr(template, "ELIMINATION_LIMIT", 0)
-    monkeypatch.setattr(estimator, "EXACT_WIDTH", 1)
-    monkeypatch.setattr(estimator.Estimator, "_next_round", with_no_exact_sweep(estimator.Estimator._next_round))
-
-
-def with_no_exact_sweep(next_round):
-    def patched(self, *arguments):
-        self._exactly = lambda width: None
-        return next_round(self, *arguments)
-
-    return patched
+    monkeypatch.setattr(estimator.Estimator, "_exactly", lambda self, width: None)
 
 
 def grid(side, weight=1, **options):
@@ -109,7 +101,8 @@ def test_a_mode_that_only_the_middle_argues_for_is_not_lost(sampling, flipped):
     rules = ln.Rules(text.replace("<-> ", "<-> not ") if flipped else text, budget=0)
     expected = grid_truth(logits.flatten(), 6)[1]
     assert 0.4 < expected.min() < expected.max() < 0.6
-    assert_close(rules.teacher(logits.flatten() * signs).marginals, expected.double(), atol=0.15, rtol=0)
+    expected = torch.where(signs > 0, expected, 1 - expected)
+    assert_close(rules.teacher(logits.flatten() * signs).marginals, expected, atol=0.05, rtol=0)
 
 
 def test_every_query_comes_from_the_sampler_and_is_close(sampling):
@@ -183,6 +176,22 @@ def test_past_the_work_limit_every_query_but_the_mode_is_refused(sampling, monke
             query()
         assert caught.value.rules == ("across", "down") and caught.value.row == 1
     assert q.error[0] <= 0.001 < q.error[1] and q.mode[0].all()
+
+
+def test_a_tolerance_of_zero_takes_only_exact_answers(monkeypatch):
+    monkeypatch.setattr(estimator, "MOST_NODES", 100_000)
+    assert grid(4, budget=0, tolerance=0).teacher(torch.zeros(16)).marginals.tolist() == pytest.approx([0.5] * 16)
+    with pytest.raises(ln.Intractable, match="the tolerance is 0"):
+        grid(18, budget=0, tolerance=0).semantic_loss(torch.zeros(324))
+
+
+def test_an_exact_sweep_has_exact_second_derivatives(monkeypatch):
+    monkeypatch.setattr(template, "ELIMINATION_LIMIT", 0)
+    monkeypatch.setattr(estimator, "pass_changes_back", swept := mock.Mock(wraps=estimator.pass_changes_back))
+    rules, logits, direction = grid(9, budget=0), normal(81), normal(81, seed=1)
+    found = torch.autograd.functional.vhp(rules.semantic_loss, logits, direction)
+    assert_close(found, torch.autograd.functional.vhp(lambda x: -grid_log_z(x, 1, 1), logits, direction))
+    assert swept.called
 
 
 def test_results_repeat_whatever_the_batch_and_leave_the_random_state_alone(sampling):

@@ -117,10 +117,12 @@ class Estimator:
     def _next_round(self, found: Estimate, tolerance: float, widest: int) -> tuple[int, int]:
         """The width and the number of the next runs. There are none if the work limit leaves no room."""
         width, runs = self._runs[0].width, len(self._runs)
+        if tolerance == 0:  # only an exact sweep can meet it
+            return width, 0
         needed = MOST_GROWTH
         if not np.isnan(found.log_z):
             # The error falls with the root of the effort. Aim a little under the tolerance.
-            needed = 1.2 * (found.error / max(tolerance, 1e-9)) ** 2
+            needed = 1.2 * min(found.error / tolerance, 1e6) ** 2
         growth = min(needed, MOST_GROWTH)
         affordable = (WORK_LIMIT - self.steps) / sum(run.steps for run in self._runs)
         wider = min(int(width * min(growth, affordable) * runs / RUNS), widest)

@@ -112,8 +112,7 @@ class FactorBuilder:
 
     def _scope_groups(self, constraints: Constraints) -> Iterable[Constraints]:
         """Constraints on the same outputs together, and a small scope with those that lie inside it."""
-        conditions = self.lowering.conditions.keys()
-        scopes = {formula: frozenset(self.store.scope[formula] - conditions) for _, formula in constraints}
+        scopes = {formula: frozenset(filter(self._is_output, self.store.scope[formula])) for _, formula in constraints}
         groups: dict[frozenset[int], list[tuple[int, int]]] = defaultdict(list)
         small_scopes: dict[int, list[frozenset[int]]] = defaultdict(list)
         for rule, formula in sorted(constraints, key=lambda pair: -len(scopes[pair[1]])):

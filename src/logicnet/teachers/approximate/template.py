@@ -206,19 +206,20 @@ class FactorTemplate:
 
 def _reading_order(lowering: Lowering, part: Part) -> Mapping[int, int]:
     """Each variable's place. A sequence reads those of a position as they were declared."""
-    if lowering.store.sequence or len(part.variables) < 2:
+    if lowering.store.sequence:
         return {variable: variable for variable in part.variables}
-    orders = layer_orders(lowering, part.formulas, part.variables)
-    position = orders[0].position
-    if orders[0].cells > SAMPLED_CELLS:
+    outputs = [variable for variable in part.variables if variable not in lowering.conditions]
+    position = {variable: variable for variable in part.variables}
+    if len(outputs) > 2:
+        orders = layer_orders(lowering, part.formulas, part.variables)
+        position = orders[0].position
         # Where no order can be exact, the estimates say little, and a sampler does best along the rules' structure.
-        outputs = [variable for variable in part.variables if variable not in lowering.conditions]
         for order in orders:
             declared = sorted(outputs, key=order.position.__getitem__) == outputs
-            if declared and order.cells < orders[0].cells ** 1.3:
+            if declared and orders[0].cells > SAMPLED_CELLS and order.cells < orders[0].cells ** 1.3:
                 position = order.position
     # A class is read before the coarser ones that it maps to.
-    large = large_classes(lowering.store, part.variables)
+    large = large_classes(lowering.store, outputs)
     if len(large) <= FEW_LARGE_CLASSES:
         position = position | {variable: i - len(large) for i, variable in enumerate(large)}
     return position
