@@ -68,3 +68,17 @@ def test_a_chain_of_large_classes_with_labels_and_soft_rules():
 def test_rules_that_cannot_fit_are_given_up_well_inside_the_budget():
     compiled = jobs.grid(30, 30).rules().engine.compiled
     assert compiled.oversized and compiled.lowering.store.work < 1_500_000
+
+
+def test_a_candidate_mask_at_each_position_of_a_sequence():
+    rules = ln.Rules("class y[*]: 0..1199; given ok[*, 1200]; forall t, k in 0..1199: y[t] = k -> ok[t, k]")
+    assert rules.exact
+    logits, ok = torch.randn(2, 3, 1200, dtype=torch.float64), torch.rand(2, 3, 1200) < 0.1
+    expected = logits.masked_fill(~ok, -math.inf).softmax(-1)
+    torch.testing.assert_close(rules.teacher(logits, {"ok": ok}).marginals, expected)
+
+
+@pytest.mark.parametrize("budget", [1, 10, 100, 1000])
+def test_tiny_budgets_only_make_rules_approximate(budget):
+    assert not ln.Rules("label x[2000]; forall i in 0..1998: x[i] -> x[i+1]", budget=budget).exact
+    assert ln.Rules("label a; given g; @1: g", budget=budget).exact

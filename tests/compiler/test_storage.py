@@ -81,3 +81,9 @@ def test_slots_out_of_bounds_never_reach_the_kernel_even_with_a_good_checksum(na
     arrays = ln.Rules(TEXT).compiled_arrays()
     arrays[name].ravel()[0] = value
     assert storage.from_arrays(arrays, TEXT, 3_000_000) is None
+
+
+@pytest.mark.parametrize("text", ["label x[2]; forall i: x[i] -> (i = 0 <-> i = 1)", "label a, b; a or mean(1, 0)"])
+def test_constants_that_the_grounder_left_are_kept(text):
+    rules = ln.Rules(text)
+    assert torch.equal(pickle.loads(pickle.dumps(rules)).semantic_loss(LOGITS[:2]), rules.semantic_loss(LOGITS[:2]))

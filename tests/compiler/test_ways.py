@@ -15,13 +15,11 @@ PLAIN_ATTEMPTS = strategies.PartCompiler._attempts
 
 
 def layered(compiler, part):
-    if not part.variables:
-        return PLAIN_ATTEMPTS(compiler, part)
     return compiler._layered_attempts(part, compiler._layer_orders(part)[::-1])
 
 
 def by_clauses(compiler, part):
-    clauses = as_clauses(compiler.store, part.formulas, part.variables) if part.variables else None
+    clauses = as_clauses(compiler.store, part.formulas, part.variables)
     if clauses is None:
         return PLAIN_ATTEMPTS(compiler, part)
     return iter([(partial(compile_clauses, compiler.leaves, clauses, part.order, 10**6), 10**6)])

@@ -88,7 +88,11 @@ def run_starts(*keys: np.ndarray) -> np.ndarray:
     return changed.nonzero()[0]
 
 
-def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """The ranges from each start, of each length, joined into one array."""
+def joined_ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """The ranges from each start, of each length, joined into one array.
+
+    >>> joined_ranges(np.array([5, 0]), np.array([2, 3])).tolist()
+    [5, 6, 0, 1, 2]
+    """
     ends = lengths.cumsum()
     return np.arange(ends[-1] if len(ends) else 0) + np.repeat(starts - ends + lengths, lengths)

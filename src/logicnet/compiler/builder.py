@@ -5,7 +5,7 @@ from itertools import accumulate, chain
 
 import numpy as np
 
-from logicnet.compiler.arrays import run_starts, sized_for, spans
+from logicnet.compiler.arrays import joined_ranges, run_starts, sized_for
 from logicnet.compiler.circuit import Program
 
 ONE = 0
@@ -126,7 +126,7 @@ class CircuitBuilder:
         in_slots = np.concatenate([np.arange(self.first_literal[-1]), leaves, nodes])
         slot_of = np.zeros(self.size, np.int64)
         slot_of[in_slots] = np.arange(len(in_slots))
-        operands = slot_of[terms[spans(starts[nodes], arities)]]
+        operands = slot_of[terms[joined_ranges(starts[nodes], arities)]]
         return Program(runs, operands, slot_of[outputs], len(in_slots) - len(nodes))
 
 

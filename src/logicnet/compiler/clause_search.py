@@ -4,7 +4,7 @@ This is the method of the d-DNNF compilers (Darwiche, 2004; Lagniez and Marquis,
 variable v has value x. Nothing here allocates: the caller supplies the room, and is told if it was too little.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -84,7 +84,7 @@ def workspace(clauses: ClauseSet, room: int) -> Workspace:
         clause_visits=np.zeros(count, np.int64),
         component_of=np.empty(variables, np.int32),
         queue=np.empty(variables, np.int32),
-        members=np.empty(4 * room, np.int32),
+        members=np.empty(4 * room + 2 * variables, np.int32),
         components=np.empty((2 * variables + 2, 6), np.int64),
         factors=np.empty((3 * variables + count + 1, 2), np.int32),
         frames=np.empty((variables + 2, FRAME_SIZE), np.int64),
@@ -142,7 +142,7 @@ def _product(clauses: ClauseSet, space: Workspace, first: int) -> int:
         factors[top, 0] = node
         factors[top, 1] = gap
         top += 1
-    result = np.int64(ONE)
+    result: Any = np.int64(ONE)
     for i in range(top - 1, first - 1, -1):
         result = _times(clauses, space, np.int64(factors[i, 0]), result)
     return result

@@ -1,6 +1,6 @@
 """Ground rules to a circuit. Independent parts compile separately, each within a budget of work."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -14,6 +14,7 @@ from logicnet.compiler.forward import forward
 from logicnet.compiler.leaves import LeafNodes, LeafWeight
 from logicnet.compiler.lowering import Lowering
 from logicnet.compiler.parts import Part, independent_parts
+from logicnet.compiler.positions import OnePosition
 from logicnet.compiler.strategies import PartCompiler
 from logicnet.language.ast import Rule
 from logicnet.language.ir import Grounding
@@ -81,22 +82,28 @@ def compile_rules(layout: Layout, rules: Sequence[Rule], groundings: Sequence[Gr
     lowering, parts = lowered.lowering_and_parts
     leaves = LeafNodes(lowering, CircuitBuilder([output.size for output in layout.outputs]))
     compiler = PartCompiler(leaves, budget)
+    position = OnePosition(leaves) if layout.sequence else None
+    position_compiler = compiler if position is None else PartCompiler(position.leaves, budget)
     chain = _Chain(leaves, budget // STEPS_PER_SEQUENCE_TERM)
     free = set(range(len(layout.outputs)))
     oversized: list[int] = []
     impossible: list[int] = []
     for number, part in enumerate(parts):
         # Each failure halves what later parts get, which bounds the time lost to any number of them.
-        compiler.budget = budget >> min(len(oversized), 6)
+        compiler.budget = position_compiler.budget = budget >> min(len(oversized), 6)
+        covered: Iterable[int] = part.variables
         try:
-            if layout.sequence:
+            if position is None:
+                possible = chain.add_factor(compiler.node(part))
+            elif (constraints := position.constraints(part)) is None:
                 possible = chain.add_automaton(compiler.automaton(part))
             else:
-                possible = chain.add_factor(compiler.node(part))
+                possible = chain.add_factor(position_compiler.conjunction(constraints))
+                covered = position.variables(constraints)
         except TooLarge:
             oversized.append(number)
             continue
-        free.difference_update(part.variables)
+        free.difference_update(covered)
         if not possible:
             impossible.append(number)
     for output in sorted(free):

@@ -1,7 +1,8 @@
-"""What is left of connected constraints after a decision, at a cost that follows the change and not their number."""
+"""Connected components of constraints: at the start, and after a decision, at a cost that follows the change."""
 
 from bisect import bisect_left, bisect_right
 from collections import deque
+from collections.abc import Callable, Iterable
 from itertools import filterfalse
 from typing import NamedTuple
 
@@ -141,3 +142,35 @@ def _joined(first: _Spread, second: _Spread, owner: dict[int, _Spread]) -> _Spre
     first.pending += second.pending
     second.pending.clear()
     return first
+
+
+def connected(items: Iterable[int], scope_of: Callable[[int], Iterable[int]]) -> list[tuple[list[int], list[int]]]:
+    """Split items into groups that share no variable: (items, variables) for each."""
+    group_of: dict[int, tuple[list[int], list[int]]] = {}
+    groups: list[tuple[list[int], list[int]]] = []
+    for item in items:
+        mine = None
+        new_variables = []
+        for variable in scope_of(item):
+            theirs = group_of.get(variable)
+            if theirs is None:
+                new_variables.append(variable)
+            elif mine is None:
+                mine = theirs
+            elif theirs is not mine:
+                # The smaller group joins the larger, so no variable moves more than log n times.
+                if len(theirs[1]) > len(mine[1]):
+                    mine, theirs = theirs, mine
+                mine[0].extend(theirs[0])
+                mine[1].extend(theirs[1])
+                for moved in theirs[1]:
+                    group_of[moved] = mine
+                theirs[0].clear()
+        if mine is None:
+            mine = ([], [])
+            groups.append(mine)
+        mine[0].append(item)
+        mine[1].extend(new_variables)
+        for variable in new_variables:
+            group_of[variable] = mine
+    return [group for group in groups if group[0]]

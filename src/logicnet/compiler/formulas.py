@@ -266,18 +266,20 @@ class Formulas:
 
     def rebuild(self, formula: int, change: Callable[[int], int]) -> int:
         """The same gate on changed operands."""
-        kind = self.kind[formula]
-        parts = self.parts[formula]
+        if self.kind[formula] < COUNT:
+            return formula
+        return self.gate_like(self.kind[formula], self.parts[formula], change)
+
+    def gate_like(self, kind: int, parts: Any, change: Callable[[int], int]) -> int:
+        """The gate with these parts, but for its changed operands."""
         if kind == COUNT:
             return self.count(zip(map(change, parts[0]), parts[1], strict=True), parts[2])
         if kind == CLAMP:
             return self.clamp(zip(map(change, parts[0]), parts[1], strict=True), parts[2])
         if kind == SOFT:
             return self.soft(change(parts[0]), *parts[1:])
-        if kind >= TAIL:
-            return self.make(kind, (change(parts[0]),))
         assert kind != SUM, "only sums.py reads inside a SUM"
-        return formula
+        return self.make(kind, (change(parts[0]),))
 
     def restrict(self, formula: int, variable: int, mask: Mask) -> int:
         """`formula`, given that the variable takes one of the values in `mask`."""
@@ -381,35 +383,3 @@ class Formulas:
         """The restrictions that the constraints state outright."""
         pieces = [piece for constraint in constraints for piece in self.pieces(constraint)]
         return [self.parts[piece] for piece in pieces if self.kind[piece] == ATOM]
-
-
-def connected(items: Iterable[int], scope_of: Callable[[int], Iterable[int]]) -> list[tuple[list[int], list[int]]]:
-    """Split items into groups that share no variable: (items, variables) for each."""
-    group_of: dict[int, tuple[list[int], list[int]]] = {}
-    groups: list[tuple[list[int], list[int]]] = []
-    for item in items:
-        mine = None
-        new_variables = []
-        for variable in scope_of(item):
-            theirs = group_of.get(variable)
-            if theirs is None:
-                new_variables.append(variable)
-            elif mine is None:
-                mine = theirs
-            elif theirs is not mine:
-                # The smaller group joins the larger, so no variable moves more than log n times.
-                if len(theirs[1]) > len(mine[1]):
-                    mine, theirs = theirs, mine
-                mine[0].extend(theirs[0])
-                mine[1].extend(theirs[1])
-                for moved in theirs[1]:
-                    group_of[moved] = mine
-                theirs[0].clear()
-        if mine is None:
-            mine = ([], [])
-            groups.append(mine)
-        mine[0].append(item)
-        mine[1].extend(new_variables)
-        for variable in new_variables:
-            group_of[variable] = mine
-    return [group for group in groups if group[0]]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from logicnet.compiler.arrays import distinct_rows, distinct_segments, run_starts, spans
+from logicnet.compiler.arrays import distinct_rows, distinct_segments, joined_ranges, run_starts
 from logicnet.compiler.automaton import DEAD, Automaton, Layer
 from logicnet.compiler.builder import ONE, ZERO, CircuitBuilder
 from logicnet.compiler.leaves import LeafNodes
@@ -64,7 +64,7 @@ def _shared_sums(builder: CircuitBuilder, nodes: np.ndarray, starts: np.ndarray)
     if len(several):
         numbers, firsts = distinct_segments(nodes, starts[several], starts[several] + lengths[several])
         kept = several[firsts]
-        addends = nodes[spans(starts[kept], lengths[kept])]
+        addends = nodes[joined_ranges(starts[kept], lengths[kept])]
         terms = np.column_stack([np.full(len(addends), ONE), addends])
         sums[several] = builder.sums(terms, lengths[kept].cumsum() - lengths[kept])[numbers]
     return sums

@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 from functools import cached_property
 
-from logicnet.compiler.formulas import Formulas, connected
+from logicnet.compiler.components import connected
+from logicnet.compiler.formulas import Formulas
 from logicnet.compiler.lowering import Lowering
 from logicnet.compiler.variable_order import EliminationOrder, elimination_order
 

@@ -20,7 +20,7 @@ from logicnet.compiler.compile import Compiled, LoweredRules, output_sizes
 from logicnet.compiler.leaves import HARD, LeafWeight
 from logicnet.language import ir
 from logicnet.language.ast import Declaration, Document
-from logicnet.language.ir import GIVEN, OUTPUTS, Node, walk
+from logicnet.language.ir import OUTPUTS, Node, walk
 from logicnet.language.node_store import NodeStore, exact
 from logicnet.language.source import RuleSource
 
@@ -85,7 +85,8 @@ def to_arrays(source: RuleSource, compiled: Compiled, budget: int) -> dict[str, 
         arrays[f"{name}.runs"] = program.runs.astype(np.int32)
         arrays[f"{name}.operands"] = program.operands.astype(np.int32)
         arrays[f"{name}.outputs"] = program.outputs.astype(np.int32)
-    own = _own_nodes(source)
+    # With no such leaves, loading need not ground the rules to find the nodes that they refer to.
+    own = [] if all(isinstance(weight.truth, ir.Const) for weight in compiled.leaf_weights) else _own_nodes(source)
     numbers = {node: number for number, node in enumerate(own)}
     derived = []
     for node in walk(weight.truth for weight in compiled.leaf_weights):
@@ -187,9 +188,8 @@ def _checksum(arrays: Mapping[str, np.ndarray]) -> int:
 
 
 def _own_nodes(source: RuleSource) -> list[Node]:
-    """The nodes of the rules that the givens alone decide."""
-    roots = [grounding.node for grounding in source.groundings if grounding.node.uses & GIVEN]
-    return [node for node in walk(roots) if not node.uses & OUTPUTS]
+    """The nodes of the rules that read no output."""
+    return [node for node in walk(grounding.node for grounding in source.groundings) if not node.uses & OUTPUTS]
 
 
 def _stored(node: Node, operands: list[int]) -> _Derived:

@@ -19,7 +19,7 @@ from logicnet.compiler.automaton import CELLS_PER_STEP, Automaton, minimal
 from logicnet.compiler.builder import ONE, ZERO
 from logicnet.compiler.clauses import as_clauses, compile_clauses
 from logicnet.compiler.ddnnf import compile_formulas
-from logicnet.compiler.formulas import SOFT, SUM, TooLarge
+from logicnet.compiler.formulas import FALSE, SOFT, SUM, TooLarge
 from logicnet.compiler.forward import forward
 from logicnet.compiler.large_classes import ValueCases, large_classes
 from logicnet.compiler.layer_order import LayerOrder, layer_orders
@@ -56,6 +56,8 @@ class PartCompiler:
 
     def node(self, part: Part) -> int:
         """The node of a part that is not about a sequence. Raises `TooLarge` if no way fits."""
+        if not part.variables and self.budget:
+            return ZERO if FALSE in part.formulas else self.leaves.costs(part.formulas)
         if part.formulas not in self._nodes:
             self._nodes[part.formulas] = self._first_to_fit(self._attempts(part))
         return self._nodes[part.formulas]
@@ -129,9 +131,10 @@ class PartCompiler:
         return max(self.most_terms - self.leaves.builder.terms, 0)
 
     def _by_values(self, part: Part, variable: int) -> int:
-        return ValueCases(self.leaves, variable, part.formulas, self._conjunction).node(self.store.domain(variable))
+        return ValueCases(self.leaves, variable, part.formulas, self.conjunction).node(self.store.domain(variable))
 
-    def _conjunction(self, constraints: Sequence[int]) -> int:
+    def conjunction(self, constraints: Sequence[int]) -> int:
+        """The node of any constraints, which is smooth over just the variables that they mention."""
         self.store.spend(20 + 3 * len(constraints))
         parts = independent_parts(self.lowering, [(HARD, constraint) for constraint in constraints])
         return self.leaves.builder.product(enumerate(map(self.node, parts)))

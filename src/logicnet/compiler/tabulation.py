@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 from logicnet.compiler.automaton import Automaton, Rank, minimal
-from logicnet.compiler.formulas import COUNT, SUM, Formulas, connected
+from logicnet.compiler.components import connected
+from logicnet.compiler.formulas import COUNT, SUM, Formulas
 from logicnet.compiler.lowering import Lowering
 from logicnet.compiler.product import Watcher, product
 from logicnet.compiler.sums import is_large, with_totals, without_large_gates

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from logicnet.compiler.arrays import joined_ranges, run_starts
 from logicnet.errors import InputError, did_you_mean
 from logicnet.io.files import PathLike
 from logicnet.kbqa.readers.triples import Triples, from_tuples, read_triples
@@ -51,13 +52,7 @@ def reverse(moves: np.ndarray) -> np.ndarray:
 
 def spans(starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
     """The ranges `starts[i]:stops[i]`, joined."""
-    sizes = stops - starts
-    return np.repeat(stops - sizes.cumsum(), sizes) + np.arange(sizes.sum())
-
-
-def _run_starts(ordered: np.ndarray) -> np.ndarray:
-    """Where each run of equal values starts."""
-    return np.flatnonzero(np.diff(ordered, prepend=-1))
+    return joined_ranges(starts, stops - starts)
 
 
 def _adjacency(facts: np.ndarray, entities: int, moves: int) -> Adjacency:
@@ -68,9 +63,9 @@ def _adjacency(facts: np.ndarray, entities: int, moves: int) -> Adjacency:
     keys = np.concatenate([forwards, backwards])
     del forwards, backwards  # a large graph's peak of memory is here
     keys.sort()
-    keys = keys[_run_starts(keys)]  # each fact once
+    keys = keys[run_starts(keys)]  # each fact once
     group_keys, targets = np.divmod(keys, entities)
-    edges = _run_starts(group_keys)
+    edges = run_starts(group_keys)
     owners, group_moves = np.divmod(group_keys[edges], moves)
     groups = np.concatenate([[0], np.bincount(owners, minlength=entities).cumsum()])
 

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from logicnet.backends import pytorch
 from logicnet.backends.circuit_inputs import Answer, CircuitInputs
-from logicnet.compiler.formulas import connected
+from logicnet.compiler.components import connected
 from logicnet.errors import RuleError, listing
 from logicnet.evaluation.checker import Scope
 from logicnet.evaluation.evaluator import NEARLY_ONE

@@ -17,7 +17,8 @@ from logicnet.compiler.analysis.gate_builder import (
     InputItem,
     Item,
 )
-from logicnet.compiler.analysis.gates import Affine, GateNetwork, joined_ranges, members
+from logicnet.compiler.analysis.gates import Affine, GateNetwork, members
+from logicnet.compiler.arrays import joined_ranges
 from logicnet.language.allocation import collector_paused
 from logicnet.language.ast import Rule
 from logicnet.language.ir import Grounding, Place, may_be_absent

@@ -12,6 +12,7 @@ import numpy as np
 from scipy.sparse import coo_array, csr_array
 from scipy.sparse.csgraph import connected_components
 
+from logicnet.compiler.arrays import joined_ranges
 from logicnet.evaluation.evaluator import NEARLY_ONE
 
 NO_VARIABLE = np.iinfo(np.int64).max
@@ -202,15 +203,6 @@ class Subnetwork(NamedTuple):
     values: np.ndarray
     inputs: np.ndarray
     roots: np.ndarray
-
-
-def joined_ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """Several ranges of whole numbers, end to end.
-
-    >>> joined_ranges(np.array([5, 0]), np.array([2, 3])).tolist()
-    [5, 6, 0, 1, 2]
-    """
-    return np.repeat(starts - lengths.cumsum() + lengths, lengths) + np.arange(lengths.sum())
 
 
 def component_labels(ends: np.ndarray, other_ends: np.ndarray, count: int) -> np.ndarray:

@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from logicnet.compiler.automaton import DEAD, NO_VARIABLE, Automaton, Layer
-from logicnet.compiler.formulas import ATOM, CLAMP, COUNT, EVERY, FALSE, SOFT, STRIDE, Formulas, TooLarge, connected
+from logicnet.compiler.components import connected
+from logicnet.compiler.formulas import ATOM, CLAMP, COUNT, EVERY, FALSE, SOFT, STRIDE, Formulas, TooLarge
 from logicnet.compiler.large_classes import LARGE
 from logicnet.compiler.leaves import LeafWeight, condition_leaf_weight, cost_leaf_weight
 from logicnet.compiler.lowering import Lowering
