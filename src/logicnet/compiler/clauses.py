@@ -12,6 +12,7 @@ from logicnet.compiler.variable_order import EliminationOrder
 
 # A constraint that takes more literals than this as clauses, such as a count, is left to the other compilers.
 MOST_LITERALS = 4_000
+MOST_ADDED_CLAUSES = 1_000_000
 FIRST_ROOM = 1_500_000  # nodes
 VISITS_PER_STEP = 200  # of a clause by the kernel, for each step of the budget
 # A clause's literals, each `2 * variable + value`, and its cost if broken. A hard clause costs FALSE.
@@ -29,6 +30,8 @@ def as_clauses(store: Formulas, constraints: Sequence[int], variables: Sequence[
         elif several := _by_pairs(store, constraint) or _by_cases(store, constraint):
             clauses += several
         else:
+            return None
+        if len(clauses) > len(constraints) + MOST_ADDED_CLAUSES:
             return None
     return clauses
 

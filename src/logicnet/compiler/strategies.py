@@ -120,7 +120,7 @@ class PartCompiler:
         return any(store.kind[formula] != SOFT or len(store.scope[formula]) > 2 for formula in part.formulas)
 
     def _clause_attempts(self, part: Part) -> Iterator[Attempt[int]]:
-        if not self._may_fit_top_down(part):
+        if not self._may_fit_top_down(part) or (part.order.width > HOPELESS_WIDTH and len(part.variables) > SMALL):
             return
         clauses = as_clauses(self.store, part.formulas, part.variables)
         if clauses is not None:

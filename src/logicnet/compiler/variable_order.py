@@ -1,6 +1,7 @@
 """The order in which a top-down compiler decides variables: a min-fill elimination tree, read from its roots."""
 
 import heapq
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from math import log2
@@ -56,7 +57,15 @@ def elimination_order(store: Formulas, constraints: Sequence[int]) -> Eliminatio
         around.discard(variable)
     bits = {variable: log2(store.sizes[variable % STRIDE]) for variable in neighbours}
     eliminated, width = _eliminate(neighbours, bits)
+    width = max(width, _crossing_counts(store, constraints) / 2)
     return EliminationOrder(_places(store, constraints, neighbours, eliminated), width)
+
+
+def _crossing_counts(store: Formulas, constraints: Sequence[int]) -> int:
+    """How many wide counts share a variable with another, as rows do with columns. A cut may pass through half."""
+    wide = [store.scope[constraint] for constraint in constraints if len(store.scope[constraint]) > WIDE]
+    uses = Counter(variable for scope in wide for variable in scope)
+    return sum(any(uses[variable] > 1 for variable in scope) for scope in wide)
 
 
 def _eliminate(neighbours: dict[int, set[int]], bits: dict[int, float]) -> tuple[dict[int, int], float]:
