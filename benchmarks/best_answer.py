@@ -95,8 +95,7 @@ def permutation(form, size=200):
         "labels": f"""label x[{size}, {size}]
             forall i in 0..{last}: exactly(1, x[i]) and exactly(1, x[j, i] for j in 0..{last})""",
         "classes": f"class p[{size}]: 0..{last}\nforall v in 0..{last}: at_most(1, p[i] = v for i)",
-        "pairs": f"class p[{size}]: 0..{last}\n"
-        f"forall i, j in 0..{last}: all(p[i] != p[j] for once in 0..0 if i < j)",
+        "pairs": f"class p[{size}]: 0..{last}\nforall i, j in 0..{last}: all(p[i] != p[j] for once in 0..0 if i < j)",
     }[form]
 
     def best(logits):

@@ -41,3 +41,10 @@ def test_no_class_name_means_two_things(modules):
     assert "Rules" in places
     twice = [f"{name} ({', '.join(paths)})" for name, paths in places.items() if len(paths) > 1]
     assert not twice, "; ".join(twice)
+
+
+def test_every_method_of_fit_can_be_saved():
+    from logicnet.automl.methods import METHODS
+    from logicnet.automl.saved import MethodName
+
+    assert set(METHODS) == set(MethodName.__args__)

@@ -13,7 +13,7 @@ from saved.make import HERE
 
 import logicnet as ln
 from logicnet.automl import numeric_outputs
-from logicnet.io.table_files import from_frame
+from logicnet.io.typed_tables import from_frame
 from logicnet.report import write_report
 from logicnet.teachers import engine
 

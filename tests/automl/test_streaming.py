@@ -14,7 +14,7 @@ import pytest
 
 from logicnet.automl import check, streaming
 from logicnet.cli.main import main
-from logicnet.io import arff, chunks, conll, lines, records, table_nested, workbooks
+from logicnet.io import arff, chunks, conll, lines, records, typed_tables, workbooks
 from logicnet.io.chunks import Chunks
 from logicnet.io.features import days
 from logicnet.io.table_files import read_table, write_table
@@ -37,7 +37,7 @@ def cut(monkeypatch):
     def cut(rows=37):
         for module in lines, records:
             monkeypatch.setattr(module, "BLOCK_CHARACTERS", 9 * rows)
-        for module in arff, table_nested, workbooks:
+        for module in arff, typed_tables, workbooks:
             monkeypatch.setattr(module, "BLOCK_CELLS", 3 * rows)
         monkeypatch.setattr(arff, "FEWEST_ROWS", 7)
         monkeypatch.setattr(chunks, "CHUNK_CELLS", 0)

@@ -16,7 +16,8 @@ UNPRIVILEGED = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"] if getattr(
 # Numba looks for a folder as soon as a module with kernels is imported.
 OTHER_KERNELS = """
 import logicnet.backends.cpu.kernel, logicnet.backends.cpu.topk, logicnet.teachers.approximate.estimator
-import logicnet.losses.penalties.numba_backend, logicnet.projection.solver, logicnet.kbqa.kernels, logicnet.stl.learning.search
+import logicnet.losses.penalties.numba_backend, logicnet.projection.solver, logicnet.kbqa.kernels
+import logicnet.stl.learning.search
 """
 SMALL_KERNEL = """
 import os, numpy as np, logicnet

@@ -14,7 +14,7 @@ import pytest
 from logicnet.cyfa.readers.tables import read_graph_tables
 from logicnet.cyfa.readers.tu import read_tu
 from logicnet.errors import InputError
-from logicnet.io import blocks, lines, records, separated, table_nested
+from logicnet.io import blocks, lines, records, separated, typed_tables
 from logicnet.io.table_files import read_table, write_table
 from logicnet.io.vectors import read_vectors
 from logicnet.kbqa.readers.questions import read_questions
@@ -173,7 +173,7 @@ def test_a_private_file_stays_private(file):
 
 @pytest.mark.parametrize("name", ["t.json", "t.jsonl"])
 def test_arrow_and_python_read_json_alike(file, monkeypatch, name):
-    rng, by_arrow, taken = random.Random(name), table_nested._by_arrow, []
+    rng, by_arrow, taken = random.Random(name), typed_tables._by_arrow, []
     usual = {"n": [1, -7], "x": [0.1, 2.5e-7], "t": ["2024-01-01", "é"], "b": [True, False]}
     odd = [None, 2, 2**70, 0.5, float("nan"), "1", "}, {", "a\nb", True, [1], {"k": 1}]
     monkeypatch.setattr(records, "BLOCK_CHARACTERS", 300)
@@ -182,8 +182,8 @@ def test_arrow_and_python_read_json_alike(file, monkeypatch, name):
         for one in rng.sample(objects, 2):
             one[rng.choice([*usual, "late"])] = rng.choice(odd)
         path = file(name, json.dumps(objects, indent=1) if name == "t.json" else "\n".join(map(json.dumps, objects)))
-        monkeypatch.setattr(table_nested, "_by_arrow", lambda *a: taken.append(by_arrow(*a)) or taken[-1])
+        monkeypatch.setattr(typed_tables, "_by_arrow", lambda *a: taken.append(by_arrow(*a)) or taken[-1])
         quick = read_table(path).frame
-        monkeypatch.setattr(table_nested, "_by_arrow", None)
+        monkeypatch.setattr(typed_tables, "_by_arrow", None)
         pd.testing.assert_frame_equal(quick, read_table(path).frame, check_exact=True)
     assert 0.3 < np.mean([found is not None for found in taken]) < 0.95

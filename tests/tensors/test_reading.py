@@ -90,3 +90,10 @@ def test_options_and_exactness():
     for tolerance in (-0.1, math.nan, "0.1", None, True):
         with pytest.raises(ln.RuleError, match="tolerance"):
             ln.Rules("label a", tolerance=tolerance)
+
+
+def test_an_additive_mask_with_no_padding_is_not_read_as_masking_everything():
+    rules = ln.Rules.tagging(["O", "B", "I"])
+    with pytest.raises(ln.RuleError, match="additive mask"):
+        rules.semantic_loss(torch.zeros(2, 4, 3), mask=torch.zeros(2, 4))
+    assert rules.semantic_loss(torch.zeros(2, 4, 3), mask=torch.zeros(2, 4, dtype=torch.bool)) == 0

@@ -10,8 +10,15 @@ import torch
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
-from logicnet.automl.arguments import GivenColumns, TableLike, as_rules, feature_frame, labelled_table, unlabelled_table
 from logicnet.automl.decoding import AnswerPart, Answers
+from logicnet.automl.estimator_inputs import (
+    GivenColumns,
+    TableLike,
+    as_rules,
+    feature_frame,
+    labelled_table,
+    unlabelled_table,
+)
 from logicnet.automl.fit import fit
 from logicnet.automl.metrics import Scoring
 from logicnet.automl.model import RuleModel

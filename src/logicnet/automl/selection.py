@@ -11,7 +11,7 @@ from sklearn.feature_selection import SelectorMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from logicnet.automl.arguments import GivenColumns, TableLike, as_rules, labelled_table
+from logicnet.automl.estimator_inputs import GivenColumns, TableLike, as_rules, labelled_table
 from logicnet.automl.options import bad_option, is_whole
 from logicnet.errors import InputError
 from logicnet.models.dataset import Dataset

@@ -14,7 +14,7 @@ from logicnet.io.chunks import Chunks
 from logicnet.io.conll import conll_chunks
 from logicnet.io.files import TABLE_FORMATS, PathLike, file_format, writing
 from logicnet.io.table import Table
-from logicnet.io.table_files import table_writer
+from logicnet.io.table_writing import table_writer
 from logicnet.models.answer_columns import answer_frame, read_scores, with_answers
 from logicnet.models.table_network import TableNetwork
 from logicnet.models.tabular import expected_columns, link_columns, table_examples

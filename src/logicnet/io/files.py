@@ -25,6 +25,8 @@ PARQUET_FORMATS = (".parquet", ".pq")
 WORKBOOK_FORMATS = (".xlsx", ".xlsm")
 # Files that only a reader of whole tables can make sense of.
 TABLE_FORMATS = (*JSON_FORMATS, *PARQUET_FORMATS, *WORKBOOK_FORMATS, ".xls", ".ods", ".arff")
+# Formats that are not written. Any other unknown extension gets separated text.
+UNWRITTEN_FORMATS = (".xls", ".xlsm", ".ods", ".arff", ".feather", ".arrow", ".orc", ".avro", ".h5", ".pkl", ".npz")
 _DECOMPRESSORS_ERRORS = ("error", "IsalError", "LZMAError", "ZstdError")
 SPOOL_BYTES = 4 << 20  # temporary data under this size stays in memory
 

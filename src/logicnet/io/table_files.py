@@ -11,11 +11,9 @@ from logicnet.io.cells import fold
 from logicnet.io.files import JSON_FORMATS, PARQUET_FORMATS, WORKBOOK_FORMATS, PathLike, file_format
 from logicnet.io.separated import separated_blocks
 from logicnet.io.table import Table
-from logicnet.io.table_nested import from_frame, json_blocks, parquet_blocks
 from logicnet.io.table_writing import table_writer
+from logicnet.io.typed_tables import json_blocks, parquet_blocks
 from logicnet.io.workbooks import workbook_blocks
-
-__all__ = ["from_frame", "read_blocks", "read_table", "table_writer", "write_table"]
 
 
 def read_blocks(path: PathLike, expect: Collection[str] = ()) -> Iterator[Block]:

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from logicnet.errors import InputError
 from logicnet.io.arrow_columns import arrow_cells, holds, spelled
-from logicnet.io.files import JSON_FORMATS, PARQUET_FORMATS, PathLike, file_format, writing
+from logicnet.io.files import JSON_FORMATS, PARQUET_FORMATS, UNWRITTEN_FORMATS, PathLike, file_format, writing
 from logicnet.io.numbers import plain_numbers
 from logicnet.io.workbooks import SHEET_ROWS
 
@@ -27,7 +27,7 @@ _NUMBER = r"(?i)^\s*[+-]([\d.,' \x{a0}\x{202f}]*(e[+-]?\d+)?%?|inf|infinity|nan)
 def table_writer(path: PathLike) -> Iterator[Callable[[pd.DataFrame], None]]:
     """Yield a function that adds rows to a table in the format of its extension. No text can run as a formula."""
     extension = file_format(path)
-    if extension in (".xls", ".xlsm", ".ods", ".arff"):
+    if extension in UNWRITTEN_FORMATS:
         raise InputError(
             f"{path}: {extension} files are not written.", hint="Choose .csv, .tsv, .jsonl, .parquet or .xlsx."
         )

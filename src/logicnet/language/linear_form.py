@@ -47,5 +47,5 @@ class LinearForm:
                 self.add(other, scale * factor.value)
             case ir.Quotient(right=Const() as divisor) if divisor.value:
                 self.add(term.left, Fraction(scale, divisor.value))
-            case _:
+            case _:  # any other kind of node is one opaque part
                 self.weights[term] = self.weights.get(term, 0) + scale

@@ -61,6 +61,12 @@ class BatchShape:
             raise RuleError(f"mask should have shape {self.grid}, one entry a position; got {tuple(mask.shape)}.")
         if mask.dtype != torch.bool and ((mask != 0) & (mask != 1)).any():
             raise RuleError("mask should hold only True (keep) and False (take out), or 1 and 0.")
+        if mask.is_floating_point() and mask.numel() and not mask.any():
+            raise RuleError(
+                "mask holds floats that are all 0, which takes every position out, though an additive mask means "
+                "the opposite by it.",
+                hint="Pass a Boolean mask, true for the positions to keep.",
+            )
         return mask.bool().expand(self.grid).reshape(self.rows, self.length)
 
     @property

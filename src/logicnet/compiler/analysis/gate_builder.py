@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from enum import Enum, auto
 from math import inf
-from typing import NamedTuple
+from typing import NamedTuple, assert_never
 
 from logicnet.errors import RuleError
 from logicnet.language import ir
@@ -213,7 +213,11 @@ class GateBuilder:
                 if isinstance(node, ir.Always) == positive:
                     return self._new(GateItem(EACH_ROW, GateKind.ALL, Span(1, -1), [body], [1]))
                 return self._new(GateItem(EACH_ROW, GateKind.ANY, Span(0), [body], [1]))
-        raise RuleError(f"The solvers cannot serve a formula of the kind {type(node).__name__}.")
+            case _:
+                # The teacher refuses rules with these where they read a label or a class.
+                if isinstance(node, ir.Number | ir.GivenTruth | ir.Compare | ir.Near | ir.Average | ir.Shifted):
+                    raise RuleError(f"The solvers cannot serve a formula of the kind {type(node).__name__}.")
+                assert_never(node)
 
     def _both(self, sides: list[int], positive: bool) -> int:
         """The conjunction of two sides of which one always holds. If not `positive`, the sides come negated."""

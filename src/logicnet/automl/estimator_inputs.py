@@ -10,7 +10,7 @@ from scipy.sparse import issparse
 from logicnet.automl.options import bad_option
 from logicnet.errors import InputError, did_you_mean, listing
 from logicnet.io.table import Table
-from logicnet.io.table_files import from_frame
+from logicnet.io.typed_tables import from_frame
 from logicnet.models.tabular import find_column, rule_columns
 from logicnet.rules import Rules
 

@@ -173,8 +173,6 @@ def parquet_blocks(path: PathLike) -> Iterator[Block]:
     """The rows of a Parquet file."""
     import pyarrow.parquet
 
-    spreader = _Spreader(str(path))
-    row = 1
     size = 1
     with open_seekable(path) as stream:
         try:
@@ -185,15 +183,22 @@ def parquet_blocks(path: PathLike) -> Iterator[Block]:
                 group = max(groups, key=lambda group: group.num_rows)
                 values = sum(group.column(i).num_values for i in range(group.num_columns))
                 size = _rows_to_hold(group.num_rows, values // 4, group.total_byte_size)  # few become objects
-            for batch in file.iter_batches(size, use_threads=False):
-                batch.validate(full=True)
-                yield _block(_parquet_leaves(batch, spreader), np.arange(row, row + len(batch)), "row")
-                row += len(batch)
+            yield from arrow_blocks(file.iter_batches(size, use_threads=False), str(path))
         except (pa.ArrowException, UnicodeDecodeError) as error:
             raise InputError(f"{path}: is not a readable Parquet file ({error}).") from error
 
 
-def _parquet_leaves(batch: pa.RecordBatch, spreader: _Spreader) -> Iterator[_Leaf]:
+def arrow_blocks(batches: Iterable[pa.RecordBatch], source: str) -> Iterator[Block]:
+    """The rows of any format that Arrow reads. `source` names the file in messages."""
+    spreader = _Spreader(source)
+    row = 1
+    for batch in batches:
+        batch.validate(full=True)
+        yield _block(_arrow_leaves(batch, spreader), np.arange(row, row + len(batch)), "row")
+        row += len(batch)
+
+
+def _arrow_leaves(batch: pa.RecordBatch, spreader: _Spreader) -> Iterator[_Leaf]:
     for position, (name, column) in enumerate(zip(map(str.strip, batch.schema.names), batch.columns, strict=True)):
         if isinstance(column, pa.ExtensionArray) and column.type.storage_type.num_fields:
             column = column.storage
