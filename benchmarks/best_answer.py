@@ -95,7 +95,7 @@ def permutation(form, size=200):
         "labels": f"""label x[{size}, {size}]
             forall i in 0..{last}: exactly(1, x[i]) and exactly(1, x[j, i] for j in 0..{last})""",
         "classes": f"class p[{size}]: 0..{last}\nforall v in 0..{last}: at_most(1, p[i] = v for i)",
-        "pairs": f"class p[{size}]: 0..{last}\nforall i, j in 0..{last}: all(p[i] != p[j] for once in 0..0 if i < j)",
+        "pairs": f"class p[{size}]: 0..{last}\nforall i, j in 0..{last}: i < j -> p[i] != p[j]",
     }[form]
 
     def best(logits):
@@ -119,10 +119,10 @@ JOBS = {
     "dag": dag,
     "grid": grid,
     "grid-classes": lambda: grid(values=2),
-    "grid-5-values": lambda: grid(64, values=5),
+    "grid-5-values": lambda: grid(32, values=5),
     "permutation-labels": lambda: permutation("labels"),
     "permutation-classes": lambda: permutation("classes"),
-    "permutation-pairs": lambda: permutation("pairs", 50),
+    "permutation-pairs": lambda: permutation("pairs"),
     "sudoku": lambda: sudoku(4),
     "sudoku-noise": lambda: sudoku(0),
 }

@@ -3,13 +3,15 @@
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import accumulate
+from functools import cache
+from itertools import pairwise
 
-from logicnet.compiler.analysis.sat import ALWAYS, BUDGET, GaveUp, SatSolver, minimal_conflict
+from logicnet.compiler.analysis.sat import ALWAYS, GaveUp, SatSolver, minimal_conflict
 from logicnet.compiler.analysis.sat_encoding import FormulaEncoder
 from logicnet.language.ir import Atom, Grounding, walk
 from logicnet.language.layout import Layout
 
+BUDGET = 4_000_000  # of each of two solvers: enough for a taxonomy of about 6,000 labels
 REACH = 3  # positions either side at which a rule about every position is taken to hold
 LONGEST_PARED = 40  # the most rules in a reason that is then made minimal
 
@@ -37,7 +39,7 @@ def implied_rules(
 
     Args:
         hard: Whether each rule is hard.
-        budget: The SAT solver's work, in steps of about a microsecond.
+        budget: A SAT solver's work, in steps of about a microsecond.
 
     >>> import logicnet as ln
     >>> rules = ln.Rules("label a, b, c; a -> b; b -> c; a -> c")
@@ -46,64 +48,79 @@ def implied_rules(
     """
     found = Implications()
     with suppress(GaveUp, RecursionError):
-        _Search(FormulaEncoder(layout, SatSolver(budget)), len(hard), groundings).run(hard, found)
+        _search(layout, hard, groundings, budget, found)
     return found
 
 
-class _Search:
-    """The rules in a solver, each under a switch."""
+def _search(
+    layout: Layout, hard: Sequence[bool], groundings: Sequence[Grounding], budget: int, found: Implications
+) -> None:
+    """Test the hard rules and then the soft ones, each from last to first, against those that are left.
 
-    def __init__(self, encoder: FormulaEncoder, rules: int, groundings: Sequence[Grounding]) -> None:
-        self._encoder = encoder
-        self._solver = encoder.solver
-        self._switches = [self._solver.variable() for _ in range(rules)]
-        self._rule_of = {switch: rule for rule, switch in enumerate(self._switches)}
-        # For each grounding of a rule, the assumptions under which it fails.
-        self._failures: list[list[list[int]]] = [[] for _ in range(rules)]
+    Most rules are not implied, and each such answer costs a pass over all variables. So that solver is kept small: a
+    rule that stays is added for good, and one assumption switches on all that are still to be tested. Reasons need a
+    switch for each rule, and come from a second solver.
+    """
+    tests = _SwitchedRules(layout, len(hard), groundings, budget)
+    reasons = cache(lambda: _SwitchedRules(layout, len(hard), groundings, budget))
+    kept: list[int] = []
+    for hardness in True, False:
+        rules = [rule for rule in range(len(hard)) if hard[rule] == hardness]
+        switches = [ALWAYS, *(tests.switches[rule] for rule in rules)]
+        for earlier, later in pairwise(switches):
+            tests.solver.add_clause(-later, earlier)
+        kept_hard = list(kept)
+        for place, rule in reversed(list(enumerate(rules))):
+            tests.solver.add_clause(-tests.switches[rule])
+            reason = None
+            if all(tests.encoder.core([switches[place], *failure]) is not None for failure in tests.failures[rule]):
+                reason = reasons().reason(rule, kept_hard)  # hard rules make the better reason
+                if reason is None:
+                    reason = reasons().reason(rule, [*kept, *rules[:place]])
+            # Soft rules may contradict one another, and then imply anything.
+            if reason is not None and reasons().can_hold(reason):
+                found.reasons[rule] = reason
+            else:
+                kept.append(rule)
+                for clause in tests.clauses[rule]:
+                    tests.solver.add_clause(*clause)
+            found.tested += 1
+
+
+class _SwitchedRules:
+    """The rules in a solver, each under a switch.
+
+    Attributes:
+        clauses: What each rule's switch turns on.
+        failures: For each grounding of each rule, the assumptions under which it fails.
+    """
+
+    def __init__(self, layout: Layout, rules: int, groundings: Sequence[Grounding], budget: int) -> None:
+        self.solver = SatSolver(budget)
+        self.encoder = FormulaEncoder(layout, self.solver)
+        self.switches = [self.solver.variable() for _ in range(rules)]
+        self.clauses: list[list[list[int]]] = [[] for _ in range(rules)]
+        self.failures: list[list[list[int]]] = [[] for _ in range(rules)]
+        self._rule_of = {switch: rule for rule, switch in enumerate(self.switches)}
         reach = _reach(groundings)
         for grounding in groundings:
-            self._failures[grounding.rule].append([-literal for literal in encoder.clause(grounding)])
+            self.failures[grounding.rule].append([-literal for literal in self.encoder.clause(grounding)])
             shifts = range(-reach, reach + 1) if grounding.every_step else [0]
             for shift in shifts:
-                self._solver.add_clause(-self._switches[grounding.rule], *encoder.clause(grounding, shift))
+                clause = self.encoder.clause(grounding, shift)
+                self.clauses[grounding.rule].append(clause)
+                self.solver.add_clause(-self.switches[grounding.rule], *clause)
 
-    def run(self, hard: Sequence[bool], found: Implications) -> None:
-        """Test the hard rules and then the soft ones, each from last to first, against those that are left."""
-        kept: list[int] = []
-        all_kept = ALWAYS
-        for hardness in True, False:
-            rules = [rule for rule in range(len(hard)) if hard[rule] == hardness]
-            all_before = list(accumulate(rules, self._with_rule, initial=ALWAYS))
-            kept_hard = list(kept)
-            for place, rule in reversed(list(enumerate(rules))):
-                others = [all_before[place], all_kept]
-                reason = None
-                if all(self._encoder.core([*others, *failure]) is not None for failure in self._failures[rule]):
-                    reason = self._reason(rule, kept_hard)  # hard rules make the better reason
-                    if reason is None:
-                        reason = self._reason(rule, [*kept, *rules[:place]])
-                # Soft rules may contradict one another, and then imply anything.
-                if reason is not None and self._encoder.core([self._switches[other] for other in reason]) is None:
-                    found.reasons[rule] = reason
-                else:
-                    kept.append(rule)
-                    all_kept = self._with_rule(all_kept, rule)
-                found.tested += 1
+    def can_hold(self, rules: Sequence[int]) -> bool:
+        return self.encoder.core([self.switches[rule] for rule in rules]) is None
 
-    def _with_rule(self, switch: int, rule: int) -> int:
-        """A switch for one more rule, so that a question needs two assumptions and not one for each rule."""
-        both = self._solver.variable()
-        self._solver.add_clause(-both, switch)
-        self._solver.add_clause(-both, self._switches[rule])
-        return both
-
-    def _reason(self, rule: int, others: list[int]) -> list[int] | None:
+    def reason(self, rule: int, others: list[int]) -> list[int] | None:
         """Few of the `others` under which the rule cannot fail, or None if it can under them all."""
 
         def needed(some: Collection[int]) -> list[int] | None:
             used: set[int] = set()
-            for failure in self._failures[rule]:
-                core = self._encoder.core([*failure, *(self._switches[other] for other in some)])
+            for failure in self.failures[rule]:
+                core = self.encoder.core([*failure, *(self.switches[other] for other in some)])
                 if core is None:
                     return None
                 used.update(self._rule_of[literal] for literal in core if literal in self._rule_of)

@@ -20,7 +20,7 @@ ALWAYS = 1  # the variable that is always true
 BUDGET = 5_000_000
 CONFLICT_COST = 25
 LITERAL_COST = 2
-ASSUMPTION_COST = 3
+ASSUMPTION_COST = 2
 QUESTION_COST = 150
 READING_COST = 3  # of one variable of a model
 VARIABLES_PER_UNIT = 30  # that the solver assigns to complete a model
@@ -58,6 +58,7 @@ class SatSolver:
         # Z3 reads text several times as fast as its Python interface builds terms.
         self._unread: list[str] = []
         self._terms: dict[int, z3.BoolRef] = {}
+        self._pointers: dict[int, z3.Ast] = {}  # into `_terms`, which keeps them alive
         self._conjunctions: dict[frozenset[int], int] = {}
         self._variables = 0
         self._conflicts = 0
@@ -133,17 +134,18 @@ class SatSolver:
 
         self.spend(QUESTION_COST + ASSUMPTION_COST * len(assumptions) + self._variables // VARIABLES_PER_UNIT)
         self._read()
-        terms = [self._term(literal) for literal in assumptions]
+        known = self._pointers
+        pointers = [known.get(literal) or self._pointer(literal) for literal in assumptions]
         self._solver.set("max_conflicts", self.budget // CONFLICT_COST + 1)
         # `Solver.check` would test the type of each assumption, which costs more than most questions do.
-        pointers = (z3.Ast * len(terms))(*(term.as_ast() for term in terms))
-        verdict = z3.Z3_solver_check_assumptions(self._solver.ctx.ref(), self._solver.solver, len(terms), pointers)
+        array = (z3.Ast * len(pointers))(*pointers)
+        verdict = z3.Z3_solver_check_assumptions(self._solver.ctx.ref(), self._solver.solver, len(array), array)
         self._count_conflicts()
         if verdict == z3.Z3_L_TRUE:
             return None
         if verdict == z3.Z3_L_FALSE:
             blamed = {term.as_ast().value for term in self._solver.unsat_core()}
-            return [literal for literal, term in zip(assumptions, terms, strict=True) if term.as_ast().value in blamed]
+            return [literal for literal, pointer in zip(assumptions, pointers, strict=True) if pointer.value in blamed]
         if "interrupted" in self._solver.reason_unknown():
             raise KeyboardInterrupt  # Z3 takes Ctrl-C for itself while it searches
         raise GaveUp
@@ -169,6 +171,10 @@ class SatSolver:
             variable = z3.Bool(f"v{abs(literal)}", self._solver.ctx)
             self._terms[literal] = variable if literal > 0 else z3.Not(variable)
         return self._terms[literal]
+
+    def _pointer(self, literal: int) -> "z3.Ast":
+        self._pointers[literal] = self._term(literal).as_ast()
+        return self._pointers[literal]
 
     def _count_conflicts(self) -> None:
         conflicts = getattr(self._solver.statistics(), "sat_conflicts", 0)  # absent until there is one
