@@ -31,6 +31,7 @@ class Feasibility:
         inputs: The network's inputs.
         preferred: The assignment to start from, which takes only allowed values. By default, the first of each.
         budget: The solver's work for all questions together.
+        any_size: Whether the budget grows by enough to write the rules down, however large they are.
 
     Attributes:
         assignment: The last one found.
@@ -43,6 +44,7 @@ class Feasibility:
         inputs: np.ndarray,
         preferred: np.ndarray | None = None,
         budget: int = BUDGET,
+        any_size: bool = True,
     ) -> None:
         self._network = network
         self._allowed = allowed
@@ -50,9 +52,10 @@ class Feasibility:
         self._steer = preferred is not None
         self._preferred = network.cheapest(~allowed) if preferred is None else preferred
         self.assignment = self._preferred
-        # However large the rules are, there is enough to write them down.
         terms = network.atoms.matrix.nnz + network.gates.matrix.nnz + network.roots.matrix.nnz + len(allowed)
-        self._budget = budget + 4 * TERM_COST * terms
+        self._budget = budget
+        if any_size:
+            self._budget += 3 * TERM_COST * terms
         self._lazy_until = self._budget - TERM_COST * terms // 4
         self._encoding: _Encoding | None = None
         self._encoded = np.zeros(len(network.hard), bool)

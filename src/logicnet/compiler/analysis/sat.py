@@ -16,9 +16,10 @@ if TYPE_CHECKING:
 
 ALWAYS = 1  # the variable that is always true
 
-# Work is counted and not timed, so every machine gives the same answers. A unit is about a microsecond.
+# Work is counted and not timed, so the load on a machine never changes an answer. A unit is about a microsecond.
 BUDGET = 5_000_000
-CONFLICT_COST = 25
+CONFLICT_COST = 25  # and one more for every so many variables, since it takes propagations to reach one
+VARIABLES_PER_CONFLICT_UNIT = 50
 LITERAL_COST = 2
 ASSUMPTION_COST = 2
 QUESTION_COST = 150
@@ -136,7 +137,7 @@ class SatSolver:
         self._read()
         known = self._pointers
         pointers = [known.get(literal) or self._pointer(literal) for literal in assumptions]
-        self._solver.set("max_conflicts", self.budget // CONFLICT_COST + 1)
+        self._solver.set("max_conflicts", self.budget // self._conflict_cost + 1)
         # `Solver.check` would test the type of each assumption, which costs more than most questions do.
         array = (z3.Ast * len(pointers))(*pointers)
         verdict = z3.Z3_solver_check_assumptions(self._solver.ctx.ref(), self._solver.solver, len(array), array)
@@ -176,9 +177,13 @@ class SatSolver:
         self._pointers[literal] = self._term(literal).as_ast()
         return self._pointers[literal]
 
+    @property
+    def _conflict_cost(self) -> int:
+        return CONFLICT_COST + self._variables // VARIABLES_PER_CONFLICT_UNIT
+
     def _count_conflicts(self) -> None:
         conflicts = getattr(self._solver.statistics(), "sat_conflicts", 0)  # absent until there is one
-        self.budget -= CONFLICT_COST * max(conflicts - self._conflicts, 0)
+        self.budget -= self._conflict_cost * max(conflicts - self._conflicts, 0)
         self._conflicts = conflicts
 
 

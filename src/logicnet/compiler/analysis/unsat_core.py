@@ -13,7 +13,7 @@ from logicnet.language.ast import Rule
 from logicnet.language.ir import CONTINUOUS, Grounding
 from logicnet.language.layout import Layout
 
-SEARCH_BUDGET = 2_000_000  # of the SAT solver, which every large set of rules may have to spend when it is made
+SEARCH_BUDGET = 1_000_000  # of the SAT solver, which every large set of rules may have to spend when it is made
 MAX_COMPILATIONS = 200  # of subsets of the rules, to narrow down a conflict
 
 
@@ -55,7 +55,7 @@ def require_satisfiable(
 def _solved_conflict(layout: Layout, rules: Sequence[Rule], hard: Sequence[Grounding]) -> list[int] | None:
     network = GateTemplate(layout, rules, hard).unroll([1]).network
     allowed = np.ones(len(network.value_variable), bool)
-    search = Feasibility(network, allowed, network.input_upper, budget=SEARCH_BUDGET)
+    search = Feasibility(network, allowed, network.input_upper, budget=SEARCH_BUDGET, any_size=False)
     try:
         if search.conflict() is None:
             return None

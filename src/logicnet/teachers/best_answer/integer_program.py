@@ -15,7 +15,7 @@ from logicnet.teachers.best_answer.linear_rows import LinearRows, linear_rows
 from logicnet.teachers.best_answer.solution import Choices, Solution
 from logicnet.teachers.row_groups import Costs
 
-# The limits count the solver's steps and not time, so every machine gives the same answers.
+# The limits count the solver's steps and not time, so the load on a machine never changes an answer.
 PIVOTS = 200_000  # of the simplex method, on the linear relaxation
 # A node of the search tree takes time in about the power 1.5 of the matrix's entries. Their product is limited.
 SEARCH_WORK = 8_000_000
