@@ -57,7 +57,7 @@ class IntegerProgram:
         """
         crisp = (costs.inputs == costs.inputs.round()).all()
         rows = self._excluding(self._crisp_rows if crisp else self._fractional_rows, excluded)
-        run = _Run(self._network, self._choices, rows, costs, excluded)
+        run = _HighsRun(self._network, self._choices, rows, costs, excluded)
         run.optimise()
         if run.bound == inf:
             return None
@@ -97,7 +97,7 @@ class IntegerProgram:
         return linear_rows(self._network, self._choices, fractional_inputs=True)
 
 
-class _Run:
+class _HighsRun:
     """One problem in HiGHS.
 
     Attributes:
