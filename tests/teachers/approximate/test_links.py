@@ -73,6 +73,19 @@ def test_forward_mode_is_right_and_a_third_derivative_raises():
         torch.autograd.grad(result, logits)
 
 
+def test_a_group_of_ten_rows_of_a_class_is_exact():
+    rules = ln.Rules("class c: 0..3; link pal; @ 0.5: forall (i, j) in pal: c[i] = c[j]")
+    logits = normal(10, 4)
+    scores = torch.zeros([4] * 10, dtype=torch.float64)
+    values = [torch.arange(4).reshape([4] + [1] * (9 - row)) for row in range(10)]
+    for row in range(10):
+        scores += logits.log_softmax(1)[row][values[row]] - 0.5 * sum(values[row] != other for other in values[:row])
+    q = rules.teacher(logits, {"pal": [0] * 10})
+    assert q.exact
+    assert_close(q.log_partition.sum(), scores.flatten().logsumexp(0))
+    assert_close(q.marginals[0], scores.flatten(1).logsumexp(1).softmax(0))
+
+
 def test_a_large_tree_of_rows_is_exact():
     rng = random.Random(1)
     parents = [rng.randrange(row) if row % 2 else 0 for row in range(1, 2000)]  # the root has a thousand children

@@ -146,6 +146,32 @@ def test_tight_hard_rules_match_enumeration(sampling):
         assert rules.check(q.sample((50,))).all()
 
 
+LOOPY = {
+    "fields once": [
+        "class tag[*]: O, " + ", ".join(f"B{i}, I{i}" for i in range(6)),
+        *(f"forall t: tag[t] = I{i} -> tag[t-1] in {{B{i}, I{i}}}" for i in range(6)),
+        *(f"at_most(1, tag[t] = B{i} for t)" for i in range(6)),
+    ],
+    "Latin square": [
+        "class x[3, 5]: 0..4",
+        "forall r in 0..2, v in 0..4: at_most(1, x[r, c] = v for c in 0..4)",
+        "forall c in 0..4, v in 0..4: at_most(1, x[r, c] = v for r in 0..2)",
+    ],
+    "two parents": ["label x[40]", *(f"x[{i}] -> x[{(i * i * k + k) % 41 % i}]" for i in range(2, 40) for k in (1, 7))],
+}
+
+
+@pytest.mark.parametrize("family", LOOPY)
+def test_other_families_are_close_to_their_circuits(sampling, family):
+    text = "\n".join(LOOPY[family])
+    exact, forced = ln.Rules(text), ln.Rules(text, budget=0)
+    logits = normal(3, 12, exact.width) if exact.layout.sequence else normal(3, 1, exact.width)
+    logits = logits * torch.tensor([0.1, 1, 4])[:, None, None]
+    truth, q = exact.teacher(logits), forced.teacher(logits)
+    assert truth.exact and 0 < q.error.max() <= 0.05
+    assert_close((q.marginals, q.log_partition), (truth.marginals, truth.log_partition), atol=0.07, rtol=0)
+
+
 def test_a_smaller_tolerance_buys_a_smaller_error(sampling):
     logits = normal(121, seed=5)
     q = grid(11, 0.5, budget=0, tolerance=0.012).teacher(logits)

@@ -30,7 +30,7 @@ TRUST = np.array([0.4, 0.3, 0.2, 0.1])
 
 
 @dataclass(frozen=True)
-class _Run:
+class _LatticeRun:
     """One sweep: what it takes to repeat it, and what it gave. With no seed it is exact."""
 
     core: int
@@ -64,7 +64,7 @@ class Estimator:
         self._log_roots = plan.log_roots(self._values)
         self._gains: dict[int, np.ndarray] = {}
         self._outlooks: dict[int, np.ndarray] = {}
-        self._runs: list[_Run] = []  # those of the last estimate
+        self._runs: list[_LatticeRun] = []  # those of the last estimate
 
     def estimate(self, tolerance: float, is_possible: Callable[[], bool]) -> Estimate:
         """Raise the effort until the error is within `tolerance`, or the work limit is reached.
@@ -164,11 +164,13 @@ class Estimator:
             self._runs.append(self._run(len(self._runs) % len(self.plan.cores), width, new_seed(random)))
         return pool([run.result for run in self._runs], self.weights, self.direction)
 
-    def _run(self, core: int, width: int, seed: int | None) -> _Run:
+    def _run(self, core: int, width: int, seed: int | None) -> _LatticeRun:
         log_z, steps, lattice = self._sweep(core, width, seed)
         steps += self.plan.size  # for the passes over the circuit
         self.steps += steps
-        return _Run(core, width, seed, self._result(self._log_roots + log_z, (self.plan.cores[core], lattice)), steps)
+        return _LatticeRun(
+            core, width, seed, self._result(self._log_roots + log_z, (self.plan.cores[core], lattice)), steps
+        )
 
     def _sweep(self, core: int, width: int, seed: int | None) -> tuple[float, int, Lattice]:
         layout, gains = self.plan.cores[core], self._move_gains(core)

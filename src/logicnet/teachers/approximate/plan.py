@@ -28,6 +28,7 @@ OVERRUN = 2  # and this many times what it expected, since its estimates are rou
 CHEAP = 20_000  # rows below which no second order is tried
 PEELED_ROWS = 1 << 14  # of one join, in a component that is swept
 SHORT_FACTOR = 256  # combinations of values up to which a factor is treated as one table
+SMALL_TABLE = 1_024  # the same, where the whole component is eliminated
 FEW_STATES = 64  # up to which an automaton's state can stand in for the sites that it has read
 MOST_MOVES = 50_000_000
 
@@ -95,6 +96,8 @@ class _Variables:
         self.bits = bit_widths(self.sizes)
         before = np.concatenate([[0], graph.layer_site])
         self.position = np.concatenate([2 * np.arange(self.sites), 2 * before + 1])
+        log_sizes = np.log2(graph.site_size[graph.layer_site])
+        self.log_combinations = np.bincount(graph.layer_factor, log_sizes, len(graph.factor_start) - 1)
         self.relations = self._relations()
         relation = segments(np.diff(self.relations.scope_start))[0]
         first = self.relations.scope[self.relations.scope_start[relation]]
@@ -137,9 +140,12 @@ class _Variables:
         owners = component[relations.scope[relations.scope_start[:-1][tied]]]
         allowed = limit + GROWTH * np.bincount(owners, np.diff(relations.row_start)[tied], component.max() + 1)
         never = np.zeros(len(self.sizes), bool)
+        # A small factor first becomes one table. Otherwise a site would leave a copy of itself in each one's state.
+        first = np.zeros(len(self.sizes), bool)
+        first[self.sites : -1] = self.log_combinations[self.graph.layer_factor] <= np.log2(SMALL_TABLE)
 
         def attempt(priority: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            priority = np.where(self.sizes > 1, priority, -1)
+            priority = np.where(self.sizes > 1, np.where(first, 0, 1 + priority), -1)
             order, costs = choose_order(relations, self.sizes, self.bits, priority, never, float(allowed.max()))
             return order, np.bincount(component, np.where(self.sizes > 1, costs, 0))
 
@@ -181,8 +187,7 @@ class _Variables:
         graph, factor = self.graph, self.graph.layer_factor
         lengths = np.diff(graph.factor_start)
         states = self.sites + np.arange(len(factor))
-        log_combinations = np.bincount(factor, np.log2(graph.site_size[graph.layer_site]), len(lengths))
-        short = (lengths <= 2) | (log_combinations <= np.log2(SHORT_FACTOR))
+        short = (lengths <= 2) | (self.log_combinations <= np.log2(SHORT_FACTOR))
         readers = np.bincount(graph.layer_site, minlength=self.sites)
         mostly_alone = 2 * np.bincount(factor, readers[graph.layer_site] == 1, len(lengths)) > lengths
         few_states = np.bincount(factor, self.sizes[states] > FEW_STATES, len(lengths)) == 0

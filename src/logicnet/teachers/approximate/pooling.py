@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import logsumexp, softmax
 
 STANDARD_ERRORS = 2.5  # in the error that is reported
-LOG_Z_UNIT = 25.0  # past this size, the error of log Z counts in proportion to it
+LOG_Z_UNIT = 50.0  # past this size, log Z may err by more, with its root, as a sum of many terms does
 LEAST_ENTROPY = 2.0  # the error of the entropy counts in proportion to it, or to this
 
 
@@ -38,8 +38,8 @@ def pool(runs: Sequence[Estimate], weights: np.ndarray, direction: np.ndarray | 
     """Average runs whose estimates of Z are unbiased, weighing each one's flows by its Z.
 
     The error is a few jackknife standard errors of whichever result is least sure: a marginal, an expected count
-    of violations, log Z, the entropy, or a derivative of the flows. All but the first count in proportion to their
-    size once they are large. Of many noisy standard errors the largest is too high, which allows for there being
+    of violations, log Z, the entropy, or a derivative of the flows. All but the first may err by more once they
+    are large. Of many noisy standard errors the largest is too high, which allows for there being
     many results.
 
     >>> runs = [Estimate(0.0, np.array([share])) for share in (0.48, 0.5, 0.52)]
@@ -63,7 +63,7 @@ def pool(runs: Sequence[Estimate], weights: np.ndarray, direction: np.ndarray | 
     entropies = pooled_log_zs - flows @ np.where(weights > -np.inf, weights, 0)
     spreads = [
         (flows[1:].std(0) / np.maximum(flows[0], 1)).max(),
-        pooled_log_zs[1:].std() / max(abs(pooled_log_zs[0]) / LOG_Z_UNIT, 1),
+        pooled_log_zs[1:].std() / np.sqrt(max(abs(pooled_log_zs[0]) / LOG_Z_UNIT, 1)),
         entropies[1:].std() / max(entropies[0], LEAST_ENTROPY),
     ]
     flow_changes = None
