@@ -157,7 +157,14 @@ LOOPY = {
         "forall r in 0..2, v in 0..4: at_most(1, x[r, c] = v for c in 0..4)",
         "forall c in 0..4, v in 0..4: at_most(1, x[r, c] = v for r in 0..2)",
     ],
-    "two parents": ["label x[40]", *(f"x[{i}] -> x[{(i * i * k + k) % 41 % i}]" for i in range(2, 40) for k in (1, 7))],
+    "three parents": [
+        "label x[40]",
+        *(
+            f"x[{child}] -> x[{parent}]"
+            for child in range(3, 40)
+            for parent in random.Random(child).sample(range(child), 3)
+        ),
+    ],
 }
 
 
