@@ -31,6 +31,8 @@ CASES = {
     "text": ("text.csv", "fit text.csv --rules text.rules --given has_but=has:but --epochs 5", PREDICT),
     "tagger": ("tags.conll", "fit tags.conll --scheme bio --method conditional --epochs 10", PREDICT),
     "stl": ("runs.npz", "stl fit runs.npz --method search", "stl " + PREDICT),
+    "bearing": ("rig", "stl fit rig/index.csv --features envelope", "stl predict model rig/index.csv --out {out}"),
+    "slopes": ("ramps.ts", "stl fit ramps.ts --method both", "stl " + PREDICT),
     "kbqa": (
         "labs/test.txt",
         "kbqa fit --graph labs/graph.tsv --train labs/train.txt --steps 60 --width 16",
@@ -89,6 +91,7 @@ def write_data():
     np.savetxt("RINGS/RINGS_graph_indicator.txt", np.arange(120) // 4 + 1, "%d")
     np.savetxt("RINGS/RINGS_graph_labels.txt", y, "%d")
     write_overrun()
+    write_signals()
 
 
 def write_overrun():
@@ -100,6 +103,25 @@ def write_overrun():
         "label on[3]\nforall i: on[i] -> on[i-1] or on[i+1]\n"
         "@ 1: forall i: on[i] -> on[i+1]\n@ 2: forall i: on[i] -> on[i] + on[i+1] >= 1\n"
     )
+
+
+def write_signals():
+    """Strikes at a bearing's fault frequencies in noise, and ramps of three slopes and of unequal length."""
+    random = np.random.default_rng(2)
+    Path("rig").mkdir()
+    rows = ["file,label,sample_rate,rpm,bpfi,bpfo"]
+    for index, (label, order) in enumerate(2 * [("normal", 0), ("inner", 4.8), ("outer", 3.2)]):
+        signal = random.normal(size=3000)
+        if order:
+            signal[np.arange(0, 3000, 2000 / (25 * order)).astype(int)] += 9
+        np.save(f"rig/{index}.npy", signal.astype(np.float16))
+        rows.append(f"{index}.npy,{label},2000,1500,4.8,3.2")
+    Path("rig/index.csv").write_text("\n".join(rows) + "\n")
+    lines = ["@classLabel true 0 1 2", "@data"]
+    for index in range(30):
+        ramp = random.normal(0, 20) + (index % 3) ** 3 * np.arange(random.integers(10, 16))
+        lines.append(",".join(f"{value:.1f}" for value in ramp + random.normal(0, 0.1, len(ramp))) + f":{index % 3}")
+    Path("ramps.ts").write_text("\n".join(lines) + "\n")
 
 
 def main():

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import pairwise
 from statistics import fmean
 from typing import Any, Self
@@ -82,10 +83,29 @@ class FormulaTree:
             for operand in self.operands:
                 yield from operand.walk()
 
-    @property
-    def atoms(self) -> list[Self]:
+    @cached_property
+    def atoms(self) -> tuple[Self, ...]:
         """Its comparisons and bare signals, from left to right."""
-        return [part for part in self.walk() if part.op in ATOMS]
+        return tuple(part for part in self.walk() if part.op in ATOMS)
+
+    @cached_property
+    def numeric_names(self) -> tuple[str, ...]:
+        """The names that have to be numbers: all but those that only stand alone beside `==` or `!=`."""
+        names: list[str] = []
+        for atom in self.atoms:
+            if atom.op not in EQUALITIES or any(isinstance(side, Calculation) for side in atom.operands):
+                names += [name for side in atom.operands for name in names_in(side)]
+        return tuple(dict.fromkeys(names))
+
+    @cached_property
+    def compared_names(self) -> tuple[str, ...]:
+        """The other names. Each may be a signal of numbers, a signal of text, or one of its modes."""
+        numeric = set(self.numeric_names)
+        return tuple(name for name in self.signals if name not in numeric)
+
+    def __reduce__(self) -> tuple[type[Self], tuple[Any, ...]]:
+        """Without the cached properties."""
+        return type(self), (self.op, self.operands, self.interval, self.weights, self.unit)
 
     @property
     def signals(self) -> list[str]:

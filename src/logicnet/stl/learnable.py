@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -10,7 +11,7 @@ from torch import Tensor, nn
 
 from logicnet.errors import InputError, RuleError, did_you_mean
 from logicnet.stl.ast import ATOMS, Bound, Duration, FormulaTree
-from logicnet.stl.evaluation.ends import witnessed
+from logicnet.stl.evaluation.ends import with_operands, witnessed
 from logicnet.stl.evaluation.robustness import RobustnessOptions, evaluate
 from logicnet.stl.evaluation.walk import PAST, as_window
 from logicnet.stl.formula import Formula
@@ -174,11 +175,8 @@ class FormulaLoss(nn.Module):
         shapes = [getattr(value, "shape", ()) for value in signals.values()]
         time = max((shape[-1] for shape in shapes if shape), default=math.inf)
         is_ragged = settings.lengths is not None or settings.mask is not None
-        formula: FormulaTree = self.formula
-        if is_ragged or _reach(formula, 1, settings.period) >= time:
-            formula = witnessed(formula)
+        formula, is_too_short = _plan(self.formula, time, is_ragged, settings.period)
         robustness = _at_start(formula, signals, settings)
-        is_too_short = time <= _reach(self.formula, 0, settings.period) < math.inf
         if is_too_short or robustness.isneginf().any():
             raise InputError(f'A trajectory is too short for "{self.formula}": an interval lies past its end.')
         losses = (self.margin - robustness).relu()
@@ -221,10 +219,26 @@ def _as_truth_if_binary(signal: Any) -> Any:
     """A signal of 0 and 1 that is not being learned is a guard, however the formula compares it."""
     if not isinstance(signal, Tensor) or signal.requires_grad or signal.dtype == torch.bool:
         return signal
+    if not signal.numel() or signal[(0,) * signal.ndim].item() not in (0, 1):  # most signals end here
+        return signal
     is_one = signal == 1
     if is_one.any() and (is_one | (signal == 0)).all():
         return is_one
     return signal
+
+
+@lru_cache(64)
+def _plan(formula: FormulaTree, time: float, is_ragged: bool, period: float | None) -> tuple[FormulaTree, bool]:
+    """The formula that a loss evaluates on `time` samples, and whether one of its windows begins after them."""
+
+    def rewritten(part: FormulaTree) -> FormulaTree:
+        if part.op in ("and", "or"):
+            return with_operands(part, [rewritten(operand) for operand in part.operands])
+        if is_ragged or _reach(part, 1, period) >= time:
+            return witnessed(part)
+        return part
+
+    return rewritten(formula), time <= _reach(formula, 0, period) < math.inf
 
 
 def _reach(formula: FormulaTree, side: int, period: float | None) -> float:

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from logicnet.io.cells import MISSING, TRUTHS, as_text, label_text
-from logicnet.stl.ast import EQUALITIES, FormulaTree, names_in
 
 # Single letters are left out: as gears, N and F are two modes and not two spellings of false.
 _SWITCH_WORDS = {word: digit for word, digit in TRUTHS.items() if len(word) > 1} | {"on": "1", "off": "0"}
@@ -52,21 +51,3 @@ def recoded(positions: np.ndarray, spellings: Sequence[str]) -> tuple[np.ndarray
             vocabulary.append(spelling)
         codes[index] = by_key[key]
     return codes[positions], tuple(vocabulary)
-
-
-def name_uses(formulas: Sequence[FormulaTree]) -> tuple[list[str], list[str]]:
-    """How formulas use their names.
-
-    Returns:
-        The names that have to be numbers, and the others: those that only ever stand alone beside `==` or `!=`.
-        Each of those may be a signal of numbers, a signal of text, or one of its modes.
-    """
-    numeric: dict[str, None] = {}
-    compared: dict[str, None] = {}
-    for formula in formulas:
-        for atom in formula.atoms:
-            is_plain_equality = atom.op in EQUALITIES and all(isinstance(side, str | float) for side in atom.operands)
-            uses = compared if is_plain_equality else numeric
-            for side in atom.operands:
-                uses.update(dict.fromkeys(names_in(side)))
-    return list(numeric), [name for name in compared if name not in numeric]

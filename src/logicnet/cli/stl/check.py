@@ -101,14 +101,15 @@ def _seconds(text: str) -> float:
 def _read_logs(
     data: "DataFile", request: "SignalRequest", requirements: Sequence["Requirement"], model: Path | None
 ) -> list["Recording"]:
-    from logicnet.stl.modes import name_uses
+    from logicnet.stl.ast import FormulaTree
     from logicnet.stl.readers.recordings import read_recordings
 
     if model:
         recordings = _as_features(model, data, request)
     else:
-        numeric, compared = name_uses([requirement.formula for requirement in requirements])
-        recordings = read_recordings(data, replace(request, channels=numeric, optional=compared, labelled=False))
+        everything = FormulaTree("and", tuple(requirement.formula for requirement in requirements))
+        request = replace(request, channels=everything.numeric_names, optional=everything.compared_names)
+        recordings = read_recordings(data, replace(request, labelled=False))
     timed = next((r for r in requirements if r.formula.needs_clock and not r.rtamt), None)
     for recording in recordings:
         if timed and not recording.rate and not (recording.clock and recording.clock.unit):

@@ -10,24 +10,28 @@ from logicnet.errors import InputError, RuleError, listing
 from logicnet.stl.ast import FormulaTree
 from logicnet.stl.evaluation.arrays import Array, as_numpy, library
 from logicnet.stl.evaluation.comparisons import Samples, unknown_signal
-from logicnet.stl.modes import coded, mode_number, name_uses
+from logicnet.stl.modes import coded, mode_number
 from logicnet.tensors.plain import is_tensor
 
 Restore = Callable[[Array], Array]  # gives a result the caller's library and type
 
 
 def read_signals(
-    formula: FormulaTree, signals: Mapping[str, Any], parameters: Mapping[str, Any], needs_torch: bool
+    formula: FormulaTree,
+    signals: Mapping[str, Any],
+    parameters: Mapping[str, Any],
+    needs_torch: bool,
+    period: float | None = None,
 ) -> tuple[Samples, Restore]:
     """The signals that a formula reads; or any one, for its shape, when it reads none. They may still hold NaN."""
     offered = list(signals.keys()) if hasattr(signals, "keys") else []
     if not offered:
         raise InputError('signals should map each name to its samples, as in {"x": x}.')
-    numeric, compared = name_uses([formula])
+    numeric = formula.numeric_names
     for name in numeric:
         if name not in signals and name not in parameters:
             raise unknown_signal(name, offered)
-    names = [name for name in (*numeric, *compared) if name in signals]
+    names = [name for name in (*numeric, *formula.compared_names) if name in signals]
     for name in names:
         if name in parameters:
             raise RuleError(f'"{name}" is both a signal and a parameter. Rename one.')
@@ -52,7 +56,7 @@ def read_signals(
         values, restore = _as_tensors(values, has_tensor)
     else:
         values, restore = _as_arrays(values)
-    return Samples(_same_shape(values), vocabularies, booleans, offered=offered), restore
+    return Samples(_same_shape(values), vocabularies, booleans, period=period, offered=offered), restore
 
 
 def _array(name: str, value: Any) -> np.ndarray:

@@ -10,7 +10,7 @@ import numpy as np
 
 from logicnet._compat import no_compile, refuse_tracing
 from logicnet.errors import InputError, Message, Option
-from logicnet.stl.ast import FormulaTree
+from logicnet.stl.ast import BARE, EQUALITIES, FormulaTree
 from logicnet.stl.evaluation.arrays import Array, as_numpy, latest, library, take
 from logicnet.stl.evaluation.comparisons import Comparisons, Measure, Samples, refuse_nan
 from logicnet.stl.evaluation.exact import ExactSemantics
@@ -48,13 +48,13 @@ def evaluate(formula: FormulaTree, signals: Mapping[str, Any], options: Robustne
         raise InputError(f"period should be a positive number of seconds; got {options.period}.")
     if options.period is not None and options.times is not None:
         raise InputError("Give period or times, not both.")
-    samples, restore = read_signals(formula, signals, options.parameters, needs_torch=options.smooth is not None)
+    samples, restore = read_signals(formula, signals, options.parameters, options.smooth is not None, options.period)
     like = next(iter(samples.values.values()))
     present = read_present(like, options.lengths, options.mask)
     steps = min(options.steps or like.shape[-1], like.shape[-1])
     with np.errstate(all="ignore"):
         if options.times is None:
-            trace = _on_grid(formula, replace(samples, period=options.period), present, steps, options)
+            trace = _on_grid(formula, samples, present, steps, options)
         else:
             trace = _with_times(formula, samples, present, steps, options)
     if present is not None:
@@ -71,7 +71,7 @@ def _walk(
     walks = partial(FormulaWalk, timeline, Comparisons(samples, options.parameters))
     if options.truth:
         trace = walks(Measure.TRUTH).trace(formula, steps)
-    elif options.guards:
+    elif options.guards and (samples.booleans or any(atom.op in (BARE, *EQUALITIES) for atom in formula.atoms)):
         trace = guarded_robustness(formula, formula.atoms, walks, steps)
     else:
         trace = walks(Measure.MARGIN).trace(formula, steps)

@@ -12,7 +12,7 @@ from logicnet.stl.learning.features import TrainingSignals, made_finite
 from logicnet.stl.learning.grid import FeatureGrid
 from logicnet.stl.learning.printing import are_alike, as_formula, rounded, units_of
 from logicnet.stl.learning.search import TermSearch
-from logicnet.stl.learning.terms import FEW, PLENTY, STYLES, Candidate, ClassTask
+from logicnet.stl.learning.terms import FEW, PLENTY, ROBUST_AMONG_FEW, STYLES, Candidate, ClassTask
 
 METHODS = ("search", "tlnn", "both")
 MAX_TERMS = 32
@@ -147,8 +147,9 @@ class FormulaLearner:
         if kept is not None:
             weights = weights * kept
             originals = int(kept[: self.count].sum())
+        chosen = ROBUST_AMONG_FEW if style == "robust" and self.count < FEW else STYLES[style]
         if self.classes == 2:
-            return [ClassTask(self.signals, self.labels == 1, weights / weights.sum(), originals, STYLES[style])]
+            return [ClassTask(self.signals, self.labels == 1, weights / weights.sum(), originals, chosen)]
         tasks = []
         for label in range(self.classes):
             positive = self.labels == label
@@ -156,7 +157,7 @@ class FormulaLearner:
             others = weights[~positive].sum()
             share = max(own / (own + others), LEAST_SHARE)
             shares = weights * np.where(positive, share / own, (1 - share) / others)
-            tasks.append(ClassTask(self.signals, positive, shares, originals, STYLES[style]))
+            tasks.append(ClassTask(self.signals, positive, shares, originals, chosen))
         return tasks
 
     def _searched(self, style: str, kept: np.ndarray | None = None, most_error: float = 1.0) -> list[Candidate]:

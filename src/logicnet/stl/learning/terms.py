@@ -102,6 +102,8 @@ STYLES = {
     "robust": Style(blur=0.03, factor=1.04, price=0.5, exact_bounds=False, both_forms=False),
     "detailed": Style(blur=0.0035, factor=1.03, price=0.4, exact_bounds=False, both_forms=False),
 }
+# Among few signals one term often parts the classes by luck, and more terms with wider margins hedge against that.
+ROBUST_AMONG_FEW = Style(blur=0.045, factor=1.04, price=0.1, exact_bounds=False, both_forms=False)
 
 
 class ClassTask:
