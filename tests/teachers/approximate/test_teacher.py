@@ -158,10 +158,10 @@ LOOPY = {
         "forall c in 0..4, v in 0..4: at_most(1, x[r, c] = v for r in 0..2)",
     ],
     "three parents": [
-        "label x[40]",
+        "label x[36]",
         *(
-            f"x[{child}] -> x[{parent}]"
-            for child in range(3, 40)
+            f"@ 3: x[{child}] -> x[{parent}]"
+            for child in range(3, 36)
             for parent in random.Random(child).sample(range(child), 3)
         ),
     ],
