@@ -97,10 +97,11 @@ def beside_d4(arff: Path) -> None:
     teacher = rules.teacher(logits)
     direction = torch.randn_like(logits)
     (gradient,) = torch.autograd.grad(teacher.log_partition, logits)
-    above, below = (log_z(logits.detach() + step * direction) for step in (1e-5, -1e-5))
-    print(f"  log Z {teacher.log_partition:.6f}; by d4 {(above + below) / 2:.6f}")
-    print(f"  its slope along a random line {gradient @ direction:.5f}; by d4 {(above - below) / 2e-5:.5f}")
-    print(f"  that of the marginals {(teacher.marginals - logits.sigmoid()) @ direction:.5f}")
+    step = 0.005  # d4 reports six digits, which a shorter step would lose
+    above, at, below = (log_z(logits.detach() + along * direction) for along in (step, 0, -step))
+    print(f"  log Z {teacher.log_partition:.5f}; by d4 {at:.5f}")
+    print(f"  its slope along a random line {gradient @ direction:.3f}; by d4 {(above - below) / (2 * step):.3f}")
+    print(f"  that of the marginals {(teacher.marginals - logits.sigmoid()) @ direction:.3f}")
     # Implications are totally unimodular, so the linear program's optimum is the best answer's.
     matrix = coo_array((np.tile([1.0, -1.0], len(pairs)), (np.arange(len(pairs)).repeat(2), pairs.ravel())))
     best = -linprog(-logits.detach().numpy(), matrix, np.zeros(len(pairs)), bounds=(0, 1)).fun
