@@ -91,12 +91,21 @@ def test_each_mix_of_operators_matches_its_definition(seed):
         )
 
 
+def case_with_a_number(seed, sequence):
+    """Generated rules beside an unused number. Where they contradict each other, a later seed's take their place."""
+    case = random_case(seed, sequence)
+    try:
+        return case, ln.Rules(f"{case.text}\nnumber unused{'[*]' * sequence}")
+    except ln.Unsatisfiable:
+        return case_with_a_number(seed + 100, sequence)
+
+
 @pytest.mark.parametrize("sequence", [False, True])
 @pytest.mark.parametrize("seed", range(10))
 def test_at_zero_and_one_every_logic_and_dl2_agree_with_boolean_truth(seed, sequence):
-    case, generator = random_case(seed, sequence), torch.Generator().manual_seed(seed)
+    case, rules = case_with_a_number(seed, sequence)
+    generator = torch.Generator().manual_seed(seed)
     lines = case.text.splitlines()
-    rules = ln.Rules("\n".join([*lines, f"number unused{'[*]' * sequence}"]))
     grid = (12, 4 if sequence else 1)
     y = torch.stack([torch.randint(size or 2, grid, generator=generator) for size in case.sizes], -1)
     hot = [torch.eye(size)[y[..., i]] if size else y[..., i, None].float() for i, size in enumerate(case.sizes)]
