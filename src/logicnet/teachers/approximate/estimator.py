@@ -16,15 +16,15 @@ from logicnet.teachers.approximate.sum_product import descend, evaluate, pass_ch
 from logicnet.teachers.approximate.sweep_layout import SweepLayout
 
 # Work is counted in steps of about a nanosecond and not by the clock, so every machine gives the same answer.
-WORK_LIMIT = 20_000_000_000
+WORK_LIMIT = 50_000_000_000
 MOST_NODES = 6_000_000  # in one lattice, which bounds the memory
 MOST_FLOWS = 20_000_000  # of all the runs, likewise
-RUNS, MOST_RUNS = 16, 256
+RUNS, MOST_RUNS = 16, 512
 # A wider lattice falls out of the processor's cache, so past the last of these, more runs are the better buy.
 LEAST_WIDTH, FIRST_WIDTH, MOST_WIDTH = 8, 64, 8192
 EXACT_WIDTH = 4096  # an exact sweep is always tried up to this width
 MOST_GROWTH = 12.0  # of the effort, from one round to the next
-HOPELESS = 4.0  # give up early if the tolerance seems to need this many times the work that is left
+HOPELESS = 2.0  # give up early if the tolerance seems to need this many times the work that is left
 # The shares of the three guides of `outlooks`, and of one that looks no further than the weight so far.
 TRUST = np.array([0.4, 0.3, 0.2, 0.1])
 
