@@ -16,7 +16,7 @@ class Rig:
     resonance: float
     gain: float
 
-    def record(self, label, seed, revolutions=48, severity=1.0):
+    def record(self, label, seed, revolutions=48, severity=1.0, jitter=0.01):
         rng = np.random.default_rng(seed)
         shaft = self.rpm / 60
         times = np.arange(int(revolutions / shaft * self.rate)) / self.rate
@@ -25,7 +25,7 @@ class Rig:
             signal += rng.uniform(0.3, 1.5) * np.sin(2 * np.pi * order * shaft * times + rng.uniform(0, 6))
         if label != "normal":
             order = {"inner": self.bearing.bpfi, "outer": self.bearing.bpfo, "ball": 2 * self.bearing.spin}[label]
-            strikes = np.cumsum(rng.normal(1, 0.01, int(revolutions * order))) / (
+            strikes = np.cumsum(rng.normal(1, jitter, int(revolutions * order))) / (
                 order * shaft * rng.uniform(0.99, 1.01)
             )
             strikes = strikes[strikes < times[-1]]

@@ -17,11 +17,12 @@ def levels(rig, signal, **options):
     return EnvelopeFeatures(rig.rate, rig.rpm, rig.bearing, **options).transform(signal[None, None])[0, :, 0]
 
 
+@pytest.mark.parametrize("jitter", [0, 0.01])
 @pytest.mark.parametrize("rig", [SMALL, LARGE])
-def test_each_fault_shows_in_the_feature_that_names_it(rig):
+def test_each_fault_shows_in_the_feature_that_names_it(rig, jitter):
     assert levels(rig, rig.record("normal", 0, 32)).max() < 1
     for index, label in enumerate(CLASSES[1:]):
-        found = levels(rig, rig.record(label, 0, 32))
+        found = levels(rig, rig.record(label, 0, 32, jitter=jitter))
         assert found.argmax() == index and found[index] > 8, label
 
 

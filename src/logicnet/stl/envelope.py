@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from logicnet.errors import InputError
+from logicnet.stl.evaluation.arrays import moving_mean
 
 NAMES = ("bpfi_db", "bpfo_db", "bsf_db", "rms_db")
 REVOLUTIONS = 32
@@ -20,6 +21,7 @@ HARMONICS = np.arange(1, 4)
 SLIPS = np.linspace(0.98, 1.02, 41)  # the balls slip, and the stated speed is seldom exact
 NEARBY_ORDERS = 1.5  # the background of a line is the median this far to either side
 NOISE_DB = 8.0  # the level that noise alone seldom passes, given that the best band and slip are taken
+GEAR_DB = 4.0  # how much higher a line has to stand where whitening has left the gears' tones in
 LOWEST_ORDER = 10  # below it lie unbalance and misalignment, which are no bearing faults
 HIGHEST_SHARE = 0.9  # of half the sampling rate: above it, recorders filter
 # Where the housing may ring, as shares of half the sampling rate: the whole, halves, quarters and the low eighths.
@@ -155,13 +157,22 @@ class EnvelopeFeatures:
 
         spectrum = fft.rfft(signal - signal.mean())
         revolutions = len(signal) / self.rate * self.rpm / 60  # also the spectrum's bins in one order
-        # Keeping only the phase flattens gear tones and resonances, and leaves the strikes (cepstral whitening).
-        whitened = np.exp(1j * np.angle(spectrum)) * (spectrum != 0)
+        size = np.abs(spectrum)
+        # Keeping only the phase flattens gear tones and resonances, and leaves strikes whose timing varies a little
+        # (cepstral whitening). Strikes as regular as a gear's would go too, so a gentler whitening looks for those.
+        flat = spectrum / (size + 1e-300)
+        reach = round(revolutions)
+        nearby = moving_mean(np.pad(size**2, (0, reach), "edge"), 2 * reach + 1)[reach:]
+        smooth = spectrum / (np.sqrt(nearby) + 1e-300)
+        return np.maximum(self._line_levels(flat, revolutions), self._line_levels(smooth, revolutions) - GEAR_DB)
+
+    def _line_levels(self, spectrum: np.ndarray, revolutions: float) -> np.ndarray:
+        """`[3]`, from a whitened spectrum."""
         first = round(LOWEST_ORDER * revolutions)
         stop = round(HIGHEST_SHARE * len(spectrum))
         envelopes = []
         for low, high in BANDS:
-            band = whitened[max(round(low * len(spectrum)), first) : min(round(high * len(spectrum)), stop)]
+            band = spectrum[max(round(low * len(spectrum)), first) : min(round(high * len(spectrum)), stop)]
             if (low, high) == BANDS[0] or len(band) >= 2 * self._highest_order * revolutions:
                 envelopes.append(_envelope_spectrum(band, math.ceil(2 * self._highest_order * revolutions)))
         power = np.array(envelopes)

@@ -1,6 +1,7 @@
 """Signals that hold text, such as a machine's mode."""
 
 import math
+import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,7 +14,7 @@ _SWITCH_WORDS = {word: digit for word, digit in TRUTHS.items() if len(word) > 1}
 
 def mode_key(word: object) -> str:
     """One spelling for those that mean the same: "Idle" and "IDLE", or "on", "True" and "1.0"."""
-    text = label_text(word).casefold()
+    text = unicodedata.normalize("NFKC", label_text(word)).casefold()
     return _SWITCH_WORDS.get(text, text)
 
 

@@ -22,6 +22,8 @@ SAME_SPEED = 1.2  # a baseline serves up to this factor outside the speeds at wh
 WEAKEST_COPY = 0.4
 STRAY_DB = 3.0
 COPY_WEIGHT = 0.5
+BLIND_COPY_WEIGHT = 0.1
+LOUD_DB = 1.0
 
 
 @dataclass(frozen=True)
@@ -297,5 +299,9 @@ def with_other_machines(values: np.ndarray, rng: np.random.Generator) -> tuple[n
     """
     copies = values * rng.uniform(WEAKEST_COPY, 1, (len(values), 1, 1))
     copies += rng.uniform(-STRAY_DB, STRAY_DB, values.shape).clip(0)
-    copies[:, NAMES.index("rms_db") :: len(NAMES)] = 0
-    return np.concatenate([values, copies]), np.repeat([1.0, COPY_WEIGHT], len(values))
+    is_level = np.arange(values.shape[1]) % len(NAMES) == NAMES.index("rms_db")
+    copies[:, is_level] = 0
+    # Where only the level told a fault, its copy looks healthy. It must not claim the stray lines of health.
+    is_blind = (values[:, is_level].max((1, 2)) > LOUD_DB) & (values[:, ~is_level].max((1, 2)) < STRAY_DB)
+    weights = np.where(is_blind, BLIND_COPY_WEIGHT, COPY_WEIGHT)
+    return np.concatenate([values, copies]), np.concatenate([np.ones(len(values)), weights])

@@ -183,10 +183,17 @@ class FormulaLearner:
         accuracies = dict.fromkeys(STYLES, 0.0)
         for fold in np.unique(folds[folds >= 0]):
             self.progress(f"comparing styles on held-out signals, {fold + 1} of {FOLDS}")
-            for style in STYLES:
+            for style in accuracies:
                 right = self._predicted(self._searched(style, folds != fold)) == self.labels
                 accuracies[style] += self.signals.weights @ (right & (folds == fold))
-        style = max(STYLES, key=accuracies.__getitem__)
+            # A style that is out of reach by about two standard errors is not worth the other folds.
+            held_out = (folds >= 0) & (folds <= fold)
+            reach = self.signals.weights @ held_out / np.sqrt(held_out[: self.count].sum())
+            best = max(accuracies.values())
+            accuracies = {style: accuracy for style, accuracy in accuracies.items() if accuracy >= best - reach}
+            if len(accuracies) == 1:
+                break
+        style = max(accuracies, key=accuracies.__getitem__)
         self.progress(f"looking for {style} formulas")
         return style, self._searched(style)
 
