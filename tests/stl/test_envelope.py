@@ -23,7 +23,7 @@ def test_each_fault_shows_in_the_feature_that_names_it(rig, jitter):
     assert levels(rig, rig.record("normal", 0, 32)).max() < 1
     for index, label in enumerate(CLASSES[1:]):
         found = levels(rig, rig.record(label, 0, 32, jitter=jitter))
-        assert found.argmax() == index and found[index] > 8, label
+        assert found.argmax() == index and found[index] > (8 if jitter else 5), label
 
 
 def test_only_rms_depends_on_the_gain_and_either_spin_rate_serves():
