@@ -117,6 +117,7 @@ class Rules:
             self._engine = Engine(self._source, self.givens, budget, self._options["tolerance"], stored)
         except RuleError as error:
             self._refusal: RuleError = error.with_traceback(None)  # the other methods may still serve these rules
+        if self._engine is None:
             self._require_feasible_numbers()
             return
         compiled = self._engine.compiled

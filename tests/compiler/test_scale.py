@@ -82,3 +82,20 @@ def test_a_candidate_mask_at_each_position_of_a_sequence():
 def test_tiny_budgets_only_make_rules_approximate(budget):
     assert not ln.Rules("label x[2000]; forall i in 0..1998: x[i] -> x[i+1]", budget=budget).exact
     assert ln.Rules("label a; given g; @1: g", budget=budget).exact
+
+
+@pytest.mark.parametrize("weight", [None, 2.0])
+def test_a_product_of_numbers_against_a_given_is_exact(weight):
+    opening = f"@{weight}: " if weight else ""
+    rules = ln.Rules(f"class a[2]: 0..5\nclass b[2]: 0..5\ngiven p\n{opening}(6*a[0] + a[1]) * (6*b[0] + b[1]) = p")
+    logits = torch.randn(3, 24, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
+    products = torch.tensor([0, 144, 35 * 34])
+    digits = logits.view(3, 4, 6).softmax(-1)
+    first = (digits[:, 0, :, None] * digits[:, 1, None]).flatten(1)
+    second = (digits[:, 2, :, None] * digits[:, 3, None]).flatten(1)
+    right = torch.arange(36)[:, None] * torch.arange(36) == products[:, None, None]
+    factors = torch.where(right, 1.0, math.exp(-weight) if weight else 0.0).double()
+    wanted = -torch.einsum("ri,rj,rij->r", first, second, factors).log()
+    assert rules.exact
+    found = rules.semantic_loss(logits, {"p": products}, reduction="none")
+    torch.testing.assert_close(found, wanted, atol=1e-6, rtol=1e-6)

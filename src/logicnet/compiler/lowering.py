@@ -89,8 +89,12 @@ class Lowering:
         if not hard and grounding.node.uses & GIVEN:
             self._fractional = self._fractional_nodes(grounding)
         if not grounding.every_step:
-            formula = self._lower(self._as_implications(grounding.node) if hard else grounding.node, None)
-            return [formula if hard else store.soft(formula, grounding.rule), *self._promises]
+            if hard:
+                formulas = [self._lower(self.nodes.conjoin(self._as_implications(grounding.node)), None)]
+            else:
+                pieces = [grounding.node] if self._fractional else self._as_implications(grounding.node)
+                formulas = [store.soft(self._lower(piece, None), grounding.rule) for piece in pieces]
+            return [*formulas, *self._promises]
         lag, exists, body = self._template(grounding.node)
         formula = self._either([store.negate(exists), body])
         if not hard:
@@ -98,27 +102,31 @@ class Lowering:
         early = [self.shift(formula, by) for by in range(1, lag + 1)]
         return [*early, store.make(EVERY, (formula,)), *self._promises]
 
-    def _as_implications(self, node: Node) -> Node:
-        """A long `(y = 1 and a) or (y = 2 and b) or ...` as `y in {1, 2, ...} and (y = 1 -> a) and ...`.
+    def _as_implications(self, node: Node) -> list[Node]:
+        """`(y = 1 and a) or (y = 2 and b) or ...` as the pieces `y in {1, 2, ...}`, `y = 1 -> a`, and so on.
 
-        The cases exclude each other, so a hard rule means the same. It then falls into small independent pieces.
+        The cases exclude each other, so at most one piece is broken, and together they cost what the whole does. That
+        pays where the cases are many, or where each holds a sum of its own, as those of `x * (y + z) = given` do.
         """
-        if not isinstance(node, ir.Or) or len(node.args) < MANY_CASES or self.store.sequence:
-            return node
-        cases = []
-        for arg in node.args:
-            guard, *rest = arg.args if isinstance(arg, ir.And) else (arg,)
-            if not isinstance(guard, ir.Atom):
-                return node
-            cases.append((guard, rest))
+        if not isinstance(node, ir.Or) or self.store.sequence:
+            return [node]
+        has_sums = node.uses & GIVEN and any(isinstance(inner, ir.GivenCount) for inner in walk([node]))
+        if len(node.args) < MANY_CASES and not has_sums:
+            return [node]
+        return self._under_guards([], node)
+
+    def _under_guards(self, guards: list[Node], node: Node) -> list[Node]:
+        """Pieces that together say "the guards imply `node`", with cases inside cases taken apart too."""
+        nodes = self.nodes
+        cases = _exclusive_cases(node)
+        if not cases:
+            return [nodes.implies(nodes.conjoin(guards), node)]
         first = cases[0][0]
         union = ValueSet.of_ranges(bounds for guard, _ in cases for bounds in guard.values.ranges)
-        one_output = all((guard.output, guard.place) == (first.output, first.place) for guard, _ in cases)
-        if not one_output or len(union) < sum(len(guard.values) for guard, _ in cases):
-            return node
-        nodes = self.nodes
-        implications = [nodes.implies(guard, nodes.conjoin(rest)) for guard, rest in cases]
-        return nodes.conjoin([nodes.atom(first.output, union, first.place), *implications])
+        pieces = [nodes.implies(nodes.conjoin(guards), nodes.atom(first.output, union, first.place))]
+        for guard, rest in cases:
+            pieces += self._under_guards([*guards, guard], nodes.conjoin(rest))
+        return pieces
 
     def _fractional_nodes(self, grounding: Grounding) -> set[Node]:
         """The nodes of a soft grounding that a given may make fractional.
@@ -350,6 +358,23 @@ class Lowering:
             return self.nodes.const(bias)
         truths = tuple(map(self.node, operands))
         return self.nodes.make(ir.Count, truths, tuple(map(float, weights)), float(1 - bias), inf)
+
+
+def _exclusive_cases(node: Node) -> list[tuple[ir.Atom, list[Node]]]:
+    """The guard and the rest of each case of a disjunction, if the guards are disjoint values of one output."""
+    if not isinstance(node, ir.Or):
+        return []
+    cases = []
+    for arg in node.args:
+        guard, *rest = arg.args if isinstance(arg, ir.And) else (arg,)
+        if not isinstance(guard, ir.Atom):
+            return []
+        cases.append((guard, rest))
+    union = ValueSet.of_ranges(bounds for guard, _ in cases for bounds in guard.values.ranges)
+    outputs = {(guard.output, guard.place) for guard, _ in cases}
+    if len(outputs) > 1 or len(union) < sum(len(guard.values) for guard, _ in cases):
+        return []
+    return cases
 
 
 def _sort_key(node: Node, keys: dict[Node, int]) -> int:
