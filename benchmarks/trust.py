@@ -153,7 +153,7 @@ def fitted(scratch: Path, rules: str, seed: int, *options: str) -> dict:
 
 
 def amortised(data: Path, seeds: range) -> None:
-    """The Gene Ontology is past the budget. The logits are those of a plain network on eisen_GO."""
+    """A stand-in for the exact teacher of the Gene Ontology. The logits are a plain network's on eisen_GO."""
     table, test = (read_table(data / "hmc" / f"eisen_GO.{part}.arff") for part in ("train", "test"))
     tree = read_hierarchy(data / "hmc" / "eisen_GO.train.arff")
     rules, scores = ln.Rules.hierarchy(tree.edges, tree.labels), defaultdict(lambda: defaultdict(list))
@@ -179,7 +179,7 @@ def amortised(data: Path, seeds: range) -> None:
                 times = milliseconds(timed, rounds=1)
                 scores["times as fast"][query].append(times["teacher"] / times["amortised"])
             assert rules.check(calls["amortised"]().mode).all()
-    print(f"eisen_GO: {len(stand_in.columns)} of {rules.width} labels are past the budget")
+    print(f"eisen_GO: it stands in for {len(stand_in.columns)} of {rules.width} labels")
     print_rows(scores, scale=1, digits=4)
 
 
