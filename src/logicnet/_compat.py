@@ -54,6 +54,20 @@ def kernel_may_read(*arrays: Any) -> bool:
     return not (has_tensor and is_transforming())
 
 
+def has_own_values(tensor: Any) -> bool:
+    """Whether a gradient is an ordinary tensor, and not one that stands for a batch of them or for a symbol.
+
+    >>> import torch
+    >>> has_own_values(torch.ones(()))
+    True
+    """
+    torch = sys.modules["torch"]
+    try:
+        return type(tensor) is torch.Tensor and torch._C._has_storage(tensor)
+    except AttributeError:
+        return False
+
+
 def _intercepts_operators(tensor: Any, tensor_type: Any) -> bool:
     return type(tensor).__torch_dispatch__ is not tensor_type.__torch_dispatch__
 
@@ -146,8 +160,11 @@ def _inside_compile() -> bool:
 def direct_apply(function: Any) -> Callable[..., Any]:
     """`function.apply` for a `torch.autograd.Function` that is only called where `kernel_may_read`.
 
-    The public method first prepares its arguments for `torch.func`, which takes a tenth of a small call.
+    The public method first prepares its arguments for `torch.func`, which takes a tenth of a small call. The way
+    back is shortened too: PyTorch would look for `backward` anew in each pass.
     """
+    with suppress(AttributeError):
+        function._backward_cls.apply = function.backward
     base = super(sys.modules["torch"].autograd.Function, function)
     return getattr(base, "apply", function.apply)
 

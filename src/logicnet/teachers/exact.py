@@ -57,6 +57,11 @@ class Teacher:
     """
 
     exact = True
+    # Whether log Z is the circuit's alone, so that the kernel may take a whole loss in one step.
+    _log_z_is_circuits = True
+
+    def __init_subclass__(cls) -> None:
+        cls._log_z_is_circuits = cls._log_z is Teacher._log_z
 
     def __init__(self, engine: Engine, batch: Batch, use_kernel: bool) -> None:
         self.engine = engine
@@ -71,8 +76,8 @@ class Teacher:
         if engine.circuit.extras:
             readable = readable and kernel_may_read(extras)
         self.backend: Backend = cpu if use_kernel and readable else pytorch
-        self.inputs = CircuitInputs(engine.circuit, logits, extras, batch.mask, batch.known, batch.rows, batch.length)
-        self._raw_inputs = self.inputs
+        fields = (engine.circuit, logits, extras, batch.mask, batch.known, batch.rows, batch.length)
+        self.inputs = self._raw_inputs = tuple.__new__(CircuitInputs, fields)  # the constructor takes twice as long
         # Only a circuit can tell afterwards whether a row had to take a masked value.
         if not engine.exact:
             self.inputs = self._with_masks_shrunk()
@@ -148,7 +153,7 @@ class Teacher:
             log_z = self._answered(*self._log_z(inputs))
             found, log_weights = self._top(inputs, k)
             log_probs = (log_weights - log_z).clamp(max=0)
-            if _is_masked(log_probs, FLOOR).any() and has_extreme(self.batch.logits):
+            if _is_masked(log_probs, FLOOR).any() and self._has_extreme():
                 raw = _widened(self._raw_inputs, self.batch.wide)
                 log_probs = _with_true_size(log_probs, self._top(raw, k)[1] - self._log_z(raw)[0])
         found = found.masked_fill((log_weights == -inf)[..., None, None], UNKNOWN)
@@ -186,16 +191,36 @@ class Teacher:
 
     def semantic_loss(self, reduction: str) -> Tensor:
         """-log Z, reduced. A back end takes the sum itself, which saves autograd a step."""
-        if check_reduction(reduction) == "none":
+        batch = self.batch
+        by_row = False
+        scale = -1.0
+        if reduction == "mean":
+            scale /= batch.rows or 1
+        else:
+            by_row = check_reduction(reduction) == "none"
+        if self.backend is cpu and self._log_z_is_circuits:
+            loss, unusual = cpu.scaled_log_z(self.inputs, None, scale, by_row)
+            if unusual is None:
+                return batch.result(batch.unflattened(loss) if by_row else loss)
+        if by_row:
             return 0 - self.log_partition  # unlike negation, this never gives -0.0
-        scale = -1 / (self.batch.rows or 1) if reduction == "mean" else -1.0
-        loss = self._log_partition(scale)
-        return loss if loss.dtype is self.batch.dtype else loss.to(self.batch.dtype)
+        return batch.result(self._log_partition(scale))
 
     def conditional_loss(self, targets: TensorLike, reduction: str) -> Tensor:
         """-log q(targets), reduced. Targets that break a hard rule raise `Unsatisfiable`."""
-        known = read_assignment(self.batch, targets, "targets")
-        return reduce(0 - self._log_prob(known, "targets"), reduction).to(self.batch.dtype)
+        batch = self.batch
+        return batch.result(self.target_loss(read_assignment(batch, targets, "targets"), reduction))
+
+    def target_loss(self, targets: Tensor, reduction: str) -> Tensor:
+        """The same for targets from `read_assignment`, before it is made a `Batch.result`."""
+        batch = self.batch
+        by_row = check_reduction(reduction) == "none"
+        if self.backend is cpu and self._log_z_is_circuits and batch.known is None:
+            scale = 1 / (batch.rows or 1) if reduction == "mean" else 1.0
+            loss, unusual = cpu.scaled_log_z(self.inputs, targets, scale, by_row)
+            if unusual is None:
+                return batch.unflattened(loss) if by_row else loss
+        return reduce(0 - self._log_prob(targets, "targets"), reduction)
 
     def column_marginals(self) -> Tensor:
         """The marginals as one tensor [*grid, width], in float32 or float64."""
@@ -244,10 +269,13 @@ class Teacher:
 
     # Masked logits: see tensors/masked_logits.py.
 
+    def _has_extreme(self) -> bool:
+        return has_extreme(self.batch.logits)
+
     def _with_masks_shrunk(self) -> CircuitInputs:
         """`inputs`, in the widest float and with `shrunken` logits if some are extreme."""
         batch = self.batch
-        if self.inputs is not self._raw_inputs or not has_extreme(batch.logits):
+        if self.inputs is not self._raw_inputs or not self._has_extreme():
             return self.inputs
         heaviest = torch.nn.functional.pad(batch.rule_weights().detach(), (0, 1)).amax(1, keepdim=True)
         energy = heaviest * len(self.engine.groundings) * batch.length
@@ -309,7 +337,7 @@ class Teacher:
 
         result, unusual = self._precisely(log_ratio)
         may_be_shrunk = unusual is not None or self.inputs is not self._raw_inputs
-        if may_be_shrunk and _is_masked(result, FLOOR).any() and has_extreme(batch.logits):
+        if may_be_shrunk and _is_masked(result, FLOOR).any() and self._has_extreme():
             with torch.no_grad():
                 raw = log_ratio(_widened(self._raw_inputs, batch.wide))[0]
             result = _with_true_size(result, raw)

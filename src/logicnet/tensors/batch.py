@@ -34,6 +34,9 @@ class Batch(BatchShape):
     ((4, 3), 12, [[1.0]])
     """
 
+    known: Tensor | None = None
+    _table: GivenTable | None = None
+
     def __init__(
         self,
         rules: Sequence[Rule],
@@ -48,8 +51,8 @@ class Batch(BatchShape):
         layout = givens.layout
         tensor = read_logits(layout, logits)
         BatchShape.__init__(self, layout, tuple(tensor.shape)[:-1], tensor.device, mask)
-        self.logits_dtype = self.dtype = tensor.dtype
-        if self.dtype.itemsize < 4:
+        dtype = self.logits_dtype = self.dtype = tensor.dtype
+        if dtype.itemsize < 4:
             tensor = tensor.float()
             # As `cross_entropy` does: a sum over a batch overflows float16.
             if torch.amp.is_autocast_available(self.device.type) and torch.is_autocast_enabled(self.device.type):
@@ -58,11 +61,11 @@ class Batch(BatchShape):
         self.givens = givens
         self.logits = tensor
         self.given = given
-        self.known = None if known is None else read_assignment(self, known, "known")
+        if known is not None:
+            self.known = read_assignment(self, known, "known")
         self.strength = strength
         self.weights = weights
         self._source = logits
-        self._table: GivenTable | None = None
         self._facts: dict[bool, Facts] = {}
 
     @property
@@ -107,6 +110,10 @@ class Batch(BatchShape):
             batch._table = None
             batch._facts = {}
         return batch
+
+    def result(self, values: Tensor) -> Tensor:
+        """Floats as the caller gets them: in the type of results."""
+        return values if values.dtype is self.dtype else values.to(self.dtype)
 
     def like_logits(self, columns: Tensor) -> Logits:
         """Values [*grid, width] in the type of results, and as a dict if the caller's logits were one."""

@@ -79,6 +79,10 @@ class BatchShape:
         """The part of an error that names a flat row."""
         return Row(row, self.item(row))
 
+    def unflattened(self, by_row: Tensor) -> Tensor:
+        """Values [rows] in the batch's shape. Where that is the same, autograd is spared a step."""
+        return by_row if len(self.shape) == 1 else by_row.reshape(self.shape)
+
     def kept(self) -> Tensor:
         """The mask, [rows, length], all true where none was given."""
         if self.mask is None:

@@ -4,12 +4,13 @@ The kernel gives first derivatives. Any further one is taken on the PyTorch back
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, empty_like, is_grad_enabled
 
-from logicnet._compat import direct_apply, kernel_may_read
+from logicnet._compat import direct_apply, has_own_values, kernel_may_read
 from logicnet.backends import pytorch
 from logicnet.backends.circuit_inputs import Answer, CircuitInputs
 from logicnet.backends.cpu.bytecode import GRADIENT, MARGINALS, MODE, SAMPLE, VALUE
@@ -21,32 +22,41 @@ _SCALARS = {dtype: torch.zeros((), dtype=dtype, device="cpu") for dtype in (torc
 
 
 class _Call:
-    """What goes into an autograd function and comes out of it beside the tensors that it differentiates."""
+    """What goes into an autograd function and comes out of it beside the tensors that it differentiates.
 
-    __slots__ = ("inputs", "scale", "unusual", "gradients")
+    Attributes:
+        targets: Known outputs. With them the value is log Z less the log Z of the outputs that agree with them.
+        scale: Multiplies the value.
+        by_row: Whether each row's value is wanted, and not their sum.
+        unusual: The second half of an `Answer`.
+        gradient, flows: The derivatives in the logits and the extras, until the backward pass takes them.
+    """
 
-    def __init__(self, inputs: CircuitInputs, scale: float | None = None) -> None:
-        self.inputs = inputs
-        self.scale = scale
-        self.unusual: Tensor | None = None
-        self.gradients: tuple[Tensor, Tensor | None] | None = None
+    __slots__ = ("inputs", "targets", "scale", "by_row", "unusual", "gradient", "flows")
+    inputs: CircuitInputs
+    targets: Tensor | None
+    scale: float
+    by_row: bool
+    unusual: Tensor | None
+    gradient: Tensor | None
+    flows: Tensor | None
 
 
 def _empty_results(inputs: CircuitInputs, flows: bool) -> tuple[Tensor, Tensor | None]:
     """Room for a result like the logits, with a leading axis if they repeat, and for the extra leaves' flows."""
-    circuit, logits, _, mask, _, rows, length = inputs
-    cells = rows * length * circuit.width
+    logits = inputs.logits
+    cells = inputs.rows * inputs.length * inputs.circuit.width
     if cells != logits.numel():
         result = logits.new_empty(cells // logits.numel(), *logits.shape)
     elif logits.is_contiguous():
-        result = torch.empty_like(logits)
+        result = empty_like(logits)
     else:
         result = logits.new_empty(logits.shape)
-    if mask is not None:
+    if inputs.mask is not None:
         result.zero_()  # the kernel skips masked positions
     if not flows:
         return result, None
-    return result, logits.new_zeros(rows, length + 1, circuit.extras)
+    return result, logits.new_zeros(inputs.rows, inputs.length + 1, inputs.circuit.extras)
 
 
 def _summed_to(flows: Tensor | None, extras: Tensor) -> Tensor | None:
@@ -64,7 +74,7 @@ def _saved(ctx: Any) -> tuple[Tensor, Tensor]:
 
 def _backward_by_pytorch(
     ctx: Any, query: Callable[[CircuitInputs], Sequence[Any]], grads: Sequence[Tensor | None]
-) -> tuple[Tensor | None, Tensor | None, None]:
+) -> tuple[None, Tensor | None, Tensor | None]:
     """Differentiate the same query on the PyTorch back end, which can itself be differentiated."""
     create_graph = torch.is_grad_enabled()
     with torch.enable_grad():
@@ -82,49 +92,92 @@ def _backward_by_pytorch(
     by_logits, by_extras = torch.autograd.grad(
         outputs, (logits, extras), weights, create_graph=create_graph, allow_unused=True
     )
-    return by_logits, by_extras if ctx.needs_input_grad[1] else None, None
-
-
-def _log_z(call: _Call, query: int, gradient: Tensor | None = None, flows: Tensor | None = None) -> Tensor:
-    inputs = call.inputs
-    if call.scale is None:
-        result = inputs.logits.new_empty(inputs.rows)
-        call.unusual = run_kernel(inputs, query, gradient, flows, log_z=result)
-    else:
-        result = torch.empty_like(_SCALARS[inputs.logits.dtype])
-        call.unusual = run_kernel(inputs, query, gradient, flows, call.scale, result)
-    return result
+    return None, by_logits, by_extras if ctx.needs_input_grad[2] else None
 
 
 class _KernelLogPartition(torch.autograd.Function):
     """The kernel finds the gradient in the same call as the value, so backward only has to scale it."""
 
     @staticmethod
-    def forward(ctx: Any, logits: Tensor, extras: Tensor | None, call: _Call) -> Tensor:
+    def forward(ctx: Any, call: _Call, logits: Tensor, extras: Tensor | None) -> Tensor:
         ctx.save_for_backward(logits, extras)
         ctx.call = call
-        call.gradients = _empty_results(call.inputs, extras is not None)
-        return _log_z(call, GRADIENT, *call.gradients)
+        return _log_z(call, GRADIENT, extras is not None)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Any:
         call: _Call = ctx.call
-        inputs = call.inputs
-        if torch.is_grad_enabled() or not kernel_may_read(grad):
-            return _backward_by_pytorch(ctx, lambda inputs: pytorch.log_partition(inputs, call.scale), [grad])
+        if is_grad_enabled() or not has_own_values(grad):
+            return _backward_by_pytorch(ctx, partial(_log_z_by_pytorch, call), [grad])
         # The tensors are handed over and not copied, so a second backward pass computes them again.
-        if call.gradients is None:
-            call.gradients = _empty_results(inputs, _saved(ctx)[1].requires_grad)
-            _log_z(call, GRADIENT, *call.gradients)
-        gradient, flows = call.gradients
-        call.gradients = None
-        if call.scale is None or grad.tolist() != 1:
-            by_row = grad.view(-1, 1, 1)
-            gradient.view(inputs.rows, inputs.length, inputs.circuit.width).mul_(by_row)
-            if flows is not None:
-                flows.mul_(by_row)
+        if call.gradient is None:
+            _log_z(call, GRADIENT, _saved(ctx)[1].requires_grad)
+        gradient = call.gradient
+        flows = call.flows
+        call.gradient = call.flows = None
+        if call.by_row or grad.tolist() != 1:
+            _scale_rows(call.inputs, grad, gradient, flows)
         # Where the logits repeat, autograd sums over the leading axis.
-        return gradient, None if flows is None else _summed_to(flows, inputs.extras), None
+        return None, gradient, None if flows is None else _summed_to(flows, call.inputs.extras)
+
+
+def _log_z(call: _Call, query: int, with_flows: bool) -> Tensor:
+    """The value, and for the query GRADIENT the derivatives too, which are left in `call`."""
+    inputs = call.inputs
+    gradient = flows = None
+    if query == GRADIENT:
+        gradient, flows = _empty_results(inputs, with_flows)
+    call.gradient = gradient
+    call.flows = flows
+    if call.targets is not None:
+        return _log_ratio(call, query)
+    if not call.by_row:
+        result = empty_like(_SCALARS[inputs.logits.dtype])
+        call.unusual = run_kernel(inputs, query, gradient, flows, call.scale, result)
+        return result
+    result = inputs.logits.new_empty(inputs.rows)
+    call.unusual = run_kernel(inputs, query, gradient, flows, call.scale, None, result)
+    if call.scale == 1:
+        return result
+    return torch.add(_SCALARS[result.dtype], result, alpha=call.scale)  # adding zero turns -0.0 into 0.0
+
+
+def _log_ratio(call: _Call, query: int) -> Tensor:
+    """The rest of `_log_z` for a call with targets, which takes a second walk."""
+    inputs = call.inputs
+    log_z = inputs.logits.new_empty(inputs.rows)
+    joint = empty_like(log_z)
+    call.unusual = run_kernel(inputs, query, call.gradient, call.flows, call.scale, None, log_z)
+    gradient = flows = None
+    if query == GRADIENT:
+        gradient, flows = _empty_results(inputs, call.flows is not None)
+    unusual = run_kernel(inputs._replace(known=call.targets), query, gradient, flows, call.scale, None, joint)
+    if unusual is not None:
+        call.unusual = unusual
+    for total, part in ((call.gradient, gradient), (call.flows, flows)):
+        if total is not None and part is not None:
+            total.sub_(part)
+    losses = log_z.sub_(joint).relu_()  # rounding must not take one below zero
+    if not call.by_row:
+        losses = losses.sum()
+    return losses if call.scale == 1 else losses.mul_(call.scale)
+
+
+def _log_z_by_pytorch(call: _Call, inputs: CircuitInputs) -> list[Tensor]:
+    """What `_log_z` gives, but for rounding."""
+    values = pytorch.log_partition(inputs)[0]
+    if call.targets is not None:
+        values = values - pytorch.log_partition(inputs._replace(known=call.targets))[0]
+    return [(values if call.by_row else values.sum()) * call.scale]
+
+
+def _scale_rows(inputs: CircuitInputs, factors: Tensor, gradient: Tensor | None, flows: Tensor | None) -> None:
+    """Multiply the derivatives, in place, by one factor or by one for each row."""
+    assert gradient is not None
+    by_row = factors.view(-1, 1, 1)
+    gradient.view(inputs.rows, inputs.length, inputs.circuit.width).mul_(by_row)
+    if flows is not None:
+        flows.mul_(by_row)
 
 
 _apply_log_partition = direct_apply(_KernelLogPartition)
@@ -140,7 +193,7 @@ class _KernelMarginals(torch.autograd.Function):
     """Marginals are a gradient, so their Jacobian is symmetric: backward is their derivative along the `grads`."""
 
     @staticmethod
-    def forward(ctx: Any, logits: Tensor, extras: Tensor, call: _Call, flows: bool) -> Any:
+    def forward(ctx: Any, call: _Call, logits: Tensor, extras: Tensor, flows: bool) -> Any:
         ctx.save_for_backward(logits, extras)
         ctx.set_materialize_grads(False)
         ctx.call = call
@@ -156,27 +209,46 @@ class _KernelMarginals(torch.autograd.Function):
         logits, extras = _saved(ctx)
         inputs = ctx.call.inputs._replace(logits=logits.double(), extras=extras.double())
         along_logits, along_extras = (None if grad is None else grad.double().contiguous() for grad in grads)
-        by_logits, by_extras = _empty_results(inputs, ctx.needs_input_grad[1])
+        by_logits, by_extras = _empty_results(inputs, ctx.needs_input_grad[2])
         run_kernel(inputs, MARGINALS, by_logits, by_extras, direction=(address(along_logits), address(along_extras)))
-        return by_logits, _summed_to(by_extras, extras), None, None
+        return None, by_logits, _summed_to(by_extras, extras), None
 
 
 def log_partition(inputs: CircuitInputs, scale: float | None = None) -> Answer:
     """See `Backend.log_partition`."""
-    call = _Call(inputs, scale)
+    if scale is None:
+        return scaled_log_z(inputs, None, 1.0, True)
+    return scaled_log_z(inputs, None, scale, False)
+
+
+def scaled_log_z(inputs: CircuitInputs, targets: Tensor | None, scale: float, by_row: bool) -> Answer:
+    """`scale` times log Z, or with targets times -log q(targets): a whole loss, as one step for autograd.
+
+    Args:
+        inputs: The batch.
+        targets: [rows, length, outputs]. They take the place of `inputs.known`, so they must include it.
+        scale: Multiplies the result.
+        by_row: Whether to give each row's value, and not their sum.
+    """
+    call = _Call()
+    call.inputs = inputs
+    call.targets = targets
+    call.scale = scale
+    call.by_row = by_row
     extras = inputs.extras if inputs.circuit.extras and inputs.extras.requires_grad else None
-    if (inputs.logits.requires_grad or extras is not None) and torch.is_grad_enabled():
-        result = _apply_log_partition(inputs.logits, extras, call)
+    if (inputs.logits.requires_grad or extras is not None) and is_grad_enabled():
+        result = _apply_log_partition(call, inputs.logits, extras)
     else:
-        result = _log_z(call, VALUE)
+        result = _log_z(call, VALUE, False)
     return result, call.unusual
 
 
 def marginals(inputs: CircuitInputs, flows: bool = False) -> tuple[Tensor, Tensor | None, Tensor | None]:
     """See `Backend.marginals`."""
-    call = _Call(inputs)
+    call = _Call()
+    call.inputs = inputs
     if (inputs.logits.requires_grad or inputs.extras.requires_grad) and torch.is_grad_enabled():
-        columns, by_extra = _KernelMarginals.apply(inputs.logits, inputs.extras, call, flows)
+        columns, by_extra = _KernelMarginals.apply(call, inputs.logits, inputs.extras, flows)
     else:
         columns, by_extra = _marginals(call, flows)
     return columns, by_extra, call.unusual

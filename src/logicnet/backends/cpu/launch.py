@@ -77,15 +77,17 @@ def run_kernel(
     dtype = logits.dtype
     optional = _NO_OPTIONAL_ARRAYS
     if circuit.extras or mask is not None or known is not None or query == SAMPLE:
-        extras = extras.to(dtype).contiguous()
+        if extras.dtype is not dtype:
+            extras = extras.to(dtype)
+        extras = extras.contiguous()
         extra_rows, extra_length, _ = extras.shape
         mask_rows = known_rows = seed = 0
         if mask is not None:
             mask = mask.contiguous()
-            mask_rows = len(mask)
+            mask_rows = mask.shape[0]
         if known is not None:
             known = known.to(dtype).contiguous()
-            known_rows = len(known)
+            known_rows = known.shape[0]
         if query == SAMPLE:
             seed = int(torch.randint(2**62, ()))
         optional = (
