@@ -1,8 +1,10 @@
-"""BIO tagging against pytorch-crf and a hand-written forward recursion. Batch 128, one thread each.
+"""Tagging against pytorch-crf and a hand-written forward recursion, on one thread.
 
-python benchmarks/sequences.py
+python benchmarks/sequences.py        # BIO rules with no learned transitions, at batch 128
+python benchmarks/sequences.py --crf  # ln.CRF, with and without BIO rules, at batch 32
 """
 
+import argparse
 from functools import partial
 
 import torch
@@ -17,6 +19,11 @@ FORBIDDEN = -1e4
 
 def tags_of(count: int) -> list[str]:
     return ["O", *(f"{prefix}-{kind}" for kind in range(count // 2) for prefix in "BI")]
+
+
+def allowed_pairs(tags: list[str]) -> Tensor:
+    """1 where BIO lets the column's tag follow the row's."""
+    return torch.tensor([[b[0] != "I" or a[1:] == b[1:] for b in tags] for a in tags]).float()
 
 
 def by_hand(logits: Tensor, allowed: Tensor) -> Tensor:
@@ -38,7 +45,7 @@ def backward(loss, logits: Tensor) -> None:
 def compare(length: int, count: int) -> None:
     tags = tags_of(count)
     rules, crf = ln.Rules.tagging(tags), CRF(count, batch_first=True).requires_grad_(False)
-    allowed = torch.tensor([[b[0] != "I" or a[1:] == b[1:] for b in tags] for a in tags]).float()
+    allowed = allowed_pairs(tags)
     crf.transitions.copy_(FORBIDDEN * (1 - allowed))
     crf.start_transitions.copy_(crf.transitions[0])
     crf.end_transitions.zero_()
@@ -60,9 +67,53 @@ def compare(length: int, count: int) -> None:
         print(f"{length} x {count}: {ours} {ms[ours]:.2f} ms, {peer} {ms[peer]:.1f} ms: {ms[peer] / ms[ours]:.1f}x")
 
 
+def compare_learned(length: int, count: int, bio: bool) -> None:
+    """Both start from one state dict, and must agree before they are timed. Rows have from half to all the length."""
+    tags = tags_of(count)
+    peer = CRF(count, batch_first=True)
+    ours = ln.CRF(ln.Rules.tagging(tags) if bio else count)
+    ours.load_state_dict(peer.state_dict())
+    if bio:
+        penalties = FORBIDDEN * (1 - allowed_pairs(tags))
+        peer.transitions.data += penalties
+        peer.start_transitions.data += penalties[0]
+    logits = torch.randn(32, length, count, requires_grad=True)
+    mask = torch.arange(length) < torch.randint(length // 2, length + 1, (32, 1))
+    targets = ours.predict(torch.randn_like(logits))
+
+    def trained(crf: torch.nn.Module, sign: int) -> list[Tensor]:
+        loss = crf(logits, targets, mask, reduction="mean")
+        return [sign * loss, *torch.autograd.grad(loss, [logits, *crf.parameters()], torch.tensor(float(sign)))]
+
+    torch.testing.assert_close(trained(ours, 1), trained(peer, -1), rtol=1e-3, atol=1e-3)
+    scores = logits.detach()
+    found = [row[kept].tolist() for row, kept in zip(ours.predict(scores, mask), mask, strict=True)]
+    assert found == peer.decode(scores, mask)
+    jobs = {
+        "training": (partial(trained, ours, 1), partial(trained, peer, -1)),
+        "decoding": (partial(ours.predict, scores, mask), partial(peer.decode, scores, mask)),
+        "one row": (partial(ours.predict, scores[:1]), partial(peer.decode, scores[:1], torch.ones_like(mask[:1]))),
+    }
+    cells = []
+    for job, (our_call, peer_call) in jobs.items():
+        with torch.set_grad_enabled(job == "training"):
+            ms = milliseconds({"ours": our_call, "peer": peer_call})
+        cells.append(f"{job} {ms['ours']:.3f} ms against {ms['peer']:.2f}: {ms['peer'] / ms['ours']:.1f}x")
+    print(f"{length} x {count}, {'BIO' if bio else 'no rules'}: {'; '.join(cells)}", flush=True)
+
+
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--crf", action="store_true", help="Time ln.CRF.")
+    parser.add_argument("--length", type=int, default=40, help="Of the rows that --crf times.")
+    options = parser.parse_args()
     torch.set_num_threads(1)
     torch.manual_seed(0)
+    if options.crf:
+        for count in 9, 37, 73:
+            compare_learned(options.length, count, bio=False)
+            compare_learned(options.length, count, bio=True)
+        return
     compare(40, 9)
     compare(512, 37)
     rules = ln.Rules.tagging(tags_of(9))

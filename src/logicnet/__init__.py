@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from logicnet.adversarial.regions import Box as Box
     from logicnet.automl.estimator import RuleClassifier as RuleClassifier
     from logicnet.automl.selection import RuleSelector as RuleSelector
+    from logicnet.crf.module import CRF as CRF
     from logicnet.errors import ApproximationWarning as ApproximationWarning
     from logicnet.errors import InputError as InputError
     from logicnet.errors import Intractable as Intractable
@@ -46,6 +47,7 @@ _HOMES = {
     "ApproximationWarning": "errors",
     "Rules": "rules",
     "Teacher": "teachers.exact",
+    "CRF": "crf.module",
     "Interval": "tensors.givens",
     "Pairs": "tensors.links",
     "ConditionalLoss": "losses.conditional",

@@ -9,6 +9,8 @@ import pandas as pd
 import pytest
 import torch
 
+from logicnet.automl.model import RuleModel
+from logicnet.io.conll import read_conll
 from logicnet.models.tags import span_f1
 from logicnet.models.word_encoders import PretrainedEncoder
 
@@ -195,3 +197,37 @@ def test_options_for_tables_are_refused_for_conll(run, option):
     write_corpus("t.conll")
     status, _, error = run("fit", "t.conll", "--scheme", "bio", "--out", "m", option)
     assert status == 2 and f"{option.partition('=')[0]} is for tables" in error
+
+
+def test_a_tagger_with_transitions_is_saved_whole_and_reported(run):
+    write_corpus("t.conll")
+    Path("more.rules").write_text('once @ 1: at_most(1, tag[t] = "B-PER" for t)')
+    options = ["--scheme", "bio", "--rules", "more.rules", "--weights", "written", "--epochs", 12, "--json"]
+    status, out, err = run("fit", "t.conll", "--out", "m", "--method", "crf", "--test", "t.conll", *options)
+    assert status == 0, err
+    saved = json.loads(out)["saved"]
+    assert saved["variant"] == "crf" and saved["test"]["strict_f1"] > 0.9 and saved["test"]["broken"] == 0
+    assert "which tag follows which" in Path("m/report.html").read_text()
+
+    model = RuleModel.load("m")
+    assert model.network.crf.transitions.abs().max() > 0.1  # it started below that
+    examples = model.network.examples(read_conll("t.conll"), "ignored")
+    tags = model.rules.layout.outputs[0].values
+    model.network.crf.start_transitions.data[tags.index("B-geo-place")] = 100
+    model.network.crf.start_transitions.data[tags.index("I-PER")] = 200
+    model.save("edited")
+    edited = RuleModel.load("edited")
+    assert tags[edited.answer(examples).assignments[0]] == "B-geo-place"
+    assert tags[edited.answer(examples, projected=False).assignments[0]] == "I-PER"
+    status, _, err = run("predict", "m", "t.conll", "--out", "bare.conll", "--bare")
+    assert status == 2 and "bare answers mean nothing" in err
+
+
+def test_transitions_are_refused_where_they_cannot_serve(run):
+    write_corpus("t.conll")
+    status, _, err = run("fit", "t.conll", "--scheme", "bio", "--link-repeats", 1, "--method", "crf", "--out", "m")
+    assert status == 2 and "about a link" in err
+    Path("t.csv").write_text("x,a\n1,0\n2,1\n")
+    Path("t.rules").write_text("label a")
+    status, _, err = run("fit", "t.csv", "--rules", "t.rules", "--method", "crf", "--out", "m")
+    assert status == 2 and "is for tagged sentences" in err

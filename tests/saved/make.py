@@ -30,6 +30,7 @@ CASES = {
     ),
     "text": ("text.csv", "fit text.csv --rules text.rules --given has_but=has:but --epochs 5", PREDICT),
     "tagger": ("tags.conll", "fit tags.conll --scheme bio --method conditional --epochs 10", PREDICT),
+    "crf": ("tags.conll", "fit tags.conll --scheme bio --method crf --epochs 10", PREDICT),
     "stl": ("runs.npz", "stl fit runs.npz --method search", "stl " + PREDICT),
     "kbqa": (
         "labs/test.txt",
@@ -48,7 +49,7 @@ CASES = {
 def answering(name, out):
     """The command that answers in the case's folder, and the name of the file that it writes in `out`."""
     data, _, command = CASES[name]
-    file = "answers" + {"tagger": ".conll", "kbqa": ".jsonl"}.get(name, ".csv")
+    file = "answers" + {"tagger": ".conll", "crf": ".conll", "kbqa": ".jsonl"}.get(name, ".csv")
     return shlex.split(command.format(data=Path(data).name, out=shlex.quote(str(out / file)))), file
 
 

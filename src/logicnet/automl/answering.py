@@ -81,7 +81,7 @@ def answer(
             if projected:
                 answers = decoder.decode(logits, given, mask, weights(batch), parts)
             else:
-                answers = decoder.bare(logits, parts)
+                answers = decoder.bare(logits, parts, mask)
             if "holds" in parts:
                 answers.holds = decoder.rules.check(as_checked(layout, answers.assignments), given, mask)
         result.exact = result.exact and answers.exact

@@ -74,7 +74,7 @@ class Decoder:
         """[rules]: the scale of each rule's gap, where the rules differ in that."""
         return None
 
-    def bare(self, logits: Tensor, parts: Collection[AnswerPart] = EVERY_PART) -> Answers:
+    def bare(self, logits: Tensor, parts: Collection[AnswerPart] = EVERY_PART, mask: Tensor | None = None) -> Answers:
         """The answers of `logits` [..., width] alone, each output at its likeliest. They may break rules."""
         answers = Answers(self.index.argmax(logits, 0))
         if "probabilities" in parts:

@@ -7,6 +7,7 @@ from typing import Any
 from torch import Tensor
 
 from logicnet.automl.model import RuleModel
+from logicnet.crf.trellis import Trellis
 from logicnet.errors import InputError, did_you_mean, listing
 from logicnet.language.ir import CONTINUOUS
 from logicnet.losses.conditional import ConditionalLoss
@@ -79,6 +80,12 @@ def _conditional(model: RuleModel, batch: Dataset, epoch: float) -> Tensor:
     return loss(logits, batch.targets.discrete(), given, batch.mask(), weights=model.weights(batch))
 
 
+def _with_transitions(model: RuleModel, batch: Dataset, epoch: float) -> Tensor:
+    logits, given = model.forward(batch)
+    assert model.network.crf is not None
+    return model.network.crf(logits, batch.targets.discrete(), batch.mask(), given=given, strength=model.strength)
+
+
 def _penalised(rule_loss: RuleLoss) -> Objective:
     """The supervised loss plus a rule loss, which is phased in while the network learns something from the targets."""
 
@@ -109,6 +116,7 @@ METHODS = {
     "plain": Method(_plain, "plain", "plain + projection"),
     "distill": Method(_distilled, "student", "teacher", uses_unlabelled=True, needs_marginals=True),
     "conditional": Method(_conditional, None, "conditional", needs_marginals=True),
+    "crf": Method(_with_transitions, None, "crf", needs_marginals=True),
     "semantic": Method(
         _penalised(_semantic), "semantic", "semantic + projection", uses_unlabelled=True, needs_marginals=True
     ),
@@ -142,6 +150,10 @@ def method_names(asked: Sequence[str], rules: Rules) -> list[str]:
     ['distill', 'plain']
     """
     names = list(dict.fromkeys(_method_name(word) for text in asked for word in text.split(",")))
+    if "crf" in names:
+        if not rules.layout.sequence:
+            raise InputError('The method "crf" learns which tag follows which, so it is for tagged sentences.')
+        Trellis(rules)  # refuses rules that it cannot serve, before any other method has trained
     if not rules.continuous:
         return names or list(DEFAULT_METHODS)
     able = list(CONTINUOUS_METHODS)

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from logicnet.automl.answering import answer, decoder_for
+from logicnet.automl.chain_decoding import ChainDecoder
 from logicnet.automl.decoding import AnswerPart, Answers, CircuitArrays, Decoder
 from logicnet.automl.saved import (
     KIND,
@@ -21,6 +22,7 @@ from logicnet.automl.saved import (
     rules_digest,
 )
 from logicnet.automl.settings import LocalWeightSettings, RuleModelSettings, RuleOptions
+from logicnet.crf.module import CRF
 from logicnet.io.files import PathLike
 from logicnet.io.model_folder import SavedModel, open_model, save_model
 from logicnet.language.layout import Layout
@@ -68,6 +70,8 @@ class RuleModel:
     @cached_property
     def decoder(self) -> Decoder:
         """Turns this model's logits into answers."""
+        if self.network.crf is not None:
+            return ChainDecoder(self.rules, self.network.crf, self.strength)
         return decoder_for(self.rules, self.teacher_rules, self.strength, self.network.spread, self.saved_circuit)
 
     def logits(self, batch: Dataset) -> Tensor:
@@ -144,6 +148,8 @@ class RuleModel:
             local = None
             with saved.size_limit():
                 network = _untrained(settings.network, rules.layout)
+                if settings.method == "crf":
+                    network.crf = CRF(teacher_rules)
                 if settings.local_weights is not None and not edited:
                     local = LocalWeights(
                         teacher_rules, settings.local_weights.features, count=settings.local_weights.count

@@ -79,7 +79,7 @@ class NumericDecoder(Decoder):
             largest[rule] = max(largest.get(rule, 0), scale[column])
         return torch.tensor([largest.get(rule, 1.0) for rule in range(len(self.teacher_rules.hard))])
 
-    def bare(self, logits: Tensor, parts: Collection[AnswerPart] = EVERY_PART) -> Answers:
+    def bare(self, logits: Tensor, parts: Collection[AnswerPart] = EVERY_PART, mask: Tensor | None = None) -> Answers:
         assignments = self.index.argmax(logits, 0).double()
         assignments[:, self.is_number] = logits[:, self.number_columns].double()
         return Answers(assignments, self.rules.probabilities(logits.double()))

@@ -22,7 +22,7 @@ RULES_FILE = "rules.txt"
 TEACHER_FILE = "teaching.txt"
 
 NotNegative = Annotated[float, msgspec.Meta(ge=0, le=sys.float_info.max)]
-MethodName = Literal["plain", "distill", "conditional", "semantic", "fuzzy", "dl2"]
+MethodName = Literal["plain", "distill", "conditional", "crf", "semantic", "fuzzy", "dl2"]
 # What `fit` reported, as JSON values. It describes the model, and no answer depends on it.
 Summary = dict[str, Any]
 

@@ -13,6 +13,7 @@ from logicnet.automl.methods import METHODS
 from logicnet.automl.metrics import Scoring
 from logicnet.automl.model import RuleModel
 from logicnet.automl.options import FitOptions
+from logicnet.crf.module import CRF
 from logicnet.models.dataset import Dataset
 from logicnet.models.networks import BaseNetwork
 from logicnet.models.table_network import MANY_OUTPUTS, TableNetwork
@@ -50,6 +51,9 @@ class MethodTrainer:
         method = METHODS[name]
         # The layout is shared, since what is worked out from it is cached by its identity.
         network = deepcopy(self.start, {id(self.start.layout): self.start.layout})
+        if name == "crf":
+            with seeded(self.options.seed):
+                network.crf = CRF(self.teacher_rules)
         model = RuleModel(self.rules, self.teacher_rules, network, name, self.options.strength, local=self.local)
         if not method.uses_unlabelled:
             examples = examples.labelled()

@@ -37,6 +37,7 @@ def predict(
     json: Json = False,
 ) -> None:
     """Answer for new rows with a saved model."""
+    from logicnet.automl.methods import METHODS
     from logicnet.automl.model import RuleModel
     from logicnet.automl.streaming import predict_file
     from logicnet.io.files import DataFile, refuse_overwrite
@@ -44,7 +45,7 @@ def predict(
 
     refuse_overwrite(out, data, *model_files(model))
     saved = RuleModel.load(model)
-    if bare and saved.method == "conditional":
+    if bare and METHODS[saved.method].bare is None:
         raise InputError(
             f"{model}: was trained through the rules, so its bare answers mean nothing. Fit --method distill."
         )

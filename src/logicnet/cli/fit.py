@@ -33,7 +33,8 @@ def fit(
     ] = None,
     test: Annotated[Path | None, typer.Option(metavar="FILE", help="Rows to report on. They decide nothing.")] = None,
     method: Annotated[
-        Names, typer.Option(help="Train only this: plain, distill, conditional, semantic, fuzzy or dl2. May repeat.")
+        Names,
+        typer.Option(help="Train only this: plain, distill, conditional, crf, semantic, fuzzy or dl2. May repeat."),
     ] = None,
     seed: Seed = 0,
     strength: Strength = 1.0,

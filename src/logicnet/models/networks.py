@@ -7,6 +7,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from logicnet.crf.module import CRF
 from logicnet.io.files import PathLike
 from logicnet.language.layout import Layout
 from logicnet.models.dataset import BatchGivens, Dataset, TargetUse
@@ -52,6 +53,7 @@ class BaseNetwork(nn.Module, ABC):
         settings: What rebuilds it untrained.
         head: The last layer, whose bias `fit` sets before training.
         scheme: The tag scheme, if it tags spans.
+        crf: The transitions between tags, if it is trained with them.
     """
 
     settings: NetworkSettings
@@ -62,6 +64,7 @@ class BaseNetwork(nn.Module, ABC):
         super().__init__()
         self.settings = settings
         self.layout = layout
+        self.crf: CRF | None = None
         self.text_givens = [TextGiven.parse(text, layout) for text in settings.given]
 
     @abstractmethod

@@ -1,0 +1,1 @@
+"""A linear-chain conditional random field whose tags obey sequence rules."""
