@@ -3,11 +3,13 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from logicnet import _serialization
 from logicnet._version import __version__ as __version__
 
 if TYPE_CHECKING:
     from logicnet import cyfa as cyfa
     from logicnet import diagnostics as diagnostics
+    from logicnet import hf as hf
     from logicnet import kbqa as kbqa
     from logicnet import stl as stl
     from logicnet.adversarial.attack import worst_case_loss as worst_case_loss
@@ -33,9 +35,12 @@ if TYPE_CHECKING:
     from logicnet.tensors.links import Pairs as Pairs
     from logicnet.weights.adaptive import DualAscent as DualAscent
     from logicnet.weights.adaptive import SoftmaxWeights as SoftmaxWeights
+    from logicnet.weights.biases import starting_bias as starting_bias
     from logicnet.weights.imitation import GatedImitation as GatedImitation
     from logicnet.weights.learned import LearnedWeights as LearnedWeights
     from logicnet.weights.local import LocalWeights as LocalWeights
+
+_serialization.allow_in_checkpoints(_serialization.blank_rules)
 
 # Public names load on first use, so that `logicnet --help` does not wait for torch. A type checker sees the
 # imports above in their place.
@@ -57,6 +62,7 @@ _HOMES = {
     "LearnedWeights": "weights.learned",
     "LocalWeights": "weights.local",
     "GatedImitation": "weights.imitation",
+    "starting_bias": "weights.biases",
     "HiddenLoss": "losses.hidden",
     "Box": "adversarial.regions",
     "Ball": "adversarial.regions",
@@ -67,7 +73,7 @@ _HOMES = {
     "RuleSelector": "automl.selection",
     "AmortisedTeacher": "teachers.amortised",
 }
-_SUBPACKAGES = ("stl", "kbqa", "cyfa", "diagnostics")
+_SUBPACKAGES = ("stl", "kbqa", "cyfa", "diagnostics", "hf")
 
 if not TYPE_CHECKING:  # a type checker that saw `__getattr__` would accept any misspelt name
     __all__ = list(_HOMES)

@@ -4,13 +4,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from numbers import Real
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, SupportsIndex
 
 import numpy as np
+import safetensors.numpy
 import torch
 from torch import Tensor
 
 from logicnet._compat import no_compile, refuse_tracing
+from logicnet._serialization import allow_in_checkpoints, blank_rules, dump_as_text
 from logicnet.compiler import storage
 from logicnet.compiler.compile import BUDGET
 from logicnet.errors import RuleError
@@ -677,17 +679,29 @@ class Rules:
     def __hash__(self) -> int:
         return hash(self.document)
 
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
+        if type(self) is not Rules:  # a subclass must come back as itself
+            return super().__reduce_ex__(protocol)
+        return blank_rules, (), self.__getstate__()
+
     def __getstate__(self) -> tuple[str, dict[str, Any]]:
-        return str(self), {**self._options, "compiled": self.compiled_arrays()}
+        # Bytes, since `torch.load` refuses NumPy arrays, and its `map_location` would move tensors.
+        return str(self), {**self._options, "compiled": safetensors.numpy.save(self.compiled_arrays())}
 
     def __setstate__(self, state: tuple[str, dict[str, Any]]) -> None:
         text, options = state
         if "tolerance" not in options:  # pickled by 0.2.0
             text = migrate_rules(text)
+        else:
+            options = {**options, "compiled": safetensors.numpy.load(options["compiled"])}
         Rules.__init__(self, text, **options)
 
     def __deepcopy__(self, memo: Any) -> "Rules":
         return self
+
+
+allow_in_checkpoints(Rules)
+dump_as_text(Rules)
 
 
 def _counted(count: int, noun: str) -> str:

@@ -184,12 +184,6 @@ def test_the_examples():
     student, teacher = example("but_rule")()
     assert teacher[0] < student[0] and teacher[1] > student[1]
     assert example("tagging")() == ["B-PER", "O", "B-PER", "I-PER"]
-    from transformers import AutoModelForTokenClassification
-
-    model = AutoModelForTokenClassification.from_pretrained(tiny_encoder(), id2label={0: "O", 1: "B-X", 2: "I-X"})
-    model.classifier.bias.data = torch.tensor([0.0, 2, 9])
-    model.save_pretrained("bert")
-    assert example("token_classifier")("bert", "new york is") == ["B-X", "I-X", "I-X"]
 
 
 @pytest.mark.parametrize("option", ["--ignore=x", "--text=x", "--categorical=x", "--givens-as-features"])

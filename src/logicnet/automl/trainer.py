@@ -8,7 +8,6 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from logicnet.automl.biases import starting_bias
 from logicnet.automl.methods import METHODS
 from logicnet.automl.metrics import Scoring
 from logicnet.automl.model import RuleModel
@@ -19,6 +18,7 @@ from logicnet.models.networks import BaseNetwork
 from logicnet.models.table_network import MANY_OUTPUTS, TableNetwork
 from logicnet.rules import Rules
 from logicnet.training.loop import History, Settings, Step, seeded, train
+from logicnet.weights.biases import frequency_bias
 from logicnet.weights.local import LocalWeights
 
 MAX_ENSEMBLE = 5  # networks in a refitted model
@@ -60,7 +60,7 @@ class MethodTrainer:
         if name == "plain":  # it reads no link, so linked rows need not share a batch
             examples = replace(examples, groups=None)
         settings = self._settings(len(examples), epochs)
-        network.head.bias.data = starting_bias(self.teacher_rules, examples.targets.cells(), method.bare is None)
+        network.head.bias.data = frequency_bias(self.teacher_rules, examples.targets.cells(), method.bare is None)
         groups = network.to(self.options.job.device).parameter_groups(settings.learning_rate)
 
         def loss(step: Step) -> Tensor:
