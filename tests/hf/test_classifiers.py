@@ -99,6 +99,21 @@ def test_a_count_holds_over_a_whole_text_of_many_windows():
         tagger("new york", stride=WINDOW)
 
 
+@pytest.mark.parametrize("stride, side", [(None, "right"), (0, "left"), (3, "left"), (7, "right")])
+def test_windows_and_padding_change_nothing_for_a_model_that_reads_no_context(stride, side):
+    model = make_model(TAGGING)
+    del model.bert.encoder.layer[0]
+    model.bert.embeddings.position_embeddings.weight.data.zero_()
+    tokenizer = make_tokenizer()
+    tokenizer.padding_side = side
+    inputs = texts(3, longest=30)
+    answers = ln.hf.pipeline(model, tokenizer, stride=stride, batch_size=4)(inputs, ignore_labels=[])
+    for text, words in zip(inputs, answers, strict=True):
+        first_pieces = torch.tensor([tokenizer(word)["input_ids"][1:2] for word in text.split()])
+        best = TAGGING.predict(model(first_pieces, apply_rules=False).logits[:, 0])
+        assert [word["entity"] for word in words] == [TAGS[tag] for tag in best]
+
+
 def test_every_token_tags_the_subwords():
     tagger = ln.hf.pipeline(make_model(TAGGING, every_token=True), make_tokenizer())
     pieces = tagger("newyork is", ignore_labels=[])
@@ -158,12 +173,12 @@ def test_trainer_learns_and_its_checkpoints_hold_the_rules(case, tmp_path):
     tokenizer = make_tokenizer()
     rows = [{**tokenizer("new york"), "labels": labels, "unused": "text"}] * 2
     arguments = transformers.TrainingArguments(
-        tmp_path, max_steps=12, learning_rate=0.05, save_steps=6, use_cpu=True, disable_tqdm=True, report_to=[]
+        tmp_path, max_steps=12, learning_rate=0.05, save_steps=10, use_cpu=True, disable_tqdm=True, report_to=[]
     )
     trainer = transformers.Trainer(make_model(rules), arguments, train_dataset=rows, processing_class=tokenizer)
     before = trainer.evaluate(rows)["eval_loss"]
     trainer.train()
-    trainer.train(resume_from_checkpoint=str(tmp_path / "checkpoint-6"))
+    trainer.train(resume_from_checkpoint=str(tmp_path / "checkpoint-10"))
     assert trainer.evaluate(rows)["eval_loss"] < before / 3
     classify = ln.hf.pipeline(tmp_path / "checkpoint-12")
     assert classify.model.rules == rules
@@ -179,7 +194,7 @@ def test_transformers_alone_refuses_the_folder_and_gives_the_way_out(rules, head
     """Nothing is registered with transformers, so it does here what it does in a process without logicnet."""
     model = pickle.loads(pickle.dumps(copy.deepcopy(make_model(rules))))
     model.save_pretrained(tmp_path / "first")
-    ln.hf.from_pretrained(tmp_path / "first").save_pretrained(tmp_path)
+    ln.hf.from_pretrained(tmp_path, subfolder="first", local_files_only=True).save_pretrained(tmp_path)
     make_tokenizer().save_pretrained(tmp_path)
     for load in (
         getattr(transformers, f"AutoModelFor{head}Classification").from_pretrained,

@@ -7,6 +7,7 @@ from logicnet.errors import InputError, Option, require
 from logicnet.hf.classifier import RuledClassifier, add_rules
 from logicnet.hf.config import split_settings
 from logicnet.io.files import PathLike
+from logicnet.models.hugging_face import has_only_markers
 
 # The keywords of `from_pretrained` that say where the files are.
 LOCATION = ("cache_dir", "force_download", "local_files_only", "proxies", "revision", "subfolder", "token")
@@ -105,8 +106,7 @@ def _architecture(settings: dict[str, Any], name: str) -> Any:
 def _load_tokenizer(name: str, config: Any, location: dict[str, Any]) -> Any:
     transformers = require("transformers", "transformers")
     tokenizer = transformers.AutoTokenizer.from_pretrained(name, config=config, trust_remote_code=False, **location)
-    # Without its files, transformers builds a tokenizer that has only the markers, and reads every word as unknown.
-    if len(tokenizer) <= len(set(tokenizer.all_special_ids)):
+    if has_only_markers(tokenizer):
         raise InputError(
             f'"{name}" has no tokenizer. Save one there with save_pretrained, or pass ', Option("tokenizer"), "."
         )

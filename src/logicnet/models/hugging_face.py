@@ -58,9 +58,13 @@ def _require_weights(name: str, loading: dict[str, Any]) -> None:
         )
 
 
+def has_only_markers(tokenizer: Any) -> bool:
+    """Whether a tokenizer reads every word as unknown. transformers builds such a one where the files are missing."""
+    return len(tokenizer) <= len(set(tokenizer.all_special_ids))
+
+
 def _require_vocabulary(name: str, tokenizer: Any, network: Any) -> None:
-    # Without its files, transformers builds a tokenizer that has only the markers, and reads every word as unknown.
-    if not hasattr(tokenizer, "backend_tokenizer") or len(tokenizer) <= len(set(tokenizer.all_special_ids)):
+    if not hasattr(tokenizer, "backend_tokenizer") or has_only_markers(tokenizer):
         raise InputError(
             f'The encoder "{name}" has no tokenizer.json.', hint="Save its tokenizer there with save_pretrained."
         )
