@@ -113,7 +113,8 @@ def test_every_query_agrees_with_enumeration(name, kernel_only):
     for reduction, count in ("sum", 1), ("mean", len(MASK)), ("token_mean", (targets >= 0).sum()):
         loss = crf(logits, targets, MASK, reduction, given=given)
         close(loss, expected.sum() / count)
-        close(gradients(3 * loss, crf, logits), gradients(3 * expected.sum() / count, crf, logits))
+        for factor in 3, 1:
+            close(gradients(factor * loss, crf, logits), gradients(factor * expected.sum() / count, crf, logits))
 
 
 @pytest.mark.parametrize("threads", [1, 2])

@@ -47,7 +47,7 @@ class ChainArrays(NamedTuple):
     """A batch, in C order.
 
     Attributes:
-        logits: [rows, length, tags].
+        logits: [rows, length, tags], in float32 or float64.
         mask: [rows, length].
         costs: From `Trellis.costs`.
         table: The transposed `transition_table`.

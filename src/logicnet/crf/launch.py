@@ -1,5 +1,6 @@
 """The kernel's two queries on tensors. Each gives None where the circuit has to answer instead."""
 
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -16,9 +17,11 @@ from logicnet.tensors.batch import Batch
 from logicnet.tensors.plain import UNKNOWN
 
 MOST_BYTES = 2**29  # for one thread. Past it the circuit's kernel takes over, which can walk one row at a time.
+KEPT_BYTES = 2**25  # for one thread, between calls
 ARCS_PER_MULTIPLICATION = 8  # in the time that `in_threads` allows for one, since the lanes work together
 # The loss by the circuit, from the logits, the transitions, the start transitions and the end transitions.
 CircuitLoss = Callable[..., Tensor]
+_kept = threading.local()
 
 
 class _Gradients(NamedTuple):
@@ -57,7 +60,7 @@ class ChainCall:
         mask = np.ones((batch.rows, batch.length), bool)
         if batch.mask is not None:
             mask[:] = batch.mask.cpu().numpy()
-        logits = logits.astype(np.float64, order="C").reshape(batch.rows, batch.length, trellis.tags)
+        logits = np.ascontiguousarray(logits).reshape(batch.rows, batch.length, trellis.tags)
         self._arrays = ChainArrays(logits, mask, _array(costs).astype(np.float64, order="C"), table)
 
     def best_paths(self) -> Tensor | None:
@@ -66,7 +69,7 @@ class ChainCall:
         paths = np.full((batch.rows, batch.length), UNKNOWN, np.int64)
 
         def walk(start: int, stop: int) -> bool:
-            return best_paths(self._trellis.fans, self._arrays, paths, np.empty(self._bytes, np.uint8), start, stop)
+            return best_paths(self._trellis.fans, self._arrays, paths, _workspace(self._bytes), start, stop)
 
         if not all(self._in_threads(walk)):
             return None
@@ -84,20 +87,20 @@ class ChainCall:
         self._targets = targets.cpu().numpy().reshape(batch.rows, batch.length).copy()
         self._scale = scale
         self._by_circuit = by_circuit
-        found = self._gradients(np.full(batch.rows, scale or 0.0))
-        if found is None:
+        self._found = self._gradients(np.full(batch.rows, scale or 0.0))
+        if self._found is None:
             return None
-        self._found = found
+        self._losses = self._found.losses
         return _apply_loss(self, *self._tensors).to(batch.device, batch.dtype)
 
     def _gradients(self, row_weights: np.ndarray) -> _Gradients | None:
         arrays = self._arrays
         losses = np.empty(len(row_weights))
-        by_logits = np.zeros(arrays.logits.shape)
+        by_logits = np.zeros_like(arrays.logits)
 
         def walk(start: int, stop: int) -> np.ndarray | None:
             by_table = np.zeros(arrays.table.shape)
-            results = losses, by_logits, by_table, np.empty(self._bytes, np.uint8)
+            results = losses, by_logits, by_table, _workspace(self._bytes)
             if losses_and_gradients(self._trellis.fans, arrays, self._targets, row_weights, *results, start, stop):
                 return by_table
             return None
@@ -114,23 +117,31 @@ class ChainCall:
 
     def value(self) -> Tensor:
         """What `loss` found, on the CPU."""
-        losses = self._found.losses
+        losses = self._losses
         if self._scale is None:
             return torch.tensor(losses.reshape(self._batch.shape), dtype=self._batch.logits.dtype, device="cpu")
         return torch.tensor(float(losses.sum()) * self._scale, dtype=self._batch.logits.dtype, device="cpu")
 
     def first_derivatives(self, grad: Tensor) -> list[Tensor]:
         """Of `value` times `grad`, by the logits and the parameters. Autograd casts them to their types."""
-        found: _Gradients | None = self._found
-        factor = 1.0
+        # The arrays are handed over and not copied, so a second backward pass computes them again.
+        found = self._found
+        self._found = None
         if self._scale is None:  # the table's gradient is a sum over the rows, so it had to wait for their weights
             found = self._gradients(grad.numpy().astype(np.float64).flatten())
-        else:
-            factor = grad.item()
+        elif found is None or grad.item() != 1:
+            found = self._rescaled(found, grad.item())
         assert found is not None
         table = found.by_table
-        pieces = found.by_logits.reshape(self._tensors[0].shape), table[:-1, :-1].T, table[:-1, -1], table[-1, :-1]
-        return [torch.from_numpy(np.multiply(piece, factor, order="C")) for piece in pieces]
+        by_parameters = [piece.copy() for piece in (table[:-1, :-1].T, table[:-1, -1], table[-1, :-1])]
+        return list(map(torch.from_numpy, [found.by_logits.reshape(self._tensors[0].shape), *by_parameters]))
+
+    def _rescaled(self, found: _Gradients | None, factor: float) -> _Gradients | None:
+        if found is None:
+            return self._gradients(np.full(self._batch.rows, self._scale) * factor)
+        for gradient in found.by_logits, found.by_table:
+            torch.from_numpy(gradient).mul_(factor)  # NumPy would warn where a loss scaler probes for overflow
+        return found
 
     def derivatives_by_circuit(self, tensors: Sequence[Tensor], grad: Tensor) -> Sequence[Tensor]:
         """The same, in a way that can be differentiated again."""
@@ -140,6 +151,16 @@ class ChainCall:
             views = [tensor.view_as(tensor).requires_grad_() for tensor in tensors]
             loss = self._by_circuit(*(view.to(self._batch.device) for view in views)).cpu()
         return torch.autograd.grad(loss, views, grad.to(loss.dtype), create_graph=create_graph, materialize_grads=True)
+
+
+def _workspace(size: int) -> np.ndarray:
+    """Memory for this thread's next call. Touching fresh pages would take as long as the kernel does."""
+    memory = getattr(_kept, "memory", None)
+    if memory is None or len(memory) < size:
+        memory = np.empty(size, np.uint8)
+        if size <= KEPT_BYTES:
+            _kept.memory = memory
+    return memory
 
 
 def _array(tensor: Tensor) -> np.ndarray:
@@ -159,8 +180,9 @@ class _KernelChainLoss(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Any:
+        tensors = ctx.saved_tensors  # autograd refuses here if they have been changed in place
         if torch.is_grad_enabled() or not kernel_may_read(grad):
-            return None, *ctx.call.derivatives_by_circuit(ctx.saved_tensors, grad)
+            return None, *ctx.call.derivatives_by_circuit(tensors, grad)
         return None, *ctx.call.first_derivatives(grad.detach())
 
 
