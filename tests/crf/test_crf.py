@@ -83,14 +83,16 @@ def kernel_only(monkeypatch):
         monkeypatch.setattr(ChainCall, name, checked(getattr(ChainCall, name)))
 
 
+@pytest.mark.parametrize("unknown", [False, True])
 @pytest.mark.parametrize("name", TEXTS)
-def test_every_query_agrees_with_enumeration(name, kernel_only):
+def test_every_query_agrees_with_enumeration(name, unknown, kernel_only):
     crf = made(ln.Rules(HEAD + TEXTS[name]))
     given = drawn_givens(*MASK.shape)
     logits = torch.randn(*MASK.shape, 3).double().masked_fill(~MASK[..., None], math.nan).requires_grad_()
     q = crf.teacher(logits, MASK, given=given)
     targets = q.sample()
-    targets[0, 1] = targets[2, 0] = -100
+    if unknown:
+        targets[0, 1] = targets[2, 0] = -100
     best = crf.predict(logits, MASK, given=given)
     assert torch.equal(best, q.mode) and (best[~MASK] == -100).all()
     top = q.topk(2)
@@ -129,7 +131,8 @@ def test_the_kernel_agrees_with_the_circuit_on_long_batches(threads, kernel_only
     logits.requires_grad_()
     mask = torch.rand(5, 7, 150) < torch.rand(5, 7, 1)
     q = crf.teacher(logits, mask)
-    targets = q.sample().masked_fill(torch.rand(mask.shape) < 0.1, -100)
+    targets = q.sample()
+    targets[0, :, ::5] = -100  # the other blocks of rows have whole targets
     torch.set_num_threads(threads)
     try:
         loss = crf(logits, targets, mask)
@@ -194,6 +197,8 @@ def test_a_target_that_takes_a_masked_transition_pays_its_true_size():
     loss = crf(logits, [[0, 1, 1]])
     close(loss, expected)
     close(gradients(loss, crf, logits), gradients(expected, crf, logits))
+    close(-crf.teacher(logits).log_prob([[0, 1, 1]])[0], expected)
+    close(crf.teacher(logits).conditional_loss([[0, 1, 1]], "sum"), expected)
 
 
 def test_higher_derivatives_rule_weights_and_the_torch_back_end():

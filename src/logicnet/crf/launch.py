@@ -11,8 +11,10 @@ from torch import Tensor
 from logicnet._compat import direct_apply, kernel_may_read
 from logicnet.backends.cpu.bytecode import LANES
 from logicnet.backends.cpu.threads import in_threads
-from logicnet.crf.kernel import ChainArrays, best_paths, losses_and_gradients, workspace_bytes
+from logicnet.crf.likelihood import losses_and_gradients
 from logicnet.crf.trellis import Trellis
+from logicnet.crf.viterbi import best_paths
+from logicnet.crf.workspace import ChainArrays, workspace_bytes
 from logicnet.tensors.batch import Batch
 from logicnet.tensors.plain import UNKNOWN
 
@@ -118,9 +120,8 @@ class ChainCall:
     def value(self) -> Tensor:
         """What `loss` found, on the CPU."""
         losses = self._losses
-        if self._scale is None:
-            return torch.tensor(losses.reshape(self._batch.shape), dtype=self._batch.logits.dtype, device="cpu")
-        return torch.tensor(float(losses.sum()) * self._scale, dtype=self._batch.logits.dtype, device="cpu")
+        result = losses.reshape(self._batch.shape) if self._scale is None else losses.sum() * self._scale
+        return torch.from_numpy(np.array(result, self._arrays.logits.dtype))
 
     def first_derivatives(self, grad: Tensor) -> list[Tensor]:
         """Of `value` times `grad`, by the logits and the parameters. Autograd casts them to their types."""

@@ -36,6 +36,8 @@ class Fans(NamedTuple):
         first_arc: Where each fan's arcs start, and where the last ones end, [fans + 1].
         source: [arcs].
         source_tag: [arcs].
+        first_exit: Where the exits of each node for each tag start, and where the last ones end, [nodes x K + 1].
+        exits: The target and the cost of each arc, sorted by source and then by tag, [arcs, 2].
     """
 
     node_tag: np.ndarray
@@ -45,6 +47,8 @@ class Fans(NamedTuple):
     first_arc: np.ndarray
     source: np.ndarray
     source_tag: np.ndarray
+    first_exit: np.ndarray
+    exits: np.ndarray
 
 
 class Trellis:
@@ -118,6 +122,8 @@ class Trellis:
     def fans(self) -> Fans:
         """The kernel's tables. Unsigned indices spare it the test for negative ones."""
         starts = run_starts(self.target, self.cost)
+        leaving = self.source * self.tags + self.node_tag[self.target]
+        exit_counts = np.bincount(leaving, minlength=len(self.node_tag) * self.tags)
         return Fans(
             node_tag=self.node_tag.astype(np.int32),
             ending=self.ending.astype(np.int32),
@@ -126,6 +132,8 @@ class Trellis:
             first_arc=np.append(starts, len(self.target)).astype(np.uint32),
             source=self.source.astype(np.uint32),
             source_tag=self.node_tag[self.source].astype(np.uint32),
+            first_exit=np.append(0, exit_counts.cumsum()).astype(np.uint32),
+            exits=np.column_stack([self.target, self.cost])[leaving.argsort(kind="stable")].astype(np.int32),
         )
 
     @cached_property
