@@ -4,6 +4,7 @@
 import pytest
 import torch
 from standin_device import device  # noqa: F401
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 import logicnet as ln
@@ -24,6 +25,8 @@ LINKED_TAGS = TAGS + "\nlink pair\nsame @ 1: forall (i, j) in pair: tag[i] = O <
 CASES = {
     "rows": (FLAT, {}),
     "sequences": (TAGS, {}),
+    "rows walked on the device": (FLAT, {"backend": "torch"}),
+    "sequences walked on the device": (TAGS, {"backend": "torch"}),
     "approximate rows": (FLAT, {"budget": 0}),
     "linked sequences": (LINKED_TAGS, {}),
 }
@@ -92,6 +95,65 @@ def test_the_teacher_and_its_losses(device, name):
     agree(device, queries, x, given, mask, known, torch.linspace(0.1, 0.5, 4), y)
     samples = rules.teacher(x.to(device), given, mask).sample((5,))
     assert samples.device == device and rules.check(samples[0], given, mask)[:, 0].all()
+
+
+class DeviceOperators(TorchDispatchMode):
+    """Lists the operators that read or make a tensor away from the CPU, views and copies included."""
+
+    def __init__(self):
+        super().__init__()
+        self.seen = []
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        result = operator(*args, **(kwargs or {}))
+        if any(isinstance(leaf, torch.Tensor) and not leaf.is_cpu for leaf in tree_leaves((args, result))):
+            self.seen.append(operator)
+        return result
+
+
+def operators_of_each_call(device, rules, grid, given):
+    x = torch.randn(*grid, rules.width).to(device).requires_grad_()
+    given = {name: value.to(device) for name, value in given.items()}
+    mask = (torch.rand(grid) < 0.9).to(device) if len(grid) > 1 else None
+    y = rules.predict(x, given, mask)
+    weight = torch.rand(grid[0]).to(device)
+    options = {"class_weight": torch.rand(rules.width).to(device), "label_smoothing": 0.1}
+    plain = [ln.ConditionalLoss(rules), ln.DistillationLoss(rules)]
+    weighted = [ln.ConditionalLoss(rules, **options), ln.DistillationLoss(rules, **options)]
+    calls = [
+        lambda: rules.predict(x, given, mask),
+        lambda: rules.teacher(x, given, mask).topk(2),
+        lambda: rules.teacher(x, given, mask).marginals.sum().backward(),
+        lambda: rules.semantic_loss(x, given, mask, strength=weight).backward(),
+        *(lambda loss=loss: loss(x, y, given, mask).backward() for loss in plain),
+        *(lambda loss=loss: loss(x, y, given, row_weight=weight, mask=mask).backward() for loss in weighted),
+    ]
+    counts = []
+    for call in calls:
+        x.grad = None
+        with DeviceOperators() as operators:
+            call()
+        counts.append(len(operators.seen))
+    return counts
+
+
+def test_a_call_launches_few_operators_whatever_the_rules_or_the_length(device):
+    def tree(size, **options):
+        lines = [f"label x[{size}]", *(f"x[{i}] -> x[{(i - 1) // 2}]" for i in range(1, size))]
+        lines += [f"given g{i}; @ 1: g{i} > 0.5 -> x[{i}]" for i in range(size)]
+        return ln.Rules("\n".join(lines), **options), (3,), {f"g{i}": torch.rand(3) for i in range(size)}
+
+    def tags(length):
+        return ln.Rules(TAGS), (3, length), {"g": torch.rand(3, length), "age": torch.tensor([20, 40, 25])}
+
+    for small, large in ((tree(3), tree(60)), (tags(2), tags(200))):
+        counts = operators_of_each_call(device, *large)
+        assert counts == operators_of_each_call(device, *small)
+        assert min(counts) >= 2 and max(counts) <= 50
+    rules, grid, given = tree(3, backend="torch")
+    with DeviceOperators() as walked:
+        rules.predict(torch.randn(*grid, 3).to(device), given)
+    assert len(walked.seen) > 50
 
 
 @pytest.mark.parametrize("name", ["rows", "sequences", "linked sequences"])

@@ -31,7 +31,9 @@ from logicnet.language.source import RuleSource
 from logicnet.teachers.engine import Engine
 from logicnet.teachers.exact import Teacher
 from logicnet.teachers.violations import expected_violations
+from logicnet.tensors.arrays import Arrays, from_arrays, holds_arrays, to_arrays
 from logicnet.tensors.batch import Batch
+from logicnet.tensors.devices import copied_together
 from logicnet.tensors.givens import Given, Givens
 from logicnet.tensors.inputs import BatchShape, Logits, TensorLike
 from logicnet.tensors.reduction import check_reduction
@@ -71,7 +73,7 @@ class Rules:
         budget: Bounds the compiler's work on each independent part. A part past it is approximated.
         tolerance: The largest error of a marginal that an approximate query may have. Past it the query raises
             `Intractable`; `math.inf` accepts any.
-        backend: "torch" keeps CPU tensors off the Numba kernel.
+        backend: "torch" keeps every tensor on its own device, and off the Numba kernel on the CPU.
         compiled: The `compiled_arrays` of the same rules, to save compiling them again. Any others are passed over.
 
     Raises:
@@ -304,13 +306,19 @@ class Rules:
         known: TensorLike | None = None,
         strength: TensorLike = 1.0,
         weights: Weights = None,
+        *,
+        for_kernel: bool = False,
     ) -> Batch:
         """The arguments of a call, checked against these rules: what the teachers and penalties work on.
+
+        Args:
+            for_kernel: Copy a batch on another device to the CPU, unless these rules keep off the kernel.
 
         >>> Rules("label a, b").batch(torch.zeros(5, 2)).rows
         5
         """
-        return Batch(self._source.rules, self.givens, logits, given, mask, known, strength, weights)
+        on_cpu = for_kernel and self._use_kernel
+        return Batch(self._source.rules, self.givens, logits, given, mask, known, strength, weights, on_cpu)
 
     @no_compile
     def teacher(
@@ -341,7 +349,8 @@ class Rules:
                 [0.8808]])
         """
         engine = self.engine
-        batch = self.batch(logits, given, mask, known, strength, weights)
+        # An amortised teacher is a network, and runs where the logits are.
+        batch = self.batch(logits, given, mask, known, strength, weights, for_kernel=amortised is None)
         if geometry is None:
             return self._teacher_of(batch) if amortised is None else amortised.teacher(self, batch)
         from logicnet.teachers.enumerated import MAX_STATES, EnumeratedTeacher
@@ -360,7 +369,7 @@ class Rules:
 
     def predict(
         self,
-        logits: Logits,
+        logits: Logits | Arrays,
         given: Given = None,
         mask: TensorLike | None = None,
         known: TensorLike | None = None,
@@ -369,16 +378,20 @@ class Rules:
         *,
         geometry: str | None = None,
         amortised: TeacherStandIn | None = None,
-    ) -> Tensor:
+    ) -> Any:
         """The teacher's most probable assignment, which never breaks a hard rule. The arguments are `teacher`'s.
 
         Returns:
-            Integers [..., outputs], or [...] for a single class, with -100 at masked positions.
+            Integers [..., outputs], or [...] for a single class, with -100 at masked positions. They are a NumPy
+            array if the logits were.
 
         >>> Rules("label x[3]; exactly(1, x)").predict(torch.tensor([1.0, 3.0, 2.0]))
         tensor([0, 1, 0])
         """
-        return self.teacher(logits, given, mask, known, strength, weights, geometry=geometry, amortised=amortised).mode
+        as_arrays = type(logits) is not Tensor and holds_arrays(logits)
+        tensors: Any = from_arrays(logits, "logits") if as_arrays else logits
+        mode = self.teacher(tensors, given, mask, known, strength, weights, geometry=geometry, amortised=amortised).mode
+        return to_arrays(mode) if as_arrays else mode
 
     @no_compile
     def semantic_loss(
@@ -406,18 +419,21 @@ class Rules:
         tensor(0.2877)
         """
         engine = self.engine
-        batch = Batch(engine.rules, self.givens, logits, given, mask, known, strength, weights)
+        batch = Batch(engine.rules, self.givens, logits, given, mask, known, strength, weights, self._use_kernel)
         if not by_rule:
             return self._teacher_class(engine, batch, self._use_kernel).semantic_loss(reduction)
         batch.rule_weights()  # refuses a name that is no soft rule
+        shared: dict[str, Any] = {"given": batch.given, "mask": mask, "known": known, "strength": strength}
+        if batch.home is not None:
+            shared = copied_together(shared)  # once, and not for each rule
         losses = []
         for alone in self._one_by_one:
-            own_weights = {name: value for name, value in (weights or {}).items() if name in alone.names}
-            losses.append(alone.semantic_loss(logits, given, mask, known, strength, own_weights, reduction))
+            own_weights = {name: value for name, value in (batch.weights or {}).items() if name in alone.names}
+            losses.append(alone.semantic_loss(batch.logits, weights=own_weights, reduction=reduction, **shared))
         if losses:
-            return torch.stack(losses, -1)
+            return batch.result(torch.stack(losses, -1))
         shape = batch.shape if check_reduction(reduction) == "none" else ()
-        return batch.logits.new_zeros(*shape, 0, dtype=batch.dtype)
+        return batch.result(batch.logits.new_zeros(*shape, 0))
 
     @no_compile
     def expected_violations(
@@ -434,7 +450,8 @@ class Rules:
         >>> Rules("label a; @ 2: a").expected_violations(torch.zeros(1))
         tensor([0.1192])
         """
-        return expected_violations(self.batch(logits, given, mask, known, strength, weights), self._teacher_of)
+        batch = self.batch(logits, given, mask, known, strength, weights, for_kernel=True)
+        return expected_violations(batch, self._teacher_of)
 
     # Penalties and projection, which need no circuit.
 
@@ -531,7 +548,7 @@ class Rules:
     @no_compile
     def project(
         self,
-        values: Logits,
+        values: Logits | Arrays,
         given: Given = None,
         mask: TensorLike | None = None,
         *,
@@ -550,7 +567,7 @@ class Rules:
             numbers_only: Leave the probabilities as they are.
 
         Returns:
-            A tensor or a dict, shaped like `values`, that passes `check` on every hard rule.
+            A tensor, a NumPy array or a dict, like `values`, that passes `check` on every hard rule.
 
         Raises:
             Unsatisfiable: No values satisfy some row.
@@ -559,20 +576,23 @@ class Rules:
         tensor([2., 2.])
         """
         refuse_tracing("project")
-        return self.projector(values, given, mask, scale, margin, numbers_only)
+        as_arrays = holds_arrays(values)
+        tensors: Any = from_arrays(values, "values") if as_arrays else values
+        nearest = self.projector(tensors, given, mask, scale, margin, numbers_only)
+        return to_arrays(nearest) if as_arrays else nearest
 
     # The truth of the rules at fixed outputs.
 
     @no_compile
     def check(
         self,
-        y: Logits | TensorLike,
+        y: Logits | Arrays | TensorLike,
         given: Given = None,
         mask: TensorLike | None = None,
         *,
         tolerance: float = TOLERANCE,
         skip_nan: bool = False,
-    ) -> Tensor:
+    ) -> Any:
         """Whether each row obeys each rule, read off the rules with no circuit.
 
         A fractional given counts as true from 0.5 up. With unknown outputs (-100), a rule fails only where its
@@ -584,12 +604,15 @@ class Rules:
             skip_nan: Count a number that is NaN as unknown. Otherwise it breaks every rule that reads it.
 
         Returns:
-            Boolean [..., rules].
+            Boolean [..., rules]: a NumPy array if `y` was one or a dict of them, and otherwise a tensor.
 
         >>> Rules("label bird, animal; bird -> animal").check([[1, 1], [1, 0], [1, -100]]).flatten()
         tensor([ True, False,  True])
         """
-        return passes(self.checker.violations(y, given, mask, tolerance, True, skip_nan))
+        as_arrays = holds_arrays(y)
+        outputs = from_arrays(y, "y") if as_arrays else y
+        holds = passes(self.checker.violations(outputs, given, mask, tolerance, True, skip_nan))
+        return to_arrays(holds) if as_arrays else holds
 
     @no_compile
     def violations(

@@ -6,13 +6,24 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from logicnet._compat import no_compile
+from logicnet._compat import kernel_may_read, no_compile
 from logicnet.errors import RuleError
+from logicnet.losses.mixture import Mixture
+from logicnet.losses.targets import (
+    LossTargets,
+    check_class_weight,
+    check_loss_reduction,
+    check_smoothing,
+    mask_of,
+    read_row_weight,
+    read_targets,
+    share_in_mean,
+    weighted,
+)
 from logicnet.rules import Rules, TeacherStandIn
+from logicnet.tensors.batch import Batch
 from logicnet.tensors.givens import Given
-from logicnet.tensors.inputs import Logits, TensorLike, read_assignment, target_mask
-from logicnet.tensors.plain import UNKNOWN
-from logicnet.tensors.reduction import check_reduction, reduce
+from logicnet.tensors.inputs import Logits, TensorLike
 from logicnet.tensors.rule_weights import Weights
 from logicnet.weights.imitation import GatedImitation, hu_schedule
 
@@ -31,7 +42,11 @@ class DistillationLoss(nn.Module):
         strength: Multiplies the weight of every soft rule.
         imitation: π: a number, a function of the epoch, or a `GatedImitation`. By default it is 0.5 until the loss
             is told an epoch, and 1 - 0.95 ** epoch from then on.
-        reduction: "mean" or "sum" over the rows, or "none".
+        reduction: "mean" or "sum" over the rows, "token_mean", or "none". Under "token_mean" the targets' term is a
+            mean over the known targets, and the teacher's over all outputs at unmasked positions.
+        class_weight: For the targets' term, a weight for each logit column. For a class that is `cross_entropy`'s
+            `weight`, and for a label it is `pos_weight`.
+        label_smoothing: The share of each target that is spread evenly over its output's values.
         geometry, amortised: Choose the teacher, as in `Rules.teacher`.
 
     >>> loss = DistillationLoss(Rules("label bird, animal; bird -> animal"))
@@ -41,6 +56,8 @@ class DistillationLoss(nn.Module):
     tensor([[ 0.0833, -0.0833]])
     """
 
+    class_weight: Tensor | None
+
     def __init__(
         self,
         rules: Rules,
@@ -48,6 +65,8 @@ class DistillationLoss(nn.Module):
         imitation: float | Callable[[float], float] | None = None,
         reduction: str = "mean",
         *,
+        class_weight: TensorLike | None = None,
+        label_smoothing: float = 0.0,
         geometry: str | None = None,
         amortised: TeacherStandIn | None = None,
     ) -> None:
@@ -55,7 +74,9 @@ class DistillationLoss(nn.Module):
         self.rules = rules
         self.strength = strength
         self.imitation = imitation
-        self.reduction = check_reduction(reduction)
+        self.reduction = check_loss_reduction(reduction)
+        self.register_buffer("class_weight", check_class_weight(rules.layout, class_weight))
+        self.label_smoothing = check_smoothing(label_smoothing)
         self.geometry = geometry
         self.amortised = amortised
         self.epoch = 0.0
@@ -101,49 +122,83 @@ class DistillationLoss(nn.Module):
         weights: Weights = None,
         reduction: str | None = None,
         epoch: float | None = None,
+        *,
+        row_weight: TensorLike | None = None,
     ) -> Tensor:
         """The loss. The other arguments are as in `Rules`; `strength` and `reduction` replace this module's own.
 
         Args:
             logits: [..., width], or [..., time, width], or a dict by output.
-            targets: An assignment, or None for an unlabelled batch. An entry of -100 keeps only the teacher's term.
+            targets: An assignment, probabilities shaped like the logits, or None for an unlabelled batch. An entry of
+                -100 keeps only the teacher's term.
             epoch: Where the schedule stands, for this call.
+            row_weight: Multiplies each row's loss. A mean is then a weighted one.
 
         Returns:
             A scalar, or with `reduction="none"` a loss for each row.
         """
+        rules = self.rules
+        reduction = check_loss_reduction(reduction or self.reduction)
         if strength is None:
             strength = self.strength
         if targets is not None:
-            mask = target_mask(self.rules.layout, targets, mask)
-        batch = self.rules.batch(logits, given, mask)
-        student = batch.columns()
-        training = self.training and student.requires_grad
+            mask = mask_of(rules.layout, logits, targets, mask)
+        amortised = self.amortised
+        batch = rules.batch(logits, given, mask, None, strength, weights, for_kernel=amortised is None)
+        training = self.training and batch.logits.requires_grad and torch.is_grad_enabled()
         with torch.no_grad():
-            teacher = self.rules.teacher(
-                batch.logits, given, mask, known, strength, weights, geometry=self.geometry, amortised=self.amortised
+            teacher = rules.teacher(
+                batch.logits,
+                batch.given,
+                mask,
+                known,
+                strength,
+                batch.weights,
+                geometry=self.geometry,
+                amortised=amortised,
             )
             # `no_grad` does not stop forward-mode derivatives, and `detach` does.
-            marginals = teacher.column_marginals().detach().reshape(student.shape).to(student.dtype)
+            marginals = teacher.column_marginals().detach().to(batch.logits.dtype)
         if epoch is None and self.epoch:
             epoch = self.epoch
         if training and isinstance(self.imitation, GatedImitation):
-            self.imitation.observe(batch.layout, marginals[batch.kept()], epoch)
+            by_position = marginals.reshape(batch.rows, batch.length, rules.width)
+            self.imitation.observe(batch.layout, batch.at_home(by_position[batch.kept()]), epoch)
         elif training and epoch is None and callable(self.imitation) and not self.imitation_weight():
             self._count_idle_step()
-        imitation = self.imitation_weight(epoch)
+        checked = None if targets is None else read_targets(batch, targets)
+        by_row = read_row_weight(batch, row_weight)
+        return batch.result(self._loss(batch, marginals, checked, self.imitation_weight(epoch), reduction, by_row))
 
-        # Both cross-entropies are one, against a mixture: each column has a `weight`, of which `mass` is on true.
-        mass = imitation * marginals
-        weight = student.new_full((), imitation)
-        if targets is not None:
-            labels = read_assignment(batch, targets, "targets")
-            mass = mass + batch.index.one_hot(labels).to(student.dtype) * (1 - imitation)
-            weight = weight + batch.index.spread(labels != UNKNOWN).to(student.dtype) * (1 - imitation)
-        if batch.mask is not None:
-            weight = weight * batch.mask[..., None]
-        losses = batch.index.cross_entropy(student, mass, weight).sum(1).reshape(batch.shape)
-        return reduce(losses, reduction or self.reduction).to(batch.dtype)
+    def _loss(
+        self,
+        batch: Batch,
+        marginals: Tensor,
+        targets: LossTargets | None,
+        imitation: float,
+        reduction: str,
+        row_weight: Tensor | None,
+    ) -> Tensor:
+        class_weight = self.class_weight
+        unweighted = class_weight is None and row_weight is None
+        # Each term is a mean of its own: the teacher's over every output, and the targets' over the known ones.
+        teacher_share: Tensor | float = 1 / (batch.rows or 1) if reduction == "mean" else 1.0
+        target_share = teacher_share
+        if reduction == "token_mean" or not unweighted:
+            taught = batch.kept()[..., None].expand(-1, -1, len(batch.layout.outputs))
+            teacher_share = share_in_mean(reduction, taught.to(marginals.dtype), taught, row_weight)
+            if targets is not None:
+                counts = targets.counts(batch, class_weight)
+                target_share = share_in_mean(reduction, counts, targets.known(batch), row_weight)
+        teacher_share = teacher_share * imitation
+        target_share = target_share * (1 - imitation)
+        mixture = Mixture(batch, marginals, teacher_share, targets, target_share, class_weight, self.label_smoothing)
+        plain = unweighted and not self.label_smoothing and (targets is None or targets.shares is None)
+        if not (plain and self.rules.options["backend"] == "auto" and kernel_may_read(batch.logits, marginals)):
+            return weighted(batch, mixture.by_pytorch(batch.logits), reduction, row_weight)
+        if reduction == "none":
+            return batch.unflattened(mixture.by_kernel(True))
+        return mixture.by_kernel(False)
 
     def _count_idle_step(self) -> None:
         """A schedule that is never told the epoch cannot be told apart from a long first epoch, so it only warns."""

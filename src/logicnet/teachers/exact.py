@@ -46,7 +46,7 @@ class Teacher:
     Attributes:
         exact: False where an approximation runs.
         engine: The compiled rules.
-        batch: The checked arguments.
+        batch: The checked arguments. Those of another device are on the CPU, unless the rules' `backend` is "torch".
         inputs: The same, as the circuit reads them.
         backend: What walks the circuit.
 
@@ -70,9 +70,10 @@ class Teacher:
         readable = kernel_may_read(logits)
         if not readable:
             refuse_tracing("The teacher")
-        if batch.given is not None or engine.givens.used:
+        extras = engine.leaf_weigher.log_weights(batch, use_kernel)
+        has_givens = batch.given is not None or engine.givens.used
+        if has_givens and (engine.compiled.yes_or_no or not batch.givens_checked):
             engine.givens.require_yes_or_no(batch, batch.given_table(), engine.compiled.yes_or_no)
-        extras = engine.leaf_weigher.log_weights(batch)
         if engine.circuit.extras:
             readable = readable and kernel_may_read(extras)
         self.backend: Backend = cpu if use_kernel and readable else pytorch
@@ -98,7 +99,7 @@ class Teacher:
     @no_compile
     def log_partition(self) -> Tensor:
         """log E_p[exp(-energy)] for each row, [*batch]. With `known`, only outputs that agree with it count."""
-        return self._log_partition(None).reshape(self.batch.shape).to(self.batch.dtype)
+        return self.batch.result(self.batch.unflattened(self._log_partition(None)))
 
     @property
     @no_compile
@@ -107,7 +108,7 @@ class Teacher:
 
         They are zero at masked positions.
         """
-        return self.batch.like_logits(self.column_marginals())
+        return self.batch.like_logits(self._checked(*self._precisely(self._marginals)))
 
     @property
     @no_compile
@@ -124,7 +125,7 @@ class Teacher:
         >>> ln.Rules("label a, b; a -> b").teacher(torch.zeros(3, 2)).error
         tensor([0., 0., 0.])
         """
-        return self._error().reshape(self.batch.shape).to(self.batch.dtype)
+        return self.batch.result(self.batch.unflattened(self._error()))
 
     @no_compile
     def sample(self, sample_shape: Sequence[int] | int = ()) -> Tensor:
@@ -157,7 +158,7 @@ class Teacher:
                 raw = _widened(self._raw_inputs, self.batch.wide)
                 log_probs = _with_true_size(log_probs, self._top(raw, k)[1] - self._log_z(raw)[0])
         found = found.masked_fill((log_weights == -inf)[..., None, None], UNKNOWN)
-        return TopK(self._shaped(found, (k,)), log_probs.reshape(k, *self.batch.shape).to(self.batch.dtype))
+        return TopK(self._shaped(found, (k,)), self.batch.result(log_probs.reshape(k, *self.batch.shape)))
 
     @no_compile
     def log_prob(self, assignment: TensorLike) -> Tensor:
@@ -174,7 +175,7 @@ class Teacher:
         tensor([0.0000, 0.6667])
         """
         known = read_assignment(self.batch, assignment, "assignment", samples=True)
-        return self._log_prob(known, None).to(self.batch.dtype)
+        return self.batch.result(self._log_prob(known, None))
 
     @no_compile
     def entropy(self) -> Tensor:
@@ -185,7 +186,7 @@ class Teacher:
         tensor(1.0986)
         """
         entropy = self._entropy(self.precise_inputs())
-        return entropy.clamp(min=0).reshape(self.batch.shape).to(self.batch.dtype)
+        return self.batch.result(self.batch.unflattened(entropy.clamp(min=0)))
 
     # What the losses use.
 
@@ -224,7 +225,7 @@ class Teacher:
 
     def column_marginals(self) -> Tensor:
         """The marginals as one tensor [*grid, width], in float32 or float64."""
-        return self._checked(*self._precisely(self._marginals))
+        return self.batch.at_home(self._checked(*self._precisely(self._marginals)))
 
     def precise_inputs(self) -> CircuitInputs:
         """`inputs` for results that are the small difference of two large log weights: float64, with masks shrunk."""
@@ -350,9 +351,10 @@ class Teacher:
 
     def _shaped(self, assignments: Tensor, lead: tuple[int, ...]) -> Tensor:
         layout = self.engine.layout
-        if layout.single_class:
-            return assignments.reshape((*lead, *self.batch.grid))
-        return assignments.reshape((*lead, *self.batch.grid, len(layout.outputs)))
+        shape = (*lead, *self.batch.grid)
+        if not layout.single_class:
+            shape += (len(layout.outputs),)
+        return self.batch.at_home(assignments.reshape(shape))
 
     def _answered(self, result: Tensor, log_z: Tensor | None) -> Tensor:
         """As `_checked`, but NaN logits are an error too."""

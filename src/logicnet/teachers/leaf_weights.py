@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from logicnet._compat import is_transforming
+from logicnet._compat import is_transforming, kernel_may_read
+from logicnet.backends.cpu.leaf_program import LeafProgram
 from logicnet.compiler.leaves import HARD, LeafWeight
 from logicnet.evaluation.evaluator import NEARLY_ONE, Evaluator
 from logicnet.evaluation.schedule import Plan
@@ -16,12 +17,18 @@ from logicnet.language.ast import Rule
 from logicnet.language.ir import Const, GivenTruth, Not
 from logicnet.tensors.batch import Batch
 from logicnet.tensors.facts import Facts
+from logicnet.tensors.givens import Givens
 from logicnet.tensors.layout_index import on_device
 from logicnet.tensors.rule_weights import per_row, unweighted
+
+# From this many in a batch, switches are quicker to read as whole columns than one at a time by a `LeafProgram`.
+MANY_SWITCHES = 4096
 
 
 class LeafWeigher:
     """Gives the log weights of a list of leaves: each is -rate x (1 - truth), or for a hard one 0 or -inf.
+
+    Where it can, a `LeafProgram` works out the truths from the givens. Otherwise the `Evaluator` does.
 
     Args:
         rules: The rules that the leaves name by number.
@@ -37,20 +44,24 @@ class LeafWeigher:
         self._shares = np.array([leaf.share for leaf in leaves], float)
         self._is_hard = self._rule_of_leaf == HARD
         self._switches = _Switches.among(rules, leaves)
-        self._last: tuple[tuple[float, torch.dtype, torch.device], Tensor] | None = None
+        self._last: tuple[tuple[float, torch.dtype, torch.device], Tensor, np.ndarray | None] | None = None
+        self._program: tuple[Givens, LeafProgram | None] | None = None
 
     @cached_property
     def _plan(self) -> Plan:
         return Plan([leaf.truth for leaf in self.leaves])
 
-    def log_weights(self, batch: Batch) -> Tensor:
+    def log_weights(self, batch: Batch, use_kernel: bool = True) -> Tensor:
         """[rows or 1, positions or 1, leaves], differentiable in the givens, the weights and the strength."""
         dtype = batch.logits.dtype
         if self._switches is not None and not batch.layout.sequence:
-            return self._switches.log_weights(batch)
+            many = batch.rows * len(self.leaves) > MANY_SWITCHES
+            if many or not use_kernel:
+                return self._switches.log_weights(batch)
+        program = self._program_for(batch.givens) if self._reads_givens and use_kernel else None
         strength = batch.strength
         if not isinstance(strength, (float, int)) or not (batch.weights is None or unweighted(batch.weights)):
-            return self.under(batch.rule_weights(), batch.facts).to(dtype)
+            return self._under_own_weights(batch, program).to(dtype)
         # What the givens play no part in is kept from the last call: the rates, or else the whole result.
         key = (strength, dtype, batch.device)
         last = self._last
@@ -60,12 +71,31 @@ class LeafWeigher:
                 kept = self._rates(batch.rule_weights() if self.leaves else per_row(batch, strength, "strength"))
                 if not self._reads_givens:
                     kept = self._charged(kept, batch.facts).to(dtype)
-            last = (key, kept)
+            last = (key, kept, kept.numpy().ravel() if kernel_may_read(kept) else None)
             if not is_transforming():
                 self._last = last
-        if self._reads_givens:
-            return self._charged(last[1], batch.facts).to(dtype)
-        return last[1]
+        _, kept, rates = last
+        if not self._reads_givens:
+            return kept
+        if program is not None and rates is not None:
+            found = program.log_weights(batch, rates, dtype)
+            if found is not None:
+                return found
+        return self._charged(kept, batch.facts).to(dtype)
+
+    def _program_for(self, givens: Givens) -> LeafProgram | None:
+        if self._program is None or self._program[0] is not givens:
+            self._program = (givens, LeafProgram.of(givens, self.leaves))
+        return self._program[1]
+
+    def _under_own_weights(self, batch: Batch, program: LeafProgram | None) -> Tensor:
+        """For rates that differ by row or need a gradient. The kernel then finds only what they multiply."""
+        rates = self._rates(batch.rule_weights())
+        unit = None if program is None else program.log_weights(batch, np.ones(len(self.leaves)), torch.float64)
+        if unit is None:
+            return self._charged(rates, batch.facts)
+        is_hard = on_device(self._is_hard, unit)
+        return torch.where(is_hard, unit, rates * unit.masked_fill(is_hard, 0))
 
     def under(self, table: Tensor, facts: Callable[[], Facts]) -> Tensor:
         """The same in the type of `table`, which is from `rule_weights`. `facts` is called only if givens are read."""
@@ -124,7 +154,7 @@ class _Switches:
         return cls(slots, negated, places + other_places, LeafWeigher(rules, [leaves[place] for place in other_places]))
 
     def log_weights(self, batch: Batch) -> Tensor:
-        """[rows, 1, leaves]. The givens have been checked to be 0 or 1."""
+        """[rows, 1, leaves]. Reading the givens checks that they are 0 or 1."""
         others = self.others.log_weights(batch)  # even if there are none, this checks the strength and the weights
         is_on = _columns(batch.given_table().values.detach(), self.slots)
         if self.negated is not None:

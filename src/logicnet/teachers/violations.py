@@ -24,4 +24,4 @@ def expected_violations(batch: Batch, teacher_of: Callable[[Batch], Teacher]) ->
         gradient = torch.zeros_like(table)
         if log_z.requires_grad:
             (gradient,) = torch.autograd.grad(log_z.sum(), table, materialize_grads=True)
-    return (0 - gradient).to(batch.dtype)
+    return batch.result(0 - gradient)

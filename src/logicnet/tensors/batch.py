@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from logicnet.language.ast import Rule
+from logicnet.tensors.devices import copied_together, may_be_copied
 from logicnet.tensors.facts import Facts
 from logicnet.tensors.givens import Given, Givens, GivenTable, facts_of
 from logicnet.tensors.inputs import BatchShape, Logits, TensorLike, read_assignment, read_logits, shaped_like
@@ -27,6 +28,8 @@ class Batch(BatchShape):
         dtype: The type of results: the same, but at least float32 under autocast.
         known: [rows, length, outputs] with -100 for what is open, or None.
         given, strength, weights: As the caller passed them.
+        home: The device of the caller's logits, if with `on_cpu` the batch was copied from there. Otherwise None.
+        givens_checked: Whether the givens' values are known to suit the rules.
 
     >>> import logicnet as ln
     >>> batch = ln.Rules("label a, b; @ 2: a -> b").batch(torch.zeros(4, 3, 2), strength=0.5)
@@ -35,6 +38,8 @@ class Batch(BatchShape):
     """
 
     known: Tensor | None = None
+    home: torch.device | None = None
+    givens_checked = False
     _table: GivenTable | None = None
 
     def __init__(
@@ -47,15 +52,22 @@ class Batch(BatchShape):
         known: TensorLike | None = None,
         strength: TensorLike = 1.0,
         weights: Weights = None,
+        on_cpu: bool = False,
     ) -> None:
         layout = givens.layout
         tensor = read_logits(layout, logits)
+        if on_cpu and not tensor.is_cpu and may_be_copied(tensor):
+            self.home = tensor.device
+            tensor = tensor.cpu()
+            given = copied_together(given)
+            weights = copied_together(weights)
         BatchShape.__init__(self, layout, tuple(tensor.shape)[:-1], tensor.device, mask)
         dtype = self.logits_dtype = self.dtype = tensor.dtype
         if dtype.itemsize < 4:
             tensor = tensor.float()
             # As `cross_entropy` does: a sum over a batch overflows float16.
-            if torch.amp.is_autocast_available(self.device.type) and torch.is_autocast_enabled(self.device.type):
+            kind = (self.home or self.device).type
+            if torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind):
                 self.dtype = torch.float32
         self.rules = rules
         self.givens = givens
@@ -81,6 +93,7 @@ class Batch(BatchShape):
         """The checked givens, which may be intervals."""
         if self._table is None:
             self._table = self.givens.read(self, self.given, intervals=True)
+            self.givens_checked = True
         return self._table
 
     def facts(self, packed: bool = True) -> Facts:
@@ -112,9 +125,15 @@ class Batch(BatchShape):
         return batch
 
     def result(self, values: Tensor) -> Tensor:
-        """Floats as the caller gets them: in the type of results."""
-        return values if values.dtype is self.dtype else values.to(self.dtype)
+        """Floats as the caller gets them: in the type of results, and on the device of the logits."""
+        if values.dtype is not self.dtype:
+            values = values.to(self.dtype)
+        return values if self.home is None else values.to(self.home)
+
+    def at_home(self, values: Tensor) -> Tensor:
+        """Values on the device of the caller's logits."""
+        return values if self.home is None else values.to(self.home)
 
     def like_logits(self, columns: Tensor) -> Logits:
         """Values [*grid, width] in the type of results, and as a dict if the caller's logits were one."""
-        return shaped_like(self._source, self.layout, columns.to(self.dtype))
+        return shaped_like(self._source, self.layout, self.result(columns))

@@ -110,12 +110,43 @@ class Givens:
         """`given` as a dict, unless it is something else or names what was not declared."""
         if given is None:
             return {}
-        if not isinstance(given, Mapping):
+        if not isinstance(given, (dict, Mapping)):  # the first is far quicker to recognise
             raise RuleError(f"given should be a dict by name; got {type(given).__name__}.")
-        strays = [name for name in given if name not in self.names]
-        if strays:
-            raise RuleError(f'"{strays[0]}" is not a declared given.{did_you_mean(str(strays[0]), self.names)}')
+        if not self.names.issuperset(given):
+            stray = next(name for name in given if name not in self.names)
+            raise RuleError(f'"{stray}" is not a declared given.{did_you_mean(str(stray), self.names)}')
         return given
+
+    def as_passed(self, batch: BatchShape, given: Given) -> list[Tensor] | None:
+        """Each given on its own and in its own type, with the shape checked but not the values.
+
+        Returns:
+            For each declaration, the entries of every row, and of every position if it is a sequence. None if some
+            given is an interval.
+        """
+        given = self.check_names(given)
+        tensors = []
+        for declaration in self.declarations:
+            value = self._value(given, declaration.name)
+            leading = batch.grid if declaration.sequence else batch.shape
+            if (
+                isinstance(value, Tensor)
+                and value.shape == leading + declaration.shape
+                and value.device == batch.device
+            ):
+                tensors.append(value)
+            elif isinstance(value, Interval):
+                return None
+            else:
+                column = _shaped(batch, declaration, value)
+                tensors.append(column if declaration.sequence else column[:, :1])
+        return tensors
+
+    def _value(self, given: Mapping[str, Any], name: str) -> Any:
+        """A given that no rule reads may be left out."""
+        if name not in given and name in self._needed:
+            raise RuleError(f'The rules need the given "{name}".', hint=f'Pass given={{"{name}": ...}}.')
+        return given.get(name, False)
 
     def read(self, batch: BatchShape, given: Given, intervals: bool = False) -> GivenTable:
         """Check the givens, and join them. `intervals` says whether the caller can read an `Interval`."""
@@ -138,10 +169,7 @@ class Givens:
         columns = []
         single = []
         for declaration in self.declarations:
-            name = declaration.name
-            if name not in given and name in self._needed:
-                raise RuleError(f'The rules need the given "{name}".', hint=f'Pass given={{"{name}": ...}}.')
-            column = _shaped(batch, declaration, given.get(name, False))
+            column = _shaped(batch, declaration, self._value(given, declaration.name))
             if column.is_floating_point() and column.itemsize < 8:
                 single.append(self._slots(declaration))
             columns.append(batch.without_masked(column) if declaration.sequence else column)

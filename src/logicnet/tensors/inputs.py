@@ -9,6 +9,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from logicnet._compat import kernel_may_read
 from logicnet.errors import Row, RuleError, did_you_mean, listing
 from logicnet.language.ast import Declaration
 from logicnet.language.layout import Layout
@@ -61,6 +62,8 @@ class BatchShape:
             raise RuleError(f"mask should have shape {self.grid}, one entry a position; got {tuple(mask.shape)}.")
         if mask.dtype != torch.bool and ((mask != 0) & (mask != 1)).any():
             raise RuleError("mask should hold only True (keep) and False (take out), or 1 and 0.")
+        if mask.shape == (self.rows, self.length) == self.grid:
+            return mask.bool()
         return mask.bool().expand(self.grid).reshape(self.rows, self.length)
 
     @property
@@ -266,7 +269,7 @@ def with_output_axis(layout: Layout, value: TensorLike, what: str, device: torch
     tensor = as_tensor(in_declared_order(layout, value, what), what, device)
     received = tensor.shape
     if layout.single_class:
-        tensor = tensor[..., None]
+        tensor = tensor.unsqueeze(-1)
     if tensor.ndim <= layout.sequence or tensor.shape[-1] != len(layout.outputs):
         axes = ["..."]
         if layout.sequence:
@@ -305,24 +308,34 @@ def read_assignment(batch: BatchShape, value: TensorLike, what: str, samples: bo
         if layout.single_class:
             wanted, received = wanted[:-1], received[:-1]
         raise RuleError(f"{what} should have shape {wanted} to match the logits; got {received}.")
-    tensor = tensor.expand(*lead, *full).reshape(*lead, batch.rows, batch.length, full[-1])
+    flat = (*lead, batch.rows, batch.length, full[-1])
+    if tensor.shape != (*lead, *full):
+        tensor = tensor.expand(*lead, *full)
+    tensor = tensor.reshape(flat)
     if not tensor.is_floating_point():
         tensor = tensor.long()
     tensor = batch.without_masked(tensor, UNKNOWN)
     whole = tensor.long()
-    sizes = torch.from_numpy(np.asarray(layout.sizes)).to(batch.device)
-    bad = (whole >= sizes) | ((whole < 0) & (whole != UNKNOWN))
-    if tensor.is_floating_point():
-        bad |= whole != tensor
-    if bad.any():
-        place = tuple(bad.nonzero()[0].tolist())
-        output = layout.outputs[place[-1]]
-        raise RuleError(
-            f'{what} holds {tensor[place].item()} for "{output.name}" in ',
-            batch.row(place[-3]),
-            f". It should be a whole number from 0 to {output.size - 1}, or {UNKNOWN} for unknown.",
-        )
-    return whole
+    sizes = np.asarray(layout.sizes)
+    if kernel_may_read(whole):  # NumPy's operators cost a third of PyTorch's
+        in_range = _in_range(whole.numpy(), sizes).all()
+    else:
+        in_range = _in_range(whole, torch.from_numpy(sizes).to(batch.device)).all()
+    if in_range and (whole is tensor or (whole == tensor).all()):
+        return whole
+    bad = ~_in_range(whole, torch.from_numpy(sizes).to(batch.device)) | (whole != tensor)
+    place = tuple(bad.nonzero()[0].tolist())
+    output = layout.outputs[place[-1]]
+    raise RuleError(
+        f'{what} holds {tensor[place].item()} for "{output.name}" in ',
+        batch.row(place[-3]),
+        f". It should be a whole number from 0 to {output.size - 1}, or {UNKNOWN} for unknown.",
+    )
+
+
+def _in_range(whole: Any, sizes: Any) -> Any:
+    """Which entries are a value of their output, or unknown. For tensors and arrays alike."""
+    return ((whole >= 0) & (whole < sizes)) | (whole == UNKNOWN)
 
 
 def stretches_to(shape: Sequence[int], full: Sequence[int]) -> bool:

@@ -45,15 +45,15 @@ class LayoutIndex:
     """
 
     def __init__(self, sizes: Sequence[int] | np.ndarray) -> None:
-        self._sizes = np.asarray(sizes, np.int64)
-        widths = self._sizes.clip(1)
+        self.sizes = np.asarray(sizes, np.int64)
+        widths = self.sizes.clip(1)
         self.first = widths.cumsum() - widths
         self.output = np.repeat(np.arange(len(widths)), widths)
-        self.is_label = (self._sizes == LABEL)[self.output]
-        self.is_number = (self._sizes == NUMBER)[self.output]
+        self.is_label = (self.sizes == LABEL)[self.output]
+        self.is_number = (self.sizes == NUMBER)[self.output]
         self.value = np.arange(widths.sum()) - self.first[self.output] + self.is_label
-        class_sizes = np.unique(self._sizes[self._sizes > 0])
-        self.classes = [self.first[self._sizes == size, None] + np.arange(size) for size in class_sizes]
+        class_sizes = np.unique(self.sizes[self.sizes > 0])
+        self.classes = [self.first[self.sizes == size, None] + np.arange(size) for size in class_sizes]
         self._single_class = len(widths) == 1 and len(self.classes) == 1
 
     # Outputs and columns.
@@ -64,6 +64,11 @@ class LayoutIndex:
             return by_output
         index = on_device(self.output, by_output)
         return by_output.gather(-1, index.expand(*by_output.shape[:-1], -1))  # several times as quick as indexing
+
+    def by_output(self, columns: Tensor) -> Tensor:
+        """[..., width] to [..., outputs], adding up the columns of each output."""
+        total = columns.new_zeros(*columns.shape[:-1], len(self.first))
+        return total.index_add(-1, on_device(self.output, columns), columns)
 
     def one_hot(self, assignment: Tensor) -> Tensor:
         """Whether each column is the assignment's choice, [..., width]. False where the output is unknown."""
@@ -127,7 +132,7 @@ class LayoutIndex:
     @cached_property
     def literal_output(self) -> np.ndarray:
         """Each literal's output."""
-        return np.repeat(np.arange(len(self._sizes)), np.where(self._sizes == LABEL, 2, self._sizes))
+        return np.repeat(np.arange(len(self.sizes)), np.where(self.sizes == LABEL, 2, self.sizes))
 
     @cached_property
     def literal_value(self) -> np.ndarray:
@@ -137,7 +142,7 @@ class LayoutIndex:
 
     @cached_property
     def _is_false_literal(self) -> np.ndarray:
-        return (self._sizes[self.literal_output] == LABEL) & (self.literal_value == 0)
+        return (self.sizes[self.literal_output] == LABEL) & (self.literal_value == 0)
 
     @cached_property
     def _column_of_literal(self) -> np.ndarray:

@@ -17,6 +17,7 @@ from logicnet.backends.cpu.bytecode import GRADIENT, MARGINALS, MODE, SAMPLE, VA
 from logicnet.backends.cpu.launch import address, run_kernel
 from logicnet.tensors.plain import UNKNOWN
 
+MANY_VALUES = 1000
 # `empty_like` of one of these is the quickest way to a new scalar.
 _SCALARS = {dtype: torch.zeros((), dtype=dtype, device="cpu") for dtype in (torch.float32, torch.float64)}
 
@@ -130,7 +131,7 @@ def _log_z(call: _Call, query: int, with_flows: bool) -> Tensor:
     call.gradient = gradient
     call.flows = flows
     if call.targets is not None:
-        return _log_ratio(call, query)
+        return _log_ratio(call, call.targets)
     if not call.by_row:
         result = empty_like(_SCALARS[inputs.logits.dtype])
         call.unusual = run_kernel(inputs, query, gradient, flows, call.scale, result)
@@ -142,25 +143,45 @@ def _log_z(call: _Call, query: int, with_flows: bool) -> Tensor:
     return torch.add(_SCALARS[result.dtype], result, alpha=call.scale)  # adding zero turns -0.0 into 0.0
 
 
-def _log_ratio(call: _Call, query: int) -> Tensor:
+def _log_ratio(call: _Call, targets: Tensor) -> Tensor:
     """The rest of `_log_z` for a call with targets, which takes a second walk."""
     inputs = call.inputs
     log_z = inputs.logits.new_empty(inputs.rows)
     joint = empty_like(log_z)
-    call.unusual = run_kernel(inputs, query, call.gradient, call.flows, call.scale, None, log_z)
-    gradient = flows = None
-    if query == GRADIENT:
-        gradient, flows = _empty_results(inputs, call.flows is not None)
-    unusual = run_kernel(inputs._replace(known=call.targets), query, gradient, flows, call.scale, None, joint)
+    narrowed = inputs._replace(known=targets)
+    gradient = call.gradient
+    if gradient is None:
+        call.unusual = run_kernel(inputs, VALUE, log_z=log_z)
+        unusual = run_kernel(narrowed, VALUE, log_z=joint)
+    elif call.flows is None and _picks_one_of_many(narrowed):
+        # The gradient is then the marginals less a one at each target, which saves the second walk its way down.
+        call.unusual = run_kernel(inputs, MARGINALS, gradient, log_z=log_z)
+        unusual = run_kernel(narrowed, VALUE, log_z=joint)
+        picks = targets.reshape(-1, 1)
+        gradient.view(len(picks), -1).scatter_add_(1, picks, gradient.new_full(picks.shape, -1))
+        if call.scale != 1:
+            gradient.mul_(call.scale)
+    else:
+        call.unusual = run_kernel(inputs, GRADIENT, gradient, call.flows, call.scale, None, log_z)
+        of_joint, flows = _empty_results(inputs, call.flows is not None)
+        unusual = run_kernel(narrowed, GRADIENT, of_joint, flows, call.scale, None, joint)
+        gradient.sub_(of_joint)
+        if call.flows is not None and flows is not None:
+            call.flows.sub_(flows)
     if unusual is not None:
         call.unusual = unusual
-    for total, part in ((call.gradient, gradient), (call.flows, flows)):
-        if total is not None and part is not None:
-            total.sub_(part)
     losses = log_z.sub_(joint).relu_()  # rounding must not take one below zero
     if not call.by_row:
         losses = losses.sum()
     return losses if call.scale == 1 else losses.mul_(call.scale)
+
+
+def _picks_one_of_many(inputs: CircuitInputs) -> bool:
+    """Whether the one output is a large class, which is known everywhere."""
+    circuit = inputs.circuit
+    if circuit.width < MANY_VALUES or len(circuit.sizes) > 1 or inputs.known is None:
+        return False
+    return inputs.known.numel() > 0 and bool((inputs.known >= 0).all())
 
 
 def _log_z_by_pytorch(call: _Call, inputs: CircuitInputs) -> list[Tensor]:

@@ -38,6 +38,8 @@ def in_threads(
     >>> in_threads(lambda start, stop: stop - start, (), rows=5, work=100, block=1)
     [5]
     """
+    if work < 2 * THREAD_WORK:
+        return [kernel(*arguments, 0, rows)]
     blocks = -(-rows // block)
     threads = min(torch.get_num_threads(), work // THREAD_WORK, blocks)
     if threads <= 1:
