@@ -1,4 +1,6 @@
-"""semantic_loss, forward and backward, against KLay and against PyTorch written for each job. One thread each.
+"""The exact losses and `predict`, against PyTorch written for each job and against KLay. One thread each.
+
+First come the calls with targets, givens, masks and soft rules. Then comes `semantic_loss` on hard rules, beside KLay.
 
 python benchmarks/exact.py --road requirements_dimacs.txt
 python benchmarks/exact.py --large --ontology eisen_GO.train.arff
@@ -9,11 +11,12 @@ import statistics
 import subprocess
 import sys
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+import exact_calls
 import klay
 import scale
 import scale_jobs
@@ -76,14 +79,45 @@ def from_top_down(rules: ln.Rules) -> klay.Circuit:
     return circuit
 
 
-def klay_loss(circuit: klay.Circuit) -> Loss:
-    module = circuit.to_torch_module("log", compile=False)
-    return lambda x: -module(logsigmoid(x), logsigmoid(-x)).mean()
+def klay_losses(circuit: klay.Circuit, device: str = "cpu", compiled: bool = False) -> dict[str, Loss]:
+    """For each reduction. A caller who takes each row's loss goes on to reduce them, here by a mean."""
+    module = circuit.to_torch_module("log", compile=compiled).to(device)
+    return {
+        "mean": lambda x: -module(logsigmoid(x), logsigmoid(-x)).mean(),
+        "sum": lambda x: -module(logsigmoid(x), logsigmoid(-x)).sum(),
+        "none": lambda x: (-module(logsigmoid(x), logsigmoid(-x))).mean(),
+    }
+
+
+def our_losses(rules: ln.Rules) -> dict[str, Loss]:
+    return {
+        "mean": rules.semantic_loss,
+        "sum": partial(rules.semantic_loss, reduction="sum"),
+        "none": lambda x: rules.semantic_loss(x, reduction="none").mean(),
+    }
 
 
 def step(loss: Loss, logits: Tensor) -> None:
     logits.grad = None
-    loss(logits).backward()
+    result = loss(logits)
+    if result.requires_grad:
+        result.backward()
+
+
+def users_calls(seconds: float) -> None:
+    print("| Job | Call | Batch | logicnet ms | By hand ms | Share of the time by hand |")
+    print("| --- | --- |" + " ---: |" * 4)
+    for call in exact_calls.calls():
+        x = call.logits.requires_grad_()
+        torch.testing.assert_close(call.ours(x), call.by_hand(x), rtol=1e-4, atol=1e-4)
+        if call.name == "predict":
+            x = x.detach()
+        ms = milliseconds({"ours": partial(step, call.ours, x), "hand": partial(step, call.by_hand, x)}, seconds)
+        print(
+            f"| {call.job} | `{call.name}` | {len(x)} | {ms['ours']:.3f} | {ms['hand']:.3f} "
+            f"| {ms['ours'] / ms['hand']:.2f} |",
+            flush=True,
+        )
 
 
 def workspace_megabytes(batch: int) -> float:
@@ -109,7 +143,8 @@ def large_jobs(arff: Path | None, seconds: float) -> None:
     print("| --- |" + " ---: |" * 6)
     for job in large:
         rules, compiling = scale.timed(job.rules)
-        theirs, layering = scale.timed(partial(klay_loss, from_top_down(rules)))
+        by_reduction, layering = scale.timed(partial(klay_losses, from_top_down(rules)))
+        theirs = by_reduction["mean"]
         for batch in (1, 128):
             x = job.logits(rules, batch).requires_grad_()
             torch.testing.assert_close(theirs(x), rules.semantic_loss(x), rtol=1e-3, atol=1e-3)
@@ -122,11 +157,49 @@ def large_jobs(arff: Path | None, seconds: float) -> None:
             )
 
 
+def beside_klay(road: Path | None, seed: int, seconds: float) -> None:
+    ln.Rules("label warm")
+    ratios: dict[tuple[int, str], list[float]] = defaultdict(list)
+    print('| Job | Compile s | Batch | logicnet ms | KLay ms | Ratio | With "sum" | With "none" | By hand ms |')
+    print("| --- |" + " ---: |" * 8)
+    for job in jobs(road, seed):
+        start = time.perf_counter()
+        rules = ln.Rules(job.text)
+        compiled = time.perf_counter() - start
+        ours = our_losses(rules)
+        peers = [klay_losses(from_top_down(rules))]
+        if not job.name.startswith("4-ary"):  # a balanced vtree does not finish on the tree
+            peers.append(klay_losses(from_sdd(job, rules.width)))
+        for batch in (1, 128, 1024):
+            x = torch.randn(batch, rules.width, requires_grad=True)
+            trial = milliseconds({str(i): partial(step, peer["mean"], x) for i, peer in enumerate(peers)}, seconds / 5)
+            theirs = peers[int(min(trial, key=trial.__getitem__))]
+            losses = {}
+            for reduction, loss in ours.items():
+                torch.testing.assert_close(theirs[reduction](x), loss(x), rtol=1e-4, atol=1e-4)
+                losses |= {f"our {reduction}": loss, f"their {reduction}": theirs[reduction]}
+            if job.by_hand:
+                torch.testing.assert_close(job.by_hand(x), ours["mean"](x), rtol=1e-4, atol=1e-4)
+                losses["hand"] = job.by_hand
+            ms = milliseconds({name: partial(step, loss, x) for name, loss in losses.items()}, seconds)
+            cells = [job.name, f"{compiled:.2f}", str(batch), f"{ms['our mean']:.3f}", f"{ms['their mean']:.2f}"]
+            for reduction in ours:
+                ratio = ms[f"their {reduction}"] / ms[f"our {reduction}"]
+                ratios[batch, reduction].append(ratio)
+                cells.append(f"{ratio:.1f}")
+            cells.append(f"{ms['hand']:.3f}" if job.by_hand else "")
+            print(f"| {' | '.join(cells)} |", flush=True)
+    for (batch, reduction), found in ratios.items():
+        mean = statistics.geometric_mean(found)
+        print(f"batch {batch}, {reduction}: {mean:.1f}x KLay (geometric mean), least {min(found):.1f}x")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--road", type=Path, help="ROAD-R's DIMACS file; without it that job is left out")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--seconds", type=float, default=0.25, help="to spend on each figure")
+    parser.add_argument("--only", choices=["calls", "klay", "memory"], help="run one part")
     parser.add_argument("--large", action="store_true", help="run the large jobs in place of the small ones")
     parser.add_argument("--ontology", type=Path, help="for the large jobs: a Clus file of the Gene Ontology")
     options = parser.parse_args()
@@ -135,39 +208,13 @@ def main() -> None:
     if options.large:
         large_jobs(options.ontology, options.seconds)
         return
-    ln.Rules("label warm")
-    ratios: dict[int, list[float]] = {1: [], 128: [], 1024: []}
-    print("| Job | Compile s | Batch | logicnet ms | KLay ms | Ratio | By hand ms | predict ms | marginals ms |")
-    print("| --- |" + " ---: |" * 8)
-    for job in jobs(options.road, options.seed):
-        start = time.perf_counter()
-        rules = ln.Rules(job.text)
-        compiled = time.perf_counter() - start
-        losses = {"ours": rules.semantic_loss, "top-down": klay_loss(from_top_down(rules))}
-        if not job.name.startswith("4-ary"):  # a balanced vtree does not finish on the tree
-            losses["sdd"] = klay_loss(from_sdd(job, rules.width))
-        losses |= {"hand": job.by_hand} if job.by_hand else {}
-        for batch, found in ratios.items():
-            x = torch.randn(batch, rules.width, requires_grad=True)
-            for loss in losses.values():
-                torch.testing.assert_close(loss(x), rules.semantic_loss(x), rtol=1e-4, atol=1e-4)
-            calls = {name: partial(step, loss, x) for name, loss in losses.items()}
-            calls["predict"] = partial(rules.predict, x.detach())
-            calls["marginals"] = lambda rules=rules, x=x: rules.teacher(x).marginals
-            ms = milliseconds(calls, options.seconds)
-            peer = min(ms["top-down"], ms.get("sdd", ms["top-down"]))
-            found.append(peer / ms["ours"])
-            hand = f"{ms['hand']:.3f}" if job.by_hand else ""
-            print(
-                f"| {job.name} | {compiled:.2f} | {batch} | {ms['ours']:.3f} | {peer:.2f} | {found[-1]:.1f} | {hand} "
-                f"| {ms['predict']:.3f} | {ms['marginals']:.3f} |",
-                flush=True,
-            )
-    for batch, found in ratios.items():
-        print(f"batch {batch}: {statistics.geometric_mean(found):.1f}x KLay (geometric mean), least {min(found):.1f}x")
-    print(
-        "MB beyond logits and gradient:", {batch: round(workspace_megabytes(batch), 1) for batch in (10_000, 100_000)}
-    )
+    if options.only in (None, "calls"):
+        users_calls(options.seconds)
+    if options.only in (None, "klay"):
+        beside_klay(options.road, options.seed, options.seconds)
+    if options.only in (None, "memory"):
+        megabytes = {batch: round(workspace_megabytes(batch), 1) for batch in (10_000, 100_000)}
+        print("MB beyond logits and gradient:", megabytes)
 
 
 if __name__ == "__main__":

@@ -109,8 +109,9 @@ def test_every_query_matches_enumeration(backend, seed, sequence):
 
 @pytest.mark.parametrize("sequence", [False, True], ids=["rows", "sequences"])
 @pytest.mark.parametrize("seed", range(CASES // 15))
-def test_every_query_matches_enumeration_on_a_device(device, seed, sequence):  # noqa: F811
-    match_enumeration(*satisfiable_rows(seed, sequence), device)
+@pytest.mark.parametrize("backend", ["auto", "torch"])
+def test_every_query_matches_enumeration_on_a_device(device, backend, seed, sequence):  # noqa: F811
+    match_enumeration(*satisfiable_rows(seed, sequence, backend=backend), device)
 
 
 def match_enumeration(rules, data, rows, target):
