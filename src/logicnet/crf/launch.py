@@ -18,7 +18,8 @@ from logicnet.crf.workspace import ChainArrays, workspace_bytes
 from logicnet.tensors.batch import Batch
 from logicnet.tensors.plain import UNKNOWN
 
-MOST_BYTES = 2**29  # for one thread. Past it the circuit's kernel takes over, which can walk one row at a time.
+MOST_BYTES = 2**31  # past it the circuit's kernel takes over, which can walk one row at a time
+THREADED_BYTES = 2**28  # each thread needs a workspace, so past this there is only one
 KEPT_BYTES = 2**25  # for one thread, between calls
 ARCS_PER_MULTIPLICATION = 8  # in the time that `in_threads` allows for one, since the lanes work together
 # The loss by the circuit, from the logits, the transitions, the start transitions and the end transitions.
@@ -114,6 +115,8 @@ class ChainCall:
 
     def _in_threads(self, walk: Callable[[int, int], Any]) -> list[Any]:
         batch = self._batch
+        if self._bytes > THREADED_BYTES:
+            return [walk(0, batch.rows)]
         work = batch.rows * batch.length * len(self._trellis.source) // ARCS_PER_MULTIPLICATION
         return in_threads(walk, (), batch.rows, work, LANES)
 

@@ -2,7 +2,8 @@
 
 The network's own answer takes each output at its likeliest. Where the teacher's differs, a rule is a cause if putting
 that one output back would break it, or break it further. The teacher's answer is the best that the rules allow, and
-putting an output back only pleases the network, so with exact inference every change has a cause.
+putting an output back only pleases the network, so with exact inference every change has a cause. Under learned
+transitions a tag may instead have followed a neighbour that a rule changed, and then it has none of its own.
 """
 
 from bisect import bisect_left
