@@ -80,9 +80,12 @@ def test_the_loss_on_a_large_class_equals_masking_by_hand():
     rules = ln.Rules("class c: 0..1199; given ok[1200]; forall v in 0..1199: c = v -> ok[v]")
     x = torch.randn(5, 1200, requires_grad=True)
     ok = torch.rand(5, 1200) < 0.5
-    for unknown in ([], [2]):
+    for unknown, spread in (([], 1), ([2], 1), ([], 40)):
+        x = (x.detach() * spread).requires_grad_()
         y = ok.int().argmax(1)
         y[unknown] = -100
         ours = ln.ConditionalLoss(rules)(x, y, {"ok": ok})
         theirs = torch.nn.functional.cross_entropy(x.masked_fill(~ok, -torch.inf), y, reduction="sum") / 5
         assert_close((ours, *torch.autograd.grad(ours, x)), (theirs, *torch.autograd.grad(theirs, x)))
+    with pytest.raises(ln.Unsatisfiable, match="batch item 0"):
+        ln.ConditionalLoss(rules)(x, ok.int().argmin(1), {"ok": ok})

@@ -17,7 +17,9 @@ from logicnet.backends.cpu.bytecode import GRADIENT, MARGINALS, MODE, SAMPLE, VA
 from logicnet.backends.cpu.launch import address, run_kernel
 from logicnet.tensors.plain import UNKNOWN
 
+# From this many values of a class, a second walk costs more than the operators that can stand in for it.
 MANY_VALUES = 1000
+SMALLEST_CHANCE = 1e-20  # a marginal below this may have lost digits, or be impossible
 # `empty_like` of one of these is the quickest way to a new scalar.
 _SCALARS = {dtype: torch.zeros((), dtype=dtype, device="cpu") for dtype in (torch.float32, torch.float64)}
 
@@ -144,44 +146,51 @@ def _log_z(call: _Call, query: int, with_flows: bool) -> Tensor:
 
 
 def _log_ratio(call: _Call, targets: Tensor) -> Tensor:
-    """The rest of `_log_z` for a call with targets, which takes a second walk."""
-    inputs = call.inputs
-    log_z = inputs.logits.new_empty(inputs.rows)
-    joint = empty_like(log_z)
-    narrowed = inputs._replace(known=targets)
-    gradient = call.gradient
-    if gradient is None:
-        call.unusual = run_kernel(inputs, VALUE, log_z=log_z)
-        unusual = run_kernel(narrowed, VALUE, log_z=joint)
-    elif call.flows is None and _picks_one_of_many(narrowed):
-        # The gradient is then the marginals less a one at each target, which saves the second walk its way down.
-        call.unusual = run_kernel(inputs, MARGINALS, gradient, log_z=log_z)
-        unusual = run_kernel(narrowed, VALUE, log_z=joint)
-        picks = targets.reshape(-1, 1)
-        gradient.view(len(picks), -1).scatter_add_(1, picks, gradient.new_full(picks.shape, -1))
-        if call.scale != 1:
-            gradient.mul_(call.scale)
-    else:
-        call.unusual = run_kernel(inputs, GRADIENT, gradient, call.flows, call.scale, None, log_z)
-        of_joint, flows = _empty_results(inputs, call.flows is not None)
-        unusual = run_kernel(narrowed, GRADIENT, of_joint, flows, call.scale, None, joint)
-        gradient.sub_(of_joint)
-        if call.flows is not None and flows is not None:
-            call.flows.sub_(flows)
-    if unusual is not None:
-        call.unusual = unusual
-    losses = log_z.sub_(joint).relu_()  # rounding must not take one below zero
+    """The rest of `_log_z` for a call with targets."""
+    losses = _by_marginals(call, targets)
+    if losses is None:
+        losses = _by_two_walks(call, targets)
+    losses.relu_()  # rounding must not take one below zero
     if not call.by_row:
         losses = losses.sum()
     return losses if call.scale == 1 else losses.mul_(call.scale)
 
 
-def _picks_one_of_many(inputs: CircuitInputs) -> bool:
-    """Whether the one output is a large class, which is known everywhere."""
-    circuit = inputs.circuit
-    if circuit.width < MANY_VALUES or len(circuit.sizes) > 1 or inputs.known is None:
-        return False
-    return inputs.known.numel() > 0 and bool((inputs.known >= 0).all())
+def _by_two_walks(call: _Call, targets: Tensor) -> Tensor:
+    """-log q(targets) by row, as log Z less that of the outputs which agree with them."""
+    inputs = call.inputs
+    query = VALUE if call.gradient is None else GRADIENT
+    log_z = inputs.logits.new_empty(inputs.rows)
+    call.unusual = run_kernel(inputs, query, call.gradient, call.flows, call.scale, None, log_z)
+    gradient = flows = None
+    if query == GRADIENT:
+        gradient, flows = _empty_results(inputs, call.flows is not None)
+    joint = empty_like(log_z)
+    unusual = run_kernel(inputs._replace(known=targets), query, gradient, flows, call.scale, None, joint)
+    if unusual is not None:
+        call.unusual = unusual
+    for total, part in ((call.gradient, gradient), (call.flows, flows)):
+        if total is not None and part is not None:
+            total.sub_(part)
+    return log_z.sub_(joint)
+
+
+def _by_marginals(call: _Call, targets: Tensor) -> Tensor | None:
+    """The same by one walk, for rows that are one large class: q(target) is its marginal. None where that fails."""
+    inputs = call.inputs
+    if inputs.circuit.width < MANY_VALUES or call.gradient is None or call.flows is not None:
+        return None
+    if targets.shape[1:] != (1, 1) or not (targets >= 0).all():
+        return None
+    call.unusual = run_kernel(inputs, MARGINALS, call.gradient)
+    marginals = call.gradient.view(inputs.rows, inputs.circuit.width)
+    chances = marginals.gather(1, targets[:, 0])
+    if not (chances > SMALLEST_CHANCE).all():
+        return None
+    marginals.scatter_(1, targets[:, 0], chances - 1)  # which makes them the gradient
+    if call.scale != 1:
+        marginals.mul_(call.scale)
+    return chances.view(-1).reciprocal().log_()  # unlike negation, this never gives -0.0
 
 
 def _log_z_by_pytorch(call: _Call, inputs: CircuitInputs) -> list[Tensor]:
