@@ -8,16 +8,17 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from logicnet.automl.biases import starting_bias
 from logicnet.automl.methods import METHODS
 from logicnet.automl.metrics import Scoring
 from logicnet.automl.model import RuleModel
 from logicnet.automl.options import FitOptions
+from logicnet.crf.module import CRF
 from logicnet.models.dataset import Dataset
 from logicnet.models.networks import BaseNetwork
 from logicnet.models.table_network import MANY_OUTPUTS, TableNetwork
 from logicnet.rules import Rules
 from logicnet.training.loop import History, Settings, Step, seeded, train
+from logicnet.weights.biases import frequency_bias
 from logicnet.weights.local import LocalWeights
 
 MAX_ENSEMBLE = 5  # networks in a refitted model
@@ -50,13 +51,16 @@ class MethodTrainer:
         method = METHODS[name]
         # The layout is shared, since what is worked out from it is cached by its identity.
         network = deepcopy(self.start, {id(self.start.layout): self.start.layout})
+        if name == "crf":
+            with seeded(self.options.seed):
+                network.crf = CRF(self.teacher_rules)
         model = RuleModel(self.rules, self.teacher_rules, network, name, self.options.strength, local=self.local)
         if not method.uses_unlabelled:
             examples = examples.labelled()
         if name == "plain":  # it reads no link, so linked rows need not share a batch
             examples = replace(examples, groups=None)
         settings = self._settings(len(examples), epochs)
-        network.head.bias.data = starting_bias(self.teacher_rules, examples.targets.cells(), method.bare is None)
+        network.head.bias.data = frequency_bias(self.teacher_rules, examples.targets.cells(), method.bare is None)
         groups = network.to(self.options.job.device).parameter_groups(settings.learning_rate)
 
         def loss(step: Step) -> Tensor:
