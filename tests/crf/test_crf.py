@@ -5,9 +5,11 @@ import itertools
 import math
 import pickle
 
+import numpy as np
 import pytest
 import torch
 from standin_device import device, standin  # noqa: F401
+from test_devices import DeviceOperators
 
 import logicnet as ln
 from logicnet.crf.launch import ChainCall
@@ -226,6 +228,23 @@ def test_targets_with_no_mask_lose_their_unknown_positions():
     assert crf.predict(logits, known=[[-100, 0, -100, 2]])[0, 1:].tolist() == [0, 1, 2]
 
 
+def test_arrays_in_give_arrays_out():
+    crf = made(ln.Rules.tagging(TAGS))
+    logits = torch.randn(*MASK.shape, 3)
+    found = crf.predict(logits.numpy(), MASK.numpy())
+    assert isinstance(found, np.ndarray) and found.tolist() == crf.predict(logits, MASK).tolist()
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [({"h": torch.full((5, 4), 0.5)}, '"h"'), ({"flag": torch.zeros(3)}, '"flag"'), ({"flags": 1}, '"flags"')],
+)
+def test_bad_givens_are_refused(change, message):
+    crf = made(ln.Rules(HEAD + TEXTS["hard givens"]))
+    with pytest.raises(ln.RuleError, match=message):
+        crf.predict(torch.zeros(5, 4, 3), given=drawn_givens(5, 4) | change)
+
+
 @pytest.mark.parametrize("shape", [(0, 4), (2, 0), (4,)])
 @pytest.mark.parametrize("tags", [1, 3])
 def test_empty_and_unbatched_input(shape, tags):
@@ -259,9 +278,11 @@ def test_devices_and_half_precision(device):  # noqa: F811
 
     moved = copy.deepcopy(crf).to(device)
     there = logits.detach().to(device).requires_grad_()
-    loss = moved(there, targets.to(device), MASK.to(device), given=given)
-    best = moved.predict(there, MASK.to(device), given=given)
-    marginals = moved.teacher(there, MASK.to(device), given=given).marginals
+    with DeviceOperators() as operators:
+        loss = moved(there, targets.to(device), MASK.to(device), given=given)
+        best = moved.predict(there, MASK.to(device), given=given)
+        marginals = moved.teacher(there, MASK.to(device), given=given).marginals
+    assert 0 < len(operators.seen) <= 50
     assert loss.device == best.device == marginals.device == there.device
     assert torch.equal(best.cpu(), targets)
     close(marginals.cpu(), crf.teacher(logits, MASK, given=given).marginals, 1e-5)

@@ -34,7 +34,7 @@ class _Gradients(NamedTuple):
 
 
 class ChainCall:
-    """One batch, copied to the CPU for the kernel.
+    """One batch on the CPU, as the kernels read it.
 
     Args:
         trellis: What is walked.
@@ -48,8 +48,8 @@ class ChainCall:
     def __init__(self, trellis: Trellis, batch: Batch, parameters: Sequence[Tensor]) -> None:
         self._trellis = trellis
         self._batch = batch
-        self._tensors = [tensor.cpu() for tensor in (batch.logits, *parameters)]
-        costs = trellis.costs(batch).cpu()
+        self._tensors = [batch.logits, *(scores.cpu() for scores in parameters)]
+        costs = trellis.costs(batch)
         self._bytes = workspace_bytes(batch.length, trellis.tags, trellis.columns, len(trellis.node_tag))
         learns_costs = costs.requires_grad and torch.is_grad_enabled()
         self.possible = kernel_may_read(costs, *self._tensors) and not learns_costs and self._bytes <= MOST_BYTES
@@ -62,12 +62,12 @@ class ChainCall:
         table[-1, :-1] = end
         mask = np.ones((batch.rows, batch.length), bool)
         if batch.mask is not None:
-            mask[:] = batch.mask.cpu().numpy()
+            mask[:] = batch.mask.numpy()
         logits = np.ascontiguousarray(logits).reshape(batch.rows, batch.length, trellis.tags)
         self._arrays = ChainArrays(logits, mask, _array(costs).astype(np.float64, order="C"), table)
 
     def best_paths(self) -> Tensor | None:
-        """The best tags, [*batch, time], on the batch's device."""
+        """The best tags, [*batch, time]."""
         batch = self._batch
         paths = np.full((batch.rows, batch.length), UNKNOWN, np.int64)
 
@@ -76,10 +76,10 @@ class ChainCall:
 
         if not all(self._in_threads(walk)):
             return None
-        return torch.from_numpy(paths.reshape(batch.grid)).to(batch.device)
+        return torch.from_numpy(paths.reshape(batch.grid))
 
     def loss(self, targets: Tensor, scale: float | None, by_circuit: CircuitLoss) -> Tensor | None:
-        """Each row's loss [*batch], or `scale` times their sum, on the batch's device.
+        """Each row's loss [*batch], or `scale` times their sum.
 
         Args:
             targets: From `read_assignment`.
@@ -87,14 +87,14 @@ class ChainCall:
             by_circuit: The same result, for higher derivatives.
         """
         batch = self._batch
-        self._targets = targets.cpu().numpy().reshape(batch.rows, batch.length).copy()
+        self._targets = targets.numpy().reshape(batch.rows, batch.length).copy()
         self._scale = scale
         self._by_circuit = by_circuit
         self._found = self._gradients(np.full(batch.rows, scale or 0.0))
         if self._found is None:
             return None
         self._losses = self._found.losses
-        return _apply_loss(self, *self._tensors).to(batch.device, batch.dtype)
+        return _apply_loss(self, *self._tensors)
 
     def _gradients(self, row_weights: np.ndarray) -> _Gradients | None:
         arrays = self._arrays
@@ -121,7 +121,7 @@ class ChainCall:
         return in_threads(walk, (), batch.rows, work, LANES)
 
     def value(self) -> Tensor:
-        """What `loss` found, on the CPU."""
+        """What `loss` found."""
         losses = self._losses
         result = losses.reshape(self._batch.shape) if self._scale is None else losses.sum() * self._scale
         return torch.from_numpy(np.array(result, self._arrays.logits.dtype))
@@ -153,7 +153,7 @@ class ChainCall:
         with torch.enable_grad():
             # Fresh views, so that logits computed from these very transitions are not counted twice.
             views = [tensor.view_as(tensor).requires_grad_() for tensor in tensors]
-            loss = self._by_circuit(*(view.to(self._batch.device) for view in views)).cpu()
+            loss = self._by_circuit(*views)
         return torch.autograd.grad(loss, views, grad.to(loss.dtype), create_graph=create_graph, materialize_grads=True)
 
 

@@ -13,6 +13,7 @@ from logicnet.crf.trellis import Trellis
 from logicnet.errors import RuleError
 from logicnet.rules import Rules
 from logicnet.teachers.exact import Teacher
+from logicnet.tensors.arrays import Arrays, from_arrays, holds_arrays, to_arrays
 from logicnet.tensors.batch import Batch
 from logicnet.tensors.givens import Given
 from logicnet.tensors.inputs import Logits, TensorLike, read_assignment, target_mask
@@ -103,7 +104,8 @@ class CRF(nn.Module):
         >>> CRF(3)(torch.zeros(8, 5, 3), torch.zeros(8, 5, dtype=torch.long), reduction="none").shape
         torch.Size([8])
         """
-        batch = self.rules.batch(logits, given, target_mask(self.rules.layout, targets, mask), None, strength, weights)
+        mask = target_mask(self.rules.layout, targets, mask)
+        batch = self.rules.batch(logits, given, mask, None, strength, weights, for_kernel=True)
         known = read_assignment(batch, targets, "targets")
         scale = _scale(reduction, known)
 
@@ -111,6 +113,7 @@ class CRF(nn.Module):
             own_batch = copy.copy(batch)
             own_batch.logits = scores
             own_batch.dtype = scores.dtype  # half precision could not hold the sum
+            own_batch.home = None
             teacher = ChainTeacher(self.rules, self.trellis, own_batch, transition_table(*parameters))
             losses = teacher.conditional_loss(known.reshape(batch.grid), "none")
             return losses if scale is None else losses.sum() * scale
@@ -118,35 +121,37 @@ class CRF(nn.Module):
         call = self._kernel_call(batch)
         loss = None if call is None else call.loss(known, scale, by_circuit)
         if loss is None:
-            return by_circuit(batch.logits, *self._scores()).to(batch.dtype)
-        return loss
+            loss = by_circuit(batch.logits, *self._scores())
+        return batch.result(loss)
 
     @no_compile
     def predict(
         self,
-        logits: Logits,
+        logits: Logits | Arrays,
         mask: TensorLike | None = None,
         *,
         given: Given = None,
         known: TensorLike | None = None,
         strength: TensorLike = 1.0,
         weights: Weights = None,
-    ) -> Tensor:
+    ) -> Any:
         """The most probable tags, which never break a hard rule.
 
         Returns:
-            Integers [..., time], with -100 at masked positions.
+            Integers [..., time], with -100 at masked positions. They are a NumPy array if the logits were.
 
         >>> CRF(2).predict(torch.tensor([[[0.0, 9], [0, 9], [9, 0]]]), torch.tensor([[True, False, True]]))
         tensor([[   1, -100,    0]])
         """
-        batch = self.rules.batch(logits, given, mask, known, strength, weights)
+        as_arrays = holds_arrays(logits)
+        tensors: Any = from_arrays(logits, "logits") if as_arrays else logits
+        batch = self.rules.batch(tensors, given, mask, known, strength, weights, for_kernel=True)
         with torch.no_grad():
             call = self._kernel_call(batch) if known is None else None
             paths = None if call is None else call.best_paths()
             if paths is None:
-                return ChainTeacher(self.rules, self.trellis, batch, self.table()).mode
-        return paths
+                paths = ChainTeacher(self.rules, self.trellis, batch, self.table()).mode
+        return to_arrays(paths) if as_arrays else batch.at_home(paths)
 
     @no_compile
     def teacher(
@@ -166,7 +171,7 @@ class CRF(nn.Module):
         >>> CRF(Rules.tagging(["O", "B-X", "I-X"])).teacher(torch.zeros(1, 4, 3)).marginals[0, 0, 2].item()
         0.0
         """
-        batch = self.rules.batch(logits, given, mask, known, strength, weights)
+        batch = self.rules.batch(logits, given, mask, known, strength, weights, for_kernel=True)
         return ChainTeacher(self.rules, self.trellis, batch, self.table())
 
     def table(self) -> Tensor:
@@ -183,7 +188,7 @@ class CRF(nn.Module):
     def _kernel_call(self, batch: Batch) -> "ChainCall | None":
         from logicnet.crf.launch import ChainCall
 
-        if self.rules.options["backend"] != "auto":
+        if self.rules.options["backend"] != "auto" or not batch.logits.is_cpu:
             return None
         call = ChainCall(self.trellis, batch, self._scores())
         return call if call.possible else None

@@ -78,6 +78,7 @@ class Trellis:
         _require_chain(rules)
         self.tags = rules.width
         self._engine = rules.engine
+        self._use_kernel = rules.options["backend"] == "auto"
         most = ARCS_PER_STEP * rules.options["budget"]
         try:
             moves = moves_of(rules, most)
@@ -108,9 +109,11 @@ class Trellis:
         Positions count unmasked ones only, and one more for the end. The first column is zero.
         """
         engine = self._engine
-        if batch.given is not None or engine.givens.used:
+        costs = self._costs.log_weights(batch, self._use_kernel)
+        has_givens = batch.given is not None or engine.givens.used
+        if has_givens and (engine.compiled.yes_or_no or not batch.givens_checked):
             engine.givens.require_yes_or_no(batch, batch.given_table(), engine.compiled.yes_or_no)
-        return self._costs.log_weights(batch)
+        return costs
 
     def extras(self, costs: Tensor, table: Tensor) -> Tensor:
         """The log weights of `circuit`'s extra leaves, from `costs` and a table [rows or none, K + 1, K + 1]."""
@@ -178,8 +181,8 @@ class _CostTable:
         self._sides = _padded([[places[leaf] for leaf in side] for side in sides])
         self._terms = _padded([[places[term] for term in cost] for cost in costs])
 
-    def log_weights(self, batch: Batch) -> Tensor:
-        values = functional.pad(self._weigher.log_weights(batch), (1, 0))
+    def log_weights(self, batch: Batch, use_kernel: bool = False) -> Tensor:
+        values = functional.pad(self._weigher.log_weights(batch, use_kernel), (1, 0))
         if not self._weigher.leaves:
             return values
         if len(self._sides):
