@@ -111,7 +111,15 @@ class InputError(ValueError):
 
 
 class RuleError(InputError):
-    """Rules are malformed or past a limit, or what was passed does not fit them."""
+    """Rules are malformed or past a limit, or what was passed does not fit them.
+
+    >>> import logicnet as ln
+    >>> try:
+    ...     ln.Rules("label bird; bird -> animal")
+    ... except RuleError as error:
+    ...     "animal" in str(error)
+    True
+    """
 
 
 class Unsatisfiable(RuleError):
@@ -119,15 +127,36 @@ class Unsatisfiable(RuleError):
 
     `rules` names a smallest conflicting set. `row` is the flat index of the batch item whose givens or known
     outputs cause the conflict, or None when the rules contradict each other outright.
+
+    >>> import torch
+    >>> import logicnet as ln
+    >>> try:
+    ...     ln.Rules("label a; given g; g; a").predict(torch.zeros(2, 1), {"g": [1, 0]})
+    ... except Unsatisfiable as error:
+    ...     error.row, list(error.rules)
+    (1, ['g'])
     """
 
 
 class Intractable(RuleError):
-    """The rules are too large to compile, and the approximation did not reach the tolerance. `rules` names them."""
+    """The rules are too large to compile, and the approximation did not reach the tolerance. `rules` names them.
+
+    >>> import logicnet as ln
+    >>> try:
+    ...     ln.CRF(ln.Rules("class tag[*]: O, X; once: at_most(1, tag[t] = X for t)", budget=0))
+    ... except Intractable as error:
+    ...     list(error.rules)
+    ['once']
+    """
 
 
 class ApproximationWarning(UserWarning):
-    """A query was answered approximately. Each `Rules` warns once."""
+    """A query was answered approximately. Each `Rules` warns once.
+
+    >>> import warnings
+    >>> with warnings.catch_warnings(action="ignore", category=ApproximationWarning):
+    ...     warnings.warn("not shown", ApproximationWarning)
+    """
 
 
 def did_you_mean(name: str, choices: Iterable[str]) -> str:
