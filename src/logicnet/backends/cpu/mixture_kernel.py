@@ -1,6 +1,7 @@
 """The kernel for a cross-entropy against a mixture of marginals and targets, with its gradient in the same pass."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +15,56 @@ SMALL_ODDS = 1e-3  # above these, `log` is as good as `log1p` and twice as quick
 def _clamped(logit: float) -> float:
     """NaN stays."""
     return math.copysign(MAX_LOGIT, logit) if abs(logit) > MAX_LOGIT else float(logit)
+
+
+@helper()
+def _label(logit: float, on_true: float, on_false: float, narrow: Any) -> tuple[float, float]:
+    """The loss and its slope. Working from the less likely value keeps tiny results accurate.
+
+    `narrow` is the type of the logits, in which the exponential and the logarithm are twice as quick if it is float32.
+    """
+    size = abs(_clamped(logit))
+    odds = math.exp(narrow(-size))
+    log_total = math.log1p(odds) if odds < SMALL_ODDS else math.log(narrow(1 + odds))
+    sign = math.copysign(1.0, logit)
+    on_unlikely = (on_false * (1 + sign) + on_true * (1 - sign)) / 2  # a branch would be mispredicted half the time
+    weight = on_true + on_false
+    return weight * log_total + on_unlikely * size, sign * (on_unlikely - weight * odds / (1 + odds))
+
+
+@helper()
+def _class(
+    logits: np.ndarray, marginals: np.ndarray, gradient: np.ndarray, teacher_share: float, target: int, share: float
+) -> float:
+    """Fill the gradient of one class, and give its loss. `share` is on `target`, unless that is negative."""
+    highest = -MAX_LOGIT
+    for i in range(len(logits)):
+        highest = max(highest, logits[i])
+    highest = min(highest, MAX_LOGIT)
+    mass = 0.0
+    loss = 0.0
+    for i in range(len(logits)):
+        gap = highest - _clamped(logits[i])
+        gradient[i] = -gap
+        mass += marginals[i]
+        loss += marginals[i] * gap
+    weight = teacher_share * mass
+    loss *= teacher_share
+    if target >= 0:
+        weight += share
+        loss += share * (highest - _clamped(logits[target]))
+    # A loop of its own, since a call makes the processor put aside every sum that is under way.
+    for i in range(len(logits)):
+        gradient[i] = math.exp(gradient[i])
+    normaliser = 0.0
+    for i in range(len(logits)):
+        normaliser += gradient[i]
+    factor = weight / normaliser
+    for i in range(len(logits)):
+        gradient[i] = gradient[i] * factor - teacher_share * marginals[i]
+    if target >= 0:
+        gradient[target] -= share
+    return loss + weight * math.log(normaliser)
 
 
 @kernel(error_model="numpy")
@@ -49,41 +100,19 @@ def cross_entropies(
                 target = targets[cell * len(sizes) + output] if len(targets) else -1
                 size = sizes[output]
                 if size == 0:
-                    logit = _clamped(logits[column])
                     on_true = teacher_share * marginals[column] + target_share * (target == 1)
                     on_false = teacher_share * (1.0 - marginals[column]) + target_share * (target == 0)
-                    # Working from the less likely value keeps tiny results accurate.
-                    odds = math.exp(-abs(logit))
-                    on_unlikely = on_true if logit < 0 else on_false
-                    log_total = math.log1p(odds) if odds < SMALL_ODDS else math.log(1 + odds)
-                    loss += (on_true + on_false) * log_total + on_unlikely * abs(logit)
-                    slope = on_unlikely - (on_true + on_false) * odds / (1 + odds)
-                    gradient[column] = -slope if logit < 0 else slope
+                    part, gradient[column] = _label(logits[column], on_true, on_false, logits.dtype.type)
                     column += 1
-                    continue
-                highest = -MAX_LOGIT
-                for i in range(column, column + size):
-                    highest = max(highest, _clamped(logits[i]))
-                normaliser = 0.0
-                weight = 0.0
-                for i in range(column, column + size):
-                    gap = highest - _clamped(logits[i])
-                    odds = math.exp(-gap)
-                    mass = teacher_share * marginals[i] + target_share * (target == i - column)
-                    gradient[i] = odds
-                    normaliser += odds
-                    weight += mass
-                    loss += mass * gap
-                loss += weight * math.log(normaliser)
-                weight /= normaliser
-                for i in range(column, column + size):
-                    gradient[i] = gradient[i] * weight - teacher_share * marginals[i]
-                if target >= 0:
-                    gradient[column + target] -= target_share
-                column += size
-            for i in range(cell * width, (cell + 1) * width):
-                if abs(logits[i]) > MAX_LOGIT:  # as through `clamp`
-                    gradient[i] = 0
+                else:
+                    own = slice(column, column + size)
+                    part = _class(logits[own], marginals[own], gradient[own], teacher_share, target, target_share)
+                    column += size
+                loss += part
+            own_logits = logits[cell * width : column]
+            own_gradient = gradient[cell * width : column]
+            for i in range(width):
+                own_gradient[i] = 0 if abs(own_logits[i]) > MAX_LOGIT else own_gradient[i]  # as through `clamp`
         losses[row] = loss
         total += loss
     return total
