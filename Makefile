@@ -24,5 +24,5 @@ lint: .venv/installed-dev
 # Dependency groups need pip 25.1.
 .venv/installed-dev: .venv/installed
 	$(INSTALL) "pip>=25.1"
-	$(INSTALL) --editable ".[transformers,graphs,wavelets]" --group dev
+	$(INSTALL) --editable ".[transformers,graphs,wavelets,onnx]" --group dev
 	touch $@

@@ -112,6 +112,78 @@ def is_tracing() -> bool:
         return torch.jit.is_tracing() or torch.compiler.is_compiling()
 
 
+def is_plain_eager() -> bool:
+    """Whether a call runs outside `torch.compile`, `torch.export` and `torch.func`.
+
+    >>> import torch
+    >>> is_plain_eager()
+    True
+    """
+    if is_under_torch_func():
+        return False
+    return "torch._dynamo" not in sys.modules or not (_inside_compile() or is_exporting())
+
+
+def is_under_torch_func() -> bool:
+    """Whether `vmap`, `grad` or another transform of `torch.func` is at work."""
+    try:
+        return sys.modules["torch"]._C._are_functorch_transforms_active()
+    except AttributeError:
+        return False
+
+
+def is_exporting() -> bool:
+    """Whether `torch.export` is at work, as under `torch.onnx.export`. False where torch is too old to tell."""
+    try:
+        return sys.modules["torch"].compiler.is_exporting()
+    except AttributeError:
+        return False
+
+
+def is_batched(tensor: Any) -> bool:
+    """Whether `vmap` maps over a tensor, beneath any other transforms of `torch.func`.
+
+    >>> import torch
+    >>> is_batched(torch.zeros(2))
+    False
+    """
+    try:
+        functorch = sys.modules["torch"]._C._functorch
+        while functorch.is_functorch_wrapped_tensor(tensor):
+            if functorch.is_batchedtensor(tensor):
+                return True
+            tensor = functorch.get_unwrapped(tensor)
+    except AttributeError:
+        pass
+    return False
+
+
+def scan(body: Callable[..., Any], carry: Any, sequences: list[Any], constants: list[Any]) -> tuple[Any, Any]:
+    """A loop that stays one in an exported graph, where it becomes ONNX's Scan.
+
+    Args:
+        body: From the carry, an item of each sequence and the constants, to the next carry and an output. It may read
+            no other tensor.
+        carry: A tensor.
+        sequences: Tensors with the same first axis, which is not empty.
+        constants: Tensors.
+
+    Returns:
+        The last carry, and the outputs stacked.
+
+    >>> import torch
+    >>> scan(lambda total, x: (total + x, total.clone()), torch.zeros(()), [torch.ones(3)], [])
+    (tensor(3.), tensor([0., 1., 2.]))
+    """
+    try:
+        # The public function would have dynamo read the body, which takes many times as long.
+        from torch._higher_order_ops.scan import scan_op
+    except ImportError:
+        raise RuleError("This version of torch has no loop that rules on a sequence can be exported with.") from None
+    last, outputs = scan_op(body, [carry], sequences, tuple(constants))
+    return last, outputs
+
+
 def refuse_tracing(what: str) -> None:
     """Raise under a tracer, for work that branches on values: a trace would replay the example's branches.
 

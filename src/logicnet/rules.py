@@ -13,6 +13,7 @@ from torch import Tensor
 
 from logicnet._compat import no_compile, refuse_tracing
 from logicnet._serialization import allow_in_checkpoints, blank_rules, dump_as_text
+from logicnet.capture.hooks import capturable
 from logicnet.compiler import storage
 from logicnet.compiler.compile import BUDGET
 from logicnet.errors import RuleError
@@ -321,7 +322,7 @@ class Rules:
         on_cpu = for_kernel and self._use_kernel
         return Batch(self._source.rules, self.givens, logits, given, mask, known, strength, weights, on_cpu)
 
-    @no_compile
+    @capturable("teacher")
     def teacher(
         self,
         logits: Logits,
@@ -368,6 +369,7 @@ class Rules:
     def _teacher_of(self, batch: Batch) -> Teacher:
         return self._teacher_class(self.engine, batch, self._use_kernel)
 
+    @capturable("assignment")
     def predict(
         self,
         logits: Logits | Arrays,
@@ -394,7 +396,7 @@ class Rules:
         mode = self.teacher(tensors, given, mask, known, strength, weights, geometry=geometry, amortised=amortised).mode
         return to_arrays(mode) if as_arrays else mode
 
-    @no_compile
+    @capturable("loss")
     def semantic_loss(
         self,
         logits: Logits,
@@ -456,7 +458,7 @@ class Rules:
 
     # Penalties and projection, which need no circuit.
 
-    @no_compile
+    @capturable("loss")
     def fuzzy_loss(
         self,
         logits: Logits,
@@ -490,7 +492,7 @@ class Rules:
         batch = self.batch(logits, given, mask, None, strength, weights)
         return penalty(batch, reduction=reduction, by_rule=by_rule, from_logits=from_logits)
 
-    @no_compile
+    @capturable("loss")
     def dl2_loss(
         self,
         logits: Logits,

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor, nn
 
-from logicnet._compat import no_compile
+from logicnet.capture.hooks import capturable
 from logicnet.crf.teacher import ChainTeacher, transition_table
 from logicnet.crf.trellis import Trellis
 from logicnet.errors import RuleError
@@ -75,7 +75,7 @@ class CRF(nn.Module):
         for scores in self.start_transitions, self.end_transitions, self.transitions:
             nn.init.uniform_(scores, -INITIAL_RANGE, INITIAL_RANGE)
 
-    @no_compile
+    @capturable("loss")
     def forward(
         self,
         logits: Logits,
@@ -124,7 +124,7 @@ class CRF(nn.Module):
             loss = by_circuit(batch.logits, *self._scores())
         return batch.result(loss)
 
-    @no_compile
+    @capturable("assignment")
     def predict(
         self,
         logits: Logits | Arrays,
@@ -153,7 +153,7 @@ class CRF(nn.Module):
                 paths = ChainTeacher(self.rules, self.trellis, batch, self.table()).mode
         return to_arrays(paths) if as_arrays else batch.at_home(paths)
 
-    @no_compile
+    @capturable("teacher")
     def teacher(
         self,
         logits: Logits,

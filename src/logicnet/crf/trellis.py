@@ -101,7 +101,7 @@ class Trellis:
         self.target = target[order]
         self.cost = moves.cost[move][order]
         self.columns = len(moves.costs)
-        self._costs = _CostTable(rules.document.rules, moves.costs)
+        self.cost_table = _CostTable(rules.document.rules, moves.costs)
 
     def costs(self, batch: Batch) -> Tensor:
         """The log weights that the givens and the soft rules set, [rows or 1, length + 1 or 1, columns].
@@ -109,7 +109,7 @@ class Trellis:
         Positions count unmasked ones only, and one more for the end. The first column is zero.
         """
         engine = self._engine
-        costs = self._costs.log_weights(batch, self._use_kernel)
+        costs = self.cost_table.log_weights(batch, self._use_kernel)
         has_givens = batch.given is not None or engine.givens.used
         if has_givens and (engine.compiled.yes_or_no or not batch.givens_checked):
             engine.givens.require_yes_or_no(batch, batch.given_table(), engine.compiled.yes_or_no)
@@ -177,14 +177,17 @@ class _CostTable:
         leaves = list(dict.fromkeys(alone + [leaf for side in sides for leaf in side]))
         # Place 0 holds a zero, which pads the short sums.
         places = {term: place for place, term in enumerate([*leaves, *choices], 1)}
-        self._weigher = LeafWeigher(rules, leaves)
+        self.weigher = LeafWeigher(rules, leaves)
         self._sides = _padded([[places[leaf] for leaf in side] for side in sides])
         self._terms = _padded([[places[term] for term in cost] for cost in costs])
 
     def log_weights(self, batch: Batch, use_kernel: bool = False) -> Tensor:
-        values = functional.pad(self._weigher.log_weights(batch, use_kernel), (1, 0))
-        if not self._weigher.leaves:
-            return values
+        return self.from_leaves(self.weigher.log_weights(batch, use_kernel))
+
+    def from_leaves(self, leaves: Tensor) -> Tensor:
+        if not self.weigher.leaves:
+            return leaves.new_zeros(*leaves.shape[:-1], 1)
+        values = functional.pad(leaves, (1, 0))
         if len(self._sides):
             sides = values[..., on_device(self._sides, values)].sum(-1)
             values = torch.cat([values, torch.maximum(sides[..., 0::2], sides[..., 1::2])], -1)

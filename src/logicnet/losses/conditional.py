@@ -5,7 +5,7 @@ from math import log
 import torch
 from torch import Tensor, nn
 
-from logicnet._compat import no_compile
+from logicnet.capture.hooks import capturable
 from logicnet.losses.targets import (
     LossTargets,
     Masses,
@@ -70,7 +70,7 @@ class ConditionalLoss(nn.Module):
         self.register_buffer("class_weight", check_class_weight(rules.layout, class_weight))
         self.label_smoothing = check_smoothing(label_smoothing)
 
-    @no_compile
+    @capturable("loss")
     def forward(
         self,
         logits: Logits,

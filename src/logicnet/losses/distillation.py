@@ -6,7 +6,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from logicnet._compat import kernel_may_read, no_compile
+from logicnet._compat import kernel_may_read
+from logicnet.capture.hooks import capturable
 from logicnet.errors import RuleError
 from logicnet.losses.mixture import Mixture
 from logicnet.losses.targets import (
@@ -110,7 +111,7 @@ class DistillationLoss(nn.Module):
             raise RuleError(f"The imitation weight should lie in [0, 1]; got {weight}.")
         return weight
 
-    @no_compile
+    @capturable("loss", settled=("imitation", lambda loss, arguments: loss.imitation_weight(arguments["epoch"])))
     def forward(
         self,
         logits: Logits,

@@ -88,7 +88,7 @@ class Givens:
                 self._note_uses(grounding, rules[grounding.rule])
         self.hard = {slot: rule for slot, rule in self.truths.items() if rule.weight is None}
         self._needed = {
-            declaration.name for declaration in self.declarations if not self.used.isdisjoint(self._slots(declaration))
+            declaration.name for declaration in self.declarations if not self.used.isdisjoint(self.slots(declaration))
         }
 
     def _note_uses(self, grounding: Grounding, rule: Rule) -> None:
@@ -102,7 +102,8 @@ class Givens:
                 slots = [leaf.slot for leaf in walk([node]) if isinstance(leaf, GivenValue)]
                 self.numbers.update(dict.fromkeys(slots, rule))
 
-    def _slots(self, declaration: Declaration) -> range:
+    def slots(self, declaration: Declaration) -> range:
+        """The slots of one given's entries."""
         first = self.layout.first[declaration.name]
         return range(first, first + prod(declaration.shape))
 
@@ -138,7 +139,7 @@ class Givens:
             elif isinstance(value, Interval):
                 return None
             else:
-                column = _shaped(batch, declaration, value)
+                column = shaped_given(batch, declaration, value)
                 tensors.append(column if declaration.sequence else column[:, :1])
         return tensors
 
@@ -169,9 +170,9 @@ class Givens:
         columns = []
         single = []
         for declaration in self.declarations:
-            column = _shaped(batch, declaration, self._value(given, declaration.name))
+            column = shaped_given(batch, declaration, self._value(given, declaration.name))
             if column.is_floating_point() and column.itemsize < 8:
-                single.append(self._slots(declaration))
+                single.append(self.slots(declaration))
             columns.append(batch.without_masked(column) if declaration.sequence else column)
         if not columns:
             columns = [torch.zeros(batch.rows, batch.length, 0, dtype=torch.bool, device=batch.device)]
@@ -260,7 +261,7 @@ def facts_of(batch: BatchShape, table: GivenTable, outputs: Tensor | None = None
 
     def by_column(values: Tensor, dtype: torch.dtype) -> Tensor:
         if order is not None and batch.length:
-            values = values.take_along_dim(order, 1)
+            values = values.gather(1, order.expand(-1, -1, values.shape[2]))
         elif order is not None:
             values = values.new_zeros(batch.rows, 1, values.shape[2])
         return values.permute(2, 0, 1).contiguous().to(dtype)
@@ -296,7 +297,7 @@ def _is_positive(values: Tensor) -> Tensor:
     return values > 0
 
 
-def _shaped(batch: BatchShape, declaration: Declaration, value: object) -> Tensor:
+def shaped_given(batch: BatchShape, declaration: Declaration, value: object) -> Tensor:
     """[rows, length, size]. Leading batch axes may be left out, as for samples, and one value serves every row."""
     tensor = as_tensor(value, f'given "{declaration.name}"', batch.device)
     leading = batch.grid if declaration.sequence else batch.shape

@@ -201,13 +201,13 @@ def _own_axes(declaration: Declaration) -> tuple[int, ...]:
     return declaration.shape
 
 
-def _leading_axes(shape: tuple[int, ...], own: tuple[int, ...]) -> set[tuple[int, ...]]:
+def _leading_axes(shape: tuple[int, ...], own: tuple[int, ...]) -> list[tuple[int, ...]]:
     """What may precede an output's `own` axes in `shape`, given that they may also be flattened to one."""
-    found = set()
+    found = []  # not a set, since the sizes of a dynamic graph have no hash
     for ending in (own, (prod(own),)):
         split = len(shape) - len(ending)
         if split >= 0 and shape[split:] == ending:
-            found.add(shape[:split])
+            found.append(shape[:split])
     return found
 
 
@@ -217,14 +217,14 @@ def _joined(layout: Layout, logits: Mapping[str, Tensor], what: str) -> Tensor:
     if strays:
         suggestion = did_you_mean(str(strays[0]), outputs)
         raise RuleError(f'{what} has the key "{strays[0]}", which is not an output.{suggestion}')
-    grids: set[tuple[int, ...]] = set()  # the leading axes that suit all outputs so far
+    grids: list[tuple[int, ...]] = []  # the leading axes that suit all outputs so far
     for name, declaration in outputs.items():
         if not isinstance(logits.get(name), Tensor):
             raise RuleError(f'{what} has no tensor for the output "{name}".')
         shape = tuple(logits[name].shape)
         fitting = _leading_axes(shape, _own_axes(declaration))
         if grids:
-            fitting &= grids
+            fitting = [grid for grid in fitting if grid in grids]
         if not fitting:
             leading: Sequence[object] = min(grids, key=len) if grids else ["..."]
             wanted = ", ".join(map(str, (*leading, *_own_axes(declaration))))

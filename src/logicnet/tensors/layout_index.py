@@ -165,6 +165,11 @@ class LayoutIndex:
         false = functional.logsigmoid(-logits[..., on_device(np.flatnonzero(self.is_label), logits)])
         return torch.cat([columns, false], -1)[..., on_device(self._place_of_literal, logits)]
 
+    def literal_scores(self, logits: Tensor) -> Tensor:
+        """As `literal_log_probs`, up to a constant for each output: the logit, or zero for a false literal."""
+        spread = logits.index_select(-1, on_device(self._column_of_literal, logits))
+        return spread.masked_fill(on_device(self._is_false_literal, logits), 0)
+
     def literals_to_columns(self, literals: Tensor) -> Tensor:
         """[..., literals] to [..., width]: all the literals of a class, and a label's true one."""
         return literals[..., on_device(np.flatnonzero(~self._is_false_literal), literals)]

@@ -45,14 +45,14 @@ def shrunken(logits: Tensor, energy: Tensor) -> Tensor:
     >>> shrunken(torch.tensor([[2.0, -torch.inf, torch.inf]]).double(), torch.zeros(1, 1)).round().tolist()
     [[2.0, -1600034.0, 1600034.0]]
     """
-    values = logits.detach().nan_to_num(0.0).clamp(-MAX_LOGIT, MAX_LOGIT)
+    values = logits.detach().nan_to_num(0.0, MAX_LOGIT, -MAX_LOGIT).clamp(-MAX_LOGIT, MAX_LOGIT)
     sizes, order = values.abs().sort(1)
     previous = torch.nn.functional.pad(sizes, (1, 0))[:, :-1]
     enough = DOMINANCE * (previous.cumsum(1) + energy + FLOOR)
-    scale = (enough / sizes).clamp(max=1).cumprod(1)
+    scale = (enough / sizes).clamp(max=1).log().cumsum(1).exp()  # ONNX has no `cumprod`
     gaps = sizes - previous
     smaller = torch.maximum(gaps * scale, gaps.clamp(max=KEPT_GAP)).cumsum(1)
     smaller = torch.where(scale < 1, smaller, sizes)
     result = torch.empty_like(values).scatter(1, order, smaller) * values.sign()
-    finite = logits.nan_to_num(torch.nan)
+    finite = logits.nan_to_num(torch.nan, 0.0, 0.0)
     return result + (finite - finite.detach())

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from logicnet._compat import is_exporting
 from logicnet.errors import RuleError, did_you_mean
 from logicnet.language.ast import Rule
 from logicnet.tensors.inputs import BatchShape, TensorLike, as_tensor
@@ -73,7 +74,7 @@ def per_row(batch: BatchShape, value: TensorLike, what: str) -> Tensor:
     tensor = as_tensor(value, what, batch.device).to(batch.wide)
     if tensor.numel() != 1 and tensor.shape not in (batch.shape, (*batch.shape, 1)):
         raise RuleError(f"{what} should be a number, or have shape {batch.shape}; got {tuple(tensor.shape)}.")
-    if not ((tensor >= 0) & (tensor < inf)).all():
+    if not (is_exporting() or ((tensor >= 0) & (tensor < inf)).all()):  # an exported graph marks such rows
         raise RuleError(
             f"{what} should be finite and not negative.", hint="For a rule that always holds, leave out its weight."
         )
