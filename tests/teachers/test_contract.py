@@ -12,6 +12,7 @@ from standin_device import device  # noqa: F401
 from torch.utils._pytree import tree_map_only
 
 import logicnet as ln
+from logicnet.capture.exported import exported_query
 
 CASES = int(os.environ.get("LOGICNET_CASES", 30))
 ROWS, LENGTH = 5, 4
@@ -225,3 +226,21 @@ def test_most_cases_have_rows_to_compare(sequence):
     """A case with no valid row tests only the refusal."""
     useful = [any(len(row["scores"]) for row in batch(seed, sequence).rows) for seed in range(CASES)]
     assert sum(useful) >= 0.9 * CASES
+
+
+@pytest.mark.parametrize("sequence", [False, True])
+@pytest.mark.parametrize("seed", range(CASES))
+def test_the_operators_of_an_exported_graph(seed, sequence):
+    """They run here without the exporter, which is slow. The teacher is checked against enumeration above."""
+    data = batch(seed, sequence)
+    possible = torch.tensor([len(row["ys"]) > 0 for row in data.rows])
+    if not possible.any():
+        return
+    rules = ln.Rules(data.case.text)
+    logits, options = data.arguments(data.rows)
+    arguments = {"self": rules, "logits": logits, **options}
+    mode, marginals = exported_query("mode", arguments), exported_query("marginals", arguments)
+    assert (mode[~possible] == -100).all() and marginals[~possible].isnan().all()
+    logits, options = data.arguments([row for row in data.rows if len(row["ys"])])
+    teacher = rules.teacher(logits, **options)
+    torch.testing.assert_close((mode[possible], marginals[possible]), (teacher.mode, teacher.marginals))

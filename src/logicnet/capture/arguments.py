@@ -97,7 +97,7 @@ def without_tensors(value: Any, tensors: list[Tensor]) -> Any:
     if isinstance(value, (torch.SymFloat, torch.SymInt)):
         # A number that changes from call to call, such as a strength on a schedule. As a constant it would recompile.
         dtype = torch.float64 if isinstance(value, torch.SymFloat) else torch.int64
-        tensors.append(torch.ones((), dtype=dtype, device="cpu") * value)
+        tensors.append(torch.ones((), dtype=dtype, device="cpu").mul(value))
         return InputSlot(len(tensors) - 1, True)
     return value
 

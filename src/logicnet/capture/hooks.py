@@ -58,7 +58,8 @@ def capturable(
             return route(number, arguments, keywords)
 
         # Dynamo counts recompilations by code object, and all methods would otherwise share one allowance.
-        run.__code__ = run.__code__.replace(co_name=function.__name__)
+        wrapper: Any = run
+        wrapper.__code__ = wrapper.__code__.replace(co_name=function.__name__)
         return run
 
     return decorate
