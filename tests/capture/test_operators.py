@@ -82,3 +82,20 @@ def test_opcheck():
     handle = operators.handle_of(operators._by_handle[arguments[0]].of)
     torch.library.opcheck(torch.ops.logicnet.call.default, (handle, [x], [], x.dtype, x.device))
     torch.library.opcheck(pullback, (arguments[0], [tensor.detach() for tensor in arguments[1]], arguments[2]))
+
+
+def test_the_backward_pass_uses_the_imitation_weight_of_its_own_call():
+    class Rising(ln.GatedImitation):
+        seen = 0
+
+        def observe(self, *_):
+            self.seen += 1
+
+        def __call__(self, epoch):
+            return self.seen / 4
+
+    rules, x = ln.Rules("label a, b; a -> b"), torch.ones(3, 2, requires_grad=True)
+    eager, other = (ln.DistillationLoss(rules, imitation=Rising()) for _ in range(2))
+    losses = [eager, torch.compile(other, backend="aot_eager", fullgraph=True)]
+    assert_close(*(torch.autograd.grad(loss(x) + loss(x), x) for loss in losses))
+    assert other.imitation.seen == 2
