@@ -128,7 +128,8 @@ class Trial:
         if not rules.exact:
             return "past the budget"
         case, rng = self.case, self.rng
-        world = self.draw_world(not any(g.crisp_givens for g in rules.groundings), rng.choice([1, 2, 2, 3]))
+        only_truths = rules.engine.compiled.yes_or_no or any(g.crisp_givens for g in rules.groundings)
+        world = self.draw_world(not only_truths, rng.choice([1, 2, 2, 3]))
         if not self.sequence:
             world = World(world.y[:1], world.given[:1], world.age)
         _, arguments = self.tensors([world])

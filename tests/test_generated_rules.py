@@ -5,8 +5,10 @@ from functools import cache
 from typing import get_args
 
 import pytest
+import torch
 from oracle_queries import agree, case_of
 
+import logicnet as ln
 from logicnet.evaluation.comparisons import lower_comparisons
 from logicnet.language import ast, ir, parser
 from logicnet.language.grounder import ground
@@ -56,3 +58,21 @@ def test_most_cases_are_satisfiable():
     served = ran["teacher, auto"] + ran["teacher, torch"]
     assert served >= 9 * (ran["unsatisfiable"] + ran["unsatisfiable row"] + ran["past the budget"])
     assert min(ran["fuzzy"], ran["dl2"], ran["project"], served) >= 4
+
+
+def test_a_count_against_a_given_adds_nothing_for_a_position_off_the_end():
+    rules = ln.Rules("""class c[*]: red, green, blue
+                        given most
+                        forall t: at_most(most, c[t-1] = red, c[t-1] in {green, blue}, c[t] = red)""")
+    only_red = torch.tensor([[[200.0, -200, -200]]])
+    assert rules.check([[0]], {"most": [1]}).all()
+    assert rules.fuzzy_loss(only_red, given={"most": [1]}) == 0
+    assert rules.fuzzy_loss(only_red, given={"most": [0]}) == 1
+
+
+@pytest.mark.parametrize("rule", ["a + b = s", "not a - 2 * b = s", "a + b < s"])
+def test_projected_probabilities_of_two_classes_pass_check(rule):
+    rules = ln.Rules(f"class a, b: 0..2\ngiven s\n{rule}")
+    logits = 3 * torch.randn(40, 6, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
+    given = {"s": torch.arange(40) % 2 + 1}
+    assert rules.check(rules.project(rules.probabilities(logits), given), given).all()

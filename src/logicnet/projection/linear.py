@@ -93,7 +93,7 @@ class Linear:
         self.length = length
         self.moving = moving
         self.forms = Forms(layout)
-        self.fuzzy = Fuzzy(self.forms, Logic())
+        self.fuzzy = Fuzzy(self.forms, Logic(), by_cases=False)  # what is projected has to pass `check`
         self._unrolled: dict[tuple[Term, int], Form] = {}
         self._pieces = 0.0
 

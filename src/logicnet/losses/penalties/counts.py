@@ -6,7 +6,7 @@ from math import inf, prod
 from typing import NamedTuple
 
 from logicnet.language import ir
-from logicnet.language.ir import STEP, Node, Place
+from logicnet.language.ir import STEP, Node, Place, may_be_absent
 from logicnet.language.node_store import NodeStore
 from logicnet.language.value_set import ValueSet
 from logicnet.losses.penalties.ir import ONE, Form, Forms, total
@@ -74,7 +74,9 @@ def as_cases(count: ir.GivenCount, forms: Forms, nodes: NodeStore) -> Node | Non
 
     def branches(output: int, place: Place | None) -> list[tuple[Node, int]]:
         """Each amount that the output can add, after the truth that it does."""
-        amounts = defaultdict(list)
+        amounts: dict[int, list[int]] = defaultdict(list)
+        if may_be_absent(place):  # off the end every atom is false, which may add up as no value does
+            amounts[sum(weight for _, positive, weight in added[output, place] if not positive)] = []
         for value in range(outputs[output].size):
             holding = [weight for atom, positive, weight in added[output, place] if (value in atom.values) == positive]
             amounts[sum(holding)].append(value)

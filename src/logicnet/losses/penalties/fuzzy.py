@@ -42,15 +42,22 @@ class Fuzzy:
         logic: The family of each operator.
         graded: Gives the falsity of a formula made of comparisons, or of its negation. Without it they are 0 or 1.
         decided: Whether a label or class is 0 or 1 too, by what the network decides.
+        by_cases: Whether a sum of two small classes is read case by case, which teaches better. `check` reads a count.
     """
 
     def __init__(
-        self, forms: Forms, logic: Logic, graded: Callable[[Node, bool], Form] | None = None, decided: bool = False
+        self,
+        forms: Forms,
+        logic: Logic,
+        graded: Callable[[Node, bool], Form] | None = None,
+        decided: bool = False,
+        by_cases: bool = True,
     ) -> None:
         self.forms = forms
         self.logic = logic
         self.graded = graded
         self.decided = decided
+        self.by_cases = by_cases
         self.nodes = NodeStore()
         self._truths: dict[Reading, Form] = {}
         self._numbers: dict[Node, tuple[Form, list[Form]]] = {}
@@ -105,7 +112,7 @@ class Fuzzy:
                 return total(self.truth(arg, positive, lean) for arg in node.args) * (1 / len(node.args))
             case ir.Average():
                 return forms.over_time("mean", self.truth(node.operand, positive, lean), float(positive))
-            case ir.GivenCount() if cases := as_cases(node, forms, self.nodes):
+            case ir.GivenCount() if self.by_cases and (cases := as_cases(node, forms, self.nodes)):
                 return self.truth(cases, positive, lean)
             case ir.Count() | ir.GivenCount():
                 return self._count(node, positive, lean)
