@@ -2,7 +2,7 @@
 
 python benchmarks/accuracy.py DATA eisen_FUN grid --seeds 3 [-- more options for fit]
 
-DATA holds the folders hmc, grid-shortest-path, sst2, wnut17, wikigold and glove-50d, as docs/results.md describes.
+DATA holds the folders hmc, grid-shortest-path, sst2, wnut17, wikigold and glove-50d, as docs/benchmarks/tables.md describes.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""MetaQA and PathQuestion as lists of questions. docs/kbqa-results.md says where they are published, and the layout."""
+"""MetaQA and PathQuestion as lists of questions. docs/benchmarks/kbqa.md says where they are published, and the layout."""
 
 from dataclasses import dataclass, field
 from pathlib import Path

@@ -2,7 +2,7 @@
 
     python benchmarks/stl_learning.py DATA [--sets naval plaid ...] [--methods search both tlnn] [--seeds 3]
 
-docs/stl-results.md describes the folders that DATA holds. Each formula is printed, parsed back and evaluated, so the
+docs/benchmarks/stl.md describes the folders that DATA holds. Each formula is printed, parsed back and evaluated, so the
 score is that of the text. Times are CPU seconds.
 """
 

@@ -2,7 +2,7 @@
 
 python benchmarks/trust.py DATA extensions defaults amortised selector --seeds 5
 
-DATA holds the folders tabular-faults, ccn-multilabel and hmc, as docs/trust-results.md describes.
+DATA holds the folders tabular-faults, ccn-multilabel and hmc, as docs/benchmarks/trust.md describes.
 """
 
 import argparse

@@ -2,7 +2,7 @@
 
 Kernels are written as if for one row. A row has a lane, and the numbers of all lanes lie side by side in a group. A
 `GroupPointer` knows how many lanes its groups have, and `load` gives a `Lanes` value of that size, which LLVM splits
-over as many registers as the processor needs. docs/kernel.md has the whole picture.
+over as many registers as the processor needs. docs/internals/kernel.md has the whole picture.
 """
 
 import math
