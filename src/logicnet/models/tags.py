@@ -1,4 +1,4 @@
-"""Tag schemes: the rules for a corpus, and gold tags brought into the scheme."""
+"""Tag schemes: the rules for a corpus, gold tags brought into the scheme, and scores over spans."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -17,6 +17,7 @@ OUTSIDE = "O"
 # The prefixes of IOBES, into which those of every scheme translate by their position.
 BEGIN, INSIDE, END, SINGLE = ROLES = "BIES"
 SplitTag = tuple[str, str]  # the prefix and the type
+Span = tuple[int, int, int, str]  # the sentence, the first and the last position, and the type
 
 
 def _prefixes(scheme: str) -> list[str]:
@@ -102,15 +103,20 @@ def _follows_own_type(tags: Sequence[SplitTag], at: int) -> bool:
     return at > 0 and tags[at - 1][0] != OUTSIDE and tags[at - 1][1] == tags[at][1]
 
 
-def _valid_tags(tags: Sequence[SplitTag], scheme: str) -> list[str]:
-    """The same spans in `scheme`. A span starts wherever it cannot be going on, as the CoNLL scorer reads it."""
-    tags = _with_roles(tags, scheme)
-    prefixes = dict(zip(ROLES, _prefixes(scheme), strict=False))
+def _continuations(tags: Sequence[SplitTag]) -> list[bool]:
+    """Whether each position, and the one past the end, goes on with the span before it."""
     continues = [
         role in (INSIDE, END) and _follows_own_type(tags, at) and tags[at - 1][0] in (BEGIN, INSIDE)
         for at, (role, _) in enumerate(tags)
     ]
-    continues.append(False)
+    return [*continues, False]
+
+
+def _valid_tags(tags: Sequence[SplitTag], scheme: str) -> list[str]:
+    """The same spans in `scheme`. A span starts wherever it cannot be going on, as the CoNLL scorer reads it."""
+    tags = _with_roles(tags, scheme)
+    prefixes = dict(zip(ROLES, _prefixes(scheme), strict=False))
+    continues = _continuations(tags)
     names = []
     for at, (role, kind) in enumerate(tags):
         if role == OUTSIDE:
@@ -160,30 +166,49 @@ def in_scheme(corpus: Corpus, scheme: str, note: Callable[[str], None], convert:
 
 
 def span_f1(gold: list[list[str]], predicted: list[list[str]], scheme: str) -> dict[str, float]:
-    """Micro F1 over spans, by seqeval. Strict counts no span with an invalid tag; lenient repairs it, as CoNLL does.
+    """Micro F1 over spans. Strict counts no span with an invalid tag; lenient repairs it, as the CoNLL scorer does.
 
     >>> span_f1([["B-PER", "I-PER"]], [["I-PER", "I-PER"]], "bio")
     {'strict_f1': 0.0, 'lenient_f1': 1.0}
     """
-    from seqeval.metrics import f1_score
-    from seqeval.scheme import IOB2, IOBES
+    true_spans = _spans(gold, scheme)
+    found_spans = _spans(predicted, scheme)
+    return {
+        "strict_f1": _f1(_only_valid(true_spans), _only_valid(found_spans)),
+        "lenient_f1": _f1(set(true_spans), set(found_spans)),
+    }
 
-    gold = [_for_seqeval(tags, scheme) for tags in gold]
-    predicted = [_for_seqeval(tags, scheme) for tags in predicted]
+
+def _spans(sentences: list[list[str]], scheme: str) -> dict[Span, bool]:
+    """Every span that the CoNLL scorer would read, and whether its tags are valid in the scheme."""
+    names = list(dict.fromkeys(chain.from_iterable(sentences)))
+    with_role = dict(zip(names, _with_roles((split_tag(name, scheme) for name in names), scheme), strict=True))
+    spans = {}
+    for number, sentence in enumerate(sentences):
+        tags = [with_role[name] for name in sentence]
+        continues = _continuations(tags)
+        first = 0
+        for at, (role, kind) in enumerate(tags):
+            if not continues[at]:
+                first = at
+            if role != OUTSIDE and not continues[at + 1]:
+                spans[number, first, at, kind] = _is_valid_span(tags, first, at, scheme)
+    return spans
+
+
+def _is_valid_span(tags: Sequence[SplitTag], first: int, last: int, scheme: str) -> bool:
+    opening = tags[first][0]
+    if scheme == "iob1":  # where B only parts two spans of one type
+        return opening == INSIDE or _follows_own_type(tags, first)
     marks_ends = len(_prefixes(scheme)) == len(ROLES)
-    strict = f1_score(gold, predicted, mode="strict", scheme=IOBES if marks_ends else IOB2, zero_division=0)
-    return {"strict_f1": float(strict), "lenient_f1": float(f1_score(gold, predicted, zero_division=0))}
+    if marks_ends:
+        return opening == SINGLE or (opening == BEGIN and tags[last][0] == END)
+    return opening == BEGIN
 
 
-def _for_seqeval(names: list[str], scheme: str) -> list[str]:
-    """As IOB2 or IOBES, with a type on every tag, and invalid just where the original is."""
-    tags = _with_roles((split_tag(name, scheme) for name in names), scheme)
-    result = []
-    for at, (role, kind) in enumerate(tags):
-        if role == OUTSIDE:
-            result.append(OUTSIDE)
-            continue
-        if scheme == "iob1" and not _follows_own_type(tags, at):  # here I starts a span, and B is the invalid one
-            role = BEGIN if role == INSIDE else INSIDE
-        result.append(_name(role, kind or "span"))
-    return result
+def _only_valid(spans: dict[Span, bool]) -> set[Span]:
+    return {span for span, valid in spans.items() if valid}
+
+
+def _f1(true_spans: set[Span], found_spans: set[Span]) -> float:
+    return 2 * len(true_spans & found_spans) / max(len(true_spans) + len(found_spans), 1)
