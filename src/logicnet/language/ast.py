@@ -1,17 +1,20 @@
 """The immutable syntax tree of a rules file, and how it prints. Printing and parsing again gives an equal tree."""
 
+import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Literal, assert_never, final
 
-from logicnet.language.lark_utils import quote
+from logicnet.language.lark_utils import in_quotes, quote
 
 RESERVED = frozenset(
     ["and", "or", "not", "implies", "iff", "in", "for", "if", "forall", "exists"]
     + ["label", "class", "number", "given", "link"]
 )
 Value = int | str
+GivenType = Literal["number", "category", "text", "date"]
+GIVEN_TYPES: dict[str, GivenType] = {"number": "number", "category": "category", "text": "text", "date": "date"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,11 +43,16 @@ class NumberExpr(_Expr):
 @final
 @dataclass(frozen=True, slots=True)
 class NameExpr(_Expr):
-    """A declared name, a bound variable or a class value. `optional` is the `?` that asks for "false outside"."""
+    """A declared name, a bound variable or a class value. `optional` is the `?` that asks for "false outside".
+
+    `quoted` marks quotes round a name that needs none, which make it a word and not a definition or a text given.
+    Rules in which they cannot matter drop them.
+    """
 
     name: str
     indices: tuple["Expr", ...] = ()
     optional: bool = False
+    quoted: bool = False
 
 
 @final
@@ -66,6 +74,14 @@ class SetExpr(_Expr):
 
 @final
 @dataclass(frozen=True, slots=True)
+class TupleExpr(_Expr):
+    """`(a, b)`."""
+
+    items: tuple["Expr", ...]
+
+
+@final
+@dataclass(frozen=True, slots=True)
 class RangeExpr(_Expr):
     """`first..last`, with both ends."""
 
@@ -75,7 +91,7 @@ class RangeExpr(_Expr):
 
 @dataclass(frozen=True, slots=True)
 class Binder(Located):
-    """`i`, `i in domain`, or `(i, j) in link`."""
+    """`i`, `i in domain`, or `(i, j) in pairs`, where the pairs are a link or a set of tuples."""
 
     names: tuple[str, ...]
     domain: "Expr | None" = None
@@ -102,11 +118,12 @@ class GeneratorExpr(_Expr):
 @final
 @dataclass(frozen=True, slots=True)
 class QuantifierExpr(_Expr):
-    """`forall binders: body`, or the same with `exists`."""
+    """`forall binders if condition: body`, or the same with `exists`."""
 
     quantifier: Literal["forall", "exists"]
     binders: tuple[Binder, ...]
     body: "Expr"
+    condition: "Expr | None" = None
 
 
 @final
@@ -122,7 +139,7 @@ class NotExpr(_Expr):
 class LogicExpr(_Expr):
     """Operands joined by one connective. "->" and "<->" have two."""
 
-    connective: Literal["and", "or", "->", "<->"]
+    connective: Literal["and", "or", "xor", "->", "<->"]
     operands: tuple["Expr", ...]
 
 
@@ -155,7 +172,7 @@ class MinusExpr(_Expr):
 @final
 @dataclass(frozen=True, slots=True)
 class ArithmeticExpr(_Expr):
-    """A chain of "+" and "-", or else of "*" and "/", with one of `marks` between each two operands."""
+    """A chain of "+" and "-", or else of "*", "/" and "%", with one of `marks` between each two operands."""
 
     operands: tuple["Expr", ...]
     marks: tuple[str, ...]
@@ -170,6 +187,7 @@ Expr = (
     | NameExpr
     | CallExpr
     | SetExpr
+    | TupleExpr
     | RangeExpr
     | GeneratorExpr
     | QuantifierExpr
@@ -184,13 +202,20 @@ Expr = (
 
 @dataclass(frozen=True, slots=True)
 class Declaration:
-    """One declared name. `shape` leaves out the time axis of a sequence."""
+    """One declared name. `shape` leaves out the time axis of a sequence.
+
+    A given has a `type`, and is `optional` if it may be missing. A `hidden` label or class has no logit. A class or a
+    category with no `values` has yet to take them from the data.
+    """
 
     kind: str
     name: str
     shape: tuple[int, ...] = ()
     sequence: bool = False
     values: tuple[Value, ...] = ()
+    type: GivenType = "number"
+    optional: bool = False
+    hidden: bool = False
     line: int = field(default=0, compare=False)
     column: int = field(default=0, compare=False)
 
@@ -201,9 +226,46 @@ class Declaration:
         text = f"{self.kind} {quote(self.name, RESERVED)}"
         if axes:
             text += f"[{', '.join(axes)}]"
+        if self.hidden:
+            text = f"hidden {text}"
+        if self.optional:
+            text += "?"
+        if self.kind == "given" and len(self.values) == 1 and str(self.values[0]).lower() in GIVEN_TYPES:
+            return f'{text}: "{self.values[0]}"'
         if self.values:
-            text += f": {_show_values(self.values)}"
+            return f"{text}: {_show_values(self.values)}"
+        if self.type != "number":
+            return f"{text}: {self.type}"
         return text
+
+
+@dataclass(frozen=True, slots=True)
+class Definition(Located):
+    """`let name(parameters) = body`."""
+
+    name: str
+    parameters: tuple[str, ...]
+    body: Expr
+
+    def __str__(self) -> str:
+        head = quote(self.name, RESERVED | {"xor"})
+        if self.parameters:
+            head += f"({', '.join(self.parameters)})"
+        return f"let {head} = {self.body}"
+
+
+@dataclass(frozen=True, slots=True)
+class RuleTable:
+    """The cells that `table("name")` stands for. They print with the rules, which then need no file."""
+
+    name: str
+    header: tuple[str, ...]
+    rows: tuple[tuple[str, ...], ...]
+
+    def __str__(self) -> str:
+        encode = json.JSONEncoder(ensure_ascii=False).encode
+        lines = ",\n ".join(map(encode, (self.header, *self.rows)))
+        return f"table {in_quotes(self.name)} = [\n {lines}]"
 
 
 @dataclass(frozen=True, slots=True)
@@ -239,9 +301,12 @@ class Document:
 
     declarations: tuple[Declaration, ...]
     rules: tuple[Rule, ...]
+    definitions: tuple[Definition, ...] = ()
+    tables: tuple[RuleTable, ...] = ()
 
     def __str__(self) -> str:
-        return "".join(f"{statement}\n" for statement in (*self.declarations, *self.rules))
+        statements = (*self.declarations, *self.definitions, *self.rules, *self.tables)
+        return "".join(f"{statement}\n" for statement in statements)
 
 
 def children(expr: Expr) -> tuple[Expr, ...]:
@@ -253,11 +318,11 @@ def children(expr: Expr) -> tuple[Expr, ...]:
             return expr.indices
         case CallExpr() | LogicExpr() | CompareExpr() | ArithmeticExpr():
             return expr.operands
-        case SetExpr():
+        case SetExpr() | TupleExpr():
             return expr.items
         case RangeExpr():
             return expr.first, expr.last
-        case GeneratorExpr() if expr.condition is not None:
+        case GeneratorExpr() | QuantifierExpr() if expr.condition is not None:
             return *_domains(expr.binders), expr.condition, expr.body
         case GeneratorExpr() | QuantifierExpr():
             return *_domains(expr.binders), expr.body
@@ -295,15 +360,13 @@ def map_children(expr: Expr, change: Callable[[Expr], Expr]) -> Expr:
             return replace(expr, indices=tuple(map(change, expr.indices)))
         case CallExpr() | LogicExpr() | CompareExpr() | ArithmeticExpr():
             return replace(expr, operands=tuple(map(change, expr.operands)))
-        case SetExpr():
+        case SetExpr() | TupleExpr():
             return replace(expr, items=tuple(map(change, expr.items)))
         case RangeExpr():
             return replace(expr, first=change(expr.first), last=change(expr.last))
-        case GeneratorExpr():
+        case GeneratorExpr() | QuantifierExpr():
             condition = expr.condition and change(expr.condition)
             return replace(expr, body=change(expr.body), binders=changed(expr.binders), condition=condition)
-        case QuantifierExpr():
-            return replace(expr, binders=changed(expr.binders), body=change(expr.body))
         case NotExpr() | MinusExpr():
             return replace(expr, operand=change(expr.operand))
         case InExpr():
@@ -339,8 +402,8 @@ def _show_values(values: tuple[Value, ...]) -> str:
 
 
 # How tightly each form binds.
-_QUANTIFIER, _IFF, _IMPLIES, _OR, _AND, _NOT, _COMPARE, _SUM, _PRODUCT, _MINUS, _OPERAND = range(11)
-_CONNECTIVE_LEVELS = {"<->": _IFF, "->": _IMPLIES, "or": _OR, "and": _AND}
+_QUANTIFIER, _IFF, _IMPLIES, _OR, _XOR, _AND, _NOT, _COMPARE, _SUM, _PRODUCT, _MINUS, _OPERAND = range(12)
+_CONNECTIVE_LEVELS = {"<->": _IFF, "->": _IMPLIES, "or": _OR, "xor": _XOR, "and": _AND}
 
 
 def _show(expr: Expr, context: int) -> str:
@@ -356,7 +419,7 @@ def _text_and_level(expr: Expr) -> tuple[str, int]:
         case NumberExpr():
             return repr(expr.value), _OPERAND
         case NameExpr():
-            text = quote(expr.name, RESERVED)
+            text = in_quotes(expr.name) if expr.quoted else quote(expr.name, RESERVED)
             if expr.indices:
                 text += f"[{', '.join(_show(index, _SUM) for index in expr.indices)}]"
             if expr.optional:
@@ -366,12 +429,17 @@ def _text_and_level(expr: Expr) -> tuple[str, int]:
             return f"{expr.function}({_show_items(expr.operands)})", _OPERAND
         case SetExpr():
             return f"{{{_show_items(expr.items)}}}", _OPERAND
+        case TupleExpr():
+            return f"({', '.join(_show(item, _IFF) for item in expr.items)})", _OPERAND
         case GeneratorExpr():
             return f"({_show_items((expr,))})", _OPERAND
         case RangeExpr():
             return f"{_show(expr.first, _SUM)}..{_show(expr.last, _SUM)}", _OPERAND
         case QuantifierExpr():
-            return f"{expr.quantifier} {', '.join(map(str, expr.binders))}: {expr.body}", _QUANTIFIER
+            head = f"{expr.quantifier} {', '.join(map(str, expr.binders))}"
+            if expr.condition is not None:
+                head += f" if {_show(expr.condition, _IFF)}"
+            return f"{head}: {expr.body}", _QUANTIFIER
         case NotExpr():
             return f"not {_show(expr.operand, _NOT)}", _NOT
         case MinusExpr():

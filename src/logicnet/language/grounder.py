@@ -1,13 +1,14 @@
 """The syntax tree to groundings: names are resolved, types are checked and quantifiers are spelled out."""
 
 from collections.abc import Iterator, Sequence
+from functools import reduce
 from typing import assert_never
 
 from logicnet.errors import RuleError, did_you_mean
 from logicnet.language import ast, ir
 from logicnet.language.all_different import resolve_equalities
 from logicnet.language.allocation import collector_paused
-from logicnet.language.ast import Binder, Expr, Rule
+from logicnet.language.ast import Binder, Definition, Expr, Rule, RuleTable
 from logicnet.language.ir import FALSE, TRUE, Grounding, Node
 from logicnet.language.lark_utils import RuleTextError
 from logicnet.language.layout import Layout
@@ -34,7 +35,9 @@ from logicnet.language.value_set import ValueSet
 MAX_TITLE = 80  # characters of a rule that a message quotes
 
 
-def ground(rules: Sequence[Rule], layout: Layout) -> list[Grounding]:
+def ground(
+    rules: Sequence[Rule], layout: Layout, definitions: Sequence[Definition] = (), tables: Sequence[RuleTable] = ()
+) -> list[Grounding]:
     """The groundings of every rule, less those that are plainly true.
 
     >>> from logicnet.language.parser import parse
@@ -294,6 +297,8 @@ class Grounder:
                 return self.nodes.conjoin(known)
             case "or":
                 return self.nodes.disjoin(known)
+            case "xor":
+                return reduce(lambda left, right: self.nodes.negate(self.nodes.make(ir.Iff, left, right)), known)
             case "<->":
                 return self.nodes.make(ir.Iff, known[0], known[1])
             case _:

@@ -80,5 +80,15 @@ def unquote(token: str) -> str:
 
 def quote(name: str, reserved: frozenset[str]) -> str:
     """A spelling of `name` that parses back to it. `reserved` holds the grammar's keywords in lower case."""
-    plain = re.fullmatch(r"[^\W\d]\w*", name) and name.lower() not in reserved
-    return name if plain else json.dumps(name, ensure_ascii=False)
+    return name if is_plain(name, reserved) else in_quotes(name)
+
+
+def is_plain(name: str, reserved: frozenset[str]) -> bool:
+    """Whether `name` may be written without quotes."""
+    return bool(re.fullmatch(r"[^\W\d]\w*", name)) and name.lower() not in reserved
+
+
+def in_quotes(text: str) -> str:
+    r"""`text` as a QUOTED token. JSON's \b and \f are avoided, since in a pattern they must stand for themselves."""
+    spelled_out = {r"\b": r"\u0008", r"\f": r"\u000c"}
+    return re.sub(r"\\.", lambda escape: spelled_out.get(escape[0], escape[0]), json.dumps(text, ensure_ascii=False))

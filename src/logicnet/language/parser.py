@@ -1,21 +1,22 @@
 """Rule text to a `Document`."""
 
-import math
+import json
 import re
-import unicodedata
 from pathlib import Path
-from typing import Literal, TypedDict
 
-from lark import Token, Tree
+from lark import Tree
 
 from logicnet.errors import RuleError
-from logicnet.language import ast
 from logicnet.language.allocation import collector_paused
-from logicnet.language.ast import Declaration, Document, Expr, Rule, Value
-from logicnet.language.lark_utils import COMPARISONS, MAX_DEPTH, OPERATORS, error_at, parse_tree, unquote
+from logicnet.language.ast import Definition, Document, Rule, RuleTable
+from logicnet.language.declaration_reader import MAX_COLUMNS as MAX_COLUMNS
+from logicnet.language.declaration_reader import DeclarationReader
+from logicnet.language.definitions import check_definitions
+from logicnet.language.expression_reader import ExpressionReader, fail, name_of, number_of, subtrees, tokens_of, where
+from logicnet.language.lark_utils import MAX_DEPTH, error_at, parse_tree, unquote
 
-MAX_CHARACTERS = 5_000_000
-MAX_COLUMNS = 200_000
+MAX_CHARACTERS = 5_000_000  # outside the tables
+MAX_TEXT = 100_000_000
 _GRAMMAR = Path(__file__).with_name("rules.lark")
 _DAY = r"(?:0?[1-9]|[12][0-9]|3[01])"  # or a month
 _YEAR = r"[12][0-9]{3}"
@@ -32,15 +33,16 @@ _LAYOUT = re.compile(
     r'"(?:[^"\\\n]|\\.)*+"|“[^”\n]*+”|["“]|#[^\n]*|[(\[{}\])\n;]|<-(?!>|\s*[\d.])'
     rf"|(?=[0-9])(?<!\w)(?<![^.]\.)(?P<date>{'|'.join(_DATES)})(?![0-9]|\.[0-9]|[eE][-+]?[0-9])"
 )
-_CONNECTIVES: dict[str, Literal["and", "or", "->", "<->"]] = {
-    "conjunction": "and",
-    "disjunction": "or",
-    "implies": "->",
-    "iff": "<->",
-}
+# The cells of a table are JSON, which is read a hundred times as fast as the grammar could.
+_TABLE = re.compile(r'^[ \t]*+table[ \t]++("(?:[^"\\\n]|\\.)*+")[ \t]*+=[ \t]*+(?=\[)', re.MULTILINE)
 # What newcomers write, for a line that does not parse.
 _HINTS = (
     (r"^\S+\.(rules|txt|cnf)$", "This is read as rule text. For a file, use Rules.load(path)."),
+    (r"^let\s", 'A definition reads "let pet = cat or dog", or with parameters "let near(i, j) = abs(i - j) < 2".'),
+    (r"^hidden\s", 'Declare as in "hidden label a" or "hidden class carry: 0..1".'),
+    (r"\bis\s+(not\s+)?(missing|null|empty|none|nan?)\b", 'Declare it as "given x?", and write "missing(x)".'),
+    (r"\w\s+(contains|matches|like)\s", 'Write it as a function: contains(note, "word") or matches(note, "pattern").'),
+    (r"\d\s*%\s*($|->|[)<>=,]|and\b|or\b)", '"%" is the remainder of a division. Write 5% as 0.05.'),
     (r"(^|:\s*)if\b|\bthen\b", 'Write "if a then b" as "a -> b".'),
     (r"'", "Quote a name with double quotes."),
     (r"(^|\s)//", 'A comment starts with "#".'),
@@ -63,22 +65,57 @@ def parse(text: str) -> Document:
     """
     if not isinstance(text, str):
         raise RuleError(f"Rules are made from text; got {type(text).__name__}. For a file, use Rules.load(path).")
-    if len(text) > MAX_CHARACTERS:
-        raise RuleError(f"The rules have more than {MAX_CHARACTERS:,} characters, which is the limit.")
-    declarations = []
-    rules = []
+    if len(text) > MAX_TEXT:
+        raise RuleError(f"The rules and their tables have more than {MAX_TEXT:,} characters, which is the limit.")
     with collector_paused():
-        for statement in _subtrees(parse_tree(_GRAMMAR, _mark_statements(text), _HINTS)):
-            if statement.data == "declaration":
-                declarations += _declarations(statement)
-            else:
-                rules.append(_rule(statement))
-    return Document(tuple(declarations), tuple(rules))
+        text, tables = _without_tables(re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff")))
+        if len(text) > MAX_CHARACTERS + sum(len(table.rows) for table in tables):
+            raise RuleError(f"The rules have more than {MAX_CHARACTERS:,} characters, which is the limit.")
+        statements = subtrees(parse_tree(_GRAMMAR, _mark_statements(text), _HINTS))
+        definitions = tuple(_definition(tree) for tree in statements if tree.data == "definition")
+        reader = DeclarationReader(check_definitions(definitions))
+        declarations = [each for tree in statements if tree.data == "declaration" for each in reader.read(tree)]
+        named_like_words = {definition.name for definition in definitions}
+        named_like_words.update(declared.name for declared in declarations if declared.type == "text")
+        rules = tuple(_rule(tree, named_like_words) for tree in statements if tree.data == "rule")
+    return Document(tuple(declarations), rules, definitions, tables)
+
+
+def _without_tables(text: str) -> tuple[str, tuple[RuleTable, ...]]:
+    """The text with empty lines where its tables stood, and those tables."""
+    pieces = []
+    tables: dict[str, RuleTable] = {}
+    end = 0
+    line = 1
+    while found := _TABLE.search(text, end):
+        pieces.append(text[end : found.start()])
+        line += pieces[-1].count("\n")
+        name = unquote(found[1])
+        if name in tables:
+            raise error_at(line, None, f'the table "{name}" is listed twice.')
+        try:
+            rows, end = json.JSONDecoder(parse_int=str, parse_float=str).raw_decode(text, found.end())
+        except json.JSONDecodeError as error:
+            raise error_at(error.lineno, error.colno, f'the table "{name}" is not JSON: {error.msg}.') from None
+        except RecursionError:
+            rows = []
+        if not _is_grid(rows):
+            raise error_at(line, None, f'the table "{name}" should list its header and rows, all of one length.')
+        tables[name] = RuleTable(name, tuple(rows[0]), tuple(map(tuple, rows[1:])))
+        pieces.append("\n" * text.count("\n", found.start(), end))
+        line += len(pieces[-1])
+    return "".join([*pieces, text[end:]]), tuple(tables.values())
+
+
+def _is_grid(rows: list) -> bool:
+    if not rows or not all(isinstance(row, list) and len(row) == len(rows[0]) > 0 for row in rows):
+        return False
+    return all(isinstance(cell, str) for row in rows for cell in row)
 
 
 def _mark_statements(text: str) -> str:
     """Drop comments and mark where each statement ends, moving no token off its line and column."""
-    text = re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff")).replace("\x1e", " ") + "\n"
+    text = text.replace("\x1e", " ") + "\n"
     opened: list[int] = []
 
     def fail(offset: int, message: str) -> RuleError:
@@ -93,8 +130,8 @@ def _mark_statements(text: str) -> str:
         if match["date"]:
             raise fail(
                 match.start(),
-                f"{piece} looks like a date, and rules have no dates. Compare numbers, such as the year or the days "
-                "since 1970-01-01. If arithmetic is meant, put spaces round its signs, with no leading zeros.",
+                f'{piece} looks like a date. Write date("{_as_iso(piece)}"), and declare what it is compared with as in '
+                '"given signup: date". If arithmetic is meant, put spaces round its signs, with no leading zeros.',
             )
         if piece in "([{":
             opened.append(match.start())
@@ -112,183 +149,38 @@ def _mark_statements(text: str) -> str:
     return marked
 
 
-def _tokens(tree: Tree) -> list[Token]:
-    return [child for child in tree.children if isinstance(child, Token)]
+def _as_iso(date: str) -> str:
+    """The date as year, month and day, or a pattern for that if the order of its parts is not plain."""
+    year, *rest = re.findall("[0-9]+", date)
+    if len(year) < 4:
+        return "YYYY-MM-DD"
+    month, day = [*rest, "1"][:2]
+    return f"{year}-{month:0>2}-{day:0>2}"
 
 
-def _subtrees(tree: Tree) -> list[Tree]:
-    return [child for child in tree.children if isinstance(child, Tree)]
+def _definition(tree: Tree) -> Definition:
+    (token,) = tokens_of(tree)
+    *lists, body = subtrees(tree)
+    parameters = tuple(name_of(parameter) for each in lists for parameter in tokens_of(each))
+    if len(set(parameters)) < len(parameters):
+        raise fail(token, f'two parameters of "{name_of(token)}" have the same name.')
+    return Definition(name_of(token), parameters, ExpressionReader(keep_quotes=True).read(body), **where(token))
 
 
-def _fail(token: Token, message: str) -> RuleError:
-    return error_at(token.line, token.column, message)
-
-
-def _name(token: Token) -> str:
-    return unicodedata.normalize("NFC", unquote(token))
-
-
-def _number(token: Token) -> int | float:
-    if not math.isfinite(float(token)):
-        raise _fail(token, "this number is too large.")
-    if token.isdigit():
-        return int(token.lstrip("0") or 0)  # `int` refuses thousands of digits, even zeros
-    return float(token)
-
-
-def _integer(tree: Tree) -> int:
-    *minus, token = _tokens(tree)
-    if not token.isdigit():
-        raise _fail(token, f'a class value is a name or a whole number. Write "{token}" in quotes.')
-    size = int(_number(token))
-    return -size if minus else size
-
-
-def _values(tree: Tree) -> tuple[Value, ...]:
-    values: list[Value] = []
-    for item in tree.children:
-        if isinstance(item, Token):
-            values.append(_name(item))
-        elif item.data == "integer":
-            values.append(_integer(item))
-        else:
-            ends = _subtrees(item)
-            first, last = map(_integer, ends)
-            if not 0 <= last - first < MAX_COLUMNS - len(values):
-                message = f"the range {first}..{last} should rise, and a class has at most {MAX_COLUMNS:,} values."
-                raise _fail(_tokens(ends[0])[0], message)
-            values += range(first, last + 1)
-    return tuple(values)
-
-
-def _declarations(tree: Tree) -> list[Declaration]:
-    (keyword,) = _tokens(tree)
-    kind = keyword.lower()
-    variables = _subtrees(tree)
-    values: tuple[Value, ...] = ()
-    if variables[-1].data == "values":
-        if kind != "class":
-            raise _fail(keyword, f'only a class lists values; a {kind} is declared as "{kind} name".')
-        values = _values(variables.pop())
-    elif kind == "class":
-        raise _fail(keyword, 'a class lists its values, as in "class size: small, large".')
-    declared = []
-    for variable in variables:
-        token, *axes = _tokens(variable)
-        sequence = bool(axes) and axes[0].type == "TIMES"
-        if sequence:
-            del axes[0]
-        for axis in axes:
-            if not axis.isdigit() or not _number(axis):
-                raise _fail(axis, "a size is a whole number from 1 up, and only the first axis may be *.")
-        shape = tuple(int(_number(axis)) for axis in axes)
-        declared.append(Declaration(kind, _name(token), shape, sequence, values, token.line or 0, token.column or 0))
-    return declared
-
-
-def _rule(tree: Tree) -> Rule:
-    *headers, formula = _subtrees(tree)
+def _rule(tree: Tree, named_like_words: set[str]) -> Rule:
+    """Quotes are kept only if the rule has one of the names from which they tell a word: a definition or a text."""
+    *headers, formula = subtrees(tree)
     name = None
     weight = None
     for header in headers:
-        for token in _tokens(header):
-            name = _name(token)
-        for written in _subtrees(header):
-            *minus, token = _tokens(written)
+        for token in tokens_of(header):
+            name = name_of(token)
+        for written in subtrees(header):
+            *minus, token = tokens_of(written)
             if minus:
-                raise _fail(minus[0], "a weight cannot be negative. Negate the rule instead.")
-            weight = float(_number(token))
-    body = _expr(formula, 0)
+                raise fail(minus[0], "a weight cannot be negative. Negate the rule instead.")
+            weight = float(number_of(token))
+    names = (name_of(token) for part in formula.iter_subtrees_topdown() for token in tokens_of(part))
+    keep_quotes = bool(named_like_words) and not named_like_words.isdisjoint(names)
+    body = ExpressionReader(keep_quotes).read(formula)
     return Rule(body, name, weight, body.line)
-
-
-class _Where(TypedDict):
-    line: int
-    column: int
-
-
-def _where(start: Token | ast.Located) -> _Where:
-    return {"line": start.line or 0, "column": start.column or 0}
-
-
-def _expr(tree: Tree, depth: int) -> Expr:
-    if depth > MAX_DEPTH:
-        raise _too_deep(tree)
-    kind = str(tree.data).removeprefix("common__")
-    if kind == "arithmetic":
-        return _arithmetic(tree, depth)
-    if kind in ("forall", "exists", "generator"):
-        return _binding(kind, tree, depth)
-    tokens = _tokens(tree)
-    args = tuple([_expr(child, depth + 1) for child in _subtrees(tree)])
-    match kind:
-        case "number":
-            return ast.NumberExpr(_number(tokens[0]), **_where(tokens[0]))
-        case "name" | "optional_name":
-            return ast.NameExpr(_name(tokens[0]), args, kind == "optional_name", **_where(tokens[0]))
-        case "call":
-            return ast.CallExpr(_name(tokens[0]), args, **_where(tokens[0]))
-        case "set" if not args:
-            return ast.SetExpr(())
-    where = _where(args[0])
-    match kind:
-        case "set":
-            return ast.SetExpr(args, **where)
-        case "range":
-            return ast.RangeExpr(args[0], args[1], **where)
-        case "positive":
-            return args[0]
-        case "negative":
-            return ast.MinusExpr(args[0], **where)
-        case "not":
-            return ast.NotExpr(args[0], **where)
-        case "comparison":
-            return ast.CompareExpr(args, tuple(COMPARISONS.get(mark, str(mark)) for mark in tokens), **where)
-        case "in":
-            return ast.InExpr(args[0], args[1], **where)
-        case "not_in":
-            return ast.NotExpr(ast.InExpr(args[0], args[1], **where), **where)
-    return ast.LogicExpr(_CONNECTIVES[kind], args, **where)
-
-
-def _too_deep(tree: Tree) -> RuleError:
-    message = f"the rule nests more than {MAX_DEPTH} deep, which is the limit."
-    for subtree in tree.iter_subtrees_topdown():
-        if tokens := _tokens(subtree):
-            return _fail(tokens[0], message)
-    return RuleError(message)
-
-
-def _binding(kind: str, tree: Tree, depth: int) -> Expr:
-    """A quantifier or a generator."""
-    groups = [child for child in _subtrees(tree) if child.data == "binders"]
-    binders = tuple(_binder(binder, depth + 1) for group in groups for binder in _subtrees(group))
-    body, *condition = [_expr(child, depth + 1) for child in _subtrees(tree) if child.data != "binders"]
-    where = _where(binders[0])
-    if kind == "generator":
-        return ast.GeneratorExpr(body, binders, *condition, **where)
-    return ast.QuantifierExpr("forall" if kind == "forall" else "exists", binders, body, **where)
-
-
-def _binder(tree: Tree, depth: int) -> ast.Binder:
-    tokens = _tokens(tree)
-    domain = [_expr(child, depth + 1) for child in _subtrees(tree)]
-    return ast.Binder(tuple(map(_name, tokens)), *domain, **_where(tokens[0]))
-
-
-def _arithmetic(tree: Tree, depth: int) -> Expr:
-    """Flatten `a - b + c` or `a * b / c`, which the grammar nests to the left, so that length is not depth."""
-
-    def is_sum(chain: Tree) -> bool:
-        return _tokens(chain)[0].type in ("PLUS", "MINUS")
-
-    additive = is_sum(tree)
-    operands = []
-    marks = []
-    while tree.data.endswith("arithmetic") and is_sum(tree) == additive:
-        (mark,) = _tokens(tree)
-        tree, right = _subtrees(tree)
-        operands.append(right)
-        marks.append(OPERATORS.get(mark, str(mark)))
-    args = tuple([_expr(operand, depth + 1) for operand in (tree, *reversed(operands))])
-    return ast.ArithmeticExpr(args, tuple(reversed(marks)), **_where(args[0]))
