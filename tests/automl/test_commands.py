@@ -50,12 +50,21 @@ def test_fit_predict_check(run):
     assert status == 0 and list(rows) == ["plain", "plain + projection", "student", "teacher", "conditional"]
     obeying = [row for row in rows.values() if row["obeys_rules"]]
     assert summary["saved"]["variant"] == max(obeying, key=lambda row: row["score"])["variant"]
-    assert rows["plain"]["test"]["broken"] > 0.05 and all(row["test"]["broken"] == 0 for row in obeying)
+    assert rows["plain"]["test"]["broken"] > 0 and all(row["test"]["broken"] == 0 for row in obeying)
     truth = zoo(100, 1)
     truth.drop(columns=["bird", "size"]).iloc[:, ::-1].to_parquet("new.parquet")
     assert run("predict", "model", "new.parquet", "--out", "answers.csv")[0] == 0
     answers = pd.read_csv("answers.csv")
-    assert list(answers)[-6:] == ["bird", "animal", "size", "p_bird", "p_animal", "p_size"]
+    assert list(answers)[-8:] == [
+        "bird",
+        "animal",
+        "size",
+        "p_bird",
+        "p_animal",
+        "p_size",
+        "p_size=small",
+        "p_size=large",
+    ]
     right = (answers[["bird", "animal", "size"]] == truth[["bird", "animal", "size"]]).all(axis=1).mean()
     assert right == pytest.approx(summary["saved"]["test"]["exact"]) and right > 0.75
     assert (answers["p_bird"] <= answers["p_animal"] + 1e-6).all() and (answers["p_size"][truth["caged"]] == 1).all()

@@ -99,7 +99,7 @@ def test_an_old_ensemble_averages_its_members(tmp_path, rows):
 @pytest.mark.filterwarnings("ignore:The labels")
 @pytest.mark.parametrize("more", ["", "wrong @ 3: a -> b", "number n"])
 def test_loading_compiles_nothing_unless_the_rules_were_edited(tmp_path, monkeypatch, more):
-    y = np.c_[Y, X[:, 0]] if "number" in more else Y
+    y = np.c_[Y, X.sum(1)] if "number" in more else Y
     fitted = ln.RuleClassifier(f"label a, b, c\na -> c\n{more}", "plain", epochs=1, refit=False).fit(X, y)
     fitted.save(tmp_path)
     numeric_outputs._discrete_rules.cache_clear()

@@ -209,4 +209,4 @@ def test_pipes_are_read_once_and_stay_pipes(run):
         end.start()
     assert run("repair", "in.csv", "--rules", "zoo.rules", "--out", "out.csv")[0] == 0
     ends[1].join(10)
-    assert Path("out.csv").is_fifo() and got[0].splitlines()[1].startswith("1,1,1,small,")
+    assert Path("out.csv").is_fifo() and got[0].splitlines()[1].startswith("small,1,1,1,small,")

@@ -19,6 +19,7 @@ from logicnet.io.table_files import read_table, write_table
 from logicnet.io.vectors import read_vectors
 from logicnet.kbqa.readers.questions import read_questions
 from logicnet.models.features import Features
+from logicnet.rules import Rules
 from logicnet.stl.readers.recordings import read_recordings
 
 
@@ -119,7 +120,7 @@ def test_a_formula_that_was_never_computed_is_no_empty_cell(tmp_path):
 def test_spoilt_numbers_are_refused_alike_in_tables_and_graphs(file, cells):
     path = file("t.csv", "id,label,c\n" + "".join(f"{i},a,{cell}\n" for i, cell in enumerate(cells.split("|"))))
     with pytest.raises(InputError, match="looks numeric"):
-        Features.of(read_table(path), ["c"], (), ())
+        Features.choose(read_table(path), Rules("label other").layout)
     with pytest.raises(InputError, match="looks numeric"):
         read_graph_tables(path, file("e.csv", "source,target\n0,1\n"))
 

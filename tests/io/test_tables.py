@@ -10,6 +10,7 @@ from logicnet.errors import InputError
 from logicnet.io.arff import read_hierarchy
 from logicnet.io.table_files import read_table, write_table
 from logicnet.models.features import Features
+from logicnet.rules import Rules
 
 CLEAN = "name,size,ok\nann,1.5,1\nbob,-2000.25,0\ncy,,1\n"
 
@@ -69,7 +70,7 @@ def test_lists_in_json_become_array_columns(tmp_path):
 def features_of(tmp_path, cells):
     pd.DataFrame({"c": cells, "k": 1}).to_csv(tmp_path / "f.csv", index=False)
     table = read_table(tmp_path / "f.csv")
-    return Features.of(table, ["c"], (), ()), table
+    return Features.choose(table, Rules("label k").layout), table
 
 
 def test_dates_read_alike_or_are_refused(tmp_path):
@@ -94,7 +95,7 @@ def test_a_spoilt_numeric_column_is_not_taken_for_categories(tmp_path, cells):
 
 def test_categories_ignore_case_and_allow_unseen_values(tmp_path):
     features, table = features_of(tmp_path, ["Red", "red ", "blue", "BLUE", "green"])
-    assert features.read_categories(table)[:, 0].tolist() == [2, 2, 1, 1, 0]
+    assert features.embedding_rows(features.read_raw(table))[:, 0].tolist() == [2, 2, 1, 1, 0]
 
 
 def test_arff_trees_and_graphs(tmp_path):

@@ -26,7 +26,9 @@ def test_answers_are_the_same(name, run, tmp_path, monkeypatch):
     command, file = answering(name, tmp_path)
     status, _, err = run(*command)
     assert status == 0, err
-    pd.testing.assert_frame_equal(read(tmp_path / file), read(HERE / name / file), check_dtype=False, atol=2e-4)
+    then = read(HERE / name / file)
+    now = read(tmp_path / file)[then.columns]  # it may have more
+    pd.testing.assert_frame_equal(now, then, check_dtype=False, atol=2e-4)
     assert run("report", "model", "--out", tmp_path / "report.html")[0] == 0
 
 

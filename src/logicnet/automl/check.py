@@ -1,18 +1,21 @@
 """`logicnet check`: which rules the targets of a file break, just as they stand. A chunk is in memory at a time."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import msgspec
 import numpy as np
 
 from logicnet.automl.label_checks import broken_rules
-from logicnet.automl.loading import rules_for, rules_with_scheme
-from logicnet.automl.streaming import sentences_together, table_chunks
+from logicnet.automl.loading import refuse_table_options, rule_request, rules_with_scheme
+from logicnet.automl.streaming import sentences_together
+from logicnet.automl.table_rules import RuleRequest, rules_for_tables
 from logicnet.errors import InputError, Message, Option
+from logicnet.io.chunks import Chunks
 from logicnet.io.conll import Corpus, conll_chunks
 from logicnet.io.files import PathLike, Spool
 from logicnet.io.table import Table
+from logicnet.language.ir import CONTINUOUS, DISCRETE
 from logicnet.language.presets import scheme_name
 from logicnet.models.tabular import link_columns, table_examples
 from logicnet.models.tagger import DOCUMENT, corpus_examples
@@ -28,22 +31,30 @@ class CheckedRows:
         place: What comes before a line number in a message, as in "data.csv, line".
         lines: [rows], the number of each.
         broken: [rows, rules], True where a row breaks a rule.
-        has_targets: Whether any of their targets is known.
+        meaningful: Whether any of their targets is known, or some rule needs none.
     """
 
     place: str
     lines: np.ndarray
     broken: np.ndarray
-    has_targets: bool
+    meaningful: bool
 
 
-def check_file(path: PathLike, rules_path: PathLike | None, scheme: str | None) -> tuple[Rules, Iterator[CheckedRows]]:
+def check_file(
+    path: PathLike,
+    rules_path: PathLike | None,
+    scheme: str | None,
+    targets: Sequence[str] = (),
+    single_path: bool = False,
+) -> tuple[Rules, Iterator[CheckedRows]]:
     """The rules, and the file's rows checked against them.
 
     Args:
         path: A table, or tagged sentences.
         rules_path: The rules; with None, those of the scheme or of an ARFF file's header.
         scheme: A tag scheme, whose rules are added.
+        targets: Columns of a table that the rules need not declare, as for `fit`.
+        single_path: Whether a row has exactly one path through the taxonomy, from a root to a leaf.
 
     Raises:
         InputError: While iterating, also if the file passes only because it has no target at all.
@@ -51,11 +62,12 @@ def check_file(path: PathLike, rules_path: PathLike | None, scheme: str | None) 
     if scheme is not None:
         rules, corpora = _with_scheme(path, rules_path, scheme_name(scheme))
     else:
-        rules = rules_for(path, rules_path)
-        if not rules.layout.sequence:
-            nothing = InputError(f"{path}: every target is empty, so there is nothing to check.")
-            return rules, _unless_vacuous(_check_table(path, rules), nothing)
+        request = rule_request(path, rules_path, targets, single_path)
+        if not request.is_about_sequences:
+            return _check_table(path, request)
+        rules = request.compiled()
         corpora = conll_chunks(path, True, fits_rules(rules.layout), sentences_together(rules))
+    refuse_table_options(targets, single_path)
     nothing = InputError(
         f"{path}: no token has a tag, so there is nothing to check.",
         hint=Message("If the tags are in another column, give ", Option("tag_column"), "."),
@@ -81,20 +93,28 @@ def _unless_vacuous(checked: Iterable[CheckedRows], error: InputError) -> Iterat
     """An unknown target breaks no rule, so a file with nothing else would pass without having been checked."""
     meaningful = False
     for rows in checked:
-        meaningful = meaningful or rows.has_targets or bool(rows.broken.any())
+        meaningful = meaningful or rows.meaningful or bool(rows.broken.any())
         yield rows
     if not meaningful:
         raise error
 
 
-def _check_table(path: PathLike, rules: Rules) -> Iterator[CheckedRows]:
+def _check_table(path: PathLike, request: RuleRequest) -> tuple[Rules, Iterator[CheckedRows]]:
+    chunks = Chunks.read(path, request.columns, request.width + len(request.loaded.document.rules) // 8)
+    rules, spelling = rules_for_tables(request, [next(iter(chunks))], literal=True)
+    reads_inputs_alone = any(not grounding.node.uses & (DISCRETE | CONTINUOUS) for grounding in rules.groundings)
+
     def work(table: Table) -> list[np.ndarray]:
-        examples = table_examples(table, rules.layout, "required")
+        examples = table_examples(replace(table, targets=spelling), rules.layout, "required")
         return [broken_rules(rules, examples).numpy(), examples.targets.count_known().numpy()]
 
-    chunks = table_chunks(path, rules, width=rules.width + len(rules.names) // 8)
-    for table, (broken, targets) in chunks.map(work, link_columns(chunks.header, rules.layout)):
-        yield CheckedRows(f"{table.source}, {table.unit}", table.frame.index.to_numpy(), broken, bool(targets.any()))
+    def checked() -> Iterator[CheckedRows]:
+        for table, (broken, targets) in chunks.map(work, link_columns(chunks.header, rules.layout)):
+            meaningful = reads_inputs_alone or bool(targets.any())
+            yield CheckedRows(f"{table.source}, {table.unit}", table.frame.index.to_numpy(), broken, meaningful)
+
+    nothing = InputError(f"{path}: every target is empty, so there is nothing to check.")
+    return rules, _unless_vacuous(checked(), nothing)
 
 
 def _check_corpora(corpora: Iterable[Corpus], rules: Rules) -> Iterator[CheckedRows]:

@@ -1,19 +1,23 @@
 """From the files that a command names to data and rules."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from logicnet.errors import InputError, Message, Option, RuleError
+from logicnet.automl.table_rules import Note, RuleRequest, rules_for_tables
+from logicnet.errors import InputError, Message, Option
 from logicnet.io.arff import read_hierarchy
 from logicnet.io.conll import read_conll
 from logicnet.io.files import PathLike, file_format, open_text
 from logicnet.io.table import Table
 from logicnet.io.table_files import read_table
+from logicnet.language import presets
+from logicnet.language.ast import Document
 from logicnet.language.parser import MAX_CHARACTERS
 from logicnet.language.presets import scheme_name
 from logicnet.models.tabular import expected_columns
 from logicnet.models.tags import fits_rules, fits_scheme, in_scheme, scheme_rules, span_types
+from logicnet.rule_files import LoadedRules, in_file, read_rules
 from logicnet.rules import Rules
 
 CONLL_FORMATS = (".conll", ".conll03", ".conllu", ".conllup", ".iob", ".iob2", ".bio", ".bmes")
@@ -24,20 +28,33 @@ def read_rows(path: PathLike, rules: Rules, features: Sequence[str] = ()) -> Tab
     return read_table(path, [*expected_columns(rules.layout), *features])
 
 
-def rules_for(path: PathLike, rules: PathLike | None, **options: Any) -> Rules:
-    """The rules file, or else the hierarchy in an ARFF file's header. `options` are those of `Rules`."""
-    if rules is not None:
-        return Rules.load(rules, **options)
-    hierarchy = read_hierarchy(path) if file_format(path) == ".arff" else None
-    if hierarchy is None:
-        advice = Message(Option("rules", "FILE"))
-        if file_format(path) in CONLL_FORMATS:
-            advice = Message(Option("scheme", "bio"), ", or ", advice)
-        raise InputError(f"{path}: brings no rules of its own.", hint=Message("Give ", advice, "."))
-    try:
-        return Rules.hierarchy(hierarchy.edges, hierarchy.labels, **options)
-    except RuleError as error:
-        raise error.prefixed(f"{path}: ") from None
+def rule_request(
+    path: PathLike, rules_path: PathLike | None, targets: Sequence[str] = (), single_path: bool = False
+) -> RuleRequest:
+    """The rules file, or else the hierarchy in an ARFF file's header, or else no rules if there are `targets`."""
+    if rules_path is not None:
+        loaded = read_rules(rules_path, single_path=single_path, strict=not targets)
+        return RuleRequest(loaded, rules_path, targets, single_path)
+    if hierarchy := read_hierarchy(path) if file_format(path) == ".arff" else None:
+        with in_file(path):
+            document = presets.hierarchy(hierarchy.edges, hierarchy.labels, single_path=single_path)
+        return RuleRequest(LoadedRules(document, is_taxonomy=True), path, targets, single_path)
+    if targets:
+        return RuleRequest(LoadedRules(Document((), ())), None, targets, single_path)
+    advice = Message(Option("target", "COLUMN"), ", or ")
+    if file_format(path) in CONLL_FORMATS:
+        advice = Message(Option("scheme", "bio"), ", or ")
+    raise InputError(
+        f"{path}: brings no rules of its own.", hint=Message("Give ", advice, Option("rules", "FILE"), ".")
+    )
+
+
+def refuse_table_options(targets: Sequence[str], single_path: bool) -> None:
+    """Raise if tagged sentences come with an option that is for tables."""
+    if targets:
+        raise InputError(Option("target"), " is for tables. Tagged sentences take ", Option("tag_column"), ".")
+    if single_path:
+        raise InputError(Option("single_path", True), " is for tables.")
 
 
 def rules_with_scheme(
@@ -49,10 +66,8 @@ def rules_with_scheme(
         return Rules(text, **options)
     with open_text(more) as stream:
         text = f"{stream.read(MAX_CHARACTERS)}\n{text}"
-    try:
+    with in_file(more):
         return Rules(text, **options)
-    except RuleError as error:
-        raise error.prefixed(f"{more}: ") from None
 
 
 @dataclass(frozen=True)
@@ -69,8 +84,11 @@ def read_sources(
     rules_path: PathLike | None,
     scheme: str | None,
     repeats: float | None,
-    note: Callable[[str], None],
+    note: Callable[[str | Message], None],
     convert: bool = True,
+    *,
+    targets: Sequence[str] = (),
+    single_path: bool = False,
     **rule_options: Any,
 ) -> Sources:
     """Read a fit's files. With a `scheme`, or rules about a sequence, they hold tagged sentences.
@@ -80,18 +98,23 @@ def read_sources(
         rules_path: The rules. With a `scheme`, they add to its own.
         scheme: A tag scheme, whose rules are made for the types in the files.
         repeats: The weight of the rule that repeats of a name share a type, or None for no such rule.
-        note: Told of tags that were converted.
+        note: Told of tags that were converted, and of what each target column was taken for.
         convert: Whether gold tags are rewritten to be valid in the scheme.
+        targets: Columns of a table to predict, each as "name" or "name:kind". The rules need not declare them.
+        single_path: Whether a row has exactly one path through the taxonomy, from a root to a leaf.
         rule_options: Those of `Rules`.
     """
     assert paths[0] is not None
     if scheme is None:
         if repeats is not None:
             raise InputError(Option("link_repeats"), " needs ", Option("scheme"), ", to know each tag's type.")
-        rules = rules_for(paths[0], rules_path, **rule_options)
-        if rules.layout.sequence:
-            return Sources(rules, [path and read_conll(path, is_tag=fits_rules(rules.layout)) for path in paths], None)
-        return Sources(rules, [path and read_rows(path, rules) for path in paths], None)
+        request = rule_request(paths[0], rules_path, targets, single_path)
+        if not request.is_about_sequences:
+            return _read_tables(paths, request, note, rule_options)
+        refuse_table_options(targets, single_path)
+        rules = request.compiled(**rule_options)
+        return Sources(rules, [path and read_conll(path, is_tag=fits_rules(rules.layout)) for path in paths], None)
+    refuse_table_options(targets, single_path)
     scheme = scheme_name(scheme)
     corpora = [
         None if path is None else in_scheme(read_conll(path, is_tag=fits_scheme(scheme)), scheme, note, convert)
@@ -104,3 +127,11 @@ def read_sources(
             hint=Message("If the tags are in another column, give ", Option("tag_column"), "."),
         )
     return Sources(rules_with_scheme(types, scheme, repeats, rules_path, **rule_options), corpora, scheme)
+
+
+def _read_tables(
+    paths: Sequence[PathLike | None], request: RuleRequest, note: Note, rule_options: dict[str, Any]
+) -> Sources:
+    tables = [None if path is None else read_table(path, request.columns) for path in paths]
+    rules, targets = rules_for_tables(request, [table for table in tables if table is not None], note, **rule_options)
+    return Sources(rules, [None if table is None else replace(table, targets=targets) for table in tables], None)

@@ -1,21 +1,26 @@
 """`predict` and `repair` on files of any length. A chunk is in memory at a time."""
 
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
 
 import numpy as np
+import pandas as pd
 import torch
 
 from logicnet.automl.answering import answer, decoder_for
 from logicnet.automl.decoding import Answers
 from logicnet.automl.model import RuleModel
+from logicnet.automl.table_rules import RuleRequest, rules_for_tables
 from logicnet.errors import InputError, Intractable
 from logicnet.io.chunks import Chunks
 from logicnet.io.conll import conll_chunks
 from logicnet.io.files import TABLE_FORMATS, PathLike, file_format, writing
 from logicnet.io.table import Table
 from logicnet.io.table_writing import table_writer
+from logicnet.io.target_format import TargetFormat
+from logicnet.language.layout import Layout
 from logicnet.models.answer_columns import answer_frame, read_scores, with_answers
+from logicnet.models.drift import ColumnChange, Drift
 from logicnet.models.table_network import TableNetwork
 from logicnet.models.tabular import expected_columns, link_columns, table_examples
 from logicnet.models.tagger import DOCUMENT
@@ -31,12 +36,14 @@ class WrittenRows:
         exact: Whether all inference was exact.
         changed: The rows whose answers `repair` changed.
         refusal: Why some probabilities were left empty, if any were.
+        changed_columns: The features that differ much from those of training.
     """
 
     rows: int = 0
     exact: bool = True
     changed: int = 0
     refusal: Intractable | None = None
+    changed_columns: list[ColumnChange] = field(default_factory=list)
 
     def add(self, rows: int, answers: Answers) -> None:
         """Count some rows and their answers."""
@@ -45,18 +52,13 @@ class WrittenRows:
         self.refusal = self.refusal or answers.refusal
 
 
-def table_chunks(path: PathLike, rules: Rules, features: Sequence[str] = (), width: int = 0) -> Chunks:
-    """A table that has the rules' columns and `features`. `width` is how many more cells are made of each row."""
-    return Chunks.read(path, [*expected_columns(rules.layout), *features], width or 2 * rules.width)
-
-
 def _answer_table(
-    path: PathLike,
-    out: PathLike,
-    rules: Rules,
+    chunks: Chunks,
+    write: Callable[[pd.DataFrame], None],
+    layout: Layout,
     answer_rows: Callable[[Table], Answers],
     tally: WrittenRows,
-    features: Sequence[str] = (),
+    spelling: TargetFormat,
     drop: Collection[str] = (),
 ) -> None:
     def work(table: Table) -> list[np.ndarray]:
@@ -64,10 +66,9 @@ def _answer_table(
         tally.add(len(table), found)
         return [found.assignments.numpy(), found.probabilities.numpy()]
 
-    with table_writer(out) as write:
-        chunks = table_chunks(path, rules, features)
-        for table, found in chunks.map(work, link_columns(chunks.header, rules.layout)):
-            write(with_answers(table, answer_frame(rules.layout, *map(torch.from_numpy, found)), drop))
+    for table, (assignments, probabilities) in chunks.map(work, link_columns(chunks.header, layout)):
+        answers = answer_frame(layout, torch.from_numpy(assignments), torch.from_numpy(probabilities), spelling)
+        write(with_answers(table, answers, layout, spelling, drop))
 
 
 def predict_file(model: RuleModel, path: PathLike, out: PathLike, projected: bool = True) -> WrittenRows:
@@ -83,11 +84,20 @@ def predict_file(model: RuleModel, path: PathLike, out: PathLike, projected: boo
     if not isinstance(network, TableNetwork):
         return _tag_file(model, path, out, projected)
 
+    layout = model.rules.layout
+    features = network.features
+    drift = Drift(features)
+
     def answer_rows(table: Table) -> Answers:
-        return model.answer(network.examples(table, "ignored"), projected)
+        examples = network.examples(table, "ignored")
+        drift.add(table, examples.tensor("raw").numpy())
+        return model.answer(examples, projected)
 
     tally = WrittenRows()
-    _answer_table(path, out, model.rules, answer_rows, tally, network.features.names)
+    with table_writer(out) as write:
+        chunks = Chunks.read(path, [*expected_columns(layout), *features.names], 2 * layout.width)
+        _answer_table(chunks, write, layout, answer_rows, tally, features.targets)
+    tally.changed_columns = drift.changes()
     return tally
 
 
@@ -112,17 +122,26 @@ def sentences_together(rules: Rules) -> int:
 
 
 def repair_file(
-    rules: Rules, path: PathLike, out: PathLike, logits: bool = False, strength: float = 1.0
+    request: RuleRequest, path: PathLike, out: PathLike, logits: bool = False, strength: float = 1.0
 ) -> WrittenRows:
     """Write a table again with valid answers in place of its scores, whole or not at all.
 
     Args:
-        rules: What the answers must obey.
+        request: The rules that the answers must obey.
         path: A table with another model's probability for each label and class value, and each number.
         out: The file to write. Its extension picks the format.
         logits: Whether the scores are logits.
         strength: Multiplies the weight of every soft rule.
     """
+    with table_writer(out) as write:
+        chunks = Chunks.read(path, request.columns, 2 * request.width)
+        rules, _ = rules_for_tables(request, [next(iter(chunks))], has_targets=False)
+        return _repair(rules, chunks, write, logits, strength)
+
+
+def _repair(
+    rules: Rules, chunks: Chunks, write: Callable[[pd.DataFrame], None], logits: bool, strength: float
+) -> WrittenRows:
     layout = rules.layout
     tally = WrittenRows()
     score_columns: set[str] = set()  # known once the first chunk is read, which is before any is written
@@ -139,5 +158,5 @@ def repair_file(
         score_columns.update(columns)
         return found
 
-    _answer_table(path, out, rules, answer_rows, tally, drop=score_columns)
+    _answer_table(chunks, write, layout, answer_rows, tally, TargetFormat(), drop=score_columns)
     return tally

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from logicnet.cli.options import Data, Encoding, FileOut, Json, ModelIn, Sheet, Strength, TokenColumn
-from logicnet.cli.output import note, print_json
+from logicnet.cli.options import Data, Encoding, FileOut, Json, ModelIn, Sheet, SinglePath, Strength, TokenColumn
+from logicnet.cli.output import note, print_json, printable
 from logicnet.errors import InputError, Message
 
 if TYPE_CHECKING:
@@ -18,8 +18,13 @@ def _report(tally: "WrittenRows", out: Path, json: bool, **counts: int) -> None:
         note(Message("Some probabilities were left empty. The answers still follow the rules. ", tally.refusal.cause))
     elif not tally.exact:
         note("Some rules are linked or too large to compile, so their probabilities are approximate.")
+    for change in tally.changed_columns:
+        note(printable(f"Warning: {change.message}"))
     if json:
-        print_json({"rows": tally.rows, **counts, "out": str(out), "exact_inference": tally.exact})
+        result = {"rows": tally.rows, **counts, "out": str(out), "exact_inference": tally.exact}
+        if tally.changed_columns:
+            result["changed_columns"] = {change.column: change.kind for change in tally.changed_columns}
+        print_json(result)
     else:
         print(f"Wrote {tally.rows:,} rows to {out}", *(f"{count:,} {what}" for what, count in counts.items()), sep="; ")
 
@@ -57,8 +62,9 @@ def repair(
     scores: Annotated[
         Path, typer.Argument(help="A table with a probability for each label and class value, and each number.")
     ],
-    rules: Annotated[Path, typer.Option(metavar="FILE", help="The rules, or a DIMACS file.")],
+    rules: Annotated[Path, typer.Option(metavar="FILE", help="The rules, a taxonomy, or DIMACS.")],
     out: FileOut,
+    single_path: SinglePath = False,
     logits: Annotated[bool, typer.Option("--logits", help="The scores are logits, not probabilities.")] = False,
     strength: Strength = 1.0,
     encoding: Encoding = None,
@@ -66,10 +72,11 @@ def repair(
     json: Json = False,
 ) -> None:
     """Turn any model's probabilities into the likeliest answers that obey the rules, and numbers into the nearest."""
+    from logicnet.automl.loading import rule_request
     from logicnet.automl.streaming import repair_file
     from logicnet.io.files import DataFile, refuse_overwrite
-    from logicnet.rules import Rules
 
     refuse_overwrite(out, scores, rules)
-    tally = repair_file(Rules.load(rules), DataFile(scores, encoding, sheet), out, logits, strength)
+    request = rule_request(scores, rules, single_path=single_path)
+    tally = repair_file(request, DataFile(scores, encoding, sheet), out, logits, strength)
     _report(tally, out, json, changed=tally.changed)

@@ -6,7 +6,18 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from logicnet.cli.options import Data, Encoding, Json, RulesFile, Scheme, Sheet, TagColumn, TokenColumn
+from logicnet.cli.options import (
+    Data,
+    Encoding,
+    Json,
+    RulesFile,
+    Scheme,
+    Sheet,
+    SinglePath,
+    TagColumn,
+    Target,
+    TokenColumn,
+)
 from logicnet.cli.output import printable
 
 if TYPE_CHECKING:
@@ -20,6 +31,8 @@ HELD_AT_ONCE = 10_000  # violations as Python objects
 def check(
     data: Data,
     rules: RulesFile = None,
+    target: Target = None,
+    single_path: SinglePath = False,
     scheme: Scheme = None,
     token_column: TokenColumn = None,
     tag_column: TagColumn = None,
@@ -31,7 +44,8 @@ def check(
     from logicnet.automl.check import check_file
     from logicnet.io.files import DataFile
 
-    loaded, checked = check_file(DataFile(data, encoding, sheet, token_column, tag_column), rules, scheme)
+    file = DataFile(data, encoding, sheet, token_column, tag_column)
+    loaded, checked = check_file(file, rules, scheme, target or (), single_path)
     listing = _JsonListing(loaded) if json else _TextListing(loaded)
     # Nothing is printed until the whole file has been read, since its last line may still be an error.
     for rows in checked:

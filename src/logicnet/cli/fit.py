@@ -14,8 +14,10 @@ from logicnet.cli.options import (
     Scheme,
     Seed,
     Sheet,
+    SinglePath,
     Strength,
     TagColumn,
+    Target,
     TokenColumn,
 )
 from logicnet.cli.output import note, print_json, print_table
@@ -27,7 +29,9 @@ Names = list[str] | None
 def fit(
     train: Annotated[Path, typer.Argument(help="A table, or tagged sentences. An empty target is unknown.")],
     out: ModelOut,
+    target: Target = None,
     rules: RulesFile = None,
+    single_path: SinglePath = False,
     valid: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Rows to stop and choose on; else 15% of TRAIN.")
     ] = None,
@@ -51,9 +55,12 @@ def fit(
     ignore: Annotated[Names, typer.Option(metavar="COLUMN", help="A column that is not a feature.")] = None,
     categorical: Annotated[Names, typer.Option(metavar="COLUMN", help="A column of codes, not amounts.")] = None,
     text: Annotated[Names, typer.Option(metavar="COLUMN", help="A column of text, if it is not found.")] = None,
+    keep: Annotated[
+        Names, typer.Option(metavar="COLUMN", help="A feature, though it looks like an identifier or a target's copy.")
+    ] = None,
     givens_as_features: Annotated[
-        bool, typer.Option("--givens-as-features", help="Show the network the givens too.")
-    ] = False,
+        bool | None, typer.Option(help="Whether the columns that rules read are features too. [default: they are]")
+    ] = None,
     given: Annotated[
         Names, typer.Option(help="A given from the text: NAME=has:WORD or NAME=after:WORD:OUTPUT.")
     ] = None,
@@ -107,6 +114,7 @@ def fit(
             text=text or (),
             categorical=categorical or (),
             ignore=ignore or (),
+            keep=keep or (),
             given=given or (),
             givens_as_features=givens_as_features,
             vectors=vectors,
@@ -115,7 +123,9 @@ def fit(
         asked = {"budget": budget, "tolerance": tolerance}
         limits: dict[str, Any] = {name: value for name, value in asked.items() if value is not None}
         files = [data_file(path, encoding, sheet, token_column, tag_column) for path in (train, valid, test)]
-        sources = read_sources(files, rules, scheme, link_repeats, note, **limits)
+        sources = read_sources(
+            files, rules, scheme, link_repeats, note, targets=target or (), single_path=single_path, **limits
+        )
         training_rows, valid_rows, test_rows = sources.data
         layout = sources.rules.layout
 
@@ -123,7 +133,8 @@ def fit(
             if layout.sequence:
                 return Tagger.of(training_rows, layout, inputs, sources.scheme)
             network = TableNetwork.of(training_rows, layout, inputs)
-            note(f"Features: {network.features}.")
+            for message in network.features.notes():
+                note(message)
             return network
 
         model = fit_model(sources.rules, build, training_rows, valid_rows, test_rows, options)

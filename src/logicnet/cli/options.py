@@ -12,7 +12,17 @@ ModelOut = Annotated[Path, typer.Option("--out", metavar="DIR", help="Folder to 
 ModelIn = Annotated[Path, typer.Argument(metavar="DIR", help="A saved model.")]
 FileOut = Annotated[Path, typer.Option("--out", metavar="FILE", help="File to write; its extension picks the format.")]
 
-RulesFile = Annotated[Path | None, typer.Option("--rules", metavar="FILE", help="The rules, or a DIMACS file.")]
+RulesFile = Annotated[Path | None, typer.Option("--rules", metavar="FILE", help="The rules, a taxonomy, or DIMACS.")]
+Target = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="COLUMN",
+        help="A column of answers, which rules need not declare. Add :class, :label, :number or :list to say its kind.",
+    ),
+]
+SinglePath = Annotated[
+    bool, typer.Option("--single-path", help="Each row has one path through the taxonomy, from a root to a leaf.")
+]
 Strength = Annotated[float, typer.Option(min=0, max=1e6, help="Multiplies the weight of every soft rule.")]
 Scheme = Annotated[
     str | None, typer.Option(help="Read tagged sentences, with the rules of bio, bioes, bilou, bmes or iob1.")

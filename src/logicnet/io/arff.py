@@ -23,6 +23,7 @@ from logicnet.io.lines import Line, Lines
 MAX_DEPTH = 1_000
 FEWEST_ROWS = 500  # in a block, however many attributes there are
 ROOT = "root"
+ROW_WEIGHT = "{weight}"  # the column of the weights that follow some rows, as in "1,0,{2}"
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 _ATTRIBUTE = re.compile(rf"(?i)@attribute\s+({_QUOTED}|[^\s{{]++)\s*(\S.*)")
@@ -31,7 +32,7 @@ _CELL = re.compile(rf"\s*+((?:\d++\s++)?(?:{_QUOTED})(?=\s*,)|[^,]*+)\s*,")
 _SPACED_CELL = re.compile(rf"{_QUOTED}|[^\s,]++")
 # A quotation mark opens a value only at its start, so the one in O'Brien hides no comment.
 _BEFORE_COMMENT = re.compile(rf"(?:(?<![^\s,{{])(?:{_QUOTED})|[^%])*+")
-_WEIGHT = re.compile(r"[,\s]\s*+\{\s*+[\d.]++(?:[eE][+-]?\d++)?\s*+\}$")
+_WEIGHT = re.compile(r"[,\s]\s*+\{\s*+([\d.]++(?:[eE][+-]?\d++)?)\s*+\}$")
 _ESCAPE = re.compile(r"\\(?:u((?![dD][89a-fA-F])[0-9a-fA-F]{4})|(.))")
 _CONTROLS = {"n": "\n", "t": "\t", "r": "\r"}
 # The letters of Java's date patterns that Python has too.
@@ -98,6 +99,9 @@ def arff_blocks(path: PathLike) -> Iterator[Block]:
             labels = _label_columns(hierarchy, columns.pop(file.hierarchical).to_pylist(), numbers, path)
             columns = {f"{name} (feature)" if name in labels else name: column for name, column in columns.items()}
             columns |= labels
+        weights = [_weight_of(line) if line[-1] == "}" else None for _, line in taken]
+        if any(weights):
+            columns[ROW_WEIGHT] = pa.array(weights, pa.string())
         yield Block(pa.table(columns), np.array(numbers), question_is_value=True)
 
 
@@ -145,7 +149,7 @@ class _ArffFile:
         raise InputError(f"{self.path}: has no @DATA line, so it is not a whole ARFF file.")
 
     def cells(self, number: int, line: str) -> list[str]:
-        """A row's values, with "" for a missing one. Its weight is dropped."""
+        """A row's values, with "" for a missing one. Its weight is not among them."""
         if line[-1] == "}":
             line = _without_weight(line)
         if line[0] == "{":
@@ -192,6 +196,11 @@ def _content(path: PathLike) -> Iterator[Line]:
             line = match[0]
         if line := line.strip():
             yield number, line
+
+
+def _weight_of(line: str) -> str | None:
+    match = _WEIGHT.search(line, max(len(line) - 60, 1))
+    return match[1] if match else None
 
 
 def _without_weight(line: str) -> str:

@@ -24,6 +24,15 @@ def fold_heading(heading: str) -> str:
     return re.sub(r"\W", "", fold(heading))
 
 
+def heading_words(heading: str) -> list[str]:
+    """The words and numbers of a heading, in lower case.
+
+    >>> heading_words("PassengerId"), heading_words("paid_in_2024")
+    (['passenger', 'id'], ['paid', 'in', '2024'])
+    """
+    return re.findall(r"[^\W\d_]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", heading).casefold())
+
+
 def tidy(name: str) -> str:
     """A name as it is stored: trimmed, with plain spaces, and in one Unicode form."""
     if not name.isascii():

@@ -13,6 +13,7 @@ from logicnet.errors import InputError, MessagePart, did_you_mean
 from logicnet.io.arrow_columns import arrow_cells, holds, normalized, spelled
 from logicnet.io.cells import MISSING, PARTS, fold, label_text
 from logicnet.io.numbers import DECIMAL_COMMA, may_have_units, number_clues, plain_numbers, read_numbers, unit_conflict
+from logicnet.io.target_format import TargetFormat
 
 # What some rows show about how a column is written, such as that its dates start with the day.
 FindClues = Callable[["Table", str], set[str]]
@@ -43,6 +44,7 @@ class Table:
         unit: What the index counts: "line" or "row".
         whole: The file, if this is only a chunk of it.
         missing: The spellings of a gap, in lower case.
+        targets: How it spells its targets.
 
     >>> table = Table(pd.DataFrame({"Net Price": ["1,5", "n/a"]}), "sales.csv")
     >>> table.numbers(table.need("net_price")).tolist()
@@ -54,6 +56,7 @@ class Table:
     unit: str = "line"
     whole: WholeFile | None = None
     missing: tuple[str, ...] = MISSING
+    targets: TargetFormat = field(default_factory=TargetFormat)
 
     def __len__(self) -> int:
         return len(self.frame)
@@ -66,6 +69,13 @@ class Table:
     def take(self, rows: np.ndarray) -> "Table":
         """Some rows, by position, which keep their line numbers."""
         return replace(self, frame=self.frame.iloc[rows])
+
+    def whole_columns(self, columns: Iterable[str]) -> "Table":
+        """A table that has these columns with every row of the file, also outside this chunk."""
+        if self.whole is None:
+            return self
+        parts = {column: pd.concat(part.frame[column] for part in self.whole.column(column)) for column in columns}
+        return replace(self, frame=pd.concat(parts, axis=1), whole=None)
 
     def where(self, row: int) -> str:
         """The place of a row for a message: "data.csv, line 12"."""
@@ -155,11 +165,11 @@ class Table:
             raise self.bad_cell(int((found == "?").argmax()), column, 'is not "train", "val", "test" or empty.')
         return found
 
-    def parse(self, column: str) -> tuple[np.ndarray, np.ndarray]:
+    def parse(self, column: str, *, lenient: bool = False) -> tuple[np.ndarray, np.ndarray]:
         """The column as float64 with NaN for missing cells, and a mask of the cells that are not numbers.
 
         Yes and no read as 1 and 0, money as its amount, and 77% as 0.77. A decimal comma and digit grouping are read
-        where the column leaves no doubt; a cell that could be two numbers is an error.
+        where the column leaves no doubt; a cell that could be two numbers is an error, or if `lenient`, no number.
         """
         series = self.frame[column]
         if series.dtype.kind in "biuf":
@@ -169,6 +179,8 @@ class Table:
         if values is not None and not self._has_decimal_comma(column):
             return values, np.zeros(len(self), bool)
         reading = read_numbers(cells, self.missing, self._number_clues(column) if self.whole else None)
+        if lenient:
+            return np.where(reading.ambiguous, np.nan, reading.values), reading.bad | reading.ambiguous
         if reading.ambiguous.any():
             row = int(reading.ambiguous.argmax())
             mark = "comma" if "," in cells[row].as_py() else "point"

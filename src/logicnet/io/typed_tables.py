@@ -17,6 +17,7 @@ from logicnet.io.records import read_records
 from logicnet.io.table import Table
 
 MAX_NESTING = 32
+EMPTY_LIST = "[]"  # ends the name of a column that tells empty lists from gaps, which spread alike
 _LISTS = (list, tuple, np.ndarray)
 _TYPES: dict[type | None, pa.DataType] = {float: pa.float64(), int: pa.int64(), str: pa.string(), bool: pa.bool_()}
 _CELL_BYTES = 40  # rows with larger cells than this make smaller blocks
@@ -74,6 +75,9 @@ class _Spreader:
             raise InputError(f'{self.source}: "{name[:40]}" nests more than {MAX_NESTING} deep, which is the limit.')
         yield from self.keys([cell if isinstance(cell, dict) else {} for cell in cells], name, place)
         lists = [cell if isinstance(cell, _LISTS) else () for cell in cells]
+        empty = [(isinstance(cell, _LISTS) and not len(cell)) or None for cell in cells]
+        if len(place) == 1 and any(empty):
+            yield _Leaf(name + EMPTY_LIST, (*place, _INTO_LIST, -1), empty)
         length = max(map(len, lists))
         check_width(length, self.source)
         for index in range(length):

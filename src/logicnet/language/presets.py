@@ -1,6 +1,5 @@
 """Rules that are written for the user: hierarchies, tag schemes and DIMACS files."""
 
-import graphlib
 import re
 import unicodedata
 from collections import defaultdict
@@ -13,6 +12,7 @@ from logicnet.language.allocation import collector_paused
 from logicnet.language.ast import RESERVED, Declaration, Document, Expr, LogicExpr, NameExpr, NotExpr, Rule
 from logicnet.language.lark_utils import error_at, quote
 from logicnet.language.parser import MAX_COLUMNS
+from logicnet.language.taxonomy import Taxonomy, path_rules
 
 # The prefixes of the tags that begin a span, continue it, end it, and make a span of one token.
 SCHEMES = {"bio": "BI", "iob1": "BI", "bioes": "BIES", "bilou": "BILU", "bmes": "BMES"}
@@ -26,13 +26,14 @@ def _text(item: object) -> str:
 
 
 @collector_paused()
-def hierarchy(edges: Edges, labels: Sequence[str] | None = None) -> Document:
+def hierarchy(edges: Edges, labels: Sequence[str] | None = None, *, single_path: bool = False) -> Document:
     """`child -> parent` for each edge of a tree or DAG.
 
     Args:
         edges: (child, parent) pairs, or a dict by child. In place of a parent there may be a list of parents, or None
             (or NaN, or "") for a root.
         labels: The order of the columns. Without it they follow first mention.
+        single_path: Whether the true labels are exactly one path from a root to a leaf.
 
     >>> print(hierarchy({"cat": ["pet", "feline"], "pet": None}), end="")
     label cat
@@ -52,16 +53,23 @@ def hierarchy(edges: Edges, labels: Sequence[str] | None = None) -> Document:
     if unknown := mentioned.keys() - columns:
         first = min(unknown)
         raise RuleError(f'The hierarchy mentions "{first}", which is not in labels.{did_you_mean(first, columns)}')
-    order: graphlib.TopologicalSorter[str] = graphlib.TopologicalSorter()
-    for child, parent in pairs:
-        order.add(parent, child)
-    try:
-        order.prepare()
-    except graphlib.CycleError as error:
-        raise RuleError(f"The hierarchy has a cycle through {listing(error.args[1][:-1])}.") from None
-    names = {label: NameExpr(label) for label in mentioned}
-    rules = [Rule(LogicExpr("->", (names[child], names[parent]))) for child, parent in pairs]
-    return Document(tuple(Declaration("label", label) for label in columns), tuple(rules))
+    if len(columns) > MAX_COLUMNS:
+        raise RuleError(f"The hierarchy has {len(columns):,} labels, and the limit is {MAX_COLUMNS:,}.")
+    taxonomy = Taxonomy.of(columns, pairs, single_path)
+    if cycle := taxonomy.cycle():
+        raise RuleError(f"The hierarchy has a cycle through {listing(cycle)}.")
+    return taxonomy_document(taxonomy, pairs)
+
+
+@collector_paused()
+def taxonomy_document(taxonomy: Taxonomy, edges: Iterable[tuple[str, str]]) -> Document:
+    """The rules of a taxonomy that has no cycle. `edges` are its (child, parent) pairs, in the order of their rules."""
+    if taxonomy.single_path:
+        rules = path_rules(taxonomy)
+    else:
+        names = {label: NameExpr(label) for label in taxonomy.labels}
+        rules = [Rule(LogicExpr("->", (names[child], names[parent]))) for child, parent in edges]
+    return Document(tuple(Declaration("label", label) for label in taxonomy.labels), tuple(rules))
 
 
 def _families(edges: Edges) -> Iterator[tuple[str, list[str]]]:

@@ -1,6 +1,7 @@
 """Answers as a table's columns, and another model's columns of scores as logits."""
 
 from collections.abc import Collection
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -8,12 +9,17 @@ import torch
 from torch import Tensor
 
 from logicnet.errors import Message, Option
+from logicnet.io.list_cells import list_columns
 from logicnet.io.table import Table
+from logicnet.io.target_format import TargetFormat
+from logicnet.io.typed_tables import EMPTY_LIST
 from logicnet.language.layout import Layout, Output
+from logicnet.models.list_targets import ListReader
 from logicnet.models.tabular import find_column, need_column, read_classes
 
 SUREST = 1e-12  # a probability of exactly 0 or 1 may still have to give way to a rule
 ROUNDING = 1e-6  # by which a probability may pass 1
+MOST_SPREAD = 1_000  # values of a class, or labels of a list, that get a column each
 
 
 def read_scores(table: Table, layout: Layout, logits: bool) -> tuple[Tensor, set[str]]:
@@ -104,39 +110,87 @@ class _ScoreReader:
 
 def value_frame(layout: Layout, assignments: Tensor) -> pd.DataFrame:
     """A column for each output of `assignments` [rows, outputs]: 0 or 1, a class's value, or a number."""
-    columns = {}
-    for output, chosen in zip(layout.outputs, assignments.numpy().T, strict=True):
-        if output.kind == "number":
-            columns[output.name] = chosen
-        else:
-            columns[output.name] = _values(output).take(chosen.astype(np.int64))
-    return pd.DataFrame(columns)
+    columns = zip(layout.outputs, assignments.numpy().T, strict=True)
+    return pd.DataFrame({output.name: _spelled(output, codes) for output, codes in columns})
 
 
-def answer_frame(layout: Layout, assignments: Tensor, probabilities: Tensor) -> pd.DataFrame:
-    """A column for each output, then `p_<name>`: that a label is true, or that a class has the chosen value.
+def answer_frame(
+    layout: Layout, assignments: Tensor, probabilities: Tensor, spelling: TargetFormat | None = None
+) -> pd.DataFrame:
+    """The answers, and then their probabilities.
+
+    `p_<name>` is the probability that a label is true, or that a class has the chosen value. `p_<name>=<value>` is that
+    of each value. A number has neither.
 
     Args:
         layout: The declarations of the rules.
         assignments: [rows, outputs].
-        probabilities: [rows, width]. A number gets no `p_` column.
+        probabilities: [rows, width].
+        spelling: How the training table spelled its targets.
     """
+    spelling = spelling or TargetFormat()
+    chosen = assignments.numpy()
     marginals = probabilities.numpy()
-    rows = np.arange(len(marginals))
-    columns = {}
-    for output, chosen in zip(layout.outputs, assignments.numpy().T, strict=True):
+    positions = {output.name: position for position, output in enumerate(layout.outputs)}
+    answers: dict[str, Any] = {}
+    shares: dict[str, np.ndarray] = {}
+    unwritten = set()
+    for found in spelling.lists:
+        outputs = [positions[label] for label in found.labels]
+        truths = chosen[:, outputs] == 1
+        answers[found.column] = pd.array(ListReader(found).cells(truths), "str")
+        if found.single_path:  # the leaf is the least likely label of its path, and as likely as the whole path
+            columns = [layout.outputs[output].column for output in outputs]
+            shares[f"p_{found.column}"] = np.where(truths, marginals[:, columns], 1).min(1)
+        if len(found.labels) > MOST_SPREAD:
+            unwritten.update(found.labels)
+    for output, codes in zip(layout.outputs, chosen.T, strict=True):
+        if output.name in unwritten:
+            continue
+        answers.setdefault(output.name, _spelled(output, codes, spelling.truths.get(output.name)))
         if output.kind == "label":
-            columns[f"p_{output.name}"] = marginals[:, output.column]
+            shares.setdefault(f"p_{output.name}", marginals[:, output.column])
         elif output.kind == "class":
-            columns[f"p_{output.name}"] = marginals[rows, output.column + chosen.astype(np.int64)]
-    return pd.concat([value_frame(layout, assignments), pd.DataFrame(columns)], axis=1)
+            shares[f"p_{output.name}"] = marginals[np.arange(len(codes)), output.column + codes.astype(np.int64)]
+    for output in layout.outputs:
+        if output.kind == "class" and output.size <= MOST_SPREAD:
+            for column, value in enumerate(output.values, output.column):
+                shares[f"p_{output.name}={value}"] = marginals[:, column]
+    return pd.DataFrame(answers | shares)
 
 
-def with_answers(table: Table, answers: pd.DataFrame, drop: Collection[str] = ()) -> pd.DataFrame:
-    """The table's columns, less those that the answers replace and those in `drop`, and then the answers."""
-    replaced = {find_column(table, name) for name in answers.columns} | set(drop)
+def with_answers(
+    table: Table, answers: pd.DataFrame, layout: Layout, spelling: TargetFormat, drop: Collection[str] = ()
+) -> pd.DataFrame:
+    """The table's columns, less those in `drop` and earlier probabilities, and then the answers.
+
+    A column that is named after an output stays as `true_<name>`, unless the table has one of those already.
+    """
+    listed = spelling.listed
+    renamed = {}
+    for output in layout.outputs:
+        if output.name not in listed and (column := find_column(table, output.name)):
+            renamed[column] = f"true_{output.name}"
+    for found in spelling.lists:
+        renamed |= {column: f"true_{column}" for column in list_columns(table, found.column)}
+    if listed:  # an input may share the name of a label, and then it stays
+        shared = listed.intersection(table.columns) - renamed.keys()
+        answers = answers.drop(
+            columns=[name for name in shared if name in answers and f"p_{name}" not in table.columns]
+        )
+    replaced = {find_column(table, name) for name in answers.columns} - renamed.keys()
+    replaced |= {column for column, name in renamed.items() if table.find(name)}
+    replaced |= {column for column in table.columns if column.endswith(EMPTY_LIST)} | set(drop)
     kept = table.frame.loc[:, [column not in replaced for column in table.columns]]
-    return pd.concat([kept.reset_index(drop=True), answers], axis=1)
+    return pd.concat([kept.rename(columns=renamed).reset_index(drop=True), answers], axis=1)
+
+
+def _spelled(output: Output, codes: np.ndarray, truths: tuple[str, str] | None = None) -> Any:
+    """An output's column of an assignment, as it is written."""
+    if output.kind == "number":
+        return codes
+    values = _values(output) if truths is None else pd.array(list(truths), "str")
+    return values.take(codes.astype(np.int64))
 
 
 def _values(output: Output) -> np.ndarray | pd.api.extensions.ExtensionArray:

@@ -1,6 +1,7 @@
 """A training table's features, and the cells of any table as a network's inputs."""
 
 from collections.abc import Collection
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -8,7 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from logicnet.errors import InputError, Message, Option
+from logicnet.errors import InputError, Message, Option, listing
+from logicnet.io.arff import ROW_WEIGHT
 from logicnet.io.features import (
     MOSTLY,
     day_first,
@@ -19,7 +21,12 @@ from logicnet.io.features import (
     recurring_levels,
 )
 from logicnet.io.table import Table
-from logicnet.models.network_settings import FeatureSettings, NumericFeature
+from logicnet.io.typed_tables import EMPTY_LIST
+from logicnet.language.layout import Layout
+from logicnet.models.column_notes import column_notes
+from logicnet.models.feature_settings import ColumnRecord, FeatureKind, FeatureSettings, LeftOut, NumericFeature
+from logicnet.models.leaks import TargetMatcher, is_named_identifier, is_numeric_identifier, named_as_id
+from logicnet.models.tabular import answer_columns, given_columns
 
 MAX_LEVELS = 10_000
 LARGEST_NUMBER = 1e150  # past which a square overflows
@@ -32,33 +39,81 @@ class Features(FeatureSettings):
     """The columns that a network reads, with the means to read them from any table."""
 
     @classmethod
-    def of(cls, table: Table, columns: list[str], texts: Collection[str], categorical: Collection[str]) -> "Features":
-        """Describe some columns of a training table, less the identifiers and the categories that tell nothing.
+    def choose(
+        cls,
+        table: Table,
+        layout: Layout,
+        *,
+        text: Collection[str] = (),
+        categorical: Collection[str] = (),
+        ignore: Collection[str] = (),
+        reserved: Collection[str] = (),
+        keep: Collection[str] = (),
+    ) -> "Features":
+        """The features of a training table: every column but the targets, the identifiers and copies of a target.
 
         Args:
             table: The training rows.
-            columns: The candidates.
-            texts: Columns that hold text, whatever they look like.
+            layout: The declarations of the rules. A column that they read as a given is a feature too.
+            text: Columns that hold text, whatever they look like.
             categorical: Columns that hold categories, whatever they look like.
+            ignore: Columns that are not features.
+            reserved: Columns that hold the rows' weights, groups or times.
+            keep: Columns that are features even if they look like an identifier or a copy of a target.
+
+        >>> from logicnet.rules import Rules
+        >>> table = Table(pd.DataFrame({"id": [1, 2, 3], "age": [30, 41, 30], "sold": [1, 0, 1]}), "sales")
+        >>> Features.choose(table, Rules("label sold").layout).names
+        ['age']
         """
-        features = cls(numbers=[], categories={}, texts=[])
-        for column in columns:
-            if column in texts:
-                kind = "text"
-            elif column in categorical:
-                kind = "category"
+        kinds: dict[str, FeatureKind] = {table.need(name): "text" for name in text}
+        both = [column for column in map(table.need, categorical) if column in kinds]
+        if both:
+            raise InputError(Option("text"), " and ", Option("categorical"), f" both name {listing(both)}. Choose one.")
+        kinds |= {table.need(name): "category" for name in categorical}
+        unread: dict[str, LeftOut] = {table.need(name): "reserved" for name in reserved}
+        unread |= {table.need(name): "ignored" for name in ignore}
+        kept = {*map(table.need, keep), *kinds}
+        never = answer_columns(table, layout) | {ROW_WEIGHT}
+        chooser = _Chooser(table, layout, kinds)
+        features = cls(numbers=[], categories={}, texts=[], columns=[], targets=table.targets)
+        for column in table.columns:
+            if column in never or column.endswith(EMPTY_LIST):
+                continue
+            if column in unread:
+                features.columns.append(ColumnRecord(column, left_out=unread[column]))
             else:
-                kind = kind_of(table, column, Message(", or add ", Option("categorical", column)))
-            if kind == "text":
-                features.texts.append(column)
-            elif kind == "category":
-                counts = level_counts(table, column)
-                levels = recurring_levels(counts, MAX_LEVELS)
-                if len(counts) > 1 and levels:
-                    features.categories[column] = levels
-            elif kind != "identifier":
-                features.numbers.append(_describe(table, column, is_date=kind == "date"))
+                chooser.add(features, column, column in kept)
+        suspects = [record.name for record in features.columns if record.left_out == "copy"]
+        suspects += [
+            record.name for record in features.columns if record.left_out == "identifier" and record.kind == "number"
+        ]
+        suspects = [column for column in suspects if not named_as_id(column)]
+        if suspects and not features.names:  # with nothing else to learn from, these must be what was meant
+            return cls.choose(
+                table,
+                layout,
+                text=text,
+                categorical=categorical,
+                ignore=ignore,
+                reserved=reserved,
+                keep=[*keep, *suspects],
+            )
         return features
+
+    @classmethod
+    def restored(cls, settings: FeatureSettings) -> "Features":
+        """The features that a model was saved with."""
+        return cls(**msgspec.structs.asdict(settings))
+
+    @property
+    def columns_report(self) -> list[dict[str, Any]]:
+        """`columns` as JSON, for a summary: each has a "name", and a "kind", a "left_out" or both."""
+        return msgspec.to_builtins(self.columns)
+
+    def notes(self) -> list[Message]:
+        """What the user should know: what each column was taken for, and which were left out."""
+        return column_notes(self.columns)
 
     def __str__(self) -> str:
         counts = {"numeric": len(self.numbers), "categorical": len(self.categories), "text": len(self.texts)}
@@ -71,7 +126,7 @@ class Features(FeatureSettings):
 
     @property
     def width(self) -> int:
-        """The last axis of `read_numbers`."""
+        """The last axis of `squashed`."""
         return len(self.numbers) + sum(number.gaps for number in self.numbers)
 
     @property
@@ -79,12 +134,25 @@ class Features(FeatureSettings):
         """Whether the numbers are a bag of words, or like one: hundreds of columns that are mostly one value."""
         return sum(number.sparse for number in self.numbers) > max(FEWEST_WORD_COUNTS, MOSTLY * len(self.numbers))
 
-    def read_numbers(self, table: Table) -> Tensor:
-        """[rows, width]: scaled, with outliers drawn in. A gap is the centre, and is flagged if training had many."""
-        columns = np.empty((self.width, len(table)), np.float32)
+    def read_raw(self, table: Table) -> np.ndarray:
+        """[rows, numbers + categorical columns] as float32, which is what trees read.
+
+        A number is less its centre and over its scale, and NaN for a gap. A category is 0 if it is rare or unseen, and
+        otherwise its level's position from 1.
+        """
+        columns = np.empty((len(self.numbers) + len(self.categories), len(table)), np.float32)
+        for position, number in enumerate(self.numbers):
+            columns[position] = ((number_values(table, number) - number.centre) / number.scale).clip(-1e30, 1e30)
+        for position, (name, levels) in enumerate(self.categories.items(), len(self.numbers)):
+            columns[position] = 1 + level_codes(table, name, levels)
+        return np.ascontiguousarray(columns.T)
+
+    def squashed(self, raw: np.ndarray) -> Tensor:
+        """[rows, width]: the numbers of `read_raw` with outliers drawn in. A gap is 0, and perhaps flagged."""
+        columns = np.empty((self.width, len(raw)), np.float32)
         position = 0
-        for number in self.numbers:
-            scaled = ((_values(table, number) - number.centre) / number.scale).clip(-1e6, 1e6)
+        for number, values in zip(self.numbers, raw.T, strict=False):
+            scaled = values.astype(np.float64).clip(-1e6, 1e6)
             columns[position] = np.nan_to_num(scaled / np.sqrt(1 + (scaled / SOFT_LIMIT) ** 2))
             position += 1
             if number.gaps:
@@ -95,44 +163,123 @@ class Features(FeatureSettings):
             return functional.rms_norm(numbers, numbers.shape[1:])
         return numbers
 
-    def read_categories(self, table: Table) -> Tensor:
-        """[rows, categorical columns]: rows of one embedding table.
+    def embedding_rows(self, raw: np.ndarray) -> Tensor:
+        """[rows, categorical columns]: the categories of `read_raw` as rows of one embedding table.
 
         Each column's stretch of that table starts with a row for rare and unseen values.
         """
-        columns = np.empty((len(self.categories), len(table)), np.int64)
-        start = 0
-        for position, (name, levels) in enumerate(self.categories.items()):
-            columns[position] = start + 1 + level_codes(table, name, levels)
-            start += 1 + len(levels)
-        return torch.from_numpy(columns.T.copy())
+        sizes = np.array([1 + len(levels) for levels in self.categories.values()], np.int64)
+        codes = np.ascontiguousarray(raw[:, len(self.numbers) :], np.int64)
+        return torch.from_numpy(codes + (sizes.cumsum() - sizes))
 
 
-def _values(table: Table, number: NumericFeature) -> np.ndarray:
+class _Chooser:
+    """Decides what one column after another is taken for. `kinds` has those that the user named."""
+
+    def __init__(self, table: Table, layout: Layout, kinds: dict[str, FeatureKind]) -> None:
+        self.table = table
+        self.kinds = kinds
+        self.givens = given_columns(table, layout)
+        self.matcher = TargetMatcher(table, layout)
+
+    def add(self, features: Features, column: str, keep: bool) -> None:
+        """Record the column, and make it a feature unless it is left out."""
+        kind = self.kinds.get(column) or kind_of(
+            self.table, column, Message(", or add ", Option("categorical", column))
+        )
+        record = ColumnRecord(column)
+        features.columns.append(record)
+        if kind == "identifier":
+            if not keep:
+                record.left_out = "identifier"
+                return
+            kind = "category" if self.table.parse(column)[1].any() else "number"
+        record.kind = kind
+        if kind == "text":
+            record.missing = float((self.table.text(column) == "").mean())
+            features.texts.append(column)
+        elif kind == "category":
+            self._add_category(features, record, keep)
+        else:
+            self._add_number(features, record, keep)
+
+    def _add_category(self, features: Features, record: ColumnRecord, keep: bool) -> None:
+        counts = level_counts(self.table, record.name)
+        filled = counts.drop("", errors="ignore")
+        levels = recurring_levels(counts, MAX_LEVELS)
+        record.kind = "category"
+        record.missing = 1 - int(filled.sum()) / len(self.table)
+        record.unseen = int(filled[~filled.index.isin(levels)].sum()) / max(int(filled.sum()), 1)
+        if not keep and is_named_identifier(record.name, filled):
+            record.left_out = "identifier"
+        elif len(counts) < 2 or not levels:
+            record.left_out = "uninformative"
+        else:
+            codes = level_codes(self.table, record.name, list(filled.index))
+            self._compare(record, np.where(codes < 0, np.nan, codes), keep)
+        if record.left_out is None:
+            features.categories[record.name] = levels
+
+    def _add_number(self, features: Features, record: ColumnRecord, keep: bool) -> None:
+        number = NumericFeature(record.name, centre=0.0, scale=NO_SCALE, gaps=False, sparse=False)
+        if record.kind == "date":
+            number.day_first = day_first(self.table, record.name)
+        values = number_values(self.table, number)
+        known = values[~np.isnan(values)]
+        if record.kind == "number" and not keep:
+            if is_numeric_identifier(record.name, values):
+                record.left_out = "identifier"
+                return
+            if named_as_id(record.name) and len(known) and (known == np.floor(known)).all():
+                self._add_category(features, record, keep)  # shop 17 is no more than shop 16
+                return
+        record.missing = 1 - len(known) / len(values)
+        if len(known):
+            if np.abs(known).max() > LARGEST_NUMBER:
+                raise InputError(
+                    f'{self.table.source}: column "{record.name}" holds a number past 1e150, which is too large to '
+                    "learn from."
+                )
+            _describe(number, record, known)
+            self._compare(record, values, keep)
+        if record.left_out is None:
+            features.numbers.append(number)
+
+    def _compare(self, record: ColumnRecord, values: np.ndarray, keep: bool) -> None:
+        """A given is there whenever the rules are used, so it is no leak however well it predicts."""
+        if record.name in self.givens:
+            return
+        match = self.matcher.match(record.name, values, ordered=record.kind != "category")
+        if match is not None:
+            record.target = match.target
+            if match.relation == "copy" and not keep:
+                record.left_out = "copy"
+
+
+def number_values(table: Table, number: NumericFeature) -> np.ndarray:
+    """[rows]: a numeric feature as it was written, or a date in days, with NaN for a gap."""
     if number.day_first is msgspec.UNSET:
         return numbers_or_days(table, number.name, False, None)
     return numbers_or_days(table, number.name, True, number.day_first)
 
 
-def _describe(table: Table, column: str, is_date: bool) -> NumericFeature:
+def _describe(number: NumericFeature, record: ColumnRecord, known: np.ndarray) -> None:
     """Centre and scale come from the middle of the values, so that a few wild ones do not flatten the rest."""
-    number = NumericFeature(column, centre=0.0, scale=NO_SCALE, gaps=False, sparse=False)
-    if is_date:
-        number.day_first = day_first(table, column)
-    values = _values(table, number)
-    known = values[~np.isnan(values)]
-    if not len(known):
-        return number
-    if np.abs(known).max() > LARGEST_NUMBER:
-        raise InputError(
-            f'{table.source}: column "{column}" holds a number past 1e150, which is too large to learn from.'
-        )
-    middle = known.clip(*np.quantile(known, [0.01, 0.99]))
+    low, lower_quartile, upper_quartile, high = np.quantile(known, [0.01, 0.25, 0.75, 0.99]).tolist()
+    middle = known.clip(low, high)
     number.centre = float(middle.mean())
-    number.gaps = len(known) < 0.95 * len(values)
-    number.sparse = bool(np.ptp(np.quantile(known, [0.25, 0.75])) == 0)
+    number.gaps = record.missing > 0.05
+    number.sparse = lower_quartile == upper_quartile
     scale = middle.std()
     if number.sparse:  # scaled by its range, since its deviation would blow its rare values up
         scale = (np.ptp(middle) or np.ptp(known)) / 2
     number.scale = float(scale or NO_SCALE)
-    return number
+    record.low = low
+    record.high = high
+    record.magnitude = magnitude(known)
+
+
+def magnitude(known: np.ndarray) -> float | None:
+    """The median size of the values other than 0, if there are any."""
+    sizes = np.abs(known[known != 0])
+    return float(np.median(sizes)) if len(sizes) else None

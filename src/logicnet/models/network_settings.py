@@ -1,49 +1,14 @@
 """What rebuilds each of `fit`'s networks untrained, as a saved model holds it."""
 
-import sys
 from typing import Annotated
 
 import msgspec
 
+from logicnet.models.feature_settings import FeatureSettings, Finite, Positive
 from logicnet.models.text_encoders import TextEncoderSettings
-from logicnet.models.word_encoders import Size, WordEncoderSettings, require_distinct
+from logicnet.models.word_encoders import Size, WordEncoderSettings
 
-Finite = Annotated[float, msgspec.Meta(ge=-sys.float_info.max, le=sys.float_info.max)]
-Positive = Annotated[float, msgspec.Meta(ge=1e-300, le=sys.float_info.max)]
 DropoutShare = Annotated[float, msgspec.Meta(ge=0, le=0.999)]
-
-
-class NumericFeature(msgspec.Struct):
-    """A column of numbers or dates, and how it is scaled.
-
-    Attributes:
-        name: The column.
-        centre: Is subtracted from each value.
-        scale: Then divides it.
-        gaps: Whether empty cells are common enough to get an input of their own.
-        sparse: Whether the column is mostly one value.
-        day_first: Set only for dates: whether 01/02/2024 starts with the day, or None if the column did not show it.
-    """
-
-    name: str
-    centre: Finite
-    scale: Positive
-    gaps: bool
-    sparse: bool
-    day_first: bool | None | msgspec.UnsetType = msgspec.UNSET
-
-
-class FeatureSettings(msgspec.Struct):
-    """The columns that a network reads. `categories` has the levels of each categorical one."""
-
-    numbers: list[NumericFeature]
-    categories: dict[str, list[str]]
-    texts: list[str]
-
-    def __post_init__(self) -> None:
-        require_distinct(self.texts, "texts")
-        for levels in self.categories.values():
-            require_distinct(levels, "categories")
 
 
 class NumberScaling(msgspec.Struct):

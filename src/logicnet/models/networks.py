@@ -29,8 +29,9 @@ class InputOptions:
         text: Columns to read as text.
         categorical: Columns to read as categories.
         ignore: Columns that are not features.
+        keep: Columns that are features even if they look like an identifier or a copy of a target.
         given: Givens to work out from the text, as `TextGiven.parse` reads them.
-        givens_as_features: Whether the network sees the givens too.
+        givens_as_features: False keeps the columns of the givens from the model.
         vectors: A file of word vectors.
         encoder: A Hugging Face encoder to fine-tune.
     """
@@ -38,8 +39,9 @@ class InputOptions:
     text: Sequence[str] = ()
     categorical: Sequence[str] = ()
     ignore: Sequence[str] = ()
+    keep: Sequence[str] = ()
     given: Sequence[str] = ()
-    givens_as_features: bool = False
+    givens_as_features: bool | None = None
     vectors: PathLike | None = None
     encoder: str | None = None
 

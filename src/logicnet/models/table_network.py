@@ -16,7 +16,7 @@ from logicnet.models.dataset import BatchGivens, Dataset, TargetUse
 from logicnet.models.features import Features
 from logicnet.models.network_settings import NumberScaling, TableSettings
 from logicnet.models.networks import BaseNetwork, InputOptions
-from logicnet.models.tabular import find_column, rule_columns, table_examples
+from logicnet.models.tabular import given_columns, table_examples
 from logicnet.models.targets import Targets
 from logicnet.models.text_encoders import BagOfNgrams, TextEncoder, build_text_encoder, restore_text_encoder
 from logicnet.tensors.layout_index import layout_index_of
@@ -36,7 +36,7 @@ class TableNetwork(BaseNetwork):
 
     def __init__(self, settings: TableSettings, layout: Layout, encoders: Sequence[TextEncoder] | None = None) -> None:
         super().__init__(settings, layout)
-        self.features = Features(settings.features.numbers, settings.features.categories, settings.features.texts)
+        self.features = Features.restored(settings.features)
         if encoders is None:
             encoders = [restore_text_encoder(encoder) for encoder in settings.text_encoders]
         self.text_encoders = list(encoders)
@@ -90,9 +90,12 @@ class TableNetwork(BaseNetwork):
         self.settings = msgspec.structs.replace(self.settings, scaling=scaling)
 
     def examples(self, data: Table, targets: TargetUse) -> Dataset:
+        data = replace(data, targets=self.features.targets)
         found = table_examples(data, self.layout, targets, skip=[given.name for given in self.text_givens])
-        found.inputs["numbers"] = self.features.read_numbers(data)
-        found.inputs["categories"] = self.features.read_categories(data)
+        raw = self.features.read_raw(data)
+        found.inputs["raw"] = torch.from_numpy(raw)
+        found.inputs["numbers"] = self.features.squashed(raw)
+        found.inputs["categories"] = self.features.embedding_rows(raw)
         columns = [data.raw_text(feature_column(data, name)) for name in self.features.texts]
         for position, (texts, encoder) in enumerate(zip(columns, self.text_encoders, strict=True)):
             found.inputs[f"text {position}"] = [encoder.prepare(text) for text in texts]
@@ -170,15 +173,12 @@ class TableNetwork(BaseNetwork):
 
 def _choose_features(table: Table, layout: Layout, inputs: InputOptions) -> Features:
     text = [table.need(name) for name in inputs.text]
-    categorical = [table.need(name) for name in inputs.categorical]
-    taken = rule_columns(table, layout) | {table.need(name) for name in inputs.ignore}
-    columns = [column for column in table.columns if column not in taken]
-    if inputs.givens_as_features or not columns:
-        columns += filter(None, (find_column(table, name) for name in layout.givens))
-    both = [column for column in text if column in categorical]
-    if both:
-        raise InputError(Option("text"), " and ", Option("categorical"), f" both name {listing(both)}. Choose one.")
-    features = Features.of(table, columns, text, categorical)
+    ignore = list(inputs.ignore)
+    if inputs.givens_as_features is False:
+        ignore += given_columns(table, layout)
+    features = Features.choose(
+        table, layout, text=text, categorical=inputs.categorical, ignore=ignore, keep=inputs.keep
+    )
     if not features.names:
         raise InputError(f"{table.source}: has no feature to learn from, only outputs and identifiers.")
     if not features.texts and (inputs.vectors or inputs.encoder or inputs.given):

@@ -1,7 +1,7 @@
 """A table's columns as the targets, givens and links of a set of rules."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from math import prod
 
 import numpy as np
@@ -10,11 +10,14 @@ import torch
 from torch import Tensor
 
 from logicnet.errors import InputError, did_you_mean, listing
-from logicnet.io.cells import fold, label_text
+from logicnet.io.cells import fold, label_text, without_period
 from logicnet.io.chunks import linked_groups
+from logicnet.io.list_cells import list_columns
 from logicnet.io.table import Table
+from logicnet.language.ast import Declaration
 from logicnet.language.layout import Layout, Output
 from logicnet.models.dataset import Column, Dataset, TargetUse
+from logicnet.models.list_targets import ListReader, listed_columns
 from logicnet.models.targets import Targets
 from logicnet.tensors.plain import UNKNOWN
 
@@ -42,12 +45,36 @@ def link_columns(table: Table, layout: Layout) -> list[str]:
 
 
 def rule_columns(table: Table, layout: Layout) -> set[str]:
-    """The table's columns that belong to the rules, and so are not features."""
-    names = [*layout.givens, *(link.name for link in layout.of_kind("link"))]
-    for output in layout.outputs:
-        names += [output.name, f"p_{output.name}"]
-    columns = (find_column(table, name) for name in names)
-    return {column for column in columns if column}
+    """The table's columns that the rules name: `answer_columns`, and those of the givens."""
+    return answer_columns(table, layout) | given_columns(table, layout)
+
+
+def given_columns(table: Table, layout: Layout) -> set[str]:
+    """The table's columns that the rules read as givens."""
+    names = [name for declaration in layout.of_kind("given") for name in entry_names(declaration)]
+    return _found(table, names)
+
+
+def answer_columns(table: Table, layout: Layout) -> set[str]:
+    """The table's columns that are never features: targets, what `predict` wrote about them, and links."""
+    names = [link.name for link in layout.of_kind("link")]
+    listed = table.targets.listed  # a feature may share the name of such a label
+    names += [output.name for output in layout.outputs if output.name not in listed]
+    for name in [*(output.name for output in layout.outputs), *(found.column for found in table.targets.lists)]:
+        names += [f"p_{name}", f"true_{name}"]
+    names += [f"p_{name}" for name in layout.columns if "=" in name]
+    return _found(table, names) | listed_columns(table)
+
+
+def entry_names(declaration: Declaration) -> list[str]:
+    """A declared name, or for an array the name of each entry: "edge[0]", "edge[1]"."""
+    if not declaration.shape:
+        return [declaration.name]
+    return [f"{declaration.name}[{','.join(map(str, index))}]" for index in np.ndindex(declaration.shape)]
+
+
+def _found(table: Table, names: Iterable[str]) -> set[str]:
+    return {column for name in names if (column := find_column(table, name))}
 
 
 def table_examples(table: Table, layout: Layout, targets: TargetUse, skip: Collection[str] = ()) -> Dataset:
@@ -96,10 +123,21 @@ def read_classes(table: Table, column: str, output: Output) -> np.ndarray:
             positions.append(loose[fold(spelling)])
         elif label_text(spelling) in loose:
             positions.append(loose[label_text(spelling)])
+        elif fold(without_period(spelling)) in loose:
+            positions.append(loose[fold(without_period(spelling))])
         else:
             advice = did_you_mean(spelling, names) or f" Its values are {listing(names)}."
             raise table.bad_cell(int((codes == code).argmax()), column, f'is not a value of "{output.name}".{advice}')
     return np.array(positions)[codes]
+
+
+def read_target(table: Table, column: str, output: Output) -> np.ndarray:
+    """[rows]: a number with NaN for an empty cell, or the code of a label or class with -100."""
+    if output.kind == "number":
+        return table.numbers(column)
+    if output.kind == "label":
+        return _read_labels(table, column)
+    return read_classes(table, column, output)
 
 
 def _read_labels(table: Table, column: str) -> np.ndarray:
@@ -116,7 +154,14 @@ def _read_targets(table: Table, layout: Layout, use: TargetUse) -> Targets:
         return Targets.of(layout, torch.tensor(UNKNOWN).expand(len(table), len(layout.outputs)))
     codes = np.full((len(layout.outputs), len(table)), UNKNOWN)
     numbers = []
+    positions = {output.name: position for position, output in enumerate(layout.outputs)}
+    for found in table.targets.lists:
+        if use == "required" or list_columns(table, found.column):
+            codes[[positions[label] for label in found.labels]] = ListReader(found).read(table).T
+    listed = table.targets.listed
     for output_codes, output in zip(codes, layout.outputs, strict=True):
+        if output.name in listed:
+            continue
         column = find_column(table, output.name)
         if column is None and use == "required":
             column = table.need(output.name, ", which the rules declare as an output (it may be left empty)")
@@ -124,10 +169,8 @@ def _read_targets(table: Table, layout: Layout, use: TargetUse) -> Targets:
             values = np.full(len(table), np.nan) if column is None else table.numbers(column)
             output_codes[~np.isnan(values)] = 0
             numbers.append(values)
-        elif column is not None and output.kind == "label":
-            output_codes[:] = _read_labels(table, column)
         elif column is not None:
-            output_codes[:] = read_classes(table, column, output)
+            output_codes[:] = read_target(table, column, output)
     return Targets.of(layout, torch.from_numpy(codes.T.copy()), _side_by_side(numbers) if numbers else None)
 
 

@@ -1,0 +1,94 @@
+"""How rules use each name, read from their syntax tree before anything is declared or compiled."""
+
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+from logicnet.language import ast
+from logicnet.language.ast import Document, Expr, NameExpr
+
+
+@dataclass
+class NameUse:
+    """What the rules do with one name.
+
+    Attributes:
+        line: Where it first stands.
+        as_text: Whether it is searched, by `contains` or `matches`.
+        as_truth: Whether it stands alone as a formula.
+        words: The names that it is compared with for equality.
+        concluded: Whether it stands on the right of a `->`.
+        assumed: Whether it stands on the left of one.
+    """
+
+    line: int = 0
+    as_text: bool = False
+    as_truth: bool = False
+    words: set[str] = field(default_factory=set)
+    concluded: bool = False
+    assumed: bool = False
+
+
+def name_uses(document: Document) -> dict[str, NameUse]:
+    """The uses of each free name, in the order of the rules. A name that is only ever a value is left out.
+
+    >>> from logicnet.language.parser import parse
+    >>> uses = name_uses(parse('country = DE and contains(note, "late") -> review'))
+    >>> list(uses), uses["country"].words, uses["review"].concluded
+    (['country', 'note', 'review'], {'DE'}, True)
+    """
+    walker = _Walker(document)
+    defined = {definition.name for definition in document.definitions}
+    for definition in document.definitions:
+        walker.visit(definition.body, {*defined, *definition.parameters}, None, False)
+    for rule in document.rules:
+        walker.visit(rule.body, defined, None, True)
+    return dict(sorted(walker.uses.items(), key=lambda item: item[1].line))
+
+
+class _Walker:
+    def __init__(self, document: Document) -> None:
+        self.uses: dict[str, NameUse] = defaultdict(NameUse)
+        self._declared = {declaration.name for declaration in document.declarations}
+
+    def visit(self, expr: Expr, bound: Collection[str], side: str | None, as_truth: bool) -> None:
+        """`side` is "left" or "right" inside an implication."""
+        parts = ast.children(expr)
+        match expr:
+            case NameExpr() if expr.name not in bound:
+                use = self.uses[expr.name]
+                use.line = use.line or expr.line
+                use.as_truth |= as_truth
+                use.assumed |= side == "left"
+                use.concluded |= side == "right"
+            case ast.LogicExpr(connective="->"):
+                self.visit(parts[0], bound, "left", True)
+                self.visit(parts[1], bound, side or "right", True)
+                return
+            case ast.GeneratorExpr() | ast.QuantifierExpr():
+                bound = {*bound, *(name for binder in expr.binders for name in binder.names)}
+            case ast.CallExpr() if expr.function.lower() in ("date", "table"):
+                return
+            case ast.CallExpr(operands=(NameExpr() as text, *_)) if expr.function.lower() in ("contains", "matches"):
+                parts = (text,)
+                if text.name not in bound:
+                    self.uses[text.name].as_text = True
+            case ast.CompareExpr(operands=(NameExpr() as left, NameExpr() as right), marks=("=" | "!=",)):
+                if right.name in self._declared and left.name not in self._declared:
+                    left, right = right, left
+                parts = (left, *self._values(left, [right], bound))
+            case ast.InExpr(subject=NameExpr() as subject, domain=ast.SetExpr() as domain):
+                parts = (subject, *self._values(subject, list(domain.items), bound))
+        for part in parts:
+            self.visit(part, bound, side, isinstance(expr, ast.LogicExpr | ast.NotExpr | ast.QuantifierExpr))
+
+    def _values(self, subject: NameExpr, items: list[Expr], bound: Collection[str]) -> list[Expr]:
+        """Note the words among the items as values of the subject, and return the other items."""
+        others = []
+        for item in items:
+            if isinstance(item, NameExpr) and not item.indices and item.name not in {*bound, *self._declared}:
+                if subject.name not in bound:
+                    self.uses[subject.name].words.add(item.name)
+            else:
+                others.append(item)
+        return others
