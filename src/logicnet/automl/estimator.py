@@ -1,5 +1,6 @@
 """`fit` as a scikit-learn estimator."""
 
+import re
 import warnings
 from collections.abc import Collection
 from typing import Self
@@ -181,7 +182,10 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
         if not isinstance(model.network, TableNetwork):
             raise InputError(f"{path}: holds a tagger, and this estimator is for tables.")
         estimator = cls(model.rules, model.method, model.strength)
-        return estimator._fitted(model, len(model.network.features.names))
+        features = model.network.features
+        # An array has no names, and its width counts the columns that were left out, but not the givens.
+        unnamed = [record for record in features.columns if re.fullmatch(r"x\d+", record.name)]
+        return estimator._fitted(model, len(unnamed or features.names))
 
     def _answer(self, X: TableLike, given: GivenColumns, parts: Collection[AnswerPart]) -> Answers:
         check_is_fitted(self)
