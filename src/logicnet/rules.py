@@ -19,24 +19,26 @@ from logicnet.compiler.compile import BUDGET
 from logicnet.errors import RuleError
 from logicnet.evaluation.checker import Checker, passes
 from logicnet.evaluation.comparisons import LOSS_MARGIN, STRICT_MARGIN, TOLERANCE, lower_comparisons
-from logicnet.io.files import PathLike, file_format, open_text
+from logicnet.io.files import PathLike
 from logicnet.language import presets
 from logicnet.language.allocation import collector_paused
 from logicnet.language.ast import Document
 from logicnet.language.ir import CONTINUOUS, DISCRETE, Grounding
-from logicnet.language.lark_utils import RuleTextError
 from logicnet.language.layout import Layout
 from logicnet.language.migration import migrate_rules
-from logicnet.language.parser import MAX_CHARACTERS
 from logicnet.language.source import RuleSource
+from logicnet.rule_files import in_file, read_rules
 from logicnet.teachers.engine import Engine
 from logicnet.teachers.exact import Teacher
+from logicnet.teachers.expanded.engine import ExpandedEngine
+from logicnet.teachers.expanded.teacher import ExpandedTeacher
+from logicnet.teachers.expanded.witness import Witness
 from logicnet.teachers.violations import expected_violations
 from logicnet.tensors.arrays import Arrays, from_arrays, holds_arrays, to_arrays
 from logicnet.tensors.batch import Batch
 from logicnet.tensors.devices import copied_together
 from logicnet.tensors.givens import Given, Givens
-from logicnet.tensors.inputs import BatchShape, Logits, TensorLike
+from logicnet.tensors.inputs import Assignment, BatchShape, Logits, TensorLike
 from logicnet.tensors.reduction import check_reduction
 from logicnet.tensors.rule_weights import Weights, rule_weights
 
@@ -64,7 +66,7 @@ class Rules:
     - `given`: a dict by name, each of the batch's shape plus its own. One value serves every row.
     - `mask`: for a sequence, Boolean [..., time], true for the positions that count.
     - `known`: an assignment to condition on, with -100 for what is open. An assignment is integers [..., outputs], or
-      [...] if there is a single class.
+      [...] if there is a single class. With row outputs beside sequences, it and the logits are dicts by output.
     - `strength`: multiplies the weight of every soft rule. A number, or a value for each row.
     - `weights`: replaces the weights of some soft rules by name, each with a number or a value for each row.
     - `reduction`: "mean" or "sum" over the rows, or "none".
@@ -114,23 +116,27 @@ class Rules:
         budget = self._options["budget"]
         restored = storage.from_arrays(arrays, text, budget) if arrays else None
         self._source, stored = restored or (RuleSource(text), None)
-        self.layout: Layout = self._source.layout
+        self.layout: Layout = self._source.layout.visible
         # Stored rules were checked when they were compiled, so without givens they need not be read at all.
         groundings = self.groundings if stored is None or self.layout.givens else []
         self.givens: Givens = Givens(self.layout, self._source.rules, groundings)
         try:
-            self._engine = Engine(self._source, self.givens, budget, self._options["tolerance"], stored)
+            if self.has_hidden or self.layout.mixed:
+                self._engine = ExpandedEngine(self._source, self.givens, budget, self._options["tolerance"])
+            else:
+                self._engine = Engine(self._source, self.givens, budget, self._options["tolerance"], stored)
         except RuleError as error:
+            if self.has_hidden:
+                raise error.prefixed("Hidden outputs need the teacher. ") from None
             self._refusal: RuleError = error.with_traceback(None)  # the other methods may still serve these rules
         if self._engine is None:
             self._require_feasible_numbers()
             return
-        compiled = self._engine.compiled
-        if stored is None and (compiled.oversized or compiled.impossible):
-            from logicnet.compiler.analysis.unsat_core import require_satisfiable
-
-            require_satisfiable(self.layout, self.document.rules, self.groundings, compiled)
-        if not self._engine.exact:
+        if stored is None:
+            self._engine.require_satisfiable()
+        if isinstance(self._engine, ExpandedEngine):
+            self._teacher_class = ExpandedTeacher
+        elif not self._engine.exact:
             from logicnet.teachers.approximate.teacher import ApproximateTeacher
 
             self._teacher_class = ApproximateTeacher
@@ -148,11 +154,12 @@ class Rules:
     # Other ways to make rules.
 
     @classmethod
-    def load(cls, path: PathLike, **options: Any) -> "Rules":
-        """Read a rules file, or a DIMACS file, whose variable i becomes the label `x<i>`.
+    def load(cls, path: PathLike, *, single_path: bool = False, **options: Any) -> "Rules":
+        """Read a rules file, a taxonomy, or a DIMACS file, whose variable i becomes the label `x<i>`.
 
         Args:
-            path: The file.
+            path: The file. A taxonomy is a table of parents and children, a list of "A > B > C" paths, or OBO.
+            single_path: For a taxonomy, as in `hierarchy`.
             options: The keywords of `Rules`.
 
         >>> import pathlib, tempfile
@@ -161,30 +168,27 @@ class Rules:
         ...     Rules.load(pathlib.Path(folder, "pets.rules")).columns
         ['cat', 'dog']
         """
-        with open_text(path) as stream:
-            text = stream.read(MAX_CHARACTERS + 1)
-        try:
-            if len(text) <= MAX_CHARACTERS and presets.is_dimacs(text, file_format(path)):
-                return cls(presets.dimacs(text), **options)
-            return cls(text, **options)
-        except RuleTextError as error:  # its message opens with the line
-            raise error.prefixed(f"{path}, ") from None
-        except RuleError as error:
-            raise error.prefixed(f"{path}: ") from None
+        document = read_rules(path, single_path=single_path).document
+        with in_file(path):
+            return cls(document, **options)
 
     @classmethod
-    def hierarchy(cls, edges: presets.Edges, labels: Sequence[str] | None = None, **options: Any) -> "Rules":
+    def hierarchy(
+        cls, edges: presets.Edges, labels: Sequence[str] | None = None, *, single_path: bool = False, **options: Any
+    ) -> "Rules":
         """A hard `child -> parent` for each edge of a tree or DAG.
 
         Args:
             edges: (child, parent) pairs, or a dict from each child to its parent, a list of parents, or None.
             labels: The order of the columns, if not that in which the edges name them.
+            single_path: Whether the true labels are exactly one path from a root to a leaf. Of a label's several
+                parents, the path passes through one.
             options: The keywords of `Rules`.
 
         >>> Rules.hierarchy([("cat", "pet"), ("dog", "pet")]).names
         ['cat -> pet', 'dog -> pet']
         """
-        return cls(presets.hierarchy(edges, labels), **options)
+        return cls(presets.hierarchy(edges, labels, single_path=single_path), **options)
 
     @classmethod
     def tagging(cls, tags: presets.Tags, scheme: str = "bio", *, never: Iterable[str] = (), **options: Any) -> "Rules":
@@ -229,7 +233,7 @@ class Rules:
         >>> Rules(str(rules), compiled=rules.compiled_arrays()) == rules
         True
         """
-        if self._engine is None:
+        if self._engine is None or isinstance(self._engine, ExpandedEngine):
             return {}
         with collector_paused():
             return storage.to_arrays(self._source, self._engine.compiled, self._options["budget"])
@@ -293,6 +297,11 @@ class Rules:
         """
         return dict(self._options)
 
+    @property
+    def has_hidden(self) -> bool:
+        """Whether some output is hidden. `layout`, `outputs` and `columns` leave those out, and `groundings` do not."""
+        return self._source.layout is not self.layout
+
     @cached_property
     def continuous(self) -> bool:
         """Whether there are number outputs or rules about probabilities, which the teacher cannot serve."""
@@ -305,7 +314,7 @@ class Rules:
         logits: Logits,
         given: Given = None,
         mask: TensorLike | None = None,
-        known: TensorLike | None = None,
+        known: Assignment | None = None,
         strength: TensorLike = 1.0,
         weights: Weights = None,
         *,
@@ -328,7 +337,7 @@ class Rules:
         logits: Logits,
         given: Given = None,
         mask: TensorLike | None = None,
-        known: TensorLike | None = None,
+        known: Assignment | None = None,
         strength: TensorLike = 1.0,
         weights: Weights = None,
         *,
@@ -362,6 +371,8 @@ class Rules:
             raise RuleError(
                 f'geometry should be "kl", "euclidean" or "wasserstein", without amortised; got {geometry!r}.'
             )
+        if isinstance(engine, ExpandedEngine):
+            raise RuleError("A teacher with a geometry serves no hidden output, and no row output beside a sequence.")
         if geometry == "kl":
             return self._teacher_of(batch.reweighted(kl_weights(self._teacher_of(batch))))
         return EnumeratedTeacher(engine, batch, self._use_kernel, geometry)
@@ -375,7 +386,7 @@ class Rules:
         logits: Logits | Arrays,
         given: Given = None,
         mask: TensorLike | None = None,
-        known: TensorLike | None = None,
+        known: Assignment | None = None,
         strength: TensorLike = 1.0,
         weights: Weights = None,
         *,
@@ -383,6 +394,8 @@ class Rules:
         amortised: TeacherStandIn | None = None,
     ) -> Any:
         """The teacher's most probable assignment, which never breaks a hard rule. The arguments are `teacher`'s.
+
+        Hidden outputs are summed out first, so an answer's probability counts every way in which they fit it.
 
         Returns:
             Integers [..., outputs], or [...] for a single class, with -100 at masked positions. They are a NumPy
@@ -402,7 +415,7 @@ class Rules:
         logits: Logits,
         given: Given = None,
         mask: TensorLike | None = None,
-        known: TensorLike | None = None,
+        known: Assignment | None = None,
         strength: TensorLike = 1.0,
         weights: Weights = None,
         reduction: str = "mean",
@@ -444,7 +457,7 @@ class Rules:
         logits: Logits,
         given: Given = None,
         mask: TensorLike | None = None,
-        known: TensorLike | None = None,
+        known: Assignment | None = None,
         strength: TensorLike = 1.0,
         weights: Weights = None,
     ) -> Tensor:
@@ -600,6 +613,7 @@ class Rules:
 
         A fractional given counts as true from 0.5 up. With unknown outputs (-100), a rule fails only where its
         known parts already break it. A sequence with no mask loses the positions that are wholly unknown.
+        Hidden outputs take the one setting that breaks the fewest hard groundings, and then costs the least.
 
         Args:
             y: An assignment, or numbers and probabilities as `project` returns them.
@@ -614,7 +628,7 @@ class Rules:
         """
         as_arrays = holds_arrays(y)
         outputs = from_arrays(y, "y") if as_arrays else y
-        holds = passes(self.checker.violations(outputs, given, mask, tolerance, True, skip_nan))
+        holds = passes(self._violations(self.checker, outputs, given, mask, tolerance, True, skip_nan))
         return to_arrays(holds) if as_arrays else holds
 
     @no_compile
@@ -634,7 +648,7 @@ class Rules:
         [2.0]
         """
         checker = self._worst_checker if worst else self.checker
-        return checker.violations(y, given, mask, TOLERANCE, False, False)
+        return self._violations(checker, y, given, mask, TOLERANCE, False, False)
 
     @no_compile
     def activations(self, y: Logits | TensorLike, given: Given = None, mask: TensorLike | None = None) -> Tensor:
@@ -645,7 +659,12 @@ class Rules:
         >>> Rules("label bird, animal; bird -> animal").activations([[1, 1], [0, 1]]).tolist()
         [[1.0], [0.0]]
         """
-        return self._premise_checker.violations(y, given, mask, TOLERANCE, False, True)
+        return self._violations(self._premise_checker, y, given, mask, TOLERANCE, False, True)
+
+    def _violations(self, checker: Checker, y: Any, given: Given, mask: TensorLike | None, *options: Any) -> Tensor:
+        if self.has_hidden:
+            y, mask = self._witness.completed(y, given, mask)
+        return checker.violations(y, given, mask, *options)
 
     # The parts behind those methods, for the rest of the package. All but the engine are built on first use.
 
@@ -659,18 +678,20 @@ class Rules:
     @cached_property
     def lowered_groundings(self) -> list[Grounding]:
         """The groundings, with comparisons in the form that the checker, the penalties and the projector read."""
-        return lower_comparisons(self.layout, self.document.rules, self.groundings)
+        return lower_comparisons(self._source.layout, self.document.rules, self.groundings)
 
     @cached_property
     def checker(self) -> Checker:
         """What `check` and `violations` run."""
-        return Checker(len(self.document.rules), self.lowered_groundings, self.givens)
+        givens = Givens(self._source.layout, self.document.rules, self.groundings) if self.has_hidden else self.givens
+        return Checker(len(self.document.rules), self.lowered_groundings, givens)
 
     @cached_property
     def penalties(self) -> "Penalties":
         """What `fuzzy_loss` and `dl2_loss` run."""
         from logicnet.losses.penalties.penalty import Penalties
 
+        self._refuse_hidden("A fuzzy or DL2 loss")
         return Penalties(self.document.rules, self.lowered_groundings, self.givens, self._use_kernel)
 
     @cached_property
@@ -678,11 +699,25 @@ class Rules:
         """What `project` runs."""
         from logicnet.projection.projector import Projector
 
+        self._refuse_hidden("project")
+        if self.layout.mixed:
+            raise RuleError("project serves no row output beside a sequence.", hint="Use predict or dl2_loss.")
         return Projector(self.document.rules, self.lowered_groundings, self.givens)
+
+    def _refuse_hidden(self, method: str) -> None:
+        if self.has_hidden:
+            raise RuleError(
+                f"{method} needs a probability for every output, and a hidden one has none.",
+                hint="Use semantic_loss, ConditionalLoss or predict, which sum it out.",
+            )
+
+    @cached_property
+    def _witness(self) -> Witness:
+        return Witness(self._source, self.givens, self._options["budget"], self._use_kernel)
 
     @cached_property
     def _worst_checker(self) -> Checker:
-        return Checker(len(self.document.rules), self.lowered_groundings, self.givens, worst=True)
+        return Checker(len(self.document.rules), self.lowered_groundings, self.checker.givens, worst=True)
 
     @cached_property
     def _premise_checker(self) -> Checker:

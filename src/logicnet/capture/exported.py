@@ -18,9 +18,11 @@ from logicnet.capture.flows import IMPOSSIBLE, leaf_flows, share_by_weight, shar
 from logicnet.compiler.circuit import Circuit
 from logicnet.errors import Message, Option, RuleError, listing
 from logicnet.teachers.engine import Engine
+from logicnet.teachers.expanded.engine import ExpandedEngine
+from logicnet.teachers.expanded.placement import Placement
 from logicnet.tensors.facts import Facts
 from logicnet.tensors.givens import GivenTable, Interval, facts_of, shaped_given
-from logicnet.tensors.inputs import BatchShape, as_tensor, read_logits, shaped_like, with_output_axis
+from logicnet.tensors.inputs import BatchShape, as_tensor, read_logits, shaped_as_answer, shaped_like, with_output_axis
 from logicnet.tensors.layout_index import MAX_LOGIT, layout_index_of, on_device
 from logicnet.tensors.masked_logits import FLOOR, shrunken
 from logicnet.tensors.plain import UNKNOWN
@@ -34,12 +36,14 @@ class ExportedBatch(BatchShape):
 
     def __init__(self, engine: Engine, logits: Tensor, mask: Any) -> None:
         keep = None if mask is None else as_tensor(mask, "mask", logits.device)
-        super().__init__(engine.layout, tuple(logits.shape)[:-1], logits.device, None if keep is None else keep.bool())
+        super().__init__(
+            engine.givens.layout, tuple(logits.shape)[:-1], logits.device, None if keep is None else keep.bool()
+        )
         self.engine = engine
         self.valid = torch.ones(self.rows, dtype=torch.bool, device=self.device)
         if keep is not None and keep.dtype != torch.bool:
             self.refuse(((keep != 0) & (keep != 1)).expand(self.grid).reshape(self.rows, self.length, 1))
-        columns = self.without_masked(logits.detach().double().reshape(self.rows, self.length, self.layout.width))
+        columns = self.without_unread(logits.detach().double().reshape(self.rows, self.length, self.layout.width))
         self.refuse(columns.isnan())
         self.columns = columns.masked_fill(columns.isnan(), 0).clamp(-MAX_LOGIT, MAX_LOGIT)
 
@@ -86,10 +90,10 @@ class ExportedBatch(BatchShape):
 
     def known(self, value: Any) -> Tensor:
         """The known outputs, [rows, length, outputs]."""
-        known = with_output_axis(self.layout, value, "known", self.device)
+        known = with_output_axis(self.layout, value, "known", self.device, self.grid)
         if known.shape[:-1] != self.grid:
             raise RuleError(f"known should have the leading axes {self.grid} of the logits; got {tuple(known.shape)}.")
-        known = self.without_masked(known.double().reshape(self.rows, self.length, known.shape[-1]), UNKNOWN)
+        known = self.without_unread(known.double().reshape(self.rows, self.length, known.shape[-1]), UNKNOWN)
         sizes = on_device(np.array(self.layout.sizes, float), known)
         self.refuse((known >= sizes) | ((known < 0) & (known != UNKNOWN)) | (known != known.floor()))
         return known.long()
@@ -102,8 +106,8 @@ def exported_query(query: str, arguments: dict[str, Any]) -> Any:
     engine: Engine = rules.engine
     trellis = getattr(owner, "trellis", None)
     circuit: Circuit = engine.circuit if trellis is None else trellis.circuit
-    _require_exportable(engine, circuit, arguments)
-    layout = engine.layout
+    _require_exportable(engine, circuit, query, arguments)
+    layout = rules.layout
     logits = read_logits(layout, arguments["logits"])
     batch = ExportedBatch(engine, logits, arguments["mask"])
     facts = batch.facts(arguments["given"])
@@ -120,25 +124,39 @@ def exported_query(query: str, arguments: dict[str, Any]) -> Any:
         columns, table = _shrunken_with_table(batch, owner.table().detach().double(), energy)
         extras = trellis.extras(trellis.cost_table.from_leaves(extras), table)
 
-    index = layout_index_of(layout)
+    known = None if arguments["known"] is None else batch.known(arguments["known"])
+    placement = Placement(engine, batch) if isinstance(engine, ExpandedEngine) else None
+    if placement is not None:
+        columns = placement.logits(columns)
+        known = placement.known(known)
+        if placement.empty is not None:
+            batch.refuse(placement.empty[:, None, None])
+
+    index = layout_index_of(engine.layout)
     literals = index.literal_scores(columns)
     values = on_device(index.literal_value, literals)
     outputs = on_device(index.literal_output, literals)
-    if arguments["known"] is not None:
-        known = batch.known(arguments["known"]).index_select(2, outputs)
+    if known is not None:
+        known = known.index_select(2, outputs)
         literals = literals.masked_fill((known >= 0) & (known != values), -inf)
     flows = _literal_flows(circuit, batch, literals, extras, query)
     invalid = ~batch.valid[:, None, None]
     if query == "marginals":
-        marginals = batch.without_masked(index.literals_to_columns(flows).clamp(max=1)).masked_fill(invalid, torch.nan)
+        marginals = batch.without_masked(index.literals_to_columns(flows).clamp(max=1))
+        if placement is not None:
+            marginals = placement.visible(marginals, layout.width, 0)
+        marginals = marginals.masked_fill(invalid, torch.nan)
         return shaped_like(arguments["logits"], layout, marginals.reshape(logits.shape).to(logits.dtype))
-    chosen = flows.new_zeros(batch.rows, batch.length, len(layout.outputs))
+    chosen = flows.new_zeros(batch.rows, batch.length, len(engine.layout.outputs))
     chosen = chosen.scatter_add(2, outputs.expand_as(flows), flows * values.double()).long()
-    chosen = batch.without_masked(chosen, UNKNOWN).masked_fill(invalid, UNKNOWN)
-    return chosen.reshape(batch.grid if layout.single_class else (*batch.grid, len(layout.outputs)))
+    chosen = batch.without_masked(chosen, UNKNOWN)
+    if placement is not None:
+        chosen = placement.visible(chosen, len(layout.outputs), UNKNOWN)
+    shape = batch.grid if layout.single_class else (*batch.grid, len(layout.outputs))
+    return shaped_as_answer(arguments["logits"], layout, chosen.masked_fill(invalid, UNKNOWN).reshape(shape))
 
 
-def _require_exportable(engine: Engine, circuit: Circuit, arguments: dict[str, Any]) -> None:
+def _require_exportable(engine: Engine, circuit: Circuit, query: str, arguments: dict[str, Any]) -> None:
     apart = "Export the network alone, and apply the rules to its output."
     for option in ("geometry", "amortised"):
         if arguments.get(option) is not None:
@@ -150,6 +168,12 @@ def _require_exportable(engine: Engine, circuit: Circuit, arguments: dict[str, A
         raise RuleError(
             "These rules cannot be exported, since they are past their budget and only approximated.",
             hint=Message("Give them a larger ", Option("budget"), f". Or: {apart}"),
+        )
+    if query == "mode" and isinstance(engine, ExpandedEngine) and not engine.always_settled:
+        raise RuleError(
+            "The best answer cannot be exported, since the visible outputs alone may leave the hidden ones open, and "
+            "it then takes a search.",
+            hint=f"Export the marginals. Or: {apart}",
         )
     runs = len(circuit.step.runs) + len(circuit.final.runs)
     if runs > MAX_RUNS:

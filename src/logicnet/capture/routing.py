@@ -13,7 +13,7 @@ from logicnet.capture.calls import MethodCall, by_name, rules_of
 from logicnet.capture.hooks import METHODS, HookedMethod
 from logicnet.errors import RuleError
 from logicnet.language.layout import Layout
-from logicnet.tensors.inputs import read_logits, shaped_like
+from logicnet.tensors.inputs import read_logits, shaped_as_answer, shaped_like
 
 
 def route(number: int, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
@@ -122,6 +122,8 @@ def _result(method: HookedMethod, query: str | None, named: dict[str, Any]) -> A
     answer = operators.Invocation(work, operators.handle_of(work), rest)(tensors)[0]
     if result == "marginals" and named["logits"] is logits:
         return shaped_like(values["logits"], layout, answer)
+    if result == "mode" and named["logits"] is logits:
+        return shaped_as_answer(values["logits"], layout, answer)
     return answer
 
 

@@ -208,6 +208,8 @@ def _require_chain(rules: Rules) -> None:
             f"A CRF needs rules whose only output is a class along a sequence; these have {listing(rules.outputs, 3)}.",
             hint='Declare it as in "class tag[*]: O, B, I", or use Rules.tagging.',
         )
+    if rules.has_hidden:
+        raise RuleError("A CRF serves no hidden output.", hint="Use ConditionalLoss.")
     engine = rules.engine
     linked = sorted({grounding.rule for groundings in engine.links.values() for grounding in groundings})
     if linked:

@@ -2,6 +2,7 @@
 
 from array import array
 from collections import Counter
+from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from itertools import product
@@ -141,6 +142,19 @@ class Layout:
             self.givens += _single_names(new)
             self.visible.first[derived.name] = self.first[derived.name]
         return new
+
+    def expanded(self, more: Sequence[Declaration] = ()) -> "Layout":
+        """The same outputs and then `more`, with none hidden, and in a sequence all with a time axis."""
+        layout = copy(self)
+        layout.visible = layout
+        layout.declared = dict(self.declared)
+        layout.first = dict(self.first)
+        layout.outputs = list(self.outputs)
+        for declaration in more:
+            layout._add(declaration)
+        layout.outputs = [replace(output, sequence=self.sequence) for output in layout.outputs]
+        layout._summarise()
+        return layout
 
     def of_kind(self, *kinds: str) -> list[Declaration]:
         """The declarations of these kinds, such as "label", in order."""

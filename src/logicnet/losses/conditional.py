@@ -21,7 +21,7 @@ from logicnet.losses.targets import (
 from logicnet.rules import Rules
 from logicnet.teachers.exact import Teacher
 from logicnet.tensors.givens import Given
-from logicnet.tensors.inputs import Logits, TensorLike
+from logicnet.tensors.inputs import Assignment, Logits, TensorLike
 from logicnet.tensors.layout_index import MAX_LOGIT, on_device
 from logicnet.tensors.rule_weights import Weights
 
@@ -74,10 +74,10 @@ class ConditionalLoss(nn.Module):
     def forward(
         self,
         logits: Logits,
-        targets: TensorLike,
+        targets: Assignment,
         given: Given = None,
         mask: TensorLike | None = None,
-        known: TensorLike | None = None,
+        known: Assignment | None = None,
         strength: TensorLike | None = None,
         weights: Weights = None,
         reduction: str | None = None,
@@ -119,7 +119,7 @@ class ConditionalLoss(nn.Module):
         return batch.result(weighted(batch, losses, reduction, by_row) * share)
 
     def _with_marginal_terms(
-        self, joint: Tensor, teacher: Teacher, targets: LossTargets, mask: TensorLike | None, known: TensorLike | None
+        self, joint: Tensor, teacher: Teacher, targets: LossTargets, mask: TensorLike | None, known: Assignment | None
     ) -> Tensor:
         """Each row's loss under the options, from `joint`, which is -log q(its certain targets).
 
@@ -146,7 +146,7 @@ class ConditionalLoss(nn.Module):
             least = self.class_weight.to(joint).min()
             common = common * (least.clamp(max=1) if index.is_label.any() else least)  # a false label weighs one
         certain = LossTargets(targets.certain).masses(batch, None, 0.0)
-        student = batch.without_masked(logits.reshape(marginals.true.shape)).clamp(-MAX_LOGIT, MAX_LOGIT)
+        student = batch.without_unread(logits.reshape(marginals.true.shape)).clamp(-MAX_LOGIT, MAX_LOGIT)
         true = (wanted.true - common * certain.true) * _log(marginals.true, index.log_probs(student))
         false = (wanted.false - common * certain.false) * _log(marginals.false, nn.functional.logsigmoid(-student))
         return common * joint - (true + false).sum((1, 2)).to(joint.dtype)

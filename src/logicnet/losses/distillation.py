@@ -24,7 +24,7 @@ from logicnet.losses.targets import (
 from logicnet.rules import Rules, TeacherStandIn
 from logicnet.tensors.batch import Batch
 from logicnet.tensors.givens import Given
-from logicnet.tensors.inputs import Logits, TensorLike
+from logicnet.tensors.inputs import Assignment, Logits, TensorLike
 from logicnet.tensors.rule_weights import Weights
 from logicnet.weights.imitation import GatedImitation, hu_schedule
 
@@ -115,10 +115,10 @@ class DistillationLoss(nn.Module):
     def forward(
         self,
         logits: Logits,
-        targets: TensorLike | None = None,
+        targets: Assignment | None = None,
         given: Given = None,
         mask: TensorLike | None = None,
-        known: TensorLike | None = None,
+        known: Assignment | None = None,
         strength: TensorLike | None = None,
         weights: Weights = None,
         reduction: str | None = None,
@@ -163,7 +163,7 @@ class DistillationLoss(nn.Module):
         if epoch is None and self.epoch:
             epoch = self.epoch
         if training and isinstance(self.imitation, GatedImitation):
-            by_position = marginals.reshape(batch.rows, batch.length, rules.width)
+            by_position = batch.with_rows_repeated(marginals.reshape(batch.rows, batch.length, rules.width))
             self.imitation.observe(batch.layout, batch.at_home(by_position[batch.kept()]), epoch)
         elif training and epoch is None and callable(self.imitation) and not self.imitation_weight():
             self._count_idle_step()
@@ -186,7 +186,7 @@ class DistillationLoss(nn.Module):
         teacher_share: Tensor | float = 1 / (batch.rows or 1) if reduction == "mean" else 1.0
         target_share = teacher_share
         if reduction == "token_mean" or not unweighted:
-            taught = batch.kept()[..., None].expand(-1, -1, len(batch.layout.outputs))
+            taught = batch.cells(len(batch.layout.outputs))
             teacher_share = share_in_mean(reduction, taught.to(marginals.dtype), taught, row_weight)
             if targets is not None:
                 counts = targets.counts(batch, class_weight)
@@ -195,6 +195,7 @@ class DistillationLoss(nn.Module):
         target_share = target_share * (1 - imitation)
         mixture = Mixture(batch, marginals, teacher_share, targets, target_share, class_weight, self.label_smoothing)
         plain = unweighted and not self.label_smoothing and (targets is None or targets.shares is None)
+        plain = plain and not batch.layout.mixed  # the kernel reads every output at every unmasked position
         if not (plain and self.rules.options["backend"] == "auto" and kernel_may_read(batch.logits, marginals)):
             return weighted(batch, mixture.by_pytorch(batch.logits), reduction, row_weight)
         if reduction == "none":

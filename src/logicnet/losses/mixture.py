@@ -37,10 +37,10 @@ class Mixture:
     def by_pytorch(self, logits: Tensor) -> Tensor:
         """The loss of each row, [rows], differentiable to any order."""
         batch = self.batch
-        student = batch.without_masked(logits.reshape(batch.rows, batch.length, batch.layout.width))
+        student = batch.without_unread(logits.reshape(batch.rows, batch.length, batch.layout.width))
         # Both cross-entropies are one: each column has a `weight`, of which `mass` is on true.
-        mass = self.teacher_share * self.marginals.reshape(student.shape)
-        weight = self.teacher_share * batch.kept()[..., None].to(student.dtype)
+        mass = self.teacher_share * batch.without_unread(self.marginals.reshape(student.shape))
+        weight = self.teacher_share * batch.cells(batch.layout.width).to(student.dtype)
         if self.targets is not None:
             true, false = self.targets.masses(batch, self.class_weight, self.smoothing)
             mass = mass + self.target_share * true

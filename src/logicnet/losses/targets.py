@@ -1,5 +1,6 @@
 """The targets of a loss, and the options that `cross_entropy` has for them."""
 
+from collections.abc import Mapping
 from math import inf
 from numbers import Real
 from typing import NamedTuple
@@ -10,14 +11,19 @@ from torch import Tensor
 from logicnet.errors import RuleError
 from logicnet.language.layout import Layout
 from logicnet.tensors.batch import Batch
+from logicnet.tensors.by_name import Shape, joined_targets
 from logicnet.tensors.inputs import (
+    Assignment,
     Logits,
     TensorLike,
     as_tensor,
     in_declared_order,
+    known_positions,
+    names_no_sequence,
     read_assignment,
     read_logits,
     target_mask,
+    tensors_by_name,
 )
 from logicnet.tensors.layout_index import on_device
 from logicnet.tensors.outputs import read_values
@@ -131,17 +137,20 @@ def check_class_weight(layout: Layout, class_weight: TensorLike | None) -> Tenso
     return weights.to(torch.get_default_dtype())  # some devices have no float64
 
 
-def mask_of(layout: Layout, logits: Logits, targets: TensorLike, mask: TensorLike | None) -> TensorLike | None:
+def mask_of(layout: Layout, logits: Logits, targets: Assignment, mask: TensorLike | None) -> TensorLike | None:
     """`target_mask`, for targets that may be soft."""
     if mask is not None or not layout.sequence:
         return mask
-    tensor = _as_tensor(layout, targets, None)
+    if names_no_sequence(layout, targets):
+        return None
+    grid = tuple(read_logits(layout, logits).shape[:-1]) if layout.mixed else None
+    tensor = _as_tensor(layout, targets, None, grid)
     if tensor.is_floating_point() and tensor.shape == read_logits(layout, logits).shape:
-        return (tensor != UNKNOWN).any(-1)
+        return known_positions(layout, tensor)
     return target_mask(layout, tensor, None)
 
 
-def read_targets(batch: Batch, targets: TensorLike) -> LossTargets:
+def read_targets(batch: Batch, targets: Assignment) -> LossTargets:
     """Check an assignment, or soft targets: floats that are shaped like the logits.
 
     >>> import logicnet as ln
@@ -149,14 +158,14 @@ def read_targets(batch: Batch, targets: TensorLike) -> LossTargets:
     [[[1, -100]]]
     """
     layout = batch.layout
-    tensor = _as_tensor(layout, targets, batch.device)
+    tensor = _as_tensor(layout, targets, batch.device, batch.grid)
     soft = tensor.is_floating_point() and tensor.shape == batch.logits.shape
     if soft and not layout.of_kind("class"):  # a label's 0 and 1 mean the same in both forms
         soft = tensor.requires_grad or bool(tensor.frac().any())
     if not soft:
         return LossTargets(read_assignment(batch, tensor, "targets"))
     index = batch.index
-    shares = batch.without_masked(read_values(batch, tensor, "targets", unknown=True), torch.nan)
+    shares = batch.without_unread(read_values(batch, tensor, "targets", unknown=True), torch.nan)
     values = shares.detach()
     is_label = on_device(index.is_label[index.first], values)
     ones = index.by_output((values == 1).long())
@@ -166,7 +175,9 @@ def read_targets(batch: Batch, targets: TensorLike) -> LossTargets:
     return LossTargets(chosen.masked_fill(~is_certain, UNKNOWN), shares)
 
 
-def _as_tensor(layout: Layout, targets: TensorLike, device: torch.device | None) -> Tensor:
+def _as_tensor(layout: Layout, targets: Assignment, device: torch.device | None, grid: Shape | None) -> Tensor:
+    if layout.mixed and isinstance(targets, Mapping):
+        return joined_targets(layout, tensors_by_name(targets, "targets", device), "targets", grid).to(device)
     return as_tensor(in_declared_order(layout, targets, "targets"), "targets", device)
 
 

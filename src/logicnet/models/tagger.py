@@ -23,7 +23,7 @@ from logicnet.training.loop import Settings
 
 HIDDEN = 100
 DOCUMENT = 128  # sentences that links reach across
-TABLE_OPTIONS = ("text", "categorical", "ignore", "givens_as_features")
+TABLE_OPTIONS = ("text", "categorical", "ignore", "keep", "givens_as_features")
 
 
 class Tagger(BaseNetwork):

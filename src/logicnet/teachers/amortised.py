@@ -58,6 +58,8 @@ class AmortisedTeacher(nn.Module):
             raise RuleError(
                 "An amortised teacher answers for one row of fixed width, so it serves no sequence or link."
             )
+        if rules.has_hidden:
+            raise RuleError("An amortised teacher serves no hidden output.")
         self.rules = rules
         self.strength = strength
         with torch.inference_mode(False):  # tensors that are made in it could never be trained

@@ -8,7 +8,7 @@ from torch import Tensor
 from logicnet.compiler.analysis.feasibility import Feasibility
 from logicnet.compiler.analysis.sat import unsatisfiable
 from logicnet.errors import Message, Unsatisfiable
-from logicnet.teachers.engine import Engine
+from logicnet.teachers.engine import CARRYING, Engine
 from logicnet.teachers.row_groups import RowGroup, RowGrouper
 from logicnet.tensors.batch import Batch
 
@@ -32,6 +32,7 @@ def explain_group(batch: Batch, group: RowGroup, row: int, known: str | None) ->
     """The error for a group of rows that has no valid output, reported at `row`."""
     search = Feasibility(group.network, group.costs.values != inf, group.costs.inputs, budget=EXPLANATION_BUDGET)
     titles = [batch.rules[rule].title for rule in search.smallest_conflict()]
+    titles = [title for title in titles if title != CARRYING]
     causes = []
     if known:
         causes.append(f"its {known}")

@@ -2,15 +2,27 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from logicnet.compiler.compile import Compiled, compile_rules
-from logicnet.errors import RuleError
+from logicnet.errors import RuleError, Unsatisfiable
 from logicnet.language.ast import Rule
 from logicnet.language.ir import CONTINUOUS, Grounding, Probability, walk
 from logicnet.language.layout import Layout
 from logicnet.language.source import RuleSource
 from logicnet.teachers.leaf_weights import LeafWeigher
 from logicnet.tensors.givens import Givens
+
+# The name of the rule that `teachers.expanded` adds. It is not the user's, so messages leave it out.
+CARRYING = "a row output has one value"
+
+
+class GroundRules(NamedTuple):
+    """Rules that have no text: what an engine reads of a `RuleSource`."""
+
+    layout: Layout
+    rules: Sequence[Rule]
+    groundings: list[Grounding]
 
 
 class Engine:
@@ -28,7 +40,12 @@ class Engine:
     """
 
     def __init__(
-        self, source: RuleSource, givens: Givens, budget: int, tolerance: float, stored: Compiled | None = None
+        self,
+        source: RuleSource | GroundRules,
+        givens: Givens,
+        budget: int,
+        tolerance: float,
+        stored: Compiled | None = None,
     ) -> None:
         self._source = source
         self.layout = source.layout
@@ -50,6 +67,20 @@ class Engine:
     @property
     def groundings(self) -> list[Grounding]:
         return self._source.groundings
+
+    def require_satisfiable(self) -> None:
+        """Raise `Unsatisfiable` if the hard rules contradict each other whatever the givens are."""
+        if not (self.compiled.oversized or self.compiled.impossible):
+            return
+        from logicnet.compiler.analysis.sat import unsatisfiable
+        from logicnet.compiler.analysis.unsat_core import require_satisfiable
+
+        try:
+            require_satisfiable(self.layout, self.rules, self.groundings, self.compiled)
+        except Unsatisfiable as error:
+            if CARRYING not in error.rules:
+                raise
+            raise unsatisfiable([title for title in error.rules if title != CARRYING], hint=str(error.hint)) from None
 
 
 def _refuse_numbers(layout: Layout, rules: Sequence[Rule], groundings: Sequence[Grounding]) -> None:

@@ -11,10 +11,10 @@ from logicnet._compat import kernel_may_read, no_compile, refuse_tracing
 from logicnet.backends import pytorch
 from logicnet.backends.circuit_inputs import Answer, Backend, CircuitInputs
 from logicnet.backends.cpu import backend as cpu
-from logicnet.errors import RuleError
+from logicnet.errors import RuleError, Unsatisfiable
 from logicnet.teachers.engine import Engine
 from logicnet.tensors.batch import Batch
-from logicnet.tensors.inputs import TensorLike, read_assignment
+from logicnet.tensors.inputs import Assignment, read_assignment
 from logicnet.tensors.masked_logits import EXTREME, FLOOR, has_extreme, shrunken
 from logicnet.tensors.plain import UNKNOWN
 from logicnet.tensors.reduction import check_reduction, reduce
@@ -31,7 +31,7 @@ class TopK(NamedTuple):
         log_probs: [k, *batch].
     """
 
-    assignments: Tensor
+    assignments: Any
     log_probs: Tensor
 
 
@@ -91,7 +91,7 @@ class Teacher:
     @property
     def event_shape(self) -> torch.Size:
         """The shape of one row's assignment: time for a sequence, and then the outputs, unless there is one class."""
-        layout = self.engine.layout
+        layout = self.batch.layout
         time = self.batch.grid[len(self.batch.shape) :]
         return torch.Size(time if layout.single_class else (*time, len(layout.outputs)))
 
@@ -112,8 +112,11 @@ class Teacher:
 
     @property
     @no_compile
-    def mode(self) -> Tensor:
-        """The most probable assignment, [*batch, *event]. Of tied ones it gives one, never a blend."""
+    def mode(self) -> Any:
+        """The most probable assignment, [*batch, *event]. Of tied ones it gives one, never a blend.
+
+        With row outputs beside sequences, it and every other assignment is a dict by output, as the logits were.
+        """
         return self._shaped(self._answered(*self._precisely(self._mode)), ())
 
     @property
@@ -128,7 +131,7 @@ class Teacher:
         return self.batch.result(self.batch.unflattened(self._error()))
 
     @no_compile
-    def sample(self, sample_shape: Sequence[int] | int = ()) -> Tensor:
+    def sample(self, sample_shape: Sequence[int] | int = ()) -> Any:
         """Independent assignments, [*sample_shape, *batch, *event], drawn with torch's random state.
 
         >>> import logicnet as ln
@@ -161,7 +164,7 @@ class Teacher:
         return TopK(self._shaped(found, (k,)), self.batch.result(log_probs.reshape(k, *self.batch.shape)))
 
     @no_compile
-    def log_prob(self, assignment: TensorLike) -> Tensor:
+    def log_prob(self, assignment: Assignment) -> Tensor:
         """log q of assignments; -inf for one that breaks a hard rule.
 
         Args:
@@ -185,7 +188,9 @@ class Teacher:
         >>> ln.Rules("label a, b; a -> b").teacher(torch.zeros(2)).entropy()  # log 3
         tensor(1.0986)
         """
-        entropy = self._entropy(self.precise_inputs())
+        inputs = self.precise_inputs()
+        self._checked(*self._log_z(inputs))
+        entropy = self._entropy(inputs)
         return self.batch.result(self.batch.unflattened(entropy.clamp(min=0)))
 
     # What the losses use.
@@ -207,7 +212,7 @@ class Teacher:
             return 0 - self.log_partition  # unlike negation, this never gives -0.0
         return batch.result(self._log_partition(scale))
 
-    def conditional_loss(self, targets: TensorLike, reduction: str) -> Tensor:
+    def conditional_loss(self, targets: Assignment, reduction: str) -> Tensor:
         """-log q(targets), reduced. Targets that break a hard rule raise `Unsatisfiable`."""
         batch = self.batch
         return batch.result(self.target_loss(read_assignment(batch, targets, "targets"), reduction))
@@ -256,11 +261,12 @@ class Teacher:
 
     def _entropy(self, inputs: CircuitInputs) -> Tensor:
         """[rows]: log Z less the expected log weight."""
-        marginals, flows, unusual = self.backend.marginals(inputs, True)
+        marginals, flows, _ = self.backend.marginals(inputs, True)
         assert flows is not None
-        self._checked(marginals, unusual)
         columns = marginals.reshape(inputs.rows, inputs.length, marginals.shape[-1])
-        shares = self.batch.without_masked(self.batch.index.columns_to_literals(columns))
+        shares = self.batch.index.columns_to_literals(columns)
+        if inputs.mask is not None:
+            shares = shares.masked_fill(~inputs.mask[..., None], 0)
         expected = expectation(shares, pytorch.literal_weights(inputs)) + expectation(flows, inputs.extras)
         return self.backend.log_partition(inputs)[0] - expected
 
@@ -349,12 +355,12 @@ class Teacher:
 
     # Shapes and errors.
 
-    def _shaped(self, assignments: Tensor, lead: tuple[int, ...]) -> Tensor:
-        layout = self.engine.layout
+    def _shaped(self, assignments: Tensor, lead: tuple[int, ...]) -> Any:
+        layout = self.batch.layout
         shape = (*lead, *self.batch.grid)
         if not layout.single_class:
             shape += (len(layout.outputs),)
-        return self.batch.at_home(assignments.reshape(shape))
+        return self.batch.as_answer(assignments.reshape(shape))
 
     def _answered(self, result: Tensor, log_z: Tensor | None) -> Tensor:
         """As `_checked`, but NaN logits are an error too."""
@@ -372,14 +378,15 @@ class Teacher:
         """
         if log_z is None or not (log_z == -inf).any():
             return result
-        from logicnet.teachers.conflicts import explain_row
-
         inputs = inputs or self.inputs
         row = int((log_z == -inf).nonzero()[0]) % self.batch.rows
         has_known = inputs.known is not None and bool((inputs.known[row] >= 0).any())
-        literals = pytorch.literal_weights(inputs)
-        cause = known if has_known else None
-        raise explain_row(self.engine, self.batch, row, literals, cause)
+        raise self._explained(inputs, row, known if has_known else None)
+
+    def _explained(self, inputs: CircuitInputs, row: int, known: str | None) -> Unsatisfiable:
+        from logicnet.teachers.conflicts import explain_row
+
+        return explain_row(self.engine, self.batch, row, pytorch.literal_weights(inputs), known)
 
 
 def _widened(inputs: CircuitInputs, dtype: torch.dtype) -> CircuitInputs:

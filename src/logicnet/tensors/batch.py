@@ -11,7 +11,16 @@ from logicnet.language.ast import Rule
 from logicnet.tensors.devices import copied_together, may_be_copied
 from logicnet.tensors.facts import Facts
 from logicnet.tensors.givens import Given, Givens, GivenTable, facts_of
-from logicnet.tensors.inputs import BatchShape, Logits, TensorLike, read_assignment, read_logits, shaped_like
+from logicnet.tensors.inputs import (
+    Assignment,
+    BatchShape,
+    Logits,
+    TensorLike,
+    read_assignment,
+    read_logits,
+    shaped_as_answer,
+    shaped_like,
+)
 from logicnet.tensors.layout_index import LayoutIndex, layout_index_of
 from logicnet.tensors.links import link_pairs
 from logicnet.tensors.rule_weights import Weights, rule_weights
@@ -49,7 +58,7 @@ class Batch(BatchShape):
         logits: Logits,
         given: Given = None,
         mask: TensorLike | None = None,
-        known: TensorLike | None = None,
+        known: Assignment | None = None,
         strength: TensorLike = 1.0,
         weights: Weights = None,
         on_cpu: bool = False,
@@ -86,8 +95,8 @@ class Batch(BatchShape):
         return layout_index_of(self.layout)
 
     def columns(self) -> Tensor:
-        """The logits as [rows, length, width], with zero at masked positions."""
-        return self.without_masked(self.logits.reshape(self.rows, self.length, self.layout.width))
+        """The logits as [rows, length, width], with zero in the entries that are not read."""
+        return self.without_unread(self.logits.reshape(self.rows, self.length, self.layout.width))
 
     def given_table(self) -> GivenTable:
         """The checked givens, which may be intervals."""
@@ -124,6 +133,12 @@ class Batch(BatchShape):
             batch._facts = {}
         return batch
 
+    def remask(self, mask: Tensor | None) -> None:
+        """Change the mask, [rows, length], and forget what was read under the old one."""
+        self.mask = mask
+        self._table = None
+        self._facts = {}
+
     def result(self, values: Tensor) -> Tensor:
         """Floats as the caller gets them: in the type of results, and on the device of the logits."""
         if values.dtype is not self.dtype:
@@ -137,3 +152,7 @@ class Batch(BatchShape):
     def like_logits(self, columns: Tensor) -> Logits:
         """Values [*grid, width] in the type of results, and as a dict if the caller's logits were one."""
         return shaped_like(self._source, self.layout, self.result(columns))
+
+    def as_answer(self, assignment: Tensor) -> Any:
+        """An assignment on the caller's device: by name, if the logits were, with row outputs beside sequences."""
+        return shaped_as_answer(self._source, self.layout, self.at_home(assignment))

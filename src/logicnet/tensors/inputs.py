@@ -11,8 +11,8 @@ from torch import Tensor
 
 from logicnet._compat import kernel_may_read
 from logicnet.errors import Row, RuleError, did_you_mean, listing
-from logicnet.language.ast import Declaration
 from logicnet.language.layout import Layout
+from logicnet.tensors.by_name import joined_assignment, joined_logits, split_assignment, split_logits
 from logicnet.tensors.plain import UNKNOWN
 
 _CPU = torch.device("cpu")  # comparing with it is far quicker than asking a device for its type
@@ -21,6 +21,8 @@ _CPU = torch.device("cpu")  # comparing with it is far quicker than asking a dev
 Logits = Tensor | Mapping[str, Tensor]
 #: What `as_tensor` reads: a tensor, an array, a DataFrame, nested lists or a number.
 TensorLike = Tensor | ArrayLike
+#: A value for each output: one tensor, or with row outputs beside sequences a tensor for each output by name.
+Assignment = TensorLike | Mapping[str, TensorLike]
 
 
 class BatchShape:
@@ -48,6 +50,11 @@ class BatchShape:
         if layout.sequence:
             self.shape = grid[:-1]
             self.length = grid[-1]
+            if layout.mixed and not self.length:
+                raise RuleError(
+                    "With row outputs beside a sequence, the time axis needs at least one position.",
+                    hint="For empty sequences, pass one position and mask it.",
+                )
         else:
             self.shape = grid
             self.length = 1
@@ -104,9 +111,40 @@ class BatchShape:
             return values
         return values.masked_fill(~self.mask[..., None], fill)
 
+    def cells(self, size: int) -> Tensor:
+        """Which entries of [rows, length, size] are read, where the last axis runs over outputs or logit columns.
+
+        They are those at unmasked positions, but for a row output beside a sequence those at position 0.
+        """
+        kept = self.kept()[..., None]
+        if not self.layout.mixed:
+            return kept.expand(-1, -1, size)
+        at_start = torch.arange(self.length, device=self.device)[:, None] == 0
+        return torch.where(of_the_row(self.layout, size, self.device), at_start, kept)
+
+    def without_unread(self, values: Tensor, fill: float = 0) -> Tensor:
+        """Values [..., rows, length, outputs or width] with `fill` outside `cells`."""
+        if not self.layout.mixed:
+            return self.without_masked(values, fill)
+        return values.masked_fill(~self.cells(values.shape[-1]), fill)
+
+    def with_rows_repeated(self, values: Tensor) -> Tensor:
+        """Values [rows, length, outputs or width] with each row output at every position, as formulas read it."""
+        if not self.layout.mixed:
+            return values
+        return torch.where(of_the_row(self.layout, values.shape[-1], values.device), values[:, :1], values)
+
     def packing(self) -> tuple[Tensor, Tensor]:
         """`packing` of this batch's mask."""
         return packing(self.kept())
+
+
+def of_the_row(layout: Layout, size: int, device: torch.device) -> Tensor:
+    """Which outputs, or which logit columns if `size` is their number, have no time axis of their own."""
+    flags = np.array([not output.sequence for output in layout.outputs])
+    if size != len(flags):
+        flags = flags.repeat([output.width for output in layout.outputs])
+    return torch.from_numpy(flags).to(device)
 
 
 def widest_float(device: torch.device) -> torch.dtype:
@@ -181,9 +219,11 @@ def read_logits(layout: Layout, logits: Logits, what: str = "logits") -> Tensor:
     if not isinstance(logits, Tensor):
         if not isinstance(logits, Mapping):
             raise RuleError(f"{what} should be a tensor, or a dict of them by output; got {type(logits).__name__}.")
-        logits = _joined(layout, logits, what)
+        logits = joined_logits(layout, logits, what)
     shape = logits.shape
     if len(shape) <= layout.sequence or shape[-1] != layout.width:
+        if layout.mixed:
+            raise _not_by_name(layout, what, shape)
         wanted = f"(..., time, {layout.width})" if layout.sequence else f"(..., {layout.width})"
         raise RuleError(
             f"The rules have {layout.width} columns ({listing(layout.columns, 3)}), so {what} should have shape "
@@ -194,58 +234,31 @@ def read_logits(layout: Layout, logits: Logits, what: str = "logits") -> Tensor:
     return logits
 
 
-def _own_axes(declaration: Declaration) -> tuple[int, ...]:
-    """The axes of one output's logits: those of its array, and then a class's values."""
-    if declaration.values:
-        return (*declaration.shape, len(declaration.values))
-    return declaration.shape
-
-
-def _leading_axes(shape: tuple[int, ...], own: tuple[int, ...]) -> list[tuple[int, ...]]:
-    """What may precede an output's `own` axes in `shape`, given that they may also be flattened to one."""
-    found = []  # not a set, since the sizes of a dynamic graph have no hash
-    for ending in (own, (prod(own),)):
-        split = len(shape) - len(ending)
-        if split >= 0 and shape[split:] == ending:
-            found.append(shape[:split])
-    return found
-
-
-def _joined(layout: Layout, logits: Mapping[str, Tensor], what: str) -> Tensor:
-    outputs = {declaration.name: declaration for declaration in layout.of_kind("label", "class", "number")}
-    strays = [name for name in logits if name not in outputs]
-    if strays:
-        suggestion = did_you_mean(str(strays[0]), outputs)
-        raise RuleError(f'{what} has the key "{strays[0]}", which is not an output.{suggestion}')
-    grids: list[tuple[int, ...]] = []  # the leading axes that suit all outputs so far
-    for name, declaration in outputs.items():
-        if not isinstance(logits.get(name), Tensor):
-            raise RuleError(f'{what} has no tensor for the output "{name}".')
-        shape = tuple(logits[name].shape)
-        fitting = _leading_axes(shape, _own_axes(declaration))
-        if grids:
-            fitting = [grid for grid in fitting if grid in grids]
-        if not fitting:
-            leading: Sequence[object] = min(grids, key=len) if grids else ["..."]
-            wanted = ", ".join(map(str, (*leading, *_own_axes(declaration))))
-            raise RuleError(f'{what}["{name}"] should have shape ({wanted}); got {shape}.')
-        grids = fitting
-    # [rows, 1] for a label is `rows` rows, unless that leaves a sequence with no batch axis.
-    grid = min(grids, key=lambda grid: (len(grid) <= layout.sequence, len(grid)))
-    pieces = [logits[name].reshape(*grid, prod(_own_axes(declaration))) for name, declaration in outputs.items()]
-    return torch.cat(pieces, -1)
+def _not_by_name(layout: Layout, what: str, shape: Sequence[int]) -> RuleError:
+    names = listing([declaration.name for declaration in layout.of_kind("label", "class", "number")])
+    return RuleError(
+        f"The rules have row outputs beside sequences, so {what} should be a dict with the keys {names}; "
+        f"got one tensor of shape {tuple(shape)}."
+    )
 
 
 def shaped_like(logits: Logits, layout: Layout, columns: Tensor) -> Any:
     """The tensor `columns`, or if `logits` is a dict, a dict of the same shapes. The reverse of `read_logits`."""
     if isinstance(logits, Tensor):
         return columns
-    outputs = layout.of_kind("label", "class", "number")
-    pieces = columns.split([prod(_own_axes(declaration)) for declaration in outputs], -1)
-    return {
-        declaration.name: piece.reshape(logits[declaration.name].shape)
-        for declaration, piece in zip(outputs, pieces, strict=True)
-    }
+    return split_logits(layout, columns, logits)
+
+
+def shaped_as_answer(logits: Logits, layout: Layout, assignment: Tensor) -> Any:
+    """An assignment as the caller gets it: by name, if `logits` is a dict with row outputs beside sequences."""
+    if layout.mixed and not isinstance(logits, Tensor):
+        return split_assignment(layout, assignment)
+    return assignment
+
+
+def tensors_by_name(entries: Mapping[str, TensorLike], what: str, device: torch.device | None) -> dict[str, Tensor]:
+    """`as_tensor` for each entry of a dict."""
+    return {name: as_tensor(value, f'{what}["{name}"]', device) for name, value in entries.items()}
 
 
 def in_declared_order(layout: Layout, value: Any, what: str) -> Any:
@@ -270,13 +283,19 @@ def in_declared_order(layout: Layout, value: Any, what: str) -> Any:
     return value
 
 
-def with_output_axis(layout: Layout, value: TensorLike, what: str, device: torch.device | None) -> Tensor:
-    """An assignment that ends in an axis of outputs, even where a single class drops it."""
+def with_output_axis(
+    layout: Layout, value: Assignment, what: str, device: torch.device | None, grid: tuple[int, ...] | None = None
+) -> Tensor:
+    """An assignment that ends in an axis of outputs, even where a single class drops it. `grid` is the batch's."""
+    if layout.mixed and isinstance(value, Mapping):
+        return joined_assignment(layout, tensors_by_name(value, what, device), what, grid).to(device)
     tensor = as_tensor(in_declared_order(layout, value, what), what, device)
     received = tensor.shape
     if layout.single_class:
         tensor = tensor.unsqueeze(-1)
     if tensor.ndim <= layout.sequence or tensor.shape[-1] != len(layout.outputs):
+        if layout.mixed:
+            raise _not_by_name(layout, what, received)
         axes = ["..."]
         if layout.sequence:
             axes.append("time")
@@ -289,7 +308,7 @@ def with_output_axis(layout: Layout, value: TensorLike, what: str, device: torch
     return tensor
 
 
-def read_assignment(batch: BatchShape, value: TensorLike, what: str, samples: bool = False) -> Tensor:
+def read_assignment(batch: BatchShape, value: Assignment, what: str, samples: bool = False) -> Tensor:
     """A checked assignment: targets, known outputs or an answer.
 
     Args:
@@ -299,14 +318,14 @@ def read_assignment(batch: BatchShape, value: TensorLike, what: str, samples: bo
         samples: Whether further axes may lead, and axes of one may stretch.
 
     Returns:
-        Integers [..., rows, length, outputs], with UNKNOWN at masked positions.
+        Integers [..., rows, length, outputs], with UNKNOWN outside the batch's `cells`.
 
     >>> import logicnet as ln
     >>> read_assignment(ln.Rules("class c: x, y").batch(torch.zeros(2, 2)), [1, -100], "targets").tolist()
     [[[1]], [[-100]]]
     """
     layout = batch.layout
-    tensor = with_output_axis(layout, value, what, batch.device)
+    tensor = with_output_axis(layout, value, what, batch.device, batch.grid)
     full = (*batch.grid, len(layout.outputs))
     lead = tensor.shape[: max(tensor.ndim - len(full), 0)]
     if tensor.shape != full and not (samples and stretches_to(tensor.shape[len(lead) :], full)):
@@ -320,7 +339,7 @@ def read_assignment(batch: BatchShape, value: TensorLike, what: str, samples: bo
     tensor = tensor.reshape(flat)
     if not tensor.is_floating_point():
         tensor = tensor.long()
-    tensor = batch.without_masked(tensor, UNKNOWN)
+    tensor = batch.without_unread(tensor, UNKNOWN)
     whole = tensor.long()
     sizes = np.asarray(layout.sizes)
     if kernel_may_read(whole):  # NumPy's operators cost a third of PyTorch's
@@ -354,7 +373,7 @@ def stretches_to(shape: Sequence[int], full: Sequence[int]) -> bool:
     return len(shape) <= len(full) and all(size in (1, wanted) for size, wanted in pairs)
 
 
-def target_mask(layout: Layout, targets: TensorLike, mask: TensorLike | None) -> TensorLike | None:
+def target_mask(layout: Layout, targets: Assignment, mask: TensorLike | None) -> TensorLike | None:
     """`mask`, but a sequence that comes with none loses the positions that have no target, as in transformers.
 
     >>> import logicnet as ln
@@ -363,4 +382,21 @@ def target_mask(layout: Layout, targets: TensorLike, mask: TensorLike | None) ->
     """
     if mask is not None or not layout.sequence:
         return mask
-    return (with_output_axis(layout, targets, "targets", None) != UNKNOWN).any(-1)
+    if names_no_sequence(layout, targets):
+        return None
+    return known_positions(layout, with_output_axis(layout, targets, "targets", None))
+
+
+def names_no_sequence(layout: Layout, targets: object) -> bool:
+    """Whether `targets` is a dict of row outputs alone, which says nothing of any position."""
+    if not (layout.mixed and isinstance(targets, Mapping)):
+        return False
+    return not any(declaration.sequence and name in targets for name, declaration in layout.declared.items())
+
+
+def known_positions(layout: Layout, entries: Tensor) -> Tensor:
+    """From [..., time, outputs or width], the positions at which something of a sequence is known."""
+    known = entries != UNKNOWN
+    if layout.mixed:
+        known = known & ~of_the_row(layout, entries.shape[-1], entries.device)
+    return known.any(-1)

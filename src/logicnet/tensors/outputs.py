@@ -13,15 +13,18 @@ from torch import Tensor
 
 from logicnet.errors import RuleError
 from logicnet.language.layout import Layout
+from logicnet.tensors.by_name import joined_targets
 from logicnet.tensors.inputs import (
+    Assignment,
     BatchShape,
-    Logits,
     TensorLike,
     as_tensor,
     in_declared_order,
+    known_positions,
     read_assignment,
     read_logits,
     target_mask,
+    tensors_by_name,
     with_output_axis,
 )
 from logicnet.tensors.layout_index import layout_index_of, on_device
@@ -33,7 +36,7 @@ class CheckedOutputs(NamedTuple):
 
     Attributes:
         tensor: With `by_column`, values [rows, length, width], NaN where unknown. Otherwise an assignment of integers
-            [rows, length, outputs].
+            [rows, length, outputs]. A row output beside a sequence is repeated at every position.
         dtype: The type in which the caller passed it, which says how far it may have been rounded.
     """
 
@@ -43,7 +46,7 @@ class CheckedOutputs(NamedTuple):
     dtype: torch.dtype
 
 
-def read_outputs(layout: Layout, y: Logits | TensorLike, mask: TensorLike | None, by_column: bool) -> CheckedOutputs:
+def read_outputs(layout: Layout, y: Assignment, mask: TensorLike | None, by_column: bool) -> CheckedOutputs:
     """Check `y`, and bring it to rows x time.
 
     Args:
@@ -56,6 +59,8 @@ def read_outputs(layout: Layout, y: Logits | TensorLike, mask: TensorLike | None
     >>> read_outputs(layout, [2], None, by_column=True).tensor.tolist()
     [[[0.0, 0.0, 1.0]]]
     """
+    if layout.mixed and isinstance(y, Mapping):
+        y = joined_targets(layout, tensors_by_name(y, "y", None), "y")
     if isinstance(y, Mapping):
         tensor = read_logits(layout, y, "y")
         holds_values = True
@@ -65,16 +70,16 @@ def read_outputs(layout: Layout, y: Logits | TensorLike, mask: TensorLike | None
     has_numbers = bool(layout.of_kind("number"))  # for a number, -100 is a value like any other
     if holds_values:
         if mask is None and layout.sequence and not has_numbers:
-            mask = (tensor != UNKNOWN).any(-1)
+            mask = known_positions(layout, tensor)
         batch = BatchShape(layout, tuple(tensor.shape[:-1]), tensor.device, mask)
-        return CheckedOutputs(batch, read_values(batch, tensor, "y", unknown=True), True, tensor.dtype)
+        values = read_values(batch, tensor, "y", unknown=True)
+        return CheckedOutputs(batch, batch.with_rows_repeated(values), True, tensor.dtype)
     entries = with_output_axis(layout, tensor, "y", tensor.device)
     if not has_numbers:
         mask = target_mask(layout, tensor, mask)
     batch = BatchShape(layout, tuple(entries.shape[:-1]), tensor.device, mask)
-    if by_column:
-        return CheckedOutputs(batch, _assignment_as_values(batch, entries), True, tensor.dtype)
-    return CheckedOutputs(batch, read_assignment(batch, tensor, "y"), False, tensor.dtype)
+    checked = _assignment_as_values(batch, entries) if by_column else read_assignment(batch, tensor, "y")
+    return CheckedOutputs(batch, batch.with_rows_repeated(checked), by_column, tensor.dtype)
 
 
 def _holds_values(layout: Layout, y: Tensor) -> bool:
@@ -117,7 +122,7 @@ def read_values(batch: BatchShape, values: Tensor, what: str, unknown: bool = Fa
         [rows, length, width], with zero at masked positions.
     """
     layout = batch.layout
-    columns = batch.without_masked(values.reshape(batch.rows, batch.length, layout.width))
+    columns = batch.without_unread(values.reshape(batch.rows, batch.length, layout.width))
     is_probability = ~on_device(layout_index_of(layout).is_number, columns)
     bad = is_probability & ~((columns >= 0) & (columns <= 1))
     if unknown:
@@ -140,7 +145,7 @@ def _assignment_as_values(batch: BatchShape, entries: Tensor) -> Tensor:
     layout = batch.layout
     index = layout_index_of(layout)
     cells = entries.reshape(batch.rows, batch.length, len(layout.outputs)).to(batch.wide)
-    cells = batch.without_masked(cells)
+    cells = batch.without_unread(cells)
     is_number = on_device(index.is_number[index.first], cells)
     discrete = cells.masked_fill(is_number, UNKNOWN).reshape(entries.shape)
     read_assignment(batch, discrete[..., 0] if layout.single_class else discrete, "y")  # for its checks

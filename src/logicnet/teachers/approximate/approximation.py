@@ -1,20 +1,18 @@
 """What one set of rules keeps for the rows that its circuit does not cover."""
 
-import sys
 import threading
-import warnings
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from pathlib import Path
 
 from logicnet.compiler.compile import Compiled
 from logicnet.compiler.formulas import TooLarge
-from logicnet.errors import ApproximationWarning, Intractable, Message, MessagePart, Option, listing
+from logicnet.errors import Intractable, Message, MessagePart, Option, listing
 from logicnet.language.ast import Rule
 from logicnet.language.ir import Grounding
 from logicnet.language.layout import Layout
 from logicnet.teachers.approximate.template import FactorTemplate
 from logicnet.teachers.best_answer.solver import BestAnswerSolver
+from logicnet.teachers.warning import warn_of_approximation
 
 SHOWN_RULES, SHOWN_CHARACTERS = 5, 100
 
@@ -116,15 +114,4 @@ class Approximation:
         """Issue an `ApproximationWarning`, unless one has been issued."""
         if not self._warned:
             self._warned = True
-            warnings.warn(message, ApproximationWarning, stacklevel=_first_frame_outside())
-
-
-def _first_frame_outside() -> int:
-    """The `stacklevel` at which the caller of this function blames the user's code."""
-    package = str(Path(__file__).parents[2])
-    frame = sys._getframe(1)
-    level = 1
-    while frame.f_back is not None and frame.f_code.co_filename.startswith(package):
-        frame = frame.f_back
-        level += 1
-    return level
+            warn_of_approximation(message)

@@ -140,7 +140,6 @@ class ApproximateTeacher(Teacher):
         return merged.reshape(marginals.shape), _if_unusual(self._joined(of_circuit, log_zs))
 
     def _entropy(self, inputs: CircuitInputs) -> Tensor:
-        self._checked(*self._log_z(inputs))
         of_factors = []
         for factors, weights in self._weighed(inputs):
             log_z, flows = LogPartition.apply(weights, factors)
