@@ -23,9 +23,11 @@ SIGNAL = 2  # (ground node, offset or None, negated): a truth that only the give
 COUNT = 3  # (operands, weights, allowed): true where bit number `weighted sum` of `allowed` is set
 CLAMP = 4  # (operands, weights, bias): the bias plus the weighted sum, clamped to [0, 1]
 SUM = 5  # (operands, weights, test, negated): a weighted sum with too many totals for COUNT; see sums.py
-SOFT = 6  # (operand, rule, share): costs share x the rule's weight x (1 - operand)
-TAIL = 7  # (template,): inside a COUNT, the template's sum over the positions still to come
-EVERY = 8  # (template,): a constraint that holds at each position still to come
+DIAGRAM = 6  # (operands, relation or graph, negated): a large table or a path; see diagrams.py
+SOFT = 7  # (operand, rule, share): costs share x the rule's weight x (1 - operand)
+TAIL = 8  # (template,): inside a COUNT, the template's sum over the positions still to come
+EVERY = 9  # (template,): a constraint that holds at each position still to come
+MATCH = 10  # (options, automaton, state, negated): the positions still to come lead from the state to an ending
 
 # In a sequence, variable `v + STRIDE * k` is variable `v`, k positions ahead.
 STRIDE = 1 << 24
@@ -46,7 +48,7 @@ class Formulas:
 
     Attributes:
         kind, parts: What each formula is.
-        scope: Its variables. TAIL and EVERY have only the timeless ones.
+        scope: Its variables. Those from TAIL on have only the timeless ones.
         crisp: Whether it is always 0 or 1.
         open: Whether it waits on positions still to come.
         timeless: The variables that hold one value for the whole sequence.
@@ -79,7 +81,7 @@ class Formulas:
             raise TooLarge
 
     @contextmanager
-    def allowed(self, steps: int) -> Iterator[None]:
+    def allowed(self, steps: float) -> Iterator[None]:
         """Raise `TooLarge` inside the block after this many more steps, or sooner if the limit around it says so."""
         outer = self.limit
         self.limit = min(outer, self.work + steps)
@@ -88,9 +90,9 @@ class Formulas:
         finally:
             self.limit = outer
 
-    def add_variable(self) -> int:
-        """A new Boolean variable."""
-        self.sizes.append(2)
+    def add_variable(self, size: int = 2) -> int:
+        """A new variable, which is Boolean by default."""
+        self.sizes.append(size)
         return len(self.sizes) - 1
 
     def mask(self, variable: int, ranges: Iterable[Range]) -> Mask:
@@ -110,7 +112,7 @@ class Formulas:
         kind = self.kind[formula]
         if kind < COUNT:
             return ()
-        if kind < SOFT:
+        if kind < SOFT or kind == MATCH:
             return self.parts[formula][0]
         return self.parts[formula][:1]
 
@@ -162,7 +164,7 @@ class Formulas:
         own = frozenset(parts[:1]) if kind == ATOM else _NO_VARIABLES
         scope = own.union(*map(self.scope.__getitem__, operands)) if operands else own
         self.scope.append(scope & self.timeless if kind >= TAIL else scope)
-        self.crisp.append(kind in (ATOM, COUNT, SUM, TAIL))
+        self.crisp.append(kind in (ATOM, COUNT, SUM, DIAGRAM, TAIL, MATCH))
         self.open.append(kind >= TAIL or (self.sequence and any(map(self.open.__getitem__, operands))))
         self.work += len(scope) // 4
         return formula
@@ -258,7 +260,7 @@ class Formulas:
         elif kind == CLAMP:
             terms = zip(map(self.negate, parts[0]), parts[1], strict=True)
             result = self.clamp(terms, 1 - parts[2] - sum(parts[1]))
-        else:  # SIGNAL and SUM end in `negated`
+        else:  # the other truths end in `negated`
             result = self.make(kind, (*parts[:-1], not parts[-1]))
         self._negated[formula] = result
         self._negated[result] = formula
@@ -278,7 +280,10 @@ class Formulas:
             return self.clamp(zip(map(change, parts[0]), parts[1], strict=True), parts[2])
         if kind == SOFT:
             return self.soft(change(parts[0]), *parts[1:])
-        assert kind != SUM, "only sums.py reads inside a SUM"
+        if kind in (SUM, DIAGRAM, MATCH):
+            operands = tuple(map(change, parts[0]))
+            assert all(self.scope[operand] for operand in operands if operand not in parts[0]), "it cannot be decided"
+            return self.make(kind, (operands, *parts[1:]))
         return self.make(kind, (change(parts[0]),))
 
     def restrict(self, formula: int, variable: int, mask: Mask) -> int:

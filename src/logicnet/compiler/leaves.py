@@ -30,8 +30,7 @@ def cost_leaf_weight(lowering: Lowering, cost: int) -> LeafWeight:
 
 def condition_leaf_weight(lowering: Lowering, variable: int, value: int) -> LeafWeight:
     """The weight of one value of a condition: one if the givens agree with it, and zero if not."""
-    truth = lowering.conditions[variable]
-    return LeafWeight(truth if value else lowering.nodes.negate(truth))
+    return LeafWeight(lowering.conditions[variable][value])
 
 
 class LeafNodes:

@@ -7,13 +7,28 @@ from math import inf
 from typing import NamedTuple, assert_never
 from zlib import crc32
 
-from logicnet.compiler.formulas import ATOM, CLAMP, EVERY, FALSE, SIGNAL, STRIDE, SUM, TAIL, TRUE, Formulas, Number
+from logicnet.compiler.formulas import (
+    ATOM,
+    CLAMP,
+    DIAGRAM,
+    EVERY,
+    FALSE,
+    MATCH,
+    SIGNAL,
+    STRIDE,
+    SUM,
+    TAIL,
+    TRUE,
+    Formulas,
+    Number,
+)
 from logicnet.errors import RuleError
 from logicnet.language import ir
 from logicnet.language.ast import Rule
 from logicnet.language.ir import DISCRETE, FRACTION, GIVEN, NO_LIMIT, STEP, WHOLE, Grounding, Node, walk
 from logicnet.language.layout import Layout
 from logicnet.language.node_store import NodeStore
+from logicnet.language.spelling import path_by_rounds, table_by_cases
 from logicnet.language.value_set import ValueSet
 
 MAX_FRACTIONS = 10  # fractional givens that one soft grounding may mix with outputs
@@ -25,6 +40,11 @@ MAX_COUNT = 1_000_000
 MAX_GIVEN_COUNT = 2_000
 FEW_OPERANDS = 12  # with these a count has few totals, whatever its weights
 MANY_CASES = 64
+# A table within all three is written out as formulas, which every way to compile can read. Others are a DIAGRAM.
+SMALL_TABLE = 2_000  # cells
+FEW_OPTIONS = 64  # of a column
+FEW_GIVEN_OPTIONS = 4
+MAX_SPELLED_VERTICES = 64  # of a path at the positions of a sequence, which has no DIAGRAM
 _MEAN_OVER_SEQUENCE = "it takes a mean inside a sum over the whole sequence, or of one."
 _PAY_BY_POSITION = 'Start it with "forall t:" so that each position pays separately, or use fuzzy_loss.'
 
@@ -51,7 +71,9 @@ class Lowering:
     For the rules of a link, the variables one STRIDE ahead are those of its second end.
 
     Attributes:
-        conditions: The truth about the givens that each such variable stands for.
+        conditions: For each such variable, the truth about the givens that each value stands for. Just one holds.
+            The givens in a column of a large table are one condition, with a value for each option and one for none.
+        made_diagrams: Whether some formula is a DIAGRAM.
         sum_tests: The test of each SUM, by its number.
         yes_or_no: The slots of the givens that a soft rule can read only as 0 or 1, each with that rule.
     """
@@ -59,7 +81,8 @@ class Lowering:
     def __init__(self, layout: Layout, rules: Sequence[Rule], sequence: bool) -> None:
         self.rules = rules
         self.store = Formulas((output.size for output in layout.outputs), sequence)
-        self.conditions: dict[int, Node] = {}
+        self.conditions: dict[int, tuple[Node, ...]] = {}
+        self.made_diagrams = False
         self.sum_tests: list[SumTest] = []
         self.yes_or_no: dict[int, Rule] = {}
         self.nodes = NodeStore()
@@ -212,6 +235,12 @@ class Lowering:
                 return self._count(node, lag)
             case ir.GivenCount():
                 return self._given_count(node, lag)
+            case ir.Table():
+                return self._table(node, lag)
+            case ir.Path():
+                return self._path(node, lag)
+            case ir.Matches():
+                return store.make(MATCH, (tuple(self._lower(arg, 0) for arg in node.args), node.automaton, 0, False))
             case ir.Always():
                 return store.negate(store.any_of(self._each(self.nodes.negate(node.operand))))
             case ir.Sometime():
@@ -231,8 +260,33 @@ class Lowering:
         if node.uses & FRACTION or node in self._fractional or (store.sequence and lag is None):
             return store.make(SIGNAL, (node, lag if node.uses & STEP else None, False))
         variable = store.add_variable()
-        self.conditions[variable] = node
+        self.conditions[variable] = (self.nodes.negate(node), node)
         return store.atom(variable + STRIDE * (lag or 0), 2)
+
+    def _table(self, table: ir.Table, lag: int | None) -> int:
+        store = self.store
+        if store.sequence or _is_small(table):
+            return self._lower(table_by_cases(self.nodes, table), lag)
+        operands = []
+        for options in table.columns:
+            if any(option.uses & DISCRETE for option in options):
+                operands += [self._lower(option, lag) for option in options]
+                continue
+            variable = store.add_variable(len(options) + 1)
+            unlisted = self.nodes.negate(self.nodes.count([(1, option) for option in options], least=1))
+            self.conditions[variable] = (*options, unlisted)
+            operands += [store.atom(variable, store.mask(variable, [(at, at + 1)])) for at in range(len(options))]
+        self.made_diagrams = True
+        return store.make(DIAGRAM, (tuple(operands), table.relation, False))
+
+    def _path(self, path: ir.Path, lag: int | None) -> int:
+        if not self.store.sequence:
+            self.made_diagrams = True
+            return self.store.make(DIAGRAM, (tuple(self._lower(arg, lag) for arg in path.args), path.graph, False))
+        if path.graph.vertices > MAX_SPELLED_VERTICES:
+            message = f"beside a sequence, the graph of a path may have at most {MAX_SPELLED_VERTICES} nodes."
+            raise RuleError(message, hint="Use fuzzy_loss.")
+        return self._lower(path_by_rounds(self.nodes, path), lag)
 
     def _either(self, operands: list[int]) -> int:
         if all(map(self.store.crisp.__getitem__, operands)):
@@ -358,6 +412,14 @@ class Lowering:
             return self.nodes.const(bias)
         truths = tuple(map(self.node, operands))
         return self.nodes.make(ir.Count, truths, tuple(map(float, weights)), float(1 - bias), inf)
+
+
+def _is_small(table: ir.Table) -> bool:
+    given_options = sum(not option.uses & DISCRETE for option in table.args)
+    relation = table.relation
+    return (
+        relation.rows.size <= SMALL_TABLE and max(relation.sizes) <= FEW_OPTIONS and given_options <= FEW_GIVEN_OPTIONS
+    )
 
 
 def _exclusive_cases(node: Node) -> list[tuple[ir.Atom, list[Node]]]:

@@ -6,6 +6,7 @@
 | `compile_formulas` | any small part | the states of a cut through the elimination tree |
 | `compile_clauses` | large hierarchies and clause sets | the same |
 | `tabulate` | sums, grids, permutations, and every sequence | the states of a cut through a line of the variables |
+| `SeparatedGates` | large tables, and paths | the transitions between such states |
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -19,12 +20,14 @@ from logicnet.compiler.automaton import CELLS_PER_STEP, Automaton, minimal
 from logicnet.compiler.builder import ONE, ZERO
 from logicnet.compiler.clauses import as_clauses, compile_clauses
 from logicnet.compiler.ddnnf import compile_formulas
+from logicnet.compiler.diagrams import SeparatedGates, has_diagrams
 from logicnet.compiler.formulas import FALSE, SOFT, SUM, TooLarge
 from logicnet.compiler.forward import forward
 from logicnet.compiler.large_classes import ValueCases, large_classes
 from logicnet.compiler.layer_order import LayerOrder, layer_orders
 from logicnet.compiler.leaves import HARD, LeafNodes
 from logicnet.compiler.parts import Part, independent_parts
+from logicnet.compiler.sparse_automata import backward
 from logicnet.compiler.tabulation import tabulate
 from logicnet.compiler.unfolding import unfold
 from logicnet.compiler.variable_order import HOPELESS_WIDTH
@@ -86,6 +89,9 @@ class PartCompiler:
         """Lazily, since even choosing between the later ways costs more than most parts take."""
         store = self.store
         allowance = self._allowance(part)
+        if has_diagrams(self.lowering, part.formulas):
+            yield from self._diagram_attempts(part)
+            return
         if self.lowering.sum_tests and any(store.kind[formula] == SUM for formula in store.walk(part.formulas)):
             yield from self._layered_attempts(part, self._layer_orders(part))
             return
@@ -111,6 +117,22 @@ class PartCompiler:
             yield from self._layered_attempts(part, orders)
         if not by_clauses and self._may_fit_top_down(part):
             yield by_formulas, self.budget // 10 if hopeless else allowance
+
+    def _diagram_attempts(self, part: Part) -> Iterator[Attempt[int]]:
+        gates = SeparatedGates(self.lowering, part.formulas)
+        if gates.has_paths:
+            places = gates.places_along_paths()
+        else:
+            places = gates.places_from(
+                layer_orders(self.lowering, part.formulas, part.variables)[0].position.__getitem__
+            )
+        yield partial(self._sparse, gates, places), 2 * self._allowance(part)
+
+    def _sparse(self, gates: SeparatedGates, places: dict[int, int]) -> int:
+        automaton = gates.automaton(places)
+        if sum(len(layer.targets) for layer in automaton) > self._room():
+            raise TooLarge
+        return backward(self.leaves, automaton)
 
     def _may_fit_top_down(self, part: Part) -> bool:
         """Only hard rules rule states out, so with none the elimination tree tells the size beforehand."""

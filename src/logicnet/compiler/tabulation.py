@@ -7,6 +7,7 @@ from logicnet.compiler.automaton import Automaton, Rank, minimal
 from logicnet.compiler.components import connected
 from logicnet.compiler.formulas import COUNT, SUM, Formulas
 from logicnet.compiler.lowering import Lowering
+from logicnet.compiler.patterns import pattern_automaton
 from logicnet.compiler.product import Watcher, product
 from logicnet.compiler.sums import is_large, with_totals, without_large_gates
 from logicnet.compiler.unfolding import RankOf, unfold
@@ -33,10 +34,15 @@ def tabulate(
 
     if not store.sequence:
         return _joined([_one(lowering, constraint, rank_of, watcher) for constraint in constraints], store, watcher)
-    automata = [minimal(unfold(lowering, unit, rank_of), store) for unit in _units(store, constraints)]
+    automata = [minimal(_of_unit(lowering, unit, rank_of), store) for unit in _units(store, constraints)]
     while len(automata) > 1:
         automata = [_joined(automata[at : at + FAN_IN], store, None) for at in range(0, len(automata), FAN_IN)]
     return automata[0]
+
+
+def _of_unit(lowering: Lowering, unit: list[int], rank_of: RankOf) -> Automaton:
+    ready = pattern_automaton(lowering.store, unit[0], rank_of) if len(unit) == 1 else None
+    return ready or unfold(lowering, unit, rank_of)
 
 
 def _joined(automata: list[Automaton], store: Formulas, watcher: Watcher | None) -> Automaton:

@@ -11,6 +11,7 @@ from logicnet.compiler.formulas import (
     COUNT,
     EVERY,
     FALSE,
+    MATCH,
     SOFT,
     STRIDE,
     TAIL,
@@ -21,6 +22,7 @@ from logicnet.compiler.formulas import (
 )
 from logicnet.compiler.lowering import Lowering
 from logicnet.compiler.masks import Mask, alike_values
+from logicnet.compiler.patterns import match_at_end, match_stepped
 
 State = tuple[int, ...]  # sorted constraints
 RankOf = Callable[[int], Rank]
@@ -146,8 +148,10 @@ class _States:
         return DEAD if outcome is None else self.store.bundle(outcome[1])
 
     def _begin(self, formula: int) -> int:
-        """Add the instance for the position about to be read to each open count."""
+        """Add the instance for the position about to be read to each open count, and move each pattern on."""
         store = self.store
+        if store.kind[formula] == MATCH:
+            return match_stepped(store, formula)
         if not store.open[formula] or store.kind[formula] >= TAIL:
             return formula
         if store.kind[formula] != COUNT:
@@ -165,6 +169,8 @@ class _States:
             return store.off_the_end(formula)
         if kind == TAIL:
             return FALSE
+        if kind == MATCH:
+            return match_at_end(store, formula)
         if kind == EVERY:
             return TRUE
         return store.rebuild(formula, self._ended)

@@ -148,7 +148,7 @@ class _ComparisonLowering:
             case ir.Quotient():
                 by_right = self._times(self._size(node.right), nodes.absolute(node))
                 return nodes.divide(self._add([self._size(node.left), by_right]), nodes.absolute(node.right))
-            case ir.Sum() | ir.Abs() | ir.Min() | ir.Max() | ir.Norm():
+            case ir.Sum() | ir.Modulo() | ir.Abs() | ir.Min() | ir.Max() | ir.Norm():
                 return self._add([self._size(arg) for arg in node.args])
             case ir.GivenValue() | ir.StepIndex() | ir.CountLimit() | ir.ClassValue():
                 return FALSE
@@ -159,7 +159,8 @@ class _ComparisonLowering:
         inside = list(walk([formula]))
         places = {(node.output, node.place) for node in inside if isinstance(node, ir.Atom)}
         kinds = {place and place.kind for _, place in places}
-        if formula.uses & CONTINUOUS or len(kinds) > 1 or any(isinstance(node, ir.OverSequence) for node in inside):
+        over_sequence = any(isinstance(node, ir.OverSequence | ir.Matches) for node in inside)
+        if formula.uses & CONTINUOUS or len(kinds) > 1 or over_sequence:
             raise RuleError("p(...) takes a formula about labels and classes at one position or at offsets from it.")
         if len(places) > MAX_JOINT:
             raise RuleError(f"p(...) may hold at most {MAX_JOINT} outputs. For more, use semantic_loss.")

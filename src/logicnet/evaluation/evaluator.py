@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from logicnet.evaluation.comparisons import OPPOSITE, Tolerance, columns_of_atom
+from logicnet.evaluation.global_constraints import in_table, is_match, is_path, prefix_keys
 from logicnet.evaluation.schedule import Group
 from logicnet.language import ir
 from logicnet.language.ir import Node, walk
@@ -99,6 +100,14 @@ class Evaluator:
                 most = x.new_tensor(math.inf) if first.most is None else x[:, -1]
                 # With unknown outputs the sum may reach both bounds, although they leave nothing between them.
                 return _between(total, least, most) * (least <= most)
+            case ir.Table():
+                if "keys" not in group.cache:
+                    group.cache["keys"] = prefix_keys(first.relation)
+                return in_table(first.relation, group.cache["keys"], x)
+            case ir.Path():
+                return is_path(first.graph, x)
+            case ir.Matches():
+                return is_match(first.automaton, x, self.facts.alive)
             case ir.Compare():
                 return self._test(group, first.order, x[:, 0], x[:, 1]).to(x.dtype)
             case ir.CountLimit():
@@ -122,6 +131,9 @@ class Evaluator:
             case ir.Quotient():
                 zero = x[:, 1] == 0
                 return (x[:, 0] / x[:, 1].masked_fill(zero, 1)).masked_fill(zero, torch.nan)
+            case ir.Modulo():
+                zero = x[:, 1] == 0
+                return x[:, 0].remainder(x[:, 1].masked_fill(zero, 1)).masked_fill(zero, torch.nan)
             case ir.Abs():
                 return x[:, 0].abs()
             case ir.Min():

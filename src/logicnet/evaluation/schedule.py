@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from torch import Tensor
@@ -24,7 +24,7 @@ class Group:
 
     nodes: list[Node]
     operands: Gather | None
-    cache: dict[Hashable, np.ndarray] = field(default_factory=dict)
+    cache: dict[Hashable, Any] = field(default_factory=dict)
 
     def like(self, first: Kind) -> list[Kind]:
         """The nodes, with the type to which a `match` has narrowed the first."""
@@ -43,7 +43,7 @@ def _variant(node: Node) -> Hashable:
         return node.least is None, node.most is None
     if isinstance(node, ir.CountLimit):
         return node.mark
-    if isinstance(node, (ir.Compare, ir.Near, ir.Shifted)):
+    if isinstance(node, (ir.Compare, ir.Near, ir.Shifted, ir.Table, ir.Path, ir.Matches)):
         return node.details()
     return None
 

@@ -8,12 +8,13 @@ A truth lies in [0, 1], and is *crisp* if it can only be 0 or 1. A truth serves 
 value*, because it is off the end of its sequence or divides by zero; a comparison of such a number is false.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
 from typing import Literal, NamedTuple, final
 
+from logicnet.language.structures import EdgeList, Relation, ValueAutomaton
 from logicnet.language.value_set import ValueSet
 
 Exact = int | Fraction
@@ -330,6 +331,74 @@ class Shifted(_Unary):
         return (self.offset,)
 
 
+# Global constraints. They are crisp, and so are their operands, which read no number output or probability.
+
+
+@final
+class Table(_Node):
+    """Whether all the options that some row of the `relation` takes are true.
+
+    `args` has the *options* of each column in turn: truths such as `make = fiat`, of which at most one holds.
+    """
+
+    __slots__ = ("relation",)
+
+    def __init__(self, args: tuple["Node", ...], relation: Relation) -> None:
+        _Node.__init__(self, args)
+        self.relation = relation
+
+    @property
+    def columns(self) -> list[Sequence["Node"]]:
+        """The options of each column."""
+        return self.relation.by_column(self.args)
+
+    def details(self) -> tuple[object, ...]:
+        return (self.relation,)
+
+
+@final
+class Path(_Node):
+    """Whether the true `edges` are one simple path between the two vertices whose `marks` are true.
+
+    It also holds if no edge and no mark is true, which is the path from a vertex to itself.
+    """
+
+    __slots__ = ("graph",)
+
+    def __init__(self, args: tuple["Node", ...], graph: EdgeList) -> None:
+        _Node.__init__(self, args)
+        self.graph = graph
+
+    @property
+    def edges(self) -> tuple["Node", ...]:
+        return self.args[: len(self.graph.pairs)]
+
+    @property
+    def marks(self) -> tuple["Node", ...]:
+        return self.args[len(self.graph.pairs) :]
+
+    def details(self) -> tuple[object, ...]:
+        return (self.graph,)
+
+
+@final
+class Matches(_Node):
+    """Whether the `automaton` accepts the whole sequence of one output.
+
+    `args` has, for each of its symbols, the truth that the output takes it at the current position.
+    """
+
+    __slots__ = ("automaton",)
+
+    def __init__(self, args: tuple["Node", ...], automaton: ValueAutomaton) -> None:
+        _Node.__init__(self, args)
+        self.uses = (self.uses & ~STEP) | WHOLE
+        self.automaton = automaton
+
+    def details(self) -> tuple[object, ...]:
+        return (self.automaton,)
+
+
 # Numbers.
 
 
@@ -445,6 +514,13 @@ class Quotient(_Binary):
 
 
 @final
+class Modulo(_Binary):
+    """left % right, which has the sign of right, and no value where that is zero."""
+
+    __slots__ = ()
+
+
+@final
 class Abs(_Unary):
     """The operand without its sign."""
 
@@ -473,8 +549,9 @@ class Norm(_Node):
 
 
 Connective = Not | And | Or | Implies | Iff | Mean | Count | GivenCount
-Truth = Atom | GivenTruth | Connective | Compare | Near | Always | Sometime | Average | Shifted
-Operation = Sum | Product | Quotient | Abs | Min | Max | Norm
+Global = Table | Path | Matches
+Truth = Atom | GivenTruth | Connective | Global | Compare | Near | Always | Sometime | Average | Shifted
+Operation = Sum | Product | Quotient | Modulo | Abs | Min | Max | Norm
 Number = GivenValue | NumberOutput | ClassValue | StepIndex | Total | Probability | TruthValue | CountLimit | Operation
 Node = Const | Truth | Number
 OverSequence = Always | Sometime | Average | Total

@@ -155,6 +155,11 @@ class NodeStore:
             return self._folded(Fraction(left.value, right.value))
         return self.make(ir.Quotient, left, right)
 
+    def modulo(self, left: Node, right: Node) -> Node:
+        if isinstance(left, Const) and isinstance(right, Const) and right.value:
+            return self._folded(left.value % right.value)
+        return self.make(ir.Modulo, left, right)
+
     def scale(self, term: Node, factor: Exact) -> Node:
         """`term` times a constant. A third divides by 3, since no float is a third."""
         if factor.denominator > 2**53:
@@ -221,6 +226,12 @@ class NodeStore:
             case ir.GivenCount():
                 operands = tuple(args[: len(node.operands)])
                 return self.make(ir.GivenCount, operands, node.weights, node.least, node.most)
+            case ir.Table():
+                return self.make(ir.Table, tuple(args), node.relation)
+            case ir.Path():
+                return self.make(ir.Path, tuple(args), node.graph)
+            case ir.Matches():
+                return self.make(ir.Matches, tuple(args), node.automaton)
             case ir.Compare():
                 return self.compare(node.order, args[0], args[1])
             case ir.Near():
@@ -237,6 +248,8 @@ class NodeStore:
                 return self.multiply(args[0], args[1])
             case ir.Quotient():
                 return self.divide(args[0], args[1])
+            case ir.Modulo():
+                return self.modulo(args[0], args[1])
             case ir.Abs():
                 return self.absolute(args[0])
             case ir.Min():

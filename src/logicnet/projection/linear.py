@@ -163,6 +163,8 @@ class Linear:
                 ir.Const() | ir.Atom() | ir.GivenTruth() | ir.GivenCount() | ir.Compare() | ir.Average() | ir.Shifted()
             ):
                 raise AssertionError(f"{node} is answered above")
+            case ir.Table() | ir.Path() | ir.Matches():
+                raise AssertionError(f"{node} reads no number")
             case _:
                 assert_never(node)
 
@@ -327,6 +329,8 @@ class Linear:
                     return Form(bias=empty)
                 whole = total(self._at(term.args[0], step) for step in range(self.length))
                 return whole * (1 / self.length) if op == "mean" else whole
+            case "match":
+                raise NotLinear("holds a pattern over the sequence")
             case "source" if term.moves & self.moving:
                 if t >= self.length:
                     return ZERO

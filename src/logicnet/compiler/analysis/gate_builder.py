@@ -2,12 +2,15 @@
 
 from collections.abc import Sequence
 from enum import Enum, auto
+from functools import partial
 from math import inf
 from typing import NamedTuple, assert_never
 
 from logicnet.errors import RuleError
 from logicnet.language import ir
-from logicnet.language.ir import DISCRETE, FRACTION, STEP, Grounding, Node
+from logicnet.language.ir import DISCRETE, FRACTION, STEP, Grounding, Node, walk
+from logicnet.language.node_store import NodeStore
+from logicnet.language.spelling import has_cycle, matches_by_positions, path_degrees, table_by_cases
 
 # What an item is repeated for. The pairs of link number k are FIRST_LINK + k.
 EACH_ROW, EACH_POSITION, FIRST_LINK = range(3)
@@ -76,9 +79,18 @@ class GateBuilder:
 
     A node and its negation are separate items. So an input that the givens leave open can count in favour of the rule
     wherever it occurs, as it does in `check`.
+
+    Args:
+        longest: The most positions that a row may have. Only patterns depend on it.
+
+    Attributes:
+        has_patterns: Whether some item does.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, longest: int) -> None:
+        self.longest = longest
+        self.has_patterns = False
+        self._nodes = NodeStore()
         self.items: list[Item] = []
         self.roots: list[RootItem] = []
         self.links: list[str] = []
@@ -208,6 +220,12 @@ class GateBuilder:
                 return self._gate(GateKind.MEAN, 0, operands, [1 / len(operands)] * len(operands))
             case ir.Count() | ir.GivenCount():
                 return self._count(node, positive)
+            case ir.Table():
+                return self._truth(table_by_cases(self._nodes, node), positive)
+            case ir.Path():
+                return self._path(node, positive)
+            case ir.Matches():
+                return self._matches(node, positive)
             case ir.Always() | ir.Sometime():
                 body = self._at_each_position(node.operand, positive)
                 if isinstance(node, ir.Always) == positive:
@@ -218,6 +236,27 @@ class GateBuilder:
                 if isinstance(node, ir.Number | ir.GivenTruth | ir.Compare | ir.Near | ir.Average | ir.Shifted):
                     raise RuleError(f"The solvers cannot serve a formula of the kind {type(node).__name__}.")
                 assert_never(node)
+
+    def _path(self, path: ir.Path, positive: bool) -> int:
+        degrees = self._truth(path_degrees(self._nodes, path), positive)
+        edges = [self._truth(edge, not positive) for edge in path.edges]
+        all_of = partial(self._join_some, conjunction=not positive)
+        no_cycle = has_cycle(path.graph, edges, all_of, partial(self._join_some, conjunction=positive))
+        return degrees if no_cycle is None else self._join([degrees, no_cycle], conjunction=positive)
+
+    def _join_some(self, operands: Sequence[int], conjunction: bool) -> int:
+        return operands[0] if len(operands) == 1 else self._join(operands, conjunction)
+
+    def _matches(self, matches: ir.Matches, positive: bool) -> int:
+        self.has_patterns = True
+        formula = matches_by_positions(self._nodes, matches, self.longest)
+        for node in walk([formula]):  # operands first, since it is as deep as the sequence is long
+            if isinstance(node, ir.And | ir.Or):
+                self._truth(node, positive)
+        if formula is ir.FALSE:  # an input would be one that the gates for other lengths lack
+            formula = self._nodes.conjoin([matches.args[0], self._nodes.negate(matches.args[0])])
+            formula = self._nodes.make(ir.Sometime, formula)
+        return self._truth(formula, positive)
 
     def _both(self, sides: list[int], positive: bool) -> int:
         """The conjunction of two sides of which one always holds. If not `positive`, the sides come negated."""

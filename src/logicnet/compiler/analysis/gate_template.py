@@ -1,7 +1,9 @@
 """The gates of a set of rules as arrays, built once, and unrolled over the positions and links of some rows."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 from itertools import chain
+from math import inf
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +25,8 @@ from logicnet.language.allocation import collector_paused
 from logicnet.language.ast import Rule
 from logicnet.language.ir import Grounding, Place, may_be_absent
 from logicnet.language.layout import Layout
+
+LENGTH_STEP = 8  # rows whose lengths round up to one multiple of this share the gates of a pattern
 
 Entries = tuple[np.ndarray, np.ndarray, np.ndarray]  # rows, columns and weights of a sparse matrix
 
@@ -107,11 +111,17 @@ class GateTemplate:
     """
 
     @collector_paused()
-    def __init__(self, layout: Layout, rules: Sequence[Rule], groundings: Iterable[Grounding]) -> None:
-        builder = GateBuilder()
+    def __init__(
+        self, layout: Layout, rules: Sequence[Rule], groundings: Sequence[Grounding], longest: int = 1
+    ) -> None:
+        builder = GateBuilder(longest)
         for grounding in groundings:
             builder.add(grounding, hard=rules[grounding.rule].weight is None)
         self.links = builder.links
+        # A pattern is written out position by position, so longer rows need another template. Its inputs are the same.
+        self._longest = longest if builder.has_patterns else inf
+        self._for_longest = partial(GateTemplate, layout, rules, groundings)
+        self._longer: dict[int, GateTemplate] = {}
         # A number has no values to choose among, and is given one so that it needs no special case.
         self._sizes = np.maximum(np.asarray(layout.sizes), 1)
         self._hard_rule = np.array([rule.weight is None for rule in rules], bool)
@@ -172,6 +182,12 @@ class GateTemplate:
             lengths: How many positions each row has: 1 where the rules have no sequence.
             pairs: For each link, [pairs, 2] positions, which are numbered straight through the rows.
         """
+        longest = int(max(lengths, default=0))
+        if longest > self._longest:
+            longest += -longest % LENGTH_STEP
+            if longest not in self._longer:
+                self._longer[longest] = self._for_longest(longest)
+            return self._longer[longest].unroll(lengths, pairs)
         no_pairs = np.empty((0, 2), np.int64)
         sites = _Sites(np.array(lengths, np.int64), [(pairs or {}).get(link, no_pairs) for link in self.links])
         starts = np.concatenate([[0], sites.counts[self._repeats].cumsum()])

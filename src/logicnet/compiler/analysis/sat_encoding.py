@@ -15,6 +15,10 @@ from logicnet.compiler.analysis.sat import ALWAYS, MAX_TOTAL_WEIGHT, SatSolver
 from logicnet.language import ir
 from logicnet.language.ir import FRACTION, HERE, STEP, Grounding, Node, Place
 from logicnet.language.layout import Layout
+from logicnet.language.node_store import NodeStore
+from logicnet.language.spelling import has_cycle, path_degrees, spelled_size, table_by_cases
+
+MAX_SPELLED = 20_000  # operands of a table or a path. A larger one is a free variable.
 
 
 class _Viewpoint(NamedTuple):
@@ -30,6 +34,7 @@ class FormulaEncoder:
     def __init__(self, layout: Layout, solver: SatSolver) -> None:
         self.solver = solver
         self._layout = layout
+        self._nodes = NodeStore()
         self._limits = LinearLimits(solver)
         self._truths: dict[tuple[Node, _Viewpoint], int] = {}
         self._ladders: dict[tuple[int, Place | None, str | None], list[int]] = {}
@@ -101,6 +106,14 @@ class FormulaEncoder:
                 return solver.any_of([solver.all_of([left, right]), solver.all_of([-left, -right])])
             case ir.Count():
                 return self._count(node, viewpoint)
+            case ir.Table() if spelled_size(node) <= MAX_SPELLED:
+                return self._truth(table_by_cases(self._nodes, node), viewpoint)
+            case ir.Path() if spelled_size(node) <= MAX_SPELLED:
+                edges = [self._truth(edge, viewpoint) for edge in node.edges]
+                cycle = has_cycle(node.graph, edges, solver.all_of, solver.any_of) or -ALWAYS
+                return solver.all_of([self._truth(path_degrees(self._nodes, node), viewpoint), -cycle])
+            case ir.Table() | ir.Path() | ir.Matches():
+                return solver.variable()
             case ir.GivenTruth() | ir.GivenCount() | ir.Near() | ir.Shifted():
                 return solver.variable()
             case ir.Always() | ir.Sometime() | ir.Average() | ir.Mean():

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import assert_never
 
 from logicnet.language import ir
-from logicnet.language.ir import CONTINUOUS, FRACTION, Node
+from logicnet.language.ir import CONTINUOUS, FRACTION, OUTPUTS, Node
 from logicnet.losses.penalties.counts import CountParts, as_cases, count_parts, weighted_sum
 from logicnet.losses.penalties.fuzzy import Fuzzy, GapTest
 from logicnet.losses.penalties.ir import ZERO, Form, Forms, total
@@ -81,6 +81,14 @@ class Dl2:
                 return self.loss(cases, positive)
             case ir.Count() | ir.GivenCount():
                 return self._count(node, positive)
+            case ir.Table() if node.uses & OUTPUTS:
+                return self.loss(self.plain.spelled(node), positive)
+            case ir.Path() if node.uses & OUTPUTS:
+                degrees = self.loss(self.plain.spelled(node), positive)
+                cycle = self.plain.cycle(node)
+                return degrees + forms.excess(cycle) if positive else self._either([degrees, forms.excess(1 - cycle)])
+            case ir.Matches():
+                return forms.make("match", [self.loss(arg) for arg in node.args], (node.automaton, positive, "total"))
             case ir.Near():
                 test = self.plain.comparison(node, positive)
                 miss = forms.product([test.defined, self._miss(test)])
@@ -90,7 +98,7 @@ class Dl2:
                 if not positive and forms.layout.outputs[node.output].kind == "label":
                     return forms.relu(lead)  # a logit of zero decides for "false"
                 return forms.make("miss", [-lead if positive else lead, ZERO], ("<", False))
-            case ir.Atom() | ir.Const() | ir.GivenTruth() | ir.Compare() | ir.Shifted():
+            case ir.Atom() | ir.Const() | ir.GivenTruth() | ir.Compare() | ir.Shifted() | ir.Table() | ir.Path():
                 return forms.excess(self.plain.truth(node, not positive))
             case _:
                 assert_never(node)

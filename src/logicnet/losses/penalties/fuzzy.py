@@ -9,11 +9,13 @@ from logicnet.evaluation.comparisons import OPPOSITE, TOLERANCE
 from logicnet.language import ir
 from logicnet.language.ir import CONTINUOUS, OUTPUTS, Node
 from logicnet.language.node_store import NodeStore
+from logicnet.language.spelling import has_cycle, path_degrees, spelled_size, table_by_rows
 from logicnet.losses.penalties.counts import CountParts, as_cases, count_parts, weighted_sum
 from logicnet.losses.penalties.ir import DEFINED, ONE, ZERO, Form, Forms, total
 from logicnet.losses.penalties.logic import Logic
 
 MAX_TALLY = 100_000  # totals of one count in product logic, whose cost grows with their square
+MAX_SPELLED = 200_000  # operands of a table or a path, when it is written out
 
 
 class Reading(NamedTuple):
@@ -116,16 +118,61 @@ class Fuzzy:
                 return self.truth(cases, positive, lean)
             case ir.Count() | ir.GivenCount():
                 return self._count(node, positive, lean)
+            case ir.Table() if node.uses & OUTPUTS:
+                return self.truth(self.spelled(node), positive)
+            case ir.Path() if node.uses & OUTPUTS:
+                return self._path(node, positive)
+            case ir.Matches():
+                return self._matches(node, positive)
             case ir.Near():
                 test = self.comparison(node, positive)
                 holds = forms.product(
                     [test.defined, forms.make("holds", [test.gap, test.size], (test.mark, test.bare))]
                 )
                 return holds if positive else holds + (1 - test.defined)
-            case ir.Const() | ir.GivenTruth() | ir.Compare() | ir.Shifted():
+            case ir.Const() | ir.GivenTruth() | ir.Compare() | ir.Shifted() | ir.Table() | ir.Path():
                 return forms.fact(node) if positive else 1 - forms.fact(node)
             case _:
                 assert_never(node)
+
+    def spelled(self, node: ir.Table | ir.Path) -> Node:
+        """A table as a disjunction of its rows, or all of a path but for having no cycle."""
+        if spelled_size(node) > MAX_SPELLED:
+            what = "table" if isinstance(node, ir.Table) else "path"
+            raise RuleError(
+                f"A fuzzy or DL2 loss would have to write out a {what} in more than {MAX_SPELLED:,} terms.",
+                hint="Use semantic_loss.",
+            )
+        if isinstance(node, ir.Table):
+            return table_by_rows(self.nodes, node)
+        return path_degrees(self.nodes, node)
+
+    def cycle(self, path: ir.Path) -> Form:
+        """How true it is that a path's edges hold a cycle, in every logic: the weakest edge of the strongest one."""
+        edges = [self.truth(edge) for edge in path.edges]
+        return has_cycle(path.graph, edges, self.forms.least, self.forms.greatest) or ZERO
+
+    def _path(self, path: ir.Path, positive: bool) -> Form:
+        degrees = self.truth(self.spelled(path))
+        no_cycle = 1 - self.cycle(path)
+        match self.logic.conjunction:
+            case "product":
+                holds = self.forms.product([degrees, no_cycle])
+            case "godel":
+                holds = self.forms.least([degrees, no_cycle])
+            case _:
+                holds = self.forms.relu(degrees + no_cycle - 1)
+        return holds if positive else 1 - holds
+
+    def _matches(self, node: ir.Matches, positive: bool) -> Form:
+        """Product logic takes the probability of a match, and the others the truest sequence that matches."""
+        forms = self.forms
+        truths = [self.truth(arg) for arg in node.args]
+        if self.logic.conjunction == "product":
+            return forms.make("match", truths, (node.automaton, positive, "chance"))
+        how = "worst" if self.logic.conjunction == "godel" else "total"
+        holds = forms.relu(1 - forms.make("match", [1 - truth for truth in truths], (node.automaton, True, how)))
+        return holds if positive else 1 - holds
 
     def _only_comparisons(self, node: Node) -> bool:
         if isinstance(node, ir.Near | ir.Compare | ir.CountLimit):
@@ -264,7 +311,7 @@ class Fuzzy:
             case ir.Total():
                 body, conditions = self._number(node.operand)
                 return forms.over_time("total", forms.product([body, forms.product(conditions)])), []
-            case ir.Sum() | ir.Product() | ir.Quotient() | ir.Abs() | ir.Min() | ir.Max() | ir.Norm():
+            case ir.Sum() | ir.Product() | ir.Quotient() | ir.Modulo() | ir.Abs() | ir.Min() | ir.Max() | ir.Norm():
                 return self._operation(node)
             case ir.Const() | ir.GivenValue() | ir.StepIndex() | ir.CountLimit() | ir.ClassValue():
                 raise AssertionError(f"{node} cannot read an output here")
@@ -294,10 +341,12 @@ class Fuzzy:
                 if divisor.bias:
                     return dividend * (1 / divisor.bias), conditions
                 return ZERO, [ZERO]
+            case ir.Modulo():
+                return forms.make("%", args), [*conditions, forms.make("step", [forms.make("abs", args[1:])])]
             case ir.Min():
                 return forms.least(args), conditions
             case ir.Max():
-                return -forms.least([-arg for arg in args]), conditions
+                return forms.greatest(args), conditions
             case ir.Abs():
                 return forms.make("abs", args), conditions
             case ir.Norm():

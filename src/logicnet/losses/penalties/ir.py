@@ -151,7 +151,7 @@ class Forms:
         return [output.column + value for value in atom.values.complement(output.size)]
 
     def _largest_logit(self, columns: list[int], place: Place | None) -> Form:
-        return -self.least([-self.moved(self.column(column, LOGITS), place) for column in columns])
+        return self.greatest([self.moved(self.column(column, LOGITS), place) for column in columns])
 
     def fact(self, node: Node, table: int = KNOWN) -> Form:
         """A node that no output moves. KNOWN holds its value, or 0 where it has none, and DEFINED says which."""
@@ -180,6 +180,9 @@ class Forms:
         if len(forms) == 1:
             return forms[0]
         return self.make("min", forms)
+
+    def greatest(self, forms: Sequence[Form]) -> Form:
+        return -self.least([-form for form in forms])
 
     def product(self, forms: Sequence[Form], op: str = "product") -> Form:
         """The "product" or the "joint" product, with the constant factors taken out."""

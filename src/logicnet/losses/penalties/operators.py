@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from logicnet.evaluation.comparisons import Tolerance
+from logicnet.language.structures import ValueAutomaton
 from logicnet.losses.penalties.counts import CountShape
 from logicnet.tensors.facts import Facts
 
@@ -64,6 +65,10 @@ def apply(op: str, data: Any, x: Tensor, setting: Setting) -> Tensor:
         case "/":
             # The comparison around a division by zero is switched off, but its gradient must still be finite.
             return x[0] / x[1].masked_fill(x[1] == 0, 1)
+        case "%":
+            return x[0].remainder(x[1].masked_fill(x[1] == 0, 1))
+        case "match":
+            return _match(x, setting.alive, *data).expand(x.shape[1:])
         case "holds":
             mark, bare = data
             return setting.tolerance.holds(mark, x[0], x[1], bare).to(x.dtype)
@@ -130,6 +135,31 @@ def _over_time(x: Tensor, alive: Tensor, op: str, empty: float) -> Tensor:
     else:
         found = _combined(op, x.movedim(-1, 0))[..., None]
     return torch.where(length > 0, found, empty)
+
+
+def _match(x: Tensor, alive: Tensor, automaton: ValueAutomaton, accepted: bool, how: str) -> Tensor:
+    """One value for all the sequences of symbols that are `accepted`, or else for all that are not.
+
+    `x` has a value for each symbol at each position. With "chance", those of a sequence are multiplied, and the
+    sequences are added up. Otherwise they are costs, of which a sequence takes the "total" or the "worst", and the
+    cheapest sequence counts. If there is none, that costs 1.
+    """
+    nothing = 0.0 if how == "chance" else inf
+    states = x.new_full((len(automaton.targets), *x.shape[1:-1]), nothing)
+    states[0] = float(how == "chance")
+    targets = torch.from_numpy(automaton.targets).to(x.device).view(-1, 1, 1).expand(-1, *x.shape[1:-1])
+    extend = {"chance": torch.mul, "total": torch.add, "worst": torch.maximum}[how]
+    for symbols, is_alive in zip(x.unbind(-1), alive.unbind(-1), strict=True):
+        moves = extend(states[:, None], symbols).flatten(0, 1)
+        arrivals = torch.full_like(states, nothing).scatter_reduce(
+            0, targets, moves, "sum" if how == "chance" else "amin"
+        )
+        states = torch.where(is_alive, arrivals, states)
+    endings = states.masked_fill(torch.from_numpy(automaton.accepting != accepted).to(x.device)[:, None, None], nothing)
+    if how == "chance":
+        return endings.sum(0)[..., None]
+    cheapest = endings.amin(0)[..., None]
+    return cheapest.masked_fill(cheapest == inf, 1)
 
 
 def _miss(gap: Tensor, size: Tensor, setting: Setting, mark: str, bare: bool) -> Tensor:

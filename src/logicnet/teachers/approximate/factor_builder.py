@@ -9,6 +9,7 @@ import numpy as np
 
 from logicnet.compiler.automaton import DEAD, NO_VARIABLE, Automaton, Layer
 from logicnet.compiler.components import connected
+from logicnet.compiler.diagrams import has_diagrams, tabulate_any
 from logicnet.compiler.formulas import ATOM, CLAMP, COUNT, EVERY, FALSE, SOFT, STRIDE, Formulas, TooLarge
 from logicnet.compiler.large_classes import LARGE
 from logicnet.compiler.leaves import LeafWeight, condition_leaf_weight, cost_leaf_weight
@@ -167,7 +168,12 @@ class FactorBuilder:
         store = self.store
         formulas = [formula for _, formula in constraints]
         outputs = sorted({v for formula in formulas for v in store.scope[formula] if self._is_output(v)}, key=order)
-        if store.sequence or self.lowering.sum_tests or len(outputs) not in (1, 2):
+        if (
+            store.sequence
+            or self.lowering.sum_tests
+            or len(outputs) not in (1, 2)
+            or has_diagrams(self.lowering, formulas)
+        ):
             return None
         size = store.sizes[outputs[0] % STRIDE]
         cases = _cases(store, outputs[0], formulas) if size > LARGE else None
@@ -229,7 +235,7 @@ class FactorBuilder:
             return [FactorLayer(BODY, *pair) for pair in zip(self._tables_by_shape[shape], variables, strict=True)]
         automaton = None
         with suppress(TooLarge), self.store.allowed(budget):
-            automaton = tabulate(self.lowering, formulas, order)
+            automaton = tabulate_any(self.lowering, formulas, order)
         if automaton is None:
             return None
         widest = max(len(layer.targets) * len(layer.column) for layer in automaton.layers)
@@ -296,10 +302,13 @@ class FactorBuilder:
         source, value = np.nonzero((layer.targets != DEAD)[:, layer.column])
         column = layer.column[value]
         is_condition = layer.variable in self.lowering.conditions
-        kinds, kind_of = np.unique(2 * layer.costs[source, column] + value * is_condition, return_inverse=True)
+        size = len(layer.column)
+        kinds, kind_of = np.unique(
+            size * layer.costs[source, column].astype(np.int64) + value * is_condition, return_inverse=True
+        )
         bundles = []
         for kind in kinds.tolist():
-            costs, truth = divmod(kind, 2)
+            costs, truth = divmod(kind, size)
             condition = condition_leaf_weight(self.lowering, layer.variable, truth) if is_condition else None
             bundles.append(self._bundle(costs, condition))
         return np.stack([source, value, layer.targets[source, column], np.array(bundles, np.int64)[kind_of]], 1)
