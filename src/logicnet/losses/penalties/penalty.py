@@ -135,7 +135,8 @@ class Penalty:
         if batch.given is None and link is None and not (program.known or batch.givens.used or layout.sequence):
             table = _by_column(batch, columns)
         else:
-            columns = batch.without_masked(columns.reshape(batch.rows, batch.length, layout.width))
+            columns = batch.without_unread(columns.reshape(batch.rows, batch.length, layout.width))
+            columns = batch.with_rows_repeated(columns)
             facts = batch.givens.facts(batch, batch.given, columns, packed=link is None)
             assert facts.outputs is not None
             table = facts.outputs
