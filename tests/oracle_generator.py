@@ -165,9 +165,12 @@ class Generator:
             indices.append("ij"[end])
             where = constant(end)
         elif self.shape == "sequence" and (context.clock is None or rng.random() < 0.07):
-            position = rng.choice([0, 0, 0, 1, 1, 2, -1])
-            indices.append(str(position))
-            where = constant(position)
+            position = rng.choice([0, 0, 0, 1, -2, 2, -1])
+            indices.append({-1: "last", -2: "last - 1"}.get(position, str(position)))
+
+            def where(w):
+                return position if position >= 0 else len(w.y) + position
+
         elif self.shape == "sequence":
             offset = rng.choice([-2, -1, -1, 0, 0, 0, 1])
             indices.append(f"{context.clock}{offset:+}" if offset else context.clock)
@@ -522,7 +525,7 @@ class Generator:
         return "(" + f" {self.spell(kind)} ".join(texts) + ")", strict(OPERATIONS[kind], parts)
 
     def is_outside(self, text):
-        return "?" in text or "[-1" in text
+        return "?" in text
 
 
 MEANINGS = {

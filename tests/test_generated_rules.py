@@ -32,7 +32,7 @@ def test_the_generator_reaches_every_form():
         parts = [part for rule in document.rules for part in ast.subexpressions(rule.body)]
         functions.update(part.function for part in parts if isinstance(part, ast.CallExpr))
         layout = Layout(document.declarations)
-        groundings = ground(document.rules, layout)
+        groundings = ground(document, layout)
         groundings += lower_comparisons(layout, document.rules, groundings)
         nodes.update(map(type, ir.walk(grounding.node for grounding in groundings)))
 

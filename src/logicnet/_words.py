@@ -16,6 +16,9 @@ _RUN = rf"[{LETTER}_]+"
 _JOINER = r"['\-\u05f3\u05f4]"  # the last two are Hebrew's
 # A word, or else one character with its marks. Neither starts with an invisible mark of direction or of spacing.
 _WORD = regex.compile(rf"(?![\s\p{{Cf}}])(?:{_RUN}(?:{_JOINER}{_RUN})*|\X)", regex.VERSION1)
+_NEGATION = r"(?:(?<=n)'t\b)?"  # "won't" does not hold the word "won"
+_SEARCH_WORD = regex.compile(rf"(?![\s\p{{Cf}}])(?:{_RUN}{_NEGATION}|\X)", regex.VERSION1)
+_ASCII_SEARCH_WORD = re.compile(rf"\w+{_NEGATION}|\S")
 _UNMARKED_WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff]+(?:['-]\w+)*|\S")
 
 
@@ -72,6 +75,17 @@ def find_phrase(words: Sequence[str], phrase: Sequence[str]) -> list[int]:
     if not wanted:
         return []
     return [at for at, word in enumerate(folded) if word == wanted[0] and folded[at : at + len(wanted)] == wanted]
+
+
+def search_words(text: str) -> list[str]:
+    """The folded words and punctuation marks that `contains` compares. A hyphen or an apostrophe ends a word.
+
+    >>> search_words("Can't: Bob's anti-FRAUD")
+    ["can't", ':', 'bob', "'", 's', 'anti', '-', 'fraud']
+    """
+    if text.isascii():
+        return _ASCII_SEARCH_WORD.findall(text.lower())
+    return _SEARCH_WORD.findall(fold_word(text))
 
 
 def contains_phrase(text: str, phrase: str) -> bool:

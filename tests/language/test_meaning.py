@@ -24,8 +24,8 @@ def bits(size):
 def grounded(text):
     """The groundings, and the steps that they took."""
     document = parse(text)
-    grounder = Grounder(Layout(document.declarations))
-    return grounder.ground(document.rules), grounder.nodes.steps
+    grounder = Grounder(document, Layout(document.declarations))
+    return grounder.ground(), grounder.nodes.steps
 
 
 @pytest.mark.parametrize(

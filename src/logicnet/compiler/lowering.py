@@ -212,6 +212,8 @@ class Lowering:
             self._promises.append(self._same(store.atom(guess, 2), self._lower(node, None)))
             return store.atom(guess, 2)
         match node:
+            case ir.Atom(place=ir.Place(kind="last", offset=offset)):
+                return store.any_of(self._each(self._before_the_end(node, offset)))
             case ir.Atom():
                 offset = 0 if node.place is None else node.place.offset
                 if node.uses & STEP:
@@ -252,6 +254,13 @@ class Lowering:
                 if isinstance(node, ir.Const | ir.Number | ir.GivenTruth | ir.Compare | ir.Near | ir.Shifted):
                     raise AssertionError(node)
                 assert_never(node)
+
+    def _before_the_end(self, atom: ir.Atom, offset: int) -> Node:
+        """A formula that holds at the last position if `atom` does `offset` from there, and at no other position."""
+        nodes = self.nodes
+        any_value = ValueSet.between(0, self.store.sizes[atom.output])
+        goes_on = nodes.atom(atom.output, any_value, ir.Place("step", 1))
+        return nodes.conjoin([nodes.atom(atom.output, atom.values, ir.Place("step", offset)), nodes.negate(goes_on)])
 
     def _about_givens(self, node: Node, lag: int | None) -> int:
         store = self.store

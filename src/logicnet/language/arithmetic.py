@@ -386,6 +386,8 @@ class Arithmetic:
     def _exists(self, place: Place) -> Node:
         """Whether a place is on its sequence, as a truth that reads no output."""
         nodes = self.nodes
+        if place.kind == "last":
+            return nodes.compare("<", nodes.const(-place.offset), nodes.make(ir.Total, TRUE))
         index: Node = nodes.const(place.offset)
         if place.kind == "step":
             index = nodes.add([nodes.make(ir.StepIndex), index])

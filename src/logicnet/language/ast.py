@@ -57,6 +57,17 @@ class NameExpr(_Expr):
 
 @final
 @dataclass(frozen=True, slots=True)
+class ItemExpr(_Expr):
+    """`name[indices]`, where the name was defined as the list `items`. Only spelling out a definition makes one."""
+
+    name: str
+    items: "Expr"
+    indices: tuple["Expr", ...]
+    optional: bool = False
+
+
+@final
+@dataclass(frozen=True, slots=True)
 class CallExpr(_Expr):
     """`function(operands)`."""
 
@@ -185,6 +196,7 @@ class ArithmeticExpr(_Expr):
 Expr = (
     NumberExpr
     | NameExpr
+    | ItemExpr
     | CallExpr
     | SetExpr
     | TupleExpr
@@ -316,6 +328,8 @@ def children(expr: Expr) -> tuple[Expr, ...]:
             return ()
         case NameExpr():
             return expr.indices
+        case ItemExpr():
+            return *expr.indices, expr.items
         case CallExpr() | LogicExpr() | CompareExpr() | ArithmeticExpr():
             return expr.operands
         case SetExpr() | TupleExpr():
@@ -358,6 +372,8 @@ def map_children(expr: Expr, change: Callable[[Expr], Expr]) -> Expr:
             return expr
         case NameExpr():
             return replace(expr, indices=tuple(map(change, expr.indices)))
+        case ItemExpr():
+            return replace(expr, items=change(expr.items), indices=tuple(map(change, expr.indices)))
         case CallExpr() | LogicExpr() | CompareExpr() | ArithmeticExpr():
             return replace(expr, operands=tuple(map(change, expr.operands)))
         case SetExpr() | TupleExpr():
@@ -425,6 +441,8 @@ def _text_and_level(expr: Expr) -> tuple[str, int]:
             if expr.optional:
                 text += "?"
             return text, _OPERAND
+        case ItemExpr():
+            return _text_and_level(NameExpr(expr.name, expr.indices, expr.optional))
         case CallExpr():
             return f"{expr.function}({_show_items(expr.operands)})", _OPERAND
         case SetExpr():

@@ -11,7 +11,11 @@ MAX_SHOWN = 8  # definitions of a cycle that a message names
 
 
 def check_definitions(definitions: Sequence[Definition]) -> dict[str, Definition]:
-    """The definitions by name, unless one is made twice, depends on itself, or nests too deep once spelled out."""
+    """The definitions by name, each after those that it uses.
+
+    Raises:
+        RuleError: One is made twice, depends on itself, or nests too deep once it is spelled out.
+    """
     by_name: dict[str, Definition] = {}
     for definition in definitions:
         if definition.name in by_name:
@@ -36,20 +40,24 @@ def check_definitions(definitions: Sequence[Definition]) -> dict[str, Definition
                 f'with the definitions that it uses, "{name}" nests more than {MAX_DEPTH} deep, which is the limit.'
             )
             raise error_at(by_name[name].line, by_name[name].column, message)
-    return by_name
+    return {name: by_name[name] for name in order}
+
+
+def definition_used(expr: Expr, definitions: Mapping[str, Definition], bound: Collection[str]) -> str | None:
+    """The definition that `expr` itself names or calls, if any. `bound` holds the variables and parameters there."""
+    if isinstance(expr, ast.CallExpr) and expr.function in definitions and definitions[expr.function].parameters:
+        return expr.function
+    if isinstance(expr, ast.NameExpr) and expr.name in definitions and not expr.quoted and expr.name not in bound:
+        return expr.name
+    return None
 
 
 def _parts(
     expr: Expr, definitions: Mapping[str, Definition], bound: Collection[str], depth: int
 ) -> Iterator[tuple[str | None, int]]:
     """For each part of `expr`, the definition that it names, if any, and how deep it lies."""
-    used = None
-    if isinstance(expr, ast.CallExpr) and expr.function in definitions and definitions[expr.function].parameters:
-        used = expr.function
-    elif isinstance(expr, ast.NameExpr) and expr.name in definitions and not expr.quoted and expr.name not in bound:
-        used = expr.name
-    elif isinstance(expr, ast.GeneratorExpr | ast.QuantifierExpr):
+    yield definition_used(expr, definitions, bound), depth
+    if isinstance(expr, ast.GeneratorExpr | ast.QuantifierExpr):
         bound = {*bound, *(name for binder in expr.binders for name in binder.names)}
-    yield used, depth
     for child in ast.children(expr):
         yield from _parts(child, definitions, bound, depth + 1)

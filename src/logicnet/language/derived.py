@@ -8,12 +8,14 @@ import hashlib
 import json
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal
+from typing import Literal, get_args
 
-from logicnet.language.ast import RESERVED
+from logicnet.language.ast import RESERVED, Value
 from logicnet.language.lark_utils import in_quotes, quote
 
-Function = Literal["missing", "contains", "matches", "same", "lookup", "year", "month", "day", "weekday"]
+DatePart = Literal["year", "month", "day", "weekday"]
+Function = Literal["missing", "contains", "matches", "fingerprint", "lookup", DatePart]
+DATE_PARTS: dict[str, DatePart] = {part: part for part in get_args(DatePart)}
 
 
 @dataclass(frozen=True)
@@ -21,26 +23,26 @@ class Derived:
     """One function of some declared givens, entry by entry.
 
     Attributes:
-        function: "same" compares two texts, and "lookup" finds the sources' values in `entries`.
+        function: A "fingerprint" is a number that equal texts share. "lookup" finds the sources' values in `entries`.
         sources: The names of the givens that it reads, which have one shape.
-        text: The words of "contains", or the pattern of "matches".
-        entries: For "lookup", the number of each tuple of values, from 1 up. Any other tuple has 0.
+        texts: The phrases of "contains", of which any will do, or the pattern of "matches".
+        entries: For "lookup", the number of each tuple of values, from 1 up. Any other tuple has 0. A text stands for
+            itself, and any other value for the whole number that encodes it.
 
-    >>> Derived("contains", ("note",), "fraud").name
+    >>> Derived("contains", ("note",), ("fraud",)).name
     'contains(note, "fraud")'
     """
 
     function: Function
     sources: tuple[str, ...]
-    text: str | None = None
-    entries: dict[tuple[str, ...], int] = field(default_factory=dict)
+    texts: tuple[str, ...] = ()
+    entries: dict[tuple[Value, ...], int] = field(default_factory=dict)
 
     @cached_property
     def name(self) -> str:
         """The same in all rules that derive the same, so that they can share encoded givens."""
         operands = [quote(source, RESERVED) for source in self.sources]
-        if self.text is not None:
-            operands.append(in_quotes(self.text))
+        operands += map(in_quotes, self.texts)
         if self.function == "lookup":
             listed = json.dumps(sorted(self.entries.items()))
             operands.append(hashlib.sha256(listed.encode()).hexdigest()[:16])
@@ -50,3 +52,8 @@ class Derived:
 def missing_of(given: str) -> Derived:
     """Where a given that is declared with `?` has no value."""
     return Derived("missing", (given,))
+
+
+def looks_derived(name: object) -> bool:
+    """Whether some rules could have a derived given of this name."""
+    return isinstance(name, str) and name.endswith(")") and name.partition("(")[0] in get_args(Function)

@@ -1,283 +1,331 @@
 """The syntax tree to groundings: names are resolved, types are checked and quantifiers are spelled out."""
 
 from collections.abc import Iterator, Sequence
-from functools import reduce
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import assert_never
 
 from logicnet.errors import RuleError, did_you_mean
 from logicnet.language import ast, ir
 from logicnet.language.all_different import resolve_equalities
 from logicnet.language.allocation import collector_paused
-from logicnet.language.ast import Binder, Definition, Expr, Rule, RuleTable
+from logicnet.language.ast import Document, Expr, Rule
+from logicnet.language.expansion import Expander
 from logicnet.language.ir import FALSE, TRUE, Grounding, Node
-from logicnet.language.lark_utils import RuleTextError
+from logicnet.language.lark_utils import RuleTextError, error_at
 from logicnet.language.layout import Layout
 from logicnet.language.node_store import MAX_STEPS, NodeStore, exact
-from logicnet.language.operations import FUNCTIONS, Operations
+from logicnet.language.operations import FUNCTIONS as OPERATIONS
+from logicnet.language.operations import Operations
 from logicnet.language.outside_array import explain_outside
+from logicnet.language.parser import parse_expression
+from logicnet.language.quantifiers import Quantifiers
 from logicnet.language.scope import (
+    NO_VALUE,
     UNBOUND,
     BareWord,
     Bindings,
     ClassRef,
-    EachStep,
+    Dated,
     Item,
-    LinkEnd,
     Meaning,
     Misuse,
     Names,
     OutsideArray,
-    indexed_axis,
+    OutsideList,
+    Tupled,
+    WordGiven,
+    array_index,
+    is_written_out,
     whole_number,
 )
+from logicnet.language.typed_givens import GIVEN_FUNCTIONS
 from logicnet.language.value_set import ValueSet
 
+FUNCTIONS = (*OPERATIONS, *GIVEN_FUNCTIONS)
 MAX_TITLE = 80  # characters of a rule that a message quotes
 
 
-def ground(
-    rules: Sequence[Rule], layout: Layout, definitions: Sequence[Definition] = (), tables: Sequence[RuleTable] = ()
-) -> list[Grounding]:
-    """The groundings of every rule, less those that are plainly true.
+def ground(document: Document, layout: Layout) -> list[Grounding]:
+    """The groundings of every rule, less those that are plainly true. It adds the derived givens to `layout`.
 
     >>> from logicnet.language.parser import parse
     >>> document = parse("label x[3]; forall i in 0..1: x[i] -> x[i + 1]")
-    >>> [grounding.outputs for grounding in ground(document.rules, Layout(document.declarations))]
+    >>> [grounding.outputs for grounding in ground(document, Layout(document.declarations))]
     [(0, 1), (1, 2)]
     """
     with collector_paused():
-        return Grounder(layout).ground(rules)
+        return Grounder(document, layout).ground()
+
+
+def ground_decided(document: Document, layout: Layout) -> list[Grounding]:
+    """For each grounding that reads what may be missing, one that holds unless a missing value leaves it undecided."""
+    with collector_paused():
+        return Grounder(document, layout).ground(decided=True)
+
+
+def ground_expression(document: Document, layout: Layout, text: str) -> tuple[Expr, Meaning]:
+    """One expression, such as the name of a definition, and what it stands for among these rules.
+
+    >>> from logicnet.language.parser import parse
+    >>> document = parse("class a, b: 0..9; let total = a + b")
+    >>> ground_expression(document, Layout(document.declarations), "total")[1]
+    Sum((1, 1), ClassValue(0, None), ClassValue(1, None))
+    """
+    expr = parse_expression(text)
+    grounder = Grounder(document, layout)
+    rule = Rule(expr)
+    grounder.refuse_too_large([rule])
+    with grounder.errors_in(rule) as body:
+        return expr, grounder.meaning(body, UNBOUND)
 
 
 class Grounder:
     """Walks the syntax tree. What functions, arithmetic and comparisons do with their operands is in `Operations`."""
 
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, document: Document, layout: Layout) -> None:
+        self.document = document
         self.layout = layout
         self.nodes = NodeStore()
-        self.names = Names(layout, self.nodes)
+        self.expander = Expander(document.definitions)
+        self.names = Names(layout, self.nodes, self.expander.definitions)
         self.operations = Operations(layout, self.nodes, self.names)
+        self.quantifiers = Quantifiers(self, self.operations)
         self.graded = self.operations.arithmetic.graded
+        self._written_out: dict[int, tuple[Expr, bool]] = {}
+        for definition in document.definitions:
+            if definition.name in layout.declared:
+                raise error_at(definition.line, definition.column, f'"{definition.name}" is both declared and defined.')
 
-    def ground(self, rules: Sequence[Rule]) -> list[Grounding]:
+    def ground(self, decided: bool = False) -> list[Grounding]:
+        """What `ground` gives, or with `decided` what `ground_decided` does."""
         groundings: list[Grounding] = []
         names: set[str | None] = set()
-        for index, rule in enumerate(rules):
-            try:
+        self.refuse_too_large(self.document.rules)
+        for index, rule in enumerate(self.document.rules):
+            with self.errors_in(rule) as body:
                 if rule.name is not None and rule.name in names:
                     raise RuleError("an earlier rule has the same name.")
                 names.add(rule.name)
-                groundings += self._ground_rule(index, rule)
-            except OutsideArray as fault:
-                raise _in_rule(explain_outside(fault, rule.body, self.layout, self._meaning), rule) from None
-            except RuleError as error:
-                raise _in_rule(error, rule) from None
+                groundings += self._with_missing_values(self._ground_rule(index, rule, body), decided)
         return groundings
 
-    def _ground_rule(self, index: int, rule: Rule) -> list[Grounding]:
+    def refuse_too_large(self, rules: Sequence[Rule]) -> None:
+        """Definitions that each use the last one twice are refused before any is spelled out."""
+        if not self.expander.definitions:
+            return
+        size = 0
+        for rule in rules:
+            size += self.expander.size(rule.body)
+            if size > MAX_STEPS:
+                limit = "which is the limit for all rules together"
+                raise _in_rule(RuleError(f"its definitions come to more than {MAX_STEPS:,} terms, {limit}."), rule)
+
+    @contextmanager
+    def errors_in(self, rule: Rule) -> Iterator[Expr]:
+        """Give the rule's body with its definitions spelled out, and add the rule to any error inside the block."""
+        body = rule.body
+        try:
+            body = self.expander.expanded(body)
+            yield body
+        except OutsideArray as fault:
+            raise _in_rule(explain_outside(fault, body, self.layout, self.meaning), rule) from None
+        except RuleError as error:
+            raise _in_rule(error, rule) from None
+
+    def _ground_rule(self, index: int, rule: Rule, body: Expr) -> list[Grounding]:
         self.graded.soft = rule.weight is not None
         self.operations.equalities_wait = False
-        groundings = list(self._instances(index, rule.body, UNBOUND))
+        groundings = list(self._instances(index, body, UNBOUND, ()))
         if self.operations.equalities_wait:
             return resolve_equalities(groundings, self.layout, self.nodes)
         return groundings
 
-    # Variables.
+    def _with_missing_values(self, groundings: list[Grounding], decided: bool) -> list[Grounding]:
+        missing = self.operations.typed.missing
+        if not missing.flags:
+            return [] if decided else groundings
+        bounded = []
+        for grounding in groundings:
+            low, high, _ = missing.bounds(grounding.node)
+            if not decided:
+                bounded.append(replace(grounding, node=high))
+            elif low is not high:
+                bounded.append(replace(grounding, node=self.nodes.implies(high, low)))
+        return [grounding for grounding in bounded if grounding.node is not TRUE]
 
-    def _instances(self, rule: int, expr: Expr, bindings: Bindings) -> Iterator[Grounding]:
-        """One grounding for each binding of the leading `forall`s."""
+    def _instances(self, rule: int, expr: Expr, bindings: Bindings, tests: tuple[Expr, ...]) -> Iterator[Grounding]:
+        """One grounding for each binding of the leading `forall`s. `tests` are their filters that are not fixed."""
         if not isinstance(expr, ast.QuantifierExpr) or expr.quantifier != "forall":
             self.graded.crisp_givens.clear()
-            node = self._truth(expr, bindings)
+            node = self.truth(expr, bindings)
+            if tests:
+                node = self.nodes.implies(self.nodes.conjoin([self.truth(test, bindings) for test in tests]), node)
             if node is not TRUE:
                 crisp_givens = frozenset(self.graded.crisp_givens)
                 yield Grounding(rule, node, bindings.clock is not None, bindings.link, crisp_givens)
             return
-        binders = []
-        for binder in expr.binders:
-            if len(binder.names) == 2:
-                bindings = self._bind_link(binder, bindings)
-            else:
-                binders.append(binder)
-        for bound in self._bind(binders, expr.body, bindings):
-            if bound.clock != bindings.clock and (bindings.clock or bindings.link):
-                raise Misuse(expr, "it runs over two free positions. Use an offset such as t-1, a count, or a link.")
-            yield from self._instances(rule, expr.body, bound)
-
-    def _bind_link(self, pair: Binder, bindings: Bindings) -> Bindings:
-        links = [declaration.name for declaration in self.layout.of_kind("link")]
-        if bindings.link or not isinstance(pair.domain, ast.NameExpr) or pair.domain.name not in links:
-            hint = did_you_mean(str(pair.domain), links)
-            raise Misuse(pair, f'a rule runs over the pairs of one link, declared as "link name".{hint}')
-        ends = {name: LinkEnd(side) for side, name in enumerate(pair.names)}
-        return Bindings({**bindings.variables, **ends}, bindings.clock, pair.domain.name)
-
-    def _bind(self, binders: Sequence[Binder], body: Expr, bindings: Bindings) -> list[Bindings]:
-        """Every combination of values for the binders. One that runs over the sequence stays symbolic."""
-        combinations = [bindings]
-        for at, binder in enumerate(binders):
-            name = binder.names[0]
-            if len(binder.names) == 2:
-                raise Misuse(binder, "the pairs of a link are bound by the forall that starts a rule.")
-            if name in bindings.variables or any(name in earlier.names for earlier in binders[:at]):
-                raise Misuse(binder, f'"{name}" is bound twice.')
-            domain = self._domain(binder, binders[at:], body)
-            if domain is None:
-                if combinations and combinations[0].clock != bindings.clock:
-                    raise Misuse(binder, "it runs over two free positions. Use an offset such as t-1, or a link.")
-                combinations = [bound.with_clock(name) for bound in combinations]
-                continue
-            if isinstance(domain, ast.SetExpr):
-                listed = sum(isinstance(item, ast.NameExpr | ast.NumberExpr) for item in domain.items)
-                if listed * len(combinations) > MAX_STEPS:  # refused before the combinations fill the memory
-                    self.nodes.spend(listed * len(combinations))
-            members = [self._members(domain, bound) for bound in combinations]
-            pairs = zip(combinations, members, strict=True)
-            combinations = [bound.binding(name, member) for bound, some in pairs for member in some]
-        self.nodes.spend(len(combinations))
-        return combinations
-
-    def _domain(self, binder: Binder, onward: Sequence[Binder], body: Expr) -> Expr | None:
-        """What a binder runs over; None for the sequence. `onward` holds it and the binders after it."""
-        if binder.domain is not None:
-            return binder.domain
-        name = binder.names[0]
-        size = indexed_axis(name, body, self.layout)
-        if size == 0:
-            return None
-        for later in onward:  # "forall i, j in 0..3" gives both the same range
-            if later.domain is not None:
-                return later.domain
-        if size is not None:
-            return ast.RangeExpr(ast.NumberExpr(0), ast.NumberExpr(size - 1))
-        if self.layout.sequence:
-            return None
-        raise Misuse(binder, f'"{name}" needs a range, as in "{name} in 0..3".')
-
-    def _members(self, domain: Expr, bindings: Bindings) -> list[Item]:
-        """The items of a range, a set or an array. Bare names are kept as words, which may be class values."""
-        if isinstance(domain, ast.SetExpr):
-            return [member for item in domain.items for member in self._members(item, bindings)]
-        found = self._operand(domain, bindings)
-        if isinstance(found, BareWord) and found.expr.name in self.layout.declared:
-            declared = self._meaning(found.expr, bindings)
-            if isinstance(declared, list):
-                return declared
-        return found if isinstance(found, list) else [found]
-
-    def _generate(self, binders: Sequence[Binder], test: Expr | None, body: Expr, bindings: Bindings) -> list[Item]:
-        items: list[Item] = []
-        for bound in self._bind(binders, body, bindings):
-            if test is not None and not self._passes(test, bound):
-                continue
-            found = self._items([body], bound)
-            if bound.clock == bindings.clock:
-                items += found
-                continue
-            for item in found:
-                if isinstance(item, EachStep) or bound.link is not None:
-                    raise Misuse(body, "it runs over two free positions.")
-                items.append(self.operations.at_each_step(item, body))
-        return items
-
-    def _passes(self, test: Expr, bindings: Bindings) -> bool:
-        truth = self._truth(test, bindings)
-        if truth not in (TRUE, FALSE):
-            raise Misuse(test, 'the test after "if" may use only fixed numbers. Join others with "and".')
-        return truth is TRUE
+        for bound in self.quantifiers.leading(expr, bindings):
+            passes = TRUE if expr.condition is None else self.truth(expr.condition, bound)
+            if passes is TRUE or expr.condition is None:
+                yield from self._instances(rule, expr.body, bound, tests)
+            elif passes is not FALSE:
+                yield from self._instances(rule, expr.body, bound, (*tests, expr.condition))
 
     # Expressions.
 
-    def _meaning(self, expr: Expr, bindings: Bindings) -> Meaning:
+    def meaning(self, expr: Expr, bindings: Bindings) -> Meaning:
         self.nodes.spend(1)
         match expr:
             case ast.NameExpr():
-                if not expr.indices and expr.name in bindings.variables:
-                    return self.operations.resolved(bindings.variables[expr.name])
+                variable = bindings.variable(expr)
+                if variable is not None and not expr.indices:
+                    return self.names.resolved(variable)
                 indices = [self._index(index, bindings) for index in expr.indices]
+                if isinstance(variable, Tupled):
+                    return self.names.resolved(_item_of(variable, indices, expr))
                 return self.names.look_up(expr, indices, bindings)
             case ast.LogicExpr():
                 return self._logic(expr, bindings)
             case ast.NumberExpr():
                 return self.nodes.const(exact(expr.value))
             case ast.NotExpr():
-                return self.nodes.negate(self._truth(expr.operand, bindings))
+                return self.nodes.negate(self.truth(expr.operand, bindings))
             case ast.CompareExpr():
-                sides = [self._operand(operand, bindings) for operand in expr.operands]
+                sides = [self.operand(operand, bindings) for operand in expr.operands]
                 steps = zip(expr.marks, sides, sides[1:], strict=False)
                 return self.nodes.conjoin([self.operations.compare(*step, expr, bindings) for step in steps])
             case ast.InExpr():
                 return self._membership(expr, bindings)
             case ast.ArithmeticExpr():
-                operands = [self._meaning(operand, bindings) for operand in expr.operands]
+                operands = [self.meaning(operand, bindings) for operand in expr.operands]
                 if expr.is_sum:
                     return self.operations.sum(operands, expr, bindings)
                 return self.operations.product(operands, expr, bindings)
             case ast.MinusExpr():
-                return self.operations.negative(self._meaning(expr.operand, bindings), expr, bindings)
+                return self.operations.negative(self.meaning(expr.operand, bindings), expr, bindings)
             case ast.QuantifierExpr():
-                items = self._generate(expr.binders, None, expr.body, bindings)
                 function = "all" if expr.quantifier == "forall" else "any"
-                return self.operations.call(function, items, expr.body, bindings)
+                return self.operations.call(function, self.quantifiers.generate(expr, bindings), expr.body, bindings)
             case ast.GeneratorExpr():
-                return self._generate(expr.binders, expr.condition, expr.body, bindings)
+                return self.quantifiers.generate(expr, bindings)
             case ast.SetExpr():
-                return self._items(expr.items, bindings)
+                return self.items(expr.items, bindings)
+            case ast.TupleExpr():
+                return Tupled(tuple(item for part in expr.items for item in self.members(part, bindings)))
+            case ast.ItemExpr():
+                return self.names.resolved(self._list_item(expr, bindings))
             case ast.RangeExpr():
                 first, last = self._ends(expr, bindings)
                 self.nodes.spend(max(last - first, 0))
                 return [self.nodes.const(number) for number in range(first, last + 1)]
             case ast.CallExpr():
-                if expr.function.lower() not in FUNCTIONS:
-                    hint = did_you_mean(expr.function, FUNCTIONS)
-                    raise Misuse(expr, f'"{expr.function}" is not a function.{hint}')
-                return self.operations.call(expr.function.lower(), self._items(expr.operands, bindings), expr, bindings)
+                return self._call(expr, bindings)
             case _:
                 assert_never(expr)
 
     def _index(self, expr: Expr, bindings: Bindings) -> Meaning:
-        """Like `_meaning`, but a variable with a fixed value, which most indices are, counts as no work."""
+        """Like `meaning`, but a variable with a fixed value, which most indices are, counts as no work."""
         if isinstance(expr, ast.NameExpr) and not expr.indices:
-            item = bindings.variables.get(expr.name)
+            item = bindings.variable(expr)
             if isinstance(item, ir.Const):
                 return item
-        return self._meaning(expr, bindings)
+        return self.meaning(expr, bindings)
 
-    def _operand(self, expr: Expr, bindings: Bindings) -> Meaning:
-        """Like `_meaning`, but a bare name waits to see whether it is compared with a class."""
-        if isinstance(expr, ast.NameExpr) and not expr.indices:
-            if expr.name in bindings.variables:
-                return bindings.variables[expr.name]
-            return BareWord(expr)
-        return self._meaning(expr, bindings)
+    def operand(self, expr: Expr, bindings: Bindings) -> Meaning:
+        """Like `meaning`, but a bare name waits to see whether it is compared with a class."""
+        if isinstance(expr, ast.NameExpr):
+            variable = bindings.variable(expr)
+            if not expr.indices:
+                return BareWord(expr) if variable is None else variable
+            if isinstance(variable, Tupled):
+                return _item_of(variable, [self._index(index, bindings) for index in expr.indices], expr)
+        if isinstance(expr, ast.ItemExpr):
+            return self._list_item(expr, bindings)
+        return self.meaning(expr, bindings)
 
-    def _items(self, exprs: Sequence[Expr], bindings: Bindings) -> list[Item]:
+    def items(self, exprs: Sequence[Expr], bindings: Bindings) -> list[Item]:
         items: list[Item] = []
         for expr in exprs:
-            found = self._meaning(expr, bindings)
+            found = self.meaning(expr, bindings)
             if isinstance(found, list):
                 items += found
             else:
                 items.append(found)
         return items
 
-    def _truth(self, expr: Expr, bindings: Bindings) -> Node:
-        return self.operations.as_truth(self._meaning(expr, bindings), expr)
+    def members(self, domain: Expr, bindings: Bindings) -> list[Item]:
+        """The items of a range, a set or an array. Bare names are kept as words, which may be class values."""
+        if isinstance(domain, ast.SetExpr):
+            return [member for item in domain.items for member in self.members(item, bindings)]
+        if isinstance(domain, ast.ItemExpr) and isinstance(part := self._written_item(domain, bindings), ast.SetExpr):
+            return self.members(part, bindings)
+        found = self.operand(domain, bindings)
+        if isinstance(found, BareWord) and found.expr.name in self.layout.declared:
+            declaration = self.layout.declared[found.expr.name]
+            if not found.expr.quoted and (declaration.shape or declaration.sequence or declaration.kind == "link"):
+                found = self.names.look_up(found.expr, [], bindings)
+        return found if isinstance(found, list) else [found]
+
+    def truth(self, expr: Expr, bindings: Bindings) -> Node:
+        return self.operations.as_truth(self.meaning(expr, bindings), expr)
+
+    def _written_item(self, expr: ast.ItemExpr, bindings: Bindings) -> Expr | None:
+        """The expression at these indices, if the lists on the way are written out and hold it.
+
+        This spares grounding a long list again for each of its items.
+        """
+        part = expr.items
+        for index in expr.indices:
+            if id(part) not in self._written_out:
+                self._written_out[id(part)] = part, is_written_out(part)  # holding it keeps its id from being reused
+            items = ast.children(part) if self._written_out[id(part)][1] else ()
+            at = array_index(self._index(index, bindings), len(items))
+            if at is None or not 0 <= at < len(items):
+                return None
+            part = items[at]
+        return part
+
+    def _list_item(self, expr: ast.ItemExpr, bindings: Bindings) -> Meaning:
+        if (part := self._written_item(expr, bindings)) is not None:
+            return self.operand(part, bindings)
+        indices = [self._index(index, bindings) for index in expr.indices]
+        return _item_of(self._nested(expr.items, bindings), indices, expr)
+
+    def _nested(self, expr: Expr, bindings: Bindings) -> Item:
+        """A list as a tuple, with the lists inside it kept apart."""
+        if is_written_out(expr):
+            return Tupled(tuple(self._nested(item, bindings) for item in ast.children(expr)))
+        found = self.members(expr, bindings) if isinstance(expr, ast.SetExpr) else self.operand(expr, bindings)
+        return Tupled(tuple(found)) if isinstance(found, list) else found
+
+    def _call(self, expr: ast.CallExpr, bindings: Bindings) -> Meaning:
+        function = expr.function.lower()
+        if function in OPERATIONS:
+            return self.operations.call(function, self.items(expr.operands, bindings), expr, bindings)
+        if function in GIVEN_FUNCTIONS:
+            subject = self.operand(expr.operands[0], bindings) if expr.operands else []
+            words = [word for part in expr.operands[1:] for word in self.members(part, bindings)]
+            return self.operations.typed.call(function, subject, words, expr)
+        hint = did_you_mean(expr.function, [*FUNCTIONS, *self.expander.definitions])
+        if expr.function in self.expander.definitions:
+            hint = " It is defined with no parameters."
+        raise Misuse(expr, f'"{expr.function}" is not a function.{hint}')
 
     def _ends(self, expr: ast.RangeExpr, bindings: Bindings) -> tuple[int, int]:
-        first = whole_number(self._meaning(expr.first, bindings))
-        last = whole_number(self._meaning(expr.last, bindings))
+        first = whole_number(self.meaning(expr.first, bindings))
+        last = whole_number(self.meaning(expr.last, bindings))
         if first is None or last is None:
             raise Misuse(expr, f'the ends of "{expr}" should be fixed whole numbers.')
         return first, last
 
     def _logic(self, expr: ast.LogicExpr, bindings: Bindings) -> Node:
         truths: list[Node | None] = []
-        fault = None
+        fault: Exception | None = None
         for operand in expr.operands:
             try:
-                truths.append(self._truth(operand, bindings))
-            except OutsideArray as outside:
+                truths.append(self.truth(operand, bindings))
+            except (OutsideArray, OutsideList) as outside:
                 truths.append(None)
                 fault = fault or outside
         known = [truth for truth in truths if truth is not None]
@@ -298,22 +346,42 @@ class Grounder:
             case "or":
                 return self.nodes.disjoin(known)
             case "xor":
-                return reduce(lambda left, right: self.nodes.negate(self.nodes.make(ir.Iff, left, right)), known)
+                return self._odd(known)
             case "<->":
                 return self.nodes.make(ir.Iff, known[0], known[1])
             case _:
                 assert_never(expr.connective)
 
+    def _odd(self, truths: list[Node]) -> Node:
+        """Whether an odd number of truths hold. Halving keeps a long chain from nesting deep."""
+        if len(truths) == 1:
+            return truths[0]
+        half = (len(truths) + 1) // 2
+        return self.nodes.negate(self.nodes.make(ir.Iff, self._odd(truths[:half]), self._odd(truths[half:])))
+
     def _membership(self, expr: ast.InExpr, bindings: Bindings) -> Node:
-        subject = self._meaning(expr.subject, bindings)
+        subject = self.operand(expr.subject, bindings)
+        if isinstance(subject, BareWord) and (
+            subject.expr.name in self.layout.declared or subject.expr is expr.subject
+        ):
+            subject = self.meaning(expr.subject, bindings)
+        if isinstance(subject, WordGiven) and subject.declaration.type == "text":
+            return self.operations.typed.text_among(subject, self.members(expr.domain, bindings), expr)
         domains = expr.domain.items if isinstance(expr.domain, ast.SetExpr) else (expr.domain,)
         tests = []
         for domain in domains:
-            if isinstance(domain, ast.RangeExpr) and self.operations.is_numeric_class(subject):
-                assert isinstance(subject, ClassRef)
+            is_range = isinstance(domain, ast.RangeExpr)
+            if is_range and isinstance(subject, ClassRef) and self.operations.is_numeric_class(subject):
+                assert isinstance(domain, ast.RangeExpr)
                 tests.append(self.operations.class_within(subject, *self._ends(domain, bindings)))
+            elif is_range and isinstance(subject, Dated):
+                first, last = (self.operand(end, bindings) for end in ast.children(domain))
+                ends = [
+                    self.operations.compare("<=", *pair, expr, bindings) for pair in ((first, subject), (subject, last))
+                ]
+                tests.append(self.nodes.conjoin(ends))
             else:
-                members = self._members(domain, bindings)
+                members = self.members(domain, bindings)
                 tests += [self.operations.compare("=", subject, member, expr, bindings) for member in members]
         tests = [test for test in dict.fromkeys(tests) if test is not FALSE]
         if isinstance(subject, ClassRef) and subject.output is not None:
@@ -323,6 +391,22 @@ class Grounder:
                 values = ValueSet.of_ranges(bounds for atom in own for bounds in atom.values.ranges)
                 return self.nodes.atom(subject.output, values, subject.place)
         return self.nodes.disjoin(tests)
+
+
+def _item_of(item: Item, indices: Sequence[Meaning], expr: ast.NameExpr | ast.ItemExpr) -> Item:
+    """The part of a tuple, or of a list that is held as one, at these indices."""
+    for index in indices:
+        if not isinstance(item, Tupled):
+            raise Misuse(expr, f'"{expr.name}" has too many indices.')
+        at = array_index(index, len(item.items))
+        if at is None:
+            raise Misuse(expr, f'an index of "{expr.name}" is not a fixed whole number.')
+        if not 0 <= at < len(item.items):
+            if expr.optional:
+                return NO_VALUE
+            raise OutsideList(expr, at, len(item.items))
+        item = item.items[at]
+    return item
 
 
 def _in_rule(error: RuleError, rule: Rule) -> RuleError:

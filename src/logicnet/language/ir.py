@@ -34,16 +34,16 @@ OUTPUTS = DISCRETE | CONTINUOUS
 class Place(NamedTuple):
     """Where an output or a given is read. None in its stead means the row.
 
-    "step" is `offset` positions from the current one, "at" is the fixed position `offset`, and "end" is the first
-    (0) or second (1) end of a link.
+    "step" is `offset` positions from the current one, "at" is the fixed position `offset`, "last" is `offset` (0 or
+    less) positions from the last one, and "end" is the first (0) or second (1) end of a link.
     """
 
-    kind: Literal["step", "at", "end"]
+    kind: Literal["step", "at", "last", "end"]
     offset: int
 
 
 HERE = Place("step", 0)
-_PLACE_USES = {"step": STEP, "at": WHOLE, "end": 0}
+_PLACE_USES = {"step": STEP, "at": WHOLE, "last": WHOLE, "end": 0}
 
 
 def may_be_absent(place: Place | None) -> bool:

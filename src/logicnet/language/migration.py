@@ -28,9 +28,9 @@ def migrate_rules(text: str) -> str:
         return text
     document = parse(text)
     layout = Layout(document.declarations)
-    grounder = Grounder(layout)
+    grounder = Grounder(document, layout)
     grounder.names.overruns = set()
-    grounder.ground(document.rules)
+    grounder.ground()
     if not grounder.names.overruns:
         return text
     rewriter = _OverrunRewriter(layout, grounder.names.overruns)

@@ -4,9 +4,10 @@ A new function goes into `FUNCTIONS` and `Operations.call`.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from logicnet.errors import did_you_mean, listing
-from logicnet.language import ast, ir
+from logicnet.language import ast, dates, ir
 from logicnet.language.all_different import LARGE_CLASS
 from logicnet.language.arithmetic import Arithmetic
 from logicnet.language.ast import Expr
@@ -20,16 +21,22 @@ from logicnet.language.scope import (
     BareWord,
     Bindings,
     ClassRef,
+    Dated,
     EachStep,
     Item,
+    LastPosition,
     Meaning,
     Misuse,
     Names,
     NoValue,
     StepVariable,
+    Tupled,
+    WordGiven,
     require_current,
+    spelling,
     whole_number,
 )
+from logicnet.language.typed_givens import TypedGivens
 from logicnet.language.value_set import ValueSet
 
 COUNTS: dict[str, Mark] = {"at_most": "<=", "at_least": ">=", "exactly": "="}
@@ -46,15 +53,10 @@ class Operations:
         self.nodes = nodes
         self.names = names
         self.arithmetic = Arithmetic(nodes, layout)
+        self.typed = TypedGivens(names, self.arithmetic)
         self.equalities_wait = False  # whether the rule at hand needs `resolve_equalities`
 
     # Types.
-
-    def resolved(self, item: Meaning) -> Meaning:
-        """A bare word as the declared name that it must then be."""
-        if isinstance(item, BareWord):
-            return self.names.look_up(item.expr, [], UNBOUND)
-        return item
 
     def as_truth(self, item: Meaning, expr: Expr) -> Node:
         if isinstance(item, ir.Truth):
@@ -65,11 +67,17 @@ class Operations:
             return self.nodes.make(ir.GivenTruth, item)
         if isinstance(item, NoValue):
             return FALSE
-        if isinstance(item, ClassRef):
+        if isinstance(item, ClassRef | WordGiven):
             declaration = item.declaration
-            example = f"{expr if isinstance(expr, ast.NameExpr) else declaration.name} = {declaration.values[0]}"
-            raise Misuse(expr, f'"{declaration.name}" is a class, so compare it with a value: "{example}".')
-        if isinstance(item, list | EachStep):
+            shown = expr if isinstance(expr, ast.NameExpr) else declaration.name
+            if not declaration.values:
+                raise Misuse(expr, f'"{declaration.name}" is a text, so test it, as in contains({shown}, "word").')
+            kind = "class" if isinstance(item, ClassRef) else "category"
+            example = f"{shown} = {declaration.values[0]}"
+            raise Misuse(expr, f'"{declaration.name}" is a {kind}, so compare it with a value: "{example}".')
+        if isinstance(item, Dated):
+            raise Misuse(expr, f'"{expr}" is a date where a truth is needed. Compare it with {dates.EXAMPLE}.')
+        if isinstance(item, list | EachStep | Tupled):
             raise Misuse(expr, f'"{expr}" stands for several things. Give an index, or use all, any or a count.')
         raise Misuse(expr, f'"{expr}" is a number where a truth is needed. Compare it with something.')
 
@@ -79,6 +87,16 @@ class Operations:
         if isinstance(item, StepVariable):
             require_current(expr, item, bindings)
             return self.nodes.add([self.nodes.make(ir.StepIndex), self.nodes.const(item.offset)])
+        if isinstance(item, LastPosition):
+            if not self.layout.sequence:
+                raise Misuse(expr, '"last" is not declared. Without a sequence, it can only be the index of an array.')
+            return self.nodes.add([self.nodes.make(ir.Total, TRUE), self.nodes.const(item.offset - 1)])
+        if isinstance(item, Dated):
+            raise Misuse(expr, f'"{expr}" uses a date as a number. Take one date from another for the days between.')
+        if isinstance(item, WordGiven):
+            if not self.is_numeric_class(item):
+                raise Misuse(expr, f'"{item.declaration.name}" is a {item.declaration.type}, and not a number.')
+            return item.value or NO_VALUE
         if isinstance(item, ClassRef):
             if not self.is_numeric_class(item):
                 raise Misuse(expr, f'the values of "{item.declaration.name}" are names, so it is not a number.')
@@ -96,15 +114,18 @@ class Operations:
         return EachStep(self.as_truth(item, expr))
 
     def is_numeric_class(self, item: Meaning) -> bool:
-        return isinstance(item, ClassRef) and bool(self._values(item).numbers)
+        """Whether the item is a class or a category of whole numbers."""
+        return isinstance(item, ClassRef | WordGiven) and bool(self._values(item).numbers)
 
-    def _values(self, choice: ClassRef) -> ClassValues:
+    def _values(self, choice: ClassRef | WordGiven) -> ClassValues:
         return self.arithmetic.class_values(choice.declaration.values)
 
     # Functions.
 
-    def call(self, function: str, items: list[Item], expr: Expr, bindings: Bindings) -> Node | NoValue:
+    def call(self, function: str, items: list[Item], expr: Expr, bindings: Bindings) -> Item:
         nodes = self.nodes
+        if function in ("min", "max") and items and all(isinstance(item, Dated) for item in items):
+            return Dated(self.as_number(self.call(function, dates.as_days(items), expr, bindings), expr, bindings))
         if function in COUNTS:
             return self._count(function, items, expr, bindings)
         if function in ("abs", "p") and len(items) != 1 or function in ("min", "max") and not items:
@@ -162,13 +183,13 @@ class Operations:
         if numbers.count(None) == 1:
             at = numbers.index(None)
             variable = items[at]
-            if isinstance(variable, StepVariable) and signs[at] > 0:  # `t - 1` is still a position
+            if isinstance(variable, StepVariable | LastPosition) and signs[at] > 0:  # `t - 1` is still a position
                 offset = sum(sign * (number or 0) for sign, number in zip(signs, numbers, strict=True))
-                return StepVariable(variable.name, variable.offset + offset)
-        terms = self._terms(items, expr, bindings)
-        if len(terms) < len(items):
-            return NO_VALUE
-        return self.nodes.add(terms, signs)
+                return replace(variable, offset=variable.offset + offset)
+        is_date = dates.is_date_sum(items, signs, expr)
+        terms = self._terms(dates.as_days(items), expr, bindings)
+        total = self.nodes.add(terms, signs) if len(terms) == len(items) else NO_VALUE
+        return Dated(total) if is_date else total
 
     def product(self, items: list[Meaning], expr: ast.ArithmeticExpr, bindings: Bindings) -> Item:
         terms = self._terms(items, expr, bindings)
@@ -194,38 +215,52 @@ class Operations:
             return NO_VALUE
         return self.nodes.add([term], [-1])
 
-    def _terms(self, items: list[Meaning], expr: ast.ArithmeticExpr, bindings: Bindings) -> list[Node]:
+    def _terms(self, items: Sequence[Meaning], expr: ast.ArithmeticExpr, bindings: Bindings) -> list[Node]:
         """Those operands that have a value, as numbers."""
         pairs = zip(items, expr.operands, strict=True)
         return _with_values([self.as_number(item, written, bindings) for item, written in pairs])
 
     # Comparisons.
 
-    def compare(
-        self, written: str, left: Meaning, right: Meaning, expr: ast.CompareExpr | ast.InExpr, bindings: Bindings
-    ) -> Node:
+    def compare(self, written: str, left: Meaning, right: Meaning, expr: Expr, bindings: Bindings) -> Node:
         if written == "!=":
             return self.nodes.negate(self.compare("=", left, right, expr, bindings))
         mark = _MARKS[written]
+        if isinstance(left, Tupled) or isinstance(right, Tupled):
+            return self._compare_tuples(mark, left, right, expr, bindings)
         if mark == "=" and isinstance(left, BareWord) and isinstance(right, BareWord):
             # A variable that runs over class values may be compared with one of them.
             first = ast.children(expr)[0]
             words = {left.expr.name, right.expr.name}
             bound = isinstance(first, ast.NameExpr) and first.name in bindings.variables
-            if bound and words.isdisjoint(self.layout.declared):
-                return self.nodes.const(int(len(words) == 1))
+            if words.isdisjoint(self.layout.declared):
+                if bound or isinstance(first, ast.TupleExpr | ast.ItemExpr) or left.expr.quoted:
+                    return self.nodes.const(int(len(words) == 1))
+                self.names.resolved(left, ": text")  # says that it is not declared
         choice = self._class_of(left)
         if choice is None and (choice := self._class_of(right)) is not None:
             left, right = right, left
             mark = MIRRORED[mark]
+        names_its_value = choice is not None and spelling(right) in self._values(choice).positions
+        if not names_its_value and (test := self.typed.compare(mark, left, right, expr)) is not None:
+            return test
         if mark == "=" and choice is not None and (test := self._waiting_equality(choice, right)) is not None:
             return test
         if choice is not None and (test := self._compare_class(mark, choice, right, expr)) is not None:
             return test
-        sides = _with_values([self.as_number(self.resolved(side), expr, bindings) for side in (left, right)])
+        self.typed.refuse_word_against_number(left, right)
+        sides = _with_values([self.as_number(self.names.resolved(side), expr, bindings) for side in (left, right)])
         if len(sides) < 2:
             return FALSE
         return self.arithmetic.compare(mark, sides[0], sides[1])
+
+    def _compare_tuples(self, mark: Mark, left: Meaning, right: Meaning, expr: Expr, bindings: Bindings) -> Node:
+        if mark != "=":
+            raise Misuse(expr, 'tuples can be compared only by "=", "!=" and "in".')
+        if not (isinstance(left, Tupled) and isinstance(right, Tupled)) or len(left.items) != len(right.items):
+            raise Misuse(expr, "a tuple can equal only a tuple of the same length.")
+        pairs = zip(left.items, right.items, strict=True)
+        return self.nodes.conjoin([self.compare("=", mine, theirs, expr, bindings) for mine, theirs in pairs])
 
     def _waiting_equality(self, choice: ClassRef, other: Meaning) -> Node | None:
         """In a hard rule, the equality of two large classes of one declaration, left for `resolve_equalities`."""
@@ -253,17 +288,13 @@ class Operations:
         if isinstance(item, BareWord):
             declaration = self.layout.declared.get(item.expr.name)
             if declaration is not None and declaration.kind == "class":
-                item = self.resolved(item)
+                item = self.names.resolved(item)
         return item if isinstance(item, ClassRef) else None
 
     def _compare_class(self, mark: Mark, choice: ClassRef, other: Meaning, expr: Expr) -> Node | None:
         """A class against one of its values or against a class of names. None if numbers are compared."""
         values = self._values(choice)
-        word = None
-        if isinstance(other, BareWord):
-            word = other.expr.name
-        elif isinstance(other, Const):
-            word = str(other.value if isinstance(other.value, int) else float(other.value))
+        word = spelling(other)
         if word is not None and word in values.positions:
             return self._atom(choice, values.compared_to_position(mark, values.positions[word]))
         if not values.numbers and (second := self._class_of(other)) is not None:

@@ -8,7 +8,7 @@ from lark import Tree
 
 from logicnet.errors import RuleError
 from logicnet.language.allocation import collector_paused
-from logicnet.language.ast import Definition, Document, Rule, RuleTable
+from logicnet.language.ast import Definition, Document, Expr, Rule, RuleTable
 from logicnet.language.declaration_reader import MAX_COLUMNS as MAX_COLUMNS
 from logicnet.language.declaration_reader import DeclarationReader
 from logicnet.language.definitions import check_definitions
@@ -81,6 +81,18 @@ def parse(text: str) -> Document:
     return Document(tuple(declarations), rules, definitions, tables)
 
 
+def parse_expression(text: str) -> Expr:
+    """Parse one formula or term that stands alone.
+
+    >>> print(parse_expression("a+b"))
+    a + b
+    """
+    statements = subtrees(parse_tree(_GRAMMAR, _mark_statements(text), _HINTS))
+    if len(statements) != 1 or statements[0].data != "rule" or len(statements[0].children) != 1:
+        raise RuleError(f'"{text}" should be one expression, such as "a + b" or the name of a definition.')
+    return ExpressionReader(keep_quotes=True).read(subtrees(statements[0])[0])
+
+
 def _without_tables(text: str) -> tuple[str, tuple[RuleTable, ...]]:
     """The text with empty lines where its tables stood, and those tables."""
     pieces = []
@@ -130,8 +142,8 @@ def _mark_statements(text: str) -> str:
         if match["date"]:
             raise fail(
                 match.start(),
-                f'{piece} looks like a date. Write date("{_as_iso(piece)}"), and declare what it is compared with as in '
-                '"given signup: date". If arithmetic is meant, put spaces round its signs, with no leading zeros.',
+                f'{piece} looks like a date. Write date("{_as_iso(piece)}"), and declare what it is compared with as '
+                'in "given signup: date". If arithmetic is meant, put spaces round its signs, with no leading zeros.',
             )
         if piece in "([{":
             opened.append(match.start())
@@ -159,7 +171,9 @@ def _as_iso(date: str) -> str:
 
 
 def _definition(tree: Tree) -> Definition:
-    (token,) = tokens_of(tree)
+    token, mark = tokens_of(tree)
+    if mark != "=":
+        raise fail(mark, f'a definition reads "let {token} = ...".')
     *lists, body = subtrees(tree)
     parameters = tuple(name_of(parameter) for each in lists for parameter in tokens_of(each))
     if len(set(parameters)) < len(parameters):

@@ -1,6 +1,6 @@
 """What names mean inside a rule: bound variables, declared names and their indices."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import product
 from math import prod
@@ -9,6 +9,7 @@ from logicnet.errors import RuleError, did_you_mean
 from logicnet.language import ast, ir
 from logicnet.language.ast import Declaration, Expr, NameExpr
 from logicnet.language.ir import FALSE, HERE, TRUE, Const, Node, Place
+from logicnet.language.lark_utils import quote
 from logicnet.language.layout import Layout
 from logicnet.language.node_store import NodeStore
 from logicnet.language.value_set import LABEL_TRUE
@@ -33,6 +34,13 @@ class StepVariable:
 
 
 @dataclass(frozen=True)
+class LastPosition:
+    """`last`, plus an offset: the last position of the sequence, or the last index of an array."""
+
+    offset: int = 0
+
+
+@dataclass(frozen=True)
 class LinkEnd:
     """A variable that stands for one end of a link."""
 
@@ -46,6 +54,28 @@ class ClassRef:
     declaration: Declaration
     output: int | None
     place: Place | None
+
+
+@dataclass(frozen=True)
+class WordGiven:
+    """A given that is a text or a category. `value` is its encoding, or None where the index falls off the array."""
+
+    declaration: Declaration
+    value: ir.GivenValue | None
+
+
+@dataclass(frozen=True)
+class Dated:
+    """A date, as its days since 1970-01-01."""
+
+    days: "Node | NoValue"
+
+
+@dataclass(frozen=True)
+class Tupled:
+    """`(a, b)`."""
+
+    items: tuple["Item", ...]
 
 
 @dataclass(frozen=True)
@@ -67,7 +97,8 @@ class NoValue:
 
 
 NO_VALUE = NoValue()
-Item = Node | StepVariable | LinkEnd | ClassRef | BareWord | EachStep | NoValue
+Position = StepVariable | LastPosition | LinkEnd
+Item = Node | Position | ClassRef | WordGiven | Dated | Tupled | BareWord | EachStep | NoValue
 Meaning = Item | list[Item]  # a list for an array, a set, a range or a generator
 
 
@@ -78,6 +109,10 @@ class Bindings:
     variables: dict[str, Item]
     clock: str | None = None
     link: str | None = None
+
+    def variable(self, expr: NameExpr) -> Item | None:
+        """What the name is bound to, if it is a variable. In quotes it is a word."""
+        return None if expr.quoted else self.variables.get(expr.name)
 
     def binding(self, name: str, item: Item) -> "Bindings":
         return Bindings({**self.variables, name: item}, self.clock, self.link)
@@ -98,10 +133,33 @@ class OutsideArray(Exception):
         self.bindings = bindings
 
 
+class OutsideList(Misuse):
+    """The same for a list that `let` defines, or a tuple."""
+
+    def __init__(self, expr: NameExpr | ast.ItemExpr, index: int, size: int) -> None:
+        super().__init__(expr, f'"{expr}" asks for item {index}, and those of "{expr.name}" run from 0 to {size - 1}.')
+
+
+def array_index(index: Meaning, size: int) -> int | None:
+    """The number that an index of an axis of this size stands for, if it is fixed."""
+    if isinstance(index, LastPosition):
+        return size - 1 + index.offset
+    return whole_number(index)
+
+
 def whole_number(item: Meaning) -> int | None:
     """The item's value, if it is a fixed whole number."""
     if isinstance(item, Const) and isinstance(item.value, int):
         return item.value
+    return None
+
+
+def spelling(item: Meaning) -> str | None:
+    """How a word or a fixed number would be written among the values of a class."""
+    if isinstance(item, BareWord):
+        return item.expr.name
+    if isinstance(item, Const):
+        return str(item.value if isinstance(item.value, int) else float(item.value))
     return None
 
 
@@ -110,12 +168,26 @@ class Names:
 
     Attributes:
         overruns: If this is a set, an index may fall off its array, and the `id` of each name that does is added.
+        defined: The names of the definitions, to offer in place of a misspelt one.
     """
 
-    def __init__(self, layout: Layout, nodes: NodeStore) -> None:
+    def __init__(self, layout: Layout, nodes: NodeStore, defined: Collection[str] = ()) -> None:
         self.layout = layout
+        self.defined = defined
         self.nodes = nodes
         self.overruns: set[int] | None = None
+
+    def resolved(self, item: Meaning, declared_as: str = "") -> Meaning:
+        """A bare word as the declared name that it must then be.
+
+        Args:
+            declared_as: What would follow the name in a `given` line, to offer that line if there is none.
+        """
+        if not isinstance(item, BareWord):
+            return item
+        if item.expr.name in self.layout.declared:
+            return self.look_up(item.expr, [], UNBOUND)
+        return self._undeclared(item.expr, UNBOUND, declared_as)
 
     def look_up(self, expr: NameExpr, indices: Sequence[Meaning], bindings: Bindings) -> Meaning:
         """What a name with these indices stands for. A part of an array gives a list."""
@@ -137,7 +209,7 @@ class Names:
         fixed = []
         inside = True
         for index, size in zip(indices, declaration.shape, strict=False):
-            number = whole_number(index)
+            number = array_index(index, size)
             if number is None:
                 raise Misuse(expr, f'an index of "{expr.name}" is not a fixed whole number.')
             fixed.append(number)
@@ -145,6 +217,10 @@ class Names:
         if not inside and not expr.optional and self.overruns is None:
             raise OutsideArray(expr, fixed, bindings)
         if place is not None and place.kind == "at" and place.offset < 0:
+            if not expr.optional and self.overruns is None and _is_negative_literal(expr.indices[0]):
+                raise Misuse(expr, f"a position counts from 0. {_from_the_end(expr, place.offset)}")
+            inside = False
+        if place is not None and place.kind == "last" and place.offset > 0:
             inside = False
         if not inside and self.overruns is not None:
             self.overruns.add(id(expr))
@@ -155,16 +231,20 @@ class Names:
         rests = product(*map(range, declaration.shape[len(fixed) :]))
         return [self._element(declaration, [*fixed, *rest], place, inside) for rest in rests]
 
-    def _undeclared(self, expr: NameExpr, bindings: Bindings) -> Node:
+    def _undeclared(self, expr: NameExpr, bindings: Bindings, declared_as: str = "") -> Item:
         if not expr.indices and expr.name.lower() == "true":
             return TRUE
         if not expr.indices and expr.name.lower() == "false":
             return FALSE
-        hint = did_you_mean(expr.name, [*self.layout.declared, *bindings.variables])
+        if not expr.indices and expr.name.lower() == "last":
+            return LastPosition()
+        hint = did_you_mean(expr.name, [*self.layout.declared, *self.defined, *bindings.variables])
+        if not hint and not expr.indices:
+            hint = f' If it is an input, add the line "given {quote(expr.name, ast.RESERVED)}{declared_as}".'
         raise Misuse(expr, f'"{expr.name}" is not declared.{hint}')
 
     def _whole_sequence(self, expr: NameExpr, declaration: Declaration) -> list[Item]:
-        if declaration.kind == "class":
+        if declaration.kind == "class" or declaration.type != "number":
             example = f"forall t: {expr.name}[t] ..."
             raise Misuse(expr, f'"{expr.name}" is a sequence, so it needs a position, as in "{example}".')
         self.nodes.spend(prod(declaration.shape))
@@ -181,6 +261,9 @@ class Names:
         slot = self._slot(declaration, indices)
         if declaration.kind == "class":
             return ClassRef(declaration, slot if inside else None, place)
+        if declaration.type != "number":
+            value = self.nodes.make(ir.GivenValue, slot, place) if inside else None
+            return Dated(value or NO_VALUE) if declaration.type == "date" else WordGiven(declaration, value)
         if inside:
             return self._leaf(declaration, slot, place)
         if declaration.kind == "label":
@@ -207,13 +290,25 @@ def _place(expr: NameExpr, declaration: Declaration, indices: Sequence[Meaning],
     if isinstance(first, StepVariable):
         require_current(expr, first, bindings)
         place = Place("step", first.offset)
+    elif isinstance(first, LastPosition):
+        place = Place("last", first.offset)
     elif (position := whole_number(first)) is not None:
         place = Place("at", position)
     else:
-        raise Misuse(expr, f'a position in "{expr.name}" is a number, or a variable plus or minus a number.')
+        raise Misuse(expr, f'a position in "{expr.name}" is a number, or a variable or last plus or minus a number.')
     if abs(place.offset) > MAX_OFFSET:
         raise Misuse(expr, f"a fixed position or an offset may be at most {MAX_OFFSET:,}.")
     return place
+
+
+def _is_negative_literal(expr: Expr) -> bool:
+    return isinstance(expr, ast.MinusExpr) and isinstance(expr.operand, ast.NumberExpr)
+
+
+def _from_the_end(expr: NameExpr, index: int) -> str:
+    """How to write what a negative first index means in Python."""
+    position = "last" if index == -1 else f"last - {-1 - index}"
+    return f'To count from the end, write "{expr.name}[{", ".join([position, *map(str, expr.indices[1:])])}]".'
 
 
 def require_current(expr: Expr, variable: StepVariable, bindings: Bindings) -> None:
@@ -235,7 +330,22 @@ def indexed_axis(variable: str, expr: Expr, layout: Layout) -> int | None:
             for index, size in zip(part.indices, sizes, strict=False):
                 if variable in mentioned_names(index):
                     return size
+        elif isinstance(part, ast.ItemExpr) and is_written_out(part.items):
+            items: Expr = part.items
+            for index in part.indices:
+                if not is_written_out(items) or not ast.children(items):
+                    break
+                if variable in mentioned_names(index):
+                    return len(ast.children(items))
+                items = ast.children(items)[0]
     return None
+
+
+def is_written_out(expr: Expr) -> bool:
+    """Whether `expr` is a list with one item for each of its members: no range or generator is among them."""
+    if not isinstance(expr, ast.SetExpr | ast.TupleExpr):
+        return False
+    return not any(isinstance(item, ast.RangeExpr | ast.GeneratorExpr) for item in expr.items)
 
 
 def mentioned_names(expr: Expr) -> list[str]:

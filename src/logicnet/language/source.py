@@ -39,7 +39,7 @@ class RuleSource:
 
     @cached_property
     def groundings(self) -> list[Grounding]:
-        return ground(self.document.rules, self.layout)
+        return ground(self.document, self.layout)
 
 
 class _UnreadRules(Sequence[Rule]):

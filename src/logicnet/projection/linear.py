@@ -321,7 +321,7 @@ class Linear:
         match term.op:
             case "moved":
                 place, fill = term.data
-                step = place.offset + t if place.kind == "step" else place.offset
+                step = place.offset + {"step": t, "at": 0, "last": self.length - 1}[place.kind]
                 return self._at(term.args[0], step) if 0 <= step < self.length else Form(bias=fill)
             case "over_time":
                 op, empty = term.data

@@ -65,6 +65,11 @@ class Facts:
             assert self.pairs is not None
             return values.flatten(-2)[..., self.pairs[:, place.offset], None]
         length = values.shape[-1]
+        if place.kind == "last":
+            wanted = self.alive.sum(-1, keepdim=True) - 1 + place.offset
+            chosen = torch.arange(length, device=values.device) == wanted
+            found = torch.where(chosen, values, 0).sum(-1, keepdim=True)
+            return torch.where(wanted >= 0, found, fill).expand(*found.shape[:-1], length)
         index = torch.full((length,), place.offset, device=values.device)
         if place.kind == "step":
             index = index + torch.arange(length, device=values.device)

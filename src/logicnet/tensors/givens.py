@@ -1,7 +1,7 @@
 """Checking the givens of a call against the way the rules use them."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from math import prod
 from typing import Any, NamedTuple
@@ -9,18 +9,21 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from logicnet.errors import RuleError, did_you_mean
+from logicnet.errors import RuleError
 from logicnet.language.ast import Declaration, Rule
 from logicnet.language.ir import GIVEN, Compare, CountLimit, GivenTruth, GivenValue, Grounding, walk
 from logicnet.language.layout import Layout
 from logicnet.tensors.facts import Facts
+from logicnet.tensors.given_encoder import GivenEncoder
 from logicnet.tensors.inputs import BatchShape, TensorLike, as_tensor, stretches_to
 
-#: The givens of a call by name: tensors, arrays, lists or numbers, an `Interval`, or a link's groups or `Pairs`.
+#: The givens of a call by name: tensors, arrays, Series, lists or single values, an `Interval`, or a link's groups or
+#: `Pairs`. A DataFrame serves as such a dict.
 Given = Mapping[str, Any] | None
 # Givens that all have one of these types are checked as they are. Others are first converted.
 _PLAIN_TYPES = (torch.bool, torch.uint8, torch.int32, torch.int64, torch.float32, torch.float64)
 _NO_INTERVAL = 'Rule "{}" needs one value: only a soft rule that reads it as a truth can take an interval.'
+_NOT_KNOWN = 'A given must be known for every row, unless it is declared as in "{line}".'
 _INTERVAL_WIDTH = "is an interval of width"
 
 
@@ -62,6 +65,7 @@ class Givens:
     """Which givens the rules read, and how.
 
     Attributes:
+        declarations: The declared givens and then the derived ones, in the order of their slots.
         used: The slots that some rule reads.
         truths: The slots that are read as truths, each with its strictest rule.
         numbers: Those that are compared as numbers, each with a rule that does so.
@@ -76,8 +80,8 @@ class Givens:
 
     def __init__(self, layout: Layout, rules: Sequence[Rule], groundings: Sequence[Grounding]) -> None:
         self.layout = layout
-        self.declarations = layout.of_kind("given")
-        self.names = {declaration.name for declaration in layout.of_kind("given", "link")}
+        self.declarations = [*layout.of_kind("given"), *map(layout.derive, layout.derived.values())]
+        self._encoder = GivenEncoder(layout)
         self.used: set[int] = set()
         self.truths: dict[int, Rule] = {}
         self.numbers: dict[int, Rule] = {}
@@ -109,14 +113,31 @@ class Givens:
 
     def check_names(self, given: Given) -> Mapping[str, Any]:
         """`given` as a dict, unless it is something else or names what was not declared."""
-        if given is None:
-            return {}
-        if not isinstance(given, (dict, Mapping)):  # the first is far quicker to recognise
-            raise RuleError(f"given should be a dict by name; got {type(given).__name__}.")
-        if not self.names.issuperset(given):
-            stray = next(name for name in given if name not in self.names)
-            raise RuleError(f'"{stray}" is not a declared given.{did_you_mean(str(stray), self.names)}')
-        return given
+        return self._encoder.by_name(given)
+
+    def encode(self, given: Given, mask: TensorLike | None = None) -> Mapping[str, Any]:
+        """The givens with their texts, categories and dates as tensors, which every call takes in their place.
+
+        Encode a data set once and slice the tensors, so that no text is searched again in each epoch. A compiled or
+        exported graph needs this form.
+
+        Args:
+            mask: For a sequence, the positions that count. The others may hold anything.
+
+        Returns:
+            A dict. A category is the position of its value, or the value if all are whole numbers, and a date its
+            days since 1970-01-01. A text gives way to the tests that the rules make of it. NaN stands for missing.
+
+        >>> import logicnet as ln
+        >>> rules = ln.Rules('label a; given note: text; given size: S, M; contains(note, "late") -> a')
+        >>> rules.givens.encode({"note": ["Late again", "later"], "size": ["M", "S"]})
+        {'size': tensor([1, 0]), 'contains(note, "late")': tensor([ True, False])}
+        """
+        return self._encoder.encode(given, mask)
+
+    def numeric(self, batch: BatchShape, given: Given) -> Mapping[str, Any]:
+        """A value for each of `declarations` that the caller's givens settle, with 0 for what is missing."""
+        return self._encoder.numeric(batch, given)
 
     def as_passed(self, batch: BatchShape, given: Given) -> list[Tensor] | None:
         """Each given on its own and in its own type, with the shape checked but not the values.
@@ -125,10 +146,10 @@ class Givens:
             For each declaration, the entries of every row, and of every position if it is a sequence. None if some
             given is an interval.
         """
-        given = self.check_names(given)
+        given = self.numeric(batch, given)
         tensors = []
         for declaration in self.declarations:
-            value = self._value(given, declaration.name)
+            value = self.value(given, declaration.name)
             leading = batch.grid if declaration.sequence else batch.shape
             if (
                 isinstance(value, Tensor)
@@ -143,15 +164,15 @@ class Givens:
                 tensors.append(column if declaration.sequence else column[:, :1])
         return tensors
 
-    def _value(self, given: Mapping[str, Any], name: str) -> Any:
+    def value(self, given: Mapping[str, Any], name: str) -> Any:
         """A given that no rule reads may be left out."""
         if name not in given and name in self._needed:
-            raise RuleError(f'The rules need the given "{name}".', hint=f'Pass given={{"{name}": ...}}.')
+            raise self._encoder.not_passed(name, given)
         return given.get(name, False)
 
     def read(self, batch: BatchShape, given: Given, intervals: bool = False) -> GivenTable:
         """Check the givens, and join them. `intervals` says whether the caller can read an `Interval`."""
-        given = self.check_names(given)
+        given = self.numeric(batch, given)
         vague = {name: value for name, value in given.items() if isinstance(value, Interval)}
         if not vague:
             return self._read_points(batch, given)
@@ -170,7 +191,7 @@ class Givens:
         columns = []
         single = []
         for declaration in self.declarations:
-            column = shaped_given(batch, declaration, self._value(given, declaration.name))
+            column = shaped_given(batch, declaration, self.value(given, declaration.name))
             if column.is_floating_point() and column.itemsize < 8:
                 single.append(self.slots(declaration))
             columns.append(batch.without_masked(column) if declaration.sequence else column)
@@ -189,7 +210,7 @@ class Givens:
             return
         lowest, highest = torch.aminmax(values)
         if not (lowest.item() >= 0 and highest.item() <= 1):  # which NaN fails too
-            self._refuse(batch, values, torch.isnan, self.used, "A given must be known for every row.")
+            self._refuse(batch, values, torch.isnan, self.used, _NOT_KNOWN)
             self._refuse(
                 batch, values, _is_no_truth, self.truths, 'Rule "{}" reads it as a truth, which lies in [0, 1].'
             )
@@ -215,7 +236,10 @@ class Givens:
         reason: str,
         verb: str = "is",
     ) -> None:
-        """Raise for the first bad value among `slots`. If those map to rules, `reason` has a place for the name."""
+        """Raise for the first bad value among `slots`.
+
+        If those map to rules, `reason` has a place for the name. Its `{line}` declares that the given may be missing.
+        """
         if not slots:
             return
         bad = is_bad(values)
@@ -228,10 +252,11 @@ class Givens:
         row, position, column = places[0].tolist()
         slot = watched[column]
         titles = [slots[slot].title] if isinstance(slots, Mapping) else []
+        declared = next(declaration for declaration in self.declarations if slot in self.slots(declaration))
         raise RuleError(
             f'The given "{self.layout.givens[slot]}" {verb} {values[row, position, slot].item():g} in ',
             batch.row(row),
-            f". {reason.format(*titles)}",
+            f". {reason.format(*titles, line=replace(declared, optional=True))}",
             rules=titles,
         )
 

@@ -144,7 +144,7 @@ class _ProgramWriter:
         register = self.of_slot[node.slot]
         if node.place is None:
             return register
-        if node.place.kind == "end":
+        if node.place.kind in ("end", "last"):
             raise _NoInstruction
         return self._add(STEP if node.place.kind == "step" else AT, [register], offset=node.place.offset)
 

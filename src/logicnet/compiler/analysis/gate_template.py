@@ -75,6 +75,8 @@ class _Sites:
         steps = np.full(len(rows), place.offset)
         if place.kind == "step":
             steps += sites - self.starts[rows]
+        elif place.kind == "last":
+            steps += self.lengths[rows] - 1
         inside = (steps >= 0) & (steps < self.lengths[rows])
         return sites[inside], (self.starts[rows] + steps)[inside]
 
