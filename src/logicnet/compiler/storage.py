@@ -5,6 +5,7 @@ or were made from other rules or by another version.
 """
 
 import hashlib
+import json
 import zlib
 from collections.abc import Mapping
 from fractions import Fraction
@@ -68,7 +69,7 @@ class _CircuitHeader(msgspec.Struct):
 
     fingerprint: str
     text_digest: str
-    declarations: list[tuple[str, str, tuple[int, ...], bool, tuple[int | str, ...]]]
+    declarations: tuple[Declaration, ...]
     checksum: int
     own_nodes: int
     derived_nodes: list[_Derived]
@@ -97,7 +98,7 @@ def to_arrays(source: RuleSource, compiled: Compiled, budget: int) -> dict[str, 
     header = _CircuitHeader(
         fingerprint=_fingerprint(source, budget),
         text_digest=_digest(source.text, budget),
-        declarations=[(d.kind, d.name, d.shape, d.sequence, d.values) for d in source.layout.declared.values()],
+        declarations=tuple(source.layout.declared.values()),
         checksum=_checksum(arrays),
         own_nodes=len(own),
         derived_nodes=derived,
@@ -119,7 +120,7 @@ def from_arrays(
         _require(stream.eof)
         header = msgspec.json.decode(encoded, type=_CircuitHeader)
         if isinstance(rules, str) and header.text_digest == _digest(rules, budget):
-            source = RuleSource(rules, tuple(Declaration(*fields) for fields in header.declarations))
+            source = RuleSource(rules, header.declarations)
         else:
             source = RuleSource(rules)
             _require(header.fingerprint == _fingerprint(source, budget))
@@ -173,6 +174,8 @@ def _fingerprint(source: RuleSource, budget: int) -> str:
     """What a circuit depends on. The weights of soft rules are set at each call, so they are no part of it."""
     lines = [str(declaration) for declaration in source.layout.declared.values()]
     lines += [f"{rule.weight is None} {rule.body}" for rule in source.rules]
+    lines += map(str, source.document.definitions)
+    lines += [json.dumps([table.name, table.header, table.rows]) for table in source.document.tables]
     return _digest("\n".join(lines), budget)
 
 
