@@ -62,17 +62,15 @@ class ExportedBatch(BatchShape):
     def facts(self, given: Any) -> Facts:
         """The givens, laid out for formulas."""
         givens = self.engine.givens
-        given = givens.check_names(given)
+        given = givens.numeric(self, given)
         columns = [self.columns[..., :0]] if not givens.declarations else []
         single: set[int] = set()
         for declaration in givens.declarations:
             name = declaration.name
             slots = givens.slots(declaration)
-            if name not in given and not givens.used.isdisjoint(slots):
-                raise RuleError(f'The rules need the given "{name}".', hint=f'Pass given={{"{name}": ...}}.')
             if isinstance(given.get(name), Interval):
                 raise RuleError(f'The given "{name}" is an interval, which cannot be exported.')
-            column = shaped_given(self, declaration, given.get(name, False)).detach()
+            column = shaped_given(self, declaration, givens.value(given, name)).detach()
             if column.is_floating_point() and column.itemsize < 8:
                 single.update(slots)
             columns.append(self.without_masked(column.double()) if declaration.sequence else column.double())

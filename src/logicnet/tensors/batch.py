@@ -36,7 +36,8 @@ class Batch(BatchShape):
         logits_dtype: The type in which the caller passed them.
         dtype: The type of results: the same, but at least float32 under autocast.
         known: [rows, length, outputs] with -100 for what is open, or None.
-        given, strength, weights: As the caller passed them.
+        given: As `Givens.encode` gives them.
+        strength, weights: As the caller passed them.
         home: The device of the caller's logits, if with `on_cpu` the batch was copied from there. Otherwise None.
         givens_checked: Whether the givens' values are known to suit the rules.
 
@@ -81,7 +82,7 @@ class Batch(BatchShape):
         self.rules = rules
         self.givens = givens
         self.logits = tensor
-        self.given = given
+        self.given = None if given is None else givens.encode(given, mask)  # so that no text is searched twice
         if known is not None:
             self.known = read_assignment(self, known, "known")
         self.strength = strength
