@@ -23,6 +23,8 @@ UNTOUCHED = -1
 OUTSIDE = -2  # the other end is a marked vertex
 IS_COMPLETE = 0  # the first byte is no place, and says whether the two marked vertices have been joined
 MOST_PLACES = 120
+# What a vertex adds to a state, by the lesser of its edges that are read and those to come.
+_BITS_BY_FEWEST_EDGES = (0, 1.6, 2)
 
 
 class PathStep(NamedTuple):
@@ -42,8 +44,10 @@ def sweep(graph: EdgeList) -> list[int]:
     vertices = range(graph.vertices)
     far = _grown(neighbours, 0, greedy=False)[-1]
     starts = dict.fromkeys([far, _grown(neighbours, far, greedy=False)[-1], *vertices[:: 1 + graph.vertices // 12]])
-    candidates = [list(vertices), *(_grown(neighbours, start, greedy) for start in starts for greedy in (False, True))]
-    return min((_by_vertices(graph, order) for order in candidates), key=lambda order: _estimate(graph, order))
+    candidates = [list(vertices), _depth_first(neighbours, far)]
+    candidates += [_grown(neighbours, start, greedy) for start in starts for greedy in (False, True)]
+    orders = [_by_vertices(graph, order, backwards) for order in candidates for backwards in (False, True)]
+    return min(orders, key=lambda order: _estimate(graph, order))
 
 
 def _grown(neighbours: list[list[int]], start: int, greedy: bool) -> list[int]:
@@ -74,28 +78,50 @@ def _grown(neighbours: list[list[int]], start: int, greedy: bool) -> list[int]:
     return list(order)
 
 
-def _by_vertices(graph: EdgeList, order: list[int]) -> list[int]:
-    """For each vertex in turn, its mark and then its edges to later ones."""
+def _depth_first(neighbours: list[list[int]], start: int) -> list[int]:
+    """The vertices along a spanning tree, with the smaller branches first. A tree's frontier is then O(log n)."""
+    order = _grown(neighbours, start, greedy=False)
     place = {vertex: at for at, vertex in enumerate(order)}
-    ends = [sorted(map(place.__getitem__, pair)) for pair in graph.pairs]
+    children: list[list[int]] = [[] for _ in order]
+    sizes = [1] * len(order)
+    pending = []
+    for vertex in reversed(order):
+        parent = min([vertex, *neighbours[vertex]], key=place.__getitem__)
+        if parent == vertex:
+            pending.append(vertex)
+        else:
+            children[parent].append(vertex)
+            sizes[parent] += sizes[vertex]
+    found = []
+    while pending:
+        found.append(pending.pop())
+        pending += sorted(children[found[-1]], key=sizes.__getitem__, reverse=True)
+    return found
+
+
+def _by_vertices(graph: EdgeList, order: list[int], backwards: bool) -> list[int]:
+    """For each vertex in turn, its mark and then its edges to later ones, or if `backwards` to earlier ones."""
+    place = {vertex: at for at, vertex in enumerate(order)}
+    ends = [sorted(map(place.__getitem__, pair), reverse=backwards) for pair in graph.pairs]
     ends += [[place[vertex]] for vertex in range(graph.vertices)]
     return sorted(range(len(ends)), key=ends.__getitem__)
 
 
 def _estimate(graph: EdgeList, order: list[int]) -> float:
-    """About how many states there are in all. A vertex with just one edge read, or just one to come, has fewer."""
+    """About how many states there are in all."""
     read = [0] * graph.vertices
     bits = [0.0] * graph.vertices
     width = 0.0
     total = 0.0
     for edge in order:
-        if edge < len(graph.pairs):
-            for vertex in graph.pairs[edge]:
-                read[vertex] += 1
-                width -= bits[vertex]
-                bits[vertex] = (0, 1.6, 2)[min(read[vertex], len(graph.around[vertex]) - read[vertex], 2)]
-                width += bits[vertex]
-            total += 2 ** min(width, 200)
+        if edge >= len(graph.pairs):
+            continue
+        for vertex in graph.pairs[edge]:
+            read[vertex] += 1
+            width -= bits[vertex]
+            bits[vertex] = _BITS_BY_FEWEST_EDGES[min(read[vertex], len(graph.around[vertex]) - read[vertex], 2)]
+            width += bits[vertex]
+        total += 2 ** min(width, 200)
     return total
 
 

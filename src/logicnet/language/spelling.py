@@ -12,6 +12,7 @@ from logicnet.language.node_store import NodeStore
 from logicnet.language.structures import EdgeList
 from logicnet.language.value_set import ValueSet
 
+FEW_EDGES = 8  # at a vertex, up to which its degree is written as clauses
 Value = TypeVar("Value")
 
 
@@ -69,11 +70,16 @@ def path_degrees(nodes: NodeStore, path: ir.Path) -> Node:
     tests = [nodes.count([(1, mark) for mark in path.marks], most=2)]
     edges = path.edges
     for mark, around in zip(path.marks, path.graph.around, strict=True):
-        terms = [(1, edges[edge]) for edge in around]
-        just_one = nodes.count(terms, 1, 1)
+        truths = [mark, *(edges[edge] for edge in around)]  # of which none or two hold
+        terms = [(1, truth) for truth in truths]
         tests.append(nodes.count(terms, most=2))
-        tests.append(nodes.implies(mark, just_one))
-        tests.append(nodes.disjoin([mark, nodes.negate(just_one)]))
+        if len(around) > FEW_EDGES:
+            tests.append(nodes.negate(nodes.count(terms, 1, 1)))
+            continue
+        # These say the same, and their linear relaxation is tight.
+        tests += [
+            nodes.implies(truth, nodes.disjoin(truths[:at] + truths[at + 1 :])) for at, truth in enumerate(truths)
+        ]
     return nodes.conjoin(tests)
 
 
@@ -87,8 +93,8 @@ def has_cycle(
 
     Each round drops the edges that end in a leaf, which shortens a path by two. Only cycles outlast all rounds.
 
-    >>> has_cycle(EdgeList(3, ((0, 1), (1, 2), (2, 0))), [0.9, 0.4, 0.8], min, max)
-    0.4
+    >>> has_cycle(EdgeList(3, ((0, 1), (1, 2), (2, 0))), [True, False, True], all, any)
+    False
     """
     left = dict(enumerate(edges))
     for _ in range(graph.vertices // 2):

@@ -10,12 +10,20 @@ from logicnet.errors import RuleError
 from logicnet.language import ir
 from logicnet.language.ir import DISCRETE, FRACTION, STEP, Grounding, Node, walk
 from logicnet.language.node_store import NodeStore
-from logicnet.language.spelling import has_cycle, matches_by_positions, path_degrees, table_by_cases
+from logicnet.language.spelling import (
+    any_option,
+    has_cycle,
+    matches_by_positions,
+    path_degrees,
+    spelled_size,
+    table_by_cases,
+)
 
 # What an item is repeated for. The pairs of link number k are FIRST_LINK + k.
 EACH_ROW, EACH_POSITION, FIRST_LINK = range(3)
 
 MAX_FLATTENED = 16  # operands of a hard disjunction that is still rewritten as clauses
+MAX_SPELLED = 100_000  # operands of a table or a path. Past that, its gates ask for less than it does.
 
 
 class GateKind(Enum):
@@ -72,6 +80,15 @@ class RootItem(NamedTuple):
 
 
 Item = AtomItem | InputItem | GateItem
+
+
+def has_relaxed_gates(grounding: Grounding) -> bool:
+    """Whether its gates may allow what it does not. A conflict among them is real all the same."""
+    return any(map(_is_too_large, walk([grounding.node])))
+
+
+def _is_too_large(node: Node) -> bool:
+    return isinstance(node, ir.Table | ir.Path) and bool(node.uses & DISCRETE) and spelled_size(node) > MAX_SPELLED
 
 
 class GateBuilder:
@@ -220,6 +237,8 @@ class GateBuilder:
                 return self._gate(GateKind.MEAN, 0, operands, [1 / len(operands)] * len(operands))
             case ir.Count() | ir.GivenCount():
                 return self._count(node, positive)
+            case ir.Table() | ir.Path() if _is_too_large(node):
+                return self._truth(self._necessary(node) if positive else ir.TRUE, True)
             case ir.Table():
                 return self._truth(table_by_cases(self._nodes, node), positive)
             case ir.Path():
@@ -236,6 +255,12 @@ class GateBuilder:
                 if isinstance(node, ir.Number | ir.GivenTruth | ir.Compare | ir.Near | ir.Average | ir.Shifted):
                     raise RuleError(f"The solvers cannot serve a formula of the kind {type(node).__name__}.")
                 assert_never(node)
+
+    def _necessary(self, node: ir.Table | ir.Path) -> Node:
+        """Something short that the node implies."""
+        if isinstance(node, ir.Path):
+            return path_degrees(self._nodes, node)
+        return self._nodes.conjoin(any_option(self._nodes, options) for options in node.columns)
 
     def _path(self, path: ir.Path, positive: bool) -> int:
         degrees = self._truth(path_degrees(self._nodes, path), positive)

@@ -9,13 +9,13 @@ from logicnet.evaluation.comparisons import OPPOSITE, TOLERANCE
 from logicnet.language import ir
 from logicnet.language.ir import CONTINUOUS, OUTPUTS, Node
 from logicnet.language.node_store import NodeStore
-from logicnet.language.spelling import has_cycle, path_degrees, spelled_size, table_by_rows
+from logicnet.language.spelling import path_degrees, table_by_rows
 from logicnet.losses.penalties.counts import CountParts, as_cases, count_parts, weighted_sum
 from logicnet.losses.penalties.ir import DEFINED, ONE, ZERO, Form, Forms, total
 from logicnet.losses.penalties.logic import Logic
 
 MAX_TALLY = 100_000  # totals of one count in product logic, whose cost grows with their square
-MAX_SPELLED = 200_000  # operands of a table or a path, when it is written out
+MAX_TABLE_CELLS = 100_000  # each is a term
 
 
 class Reading(NamedTuple):
@@ -137,20 +137,16 @@ class Fuzzy:
 
     def spelled(self, node: ir.Table | ir.Path) -> Node:
         """A table as a disjunction of its rows, or all of a path but for having no cycle."""
-        if spelled_size(node) > MAX_SPELLED:
-            what = "table" if isinstance(node, ir.Table) else "path"
-            raise RuleError(
-                f"A fuzzy or DL2 loss would have to write out a {what} in more than {MAX_SPELLED:,} terms.",
-                hint="Use semantic_loss.",
-            )
-        if isinstance(node, ir.Table):
-            return table_by_rows(self.nodes, node)
-        return path_degrees(self.nodes, node)
+        if isinstance(node, ir.Path):
+            return path_degrees(self.nodes, node)
+        if node.relation.rows.size > MAX_TABLE_CELLS:
+            cells = f"{MAX_TABLE_CELLS:,} cells, and one has {node.relation.rows.size:,}"
+            raise RuleError(f"A fuzzy or DL2 loss takes tables of at most {cells}.", hint="Use semantic_loss.")
+        return table_by_rows(self.nodes, node)
 
     def cycle(self, path: ir.Path) -> Form:
         """How true it is that a path's edges hold a cycle, in every logic: the weakest edge of the strongest one."""
-        edges = [self.truth(edge) for edge in path.edges]
-        return has_cycle(path.graph, edges, self.forms.least, self.forms.greatest) or ZERO
+        return self.forms.make("cycle", [self.truth(edge) for edge in path.edges], path.graph)
 
     def _path(self, path: ir.Path, positive: bool) -> Form:
         degrees = self.truth(self.spelled(path))

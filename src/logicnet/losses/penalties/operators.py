@@ -7,8 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from logicnet._compat import is_transforming
 from logicnet.evaluation.comparisons import Tolerance
-from logicnet.language.structures import ValueAutomaton
+from logicnet.language.structures import EdgeList, ValueAutomaton
 from logicnet.losses.penalties.counts import CountShape
 from logicnet.tensors.facts import Facts
 
@@ -67,6 +68,8 @@ def apply(op: str, data: Any, x: Tensor, setting: Setting) -> Tensor:
             return x[0] / x[1].masked_fill(x[1] == 0, 1)
         case "%":
             return x[0].remainder(x[1].masked_fill(x[1] == 0, 1))
+        case "cycle":
+            return _cycle(x, data)
         case "match":
             return _match(x, setting.alive, *data).expand(x.shape[1:])
         case "holds":
@@ -135,6 +138,26 @@ def _over_time(x: Tensor, alive: Tensor, op: str, empty: float) -> Tensor:
     else:
         found = _combined(op, x.movedim(-1, 0))[..., None]
     return torch.where(length > 0, found, empty)
+
+
+def _cycle(x: Tensor, graph: EdgeList) -> Tensor:
+    """Of the cycles in a graph whose edges have the truths `x`, the greatest truth of a weakest edge. 0 if it has none.
+
+    Each round lowers an edge to the second truest one at either of its ends, which shortens a path by two.
+    """
+    edges = len(graph.pairs)
+    most = max(2, *map(len, graph.around))
+    around = torch.tensor([some + [edges] * (most - len(some)) for some in graph.around], device=x.device)
+    ends = torch.tensor(graph.pairs, device=x.device)
+    left = x.detach()
+    for _ in range(graph.vertices // 2):
+        seconds = torch.cat([left, torch.zeros_like(left[:1])])[around].topk(2, dim=1).values[:, 1]
+        before, left = left, torch.minimum(left, seconds[ends].amin(1))
+        if not is_transforming() and torch.equal(before, left):
+            break
+    strength = left.amax(0)
+    weakest = x.gather(0, (x.detach() - strength).abs().argmin(0, keepdim=True))[0]  # for its gradient
+    return torch.where(strength == 0, strength, weakest)
 
 
 def _match(x: Tensor, alive: Tensor, automaton: ValueAutomaton, accepted: bool, how: str) -> Tensor:

@@ -11,7 +11,7 @@ from logicnet.language.ast import Rule
 from logicnet.language.ir import Grounding
 from logicnet.language.layout import Layout
 from logicnet.teachers.approximate.template import FactorTemplate
-from logicnet.teachers.best_answer.solver import BestAnswerSolver
+from logicnet.teachers.best_answer.cycle_cuts import CuttingSolver
 from logicnet.teachers.warning import warn_of_approximation
 
 SHOWN_RULES, SHOWN_CHARACTERS = 5, 100
@@ -68,9 +68,9 @@ class Remainder:
                 raise self.too_large() from None
 
     @cached_property
-    def solver(self) -> BestAnswerSolver:
+    def solver(self) -> CuttingSolver:
         """Finds the best answers for `outputs`."""
-        return BestAnswerSolver(self._layout, self._rules, self._groundings, self.outputs)
+        return CuttingSolver(self._layout, self._rules, self._groundings, self.outputs)
 
     def too_large(self) -> Intractable:
         """The error for factors that do not fit in memory."""
