@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from logicnet.errors import Intractable as Intractable
     from logicnet.errors import RuleError as RuleError
     from logicnet.errors import Unsatisfiable as Unsatisfiable
+    from logicnet.language.python_values import quote as quote
     from logicnet.losses.conditional import ConditionalLoss as ConditionalLoss
     from logicnet.losses.distillation import DistillationLoss as DistillationLoss
     from logicnet.losses.hidden import HiddenLoss as HiddenLoss
@@ -51,6 +52,7 @@ _HOMES = {
     "Intractable": "errors",
     "ApproximationWarning": "errors",
     "Rules": "rules",
+    "quote": "language.python_values",
     "Teacher": "teachers.exact",
     "CRF": "crf.module",
     "Interval": "tensors.givens",

@@ -4,19 +4,21 @@ This is where numbers get their meaning, so that no back end has to compare a di
 
     an `Atom`                    where one class stands against a constant
     a `Count` or `GivenCount`    where it is linear in the outputs
+    counts, one for each total   where it takes the remainder of a long sum
     cases, one for each value    where it has few outputs, or is not linear
     a `Compare`                  where it reads only givens, or is about numbers and probabilities
 """
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from fractions import Fraction
+from functools import partial
 from itertools import groupby
 from math import inf
 
 from logicnet.errors import RuleError
-from logicnet.language import ir
+from logicnet.language import ir, remainders
 from logicnet.language.class_values import MIRRORED, ClassValues, Mark
 from logicnet.language.graded_truths import GradedTruths
 from logicnet.language.ir import (
@@ -150,6 +152,9 @@ class Arithmetic:
         not_linear = [part for part in form.weights if isinstance(part, ir.Operation) and part.uses & DISCRETE]
         linear = not not_linear
         with_givens = any(not part.uses & DISCRETE for part in form.weights)
+        for modulo in _long_remainders(not_linear):
+            if (by_remainder := self._by_remainder(order, left, right, modulo)) is not None:
+                return by_remainder
         if any(isinstance(unknown, ir.Total) for unknown in unknowns):
             if linear and (counted := self._with_counted_totals(form)) is not None:
                 return self._linear(order, counted)
@@ -219,14 +224,7 @@ class Arithmetic:
     def _by_cases(self, order: Order, left: Node, right: Node, unknown: Node) -> Node:
         nodes = self.nodes
 
-        def outcome(number: int) -> Node:
-            nodes.spend(1)
-            new_left = self._substituted(left, unknown, nodes.const(number))
-            new_right = self._substituted(right, unknown, nodes.const(number))
-            if new_left is None or new_right is None:
-                return FALSE
-            return self._compare_crisp(order, new_left, new_right)
-
+        outcome = partial(self._outcome, order, left, right, unknown)
         if isinstance(unknown, ir.ClassValue):
             positions = defaultdict(list)
             for position, number in enumerate(self._values_of(unknown).numbers):
@@ -245,6 +243,73 @@ class Arithmetic:
             branches = [(unknown, outcome(1)), (nodes.negate(unknown), outcome(0))]
         return nodes.disjoin([nodes.conjoin(branch) for branch in branches])
 
+    def _outcome(self, order: Order, left: Node, right: Node, unknown: Node, number: int) -> Node:
+        """The comparison where `unknown` comes to `number`."""
+        self.nodes.spend(1)
+        new_left = self._substituted(left, unknown, self.nodes.const(number))
+        new_right = self._substituted(right, unknown, self.nodes.const(number))
+        if new_left is None or new_right is None:
+            return FALSE
+        return self._compare_crisp(order, new_left, new_right)
+
+    def _by_remainder(self, order: Order, left: Node, right: Node, modulo: ir.Modulo) -> Node | None:
+        """A case for each value of a remainder; None unless each part of its sum depends on one output alone."""
+        assert isinstance(modulo.right, Const)
+        modulus = int(modulo.right.value)
+        form = LinearForm()
+        form.add(modulo.left, 1)
+        total, *others = form.weights
+        over_sequence = isinstance(total, ir.Total) and not others
+        weights = {total.operand: form.weights[total]} if isinstance(total, ir.Total) and not others else form.weights
+        addends = self._addends(weights, modulus)
+        if addends is None or form.constant.denominator != 1:
+            return None
+        first = addends[0].unknown
+        is_label = isinstance(first, ir.Atom) and self.layout.outputs[first.output].kind == "label"
+        if over_sequence and isinstance(first, ir.Atom) and not is_label:  # one test of a class
+            value = self.nodes.make(ir.ClassValue, first.output, first.place)
+            size = self.layout.outputs[first.output].size
+            addends = [remainders.Addend(value, tuple(addends[0].amounts[at in first.values] for at in range(size)))]
+        if over_sequence and not remainders.is_read_at_each_step(addends[0].unknown, is_label):
+            return None
+
+        leading_to = defaultdict(set)
+        for remainder in range(modulus):
+            leading_to[self._outcome(order, left, right, modulo, int(remainder + form.constant) % modulus)].add(
+                remainder
+            )
+        leading_to.pop(FALSE, None)
+        nodes = self.nodes
+        cases = []
+        for then, some in leading_to.items():
+            if over_sequence:
+                cases.append(nodes.conjoin([remainders.total_leaves(nodes, addends[0], modulus, some), then]))
+            else:
+                cases.append(nodes.conjoin([remainders.sum_leaves(nodes, addends, modulus, some), then]))
+        present = self._presence(LinearForm({addend.unknown: 1 for addend in addends}))
+        return nodes.conjoin([*present, nodes.disjoin(cases)])
+
+    def _addends(self, weights: dict[Node, Exact], modulus: int) -> list[remainders.Addend] | None:
+        """Weighted terms as what each unknown adds; None unless that is a fixed whole number for each of its values."""
+        amounts: dict[Node, list[Exact]] = {}
+        for part, weight in weights.items():
+            unknown, *more = set(_unknowns(part)) or [part]
+            if more or isinstance(unknown, ir.Total | ir.TruthValue) or not unknown.uses & DISCRETE:
+                return None
+            numbers = self._values_of(unknown).numbers if isinstance(unknown, ir.ClassValue) else [0, 1]
+            self.nodes.spend(len(numbers))
+            added = amounts.setdefault(unknown, [0] * len(numbers))
+            for position, number in enumerate(numbers):
+                value = self._substituted(part, unknown, self.nodes.const(number))
+                if not isinstance(value, Const):
+                    return None
+                added[position] += weight * value.value
+        if any(amount.denominator != 1 for added in amounts.values() for amount in added):
+            return None
+        return [
+            remainders.Addend(unknown, tuple(int(a) % modulus for a in added)) for unknown, added in amounts.items()
+        ]
+
     def _substituted(self, term: Node, old: Node, new: Node) -> Node | None:
         """`term` with `new` for `old`; None if it then divides by zero."""
         if term is old:
@@ -257,7 +322,7 @@ class Arithmetic:
             if (changed := self._substituted(arg, old, new)) is None:
                 return None
             args.append(changed)
-        if isinstance(term, ir.Quotient) and args[1] is FALSE:
+        if isinstance(term, ir.Quotient | ir.Modulo) and args[1] is FALSE:
             return None
         return self.nodes.rebuilt(term, args)
 
@@ -411,6 +476,19 @@ def _unknowns(term: Node) -> list[Node]:
     if not isinstance(term, ir.Operation):
         return [term]
     return [unknown for arg in term.args for unknown in _unknowns(arg)]
+
+
+def _long_remainders(terms: Sequence[Node]) -> Iterator[ir.Modulo]:
+    """The remainders in the terms, by a fixed whole number, of what has too many outputs to split into cases."""
+    for term in terms:
+        if not isinstance(term, ir.Operation) or not term.uses & DISCRETE:
+            continue
+        if isinstance(term, ir.Modulo) and isinstance(term.right, Const):
+            unknowns = set(_unknowns(term.left))
+            is_long = len(unknowns) > 2 or any(isinstance(unknown, ir.Total) for unknown in unknowns)
+            if is_long and isinstance(term.right.value, int) and 0 < term.right.value <= remainders.MAX_MODULUS:
+                yield term
+        yield from _long_remainders(term.args)
 
 
 def _long_count(terms: Sequence[Node]) -> ir.Sum | None:

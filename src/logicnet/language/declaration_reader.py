@@ -57,9 +57,17 @@ class DeclarationReader:
             if optional and kind != "given":
                 raise fail(token, f'only a given may be missing, and "{name_of(token)}" is a {kind}.')
             sequence, shape = self._axes(variable)
-            fields = (kind, name_of(token), shape, sequence, values, given_type, optional, hidden)
-            declared.append(Declaration(*fields, **where(token)))
+            for name in self._names(token):
+                fields = (kind, name, shape, sequence, values, given_type, optional, hidden)
+                declared.append(Declaration(*fields, **where(token)))
         return declared
+
+    def _names(self, token: Token) -> list[str]:
+        """A name declares itself, unless it is defined as a set of names."""
+        definition = self._definitions.get(name_of(token))
+        if definition is None or not isinstance(definition.body, ast.SetExpr):
+            return [name_of(token)]
+        return list(map(str, self._named_values(token, alone=True)))
 
     def _axes(self, variable: Tree) -> tuple[bool, tuple[int, ...]]:
         """Whether the first axis is `*`, and the sizes of the others."""

@@ -20,6 +20,7 @@ from logicnet.language.operations import Operations
 from logicnet.language.outside_array import explain_outside
 from logicnet.language.parser import parse_expression
 from logicnet.language.quantifiers import Quantifiers
+from logicnet.language.relations import RELATIONS, Relations, is_table
 from logicnet.language.scope import (
     NO_VALUE,
     UNBOUND,
@@ -36,13 +37,14 @@ from logicnet.language.scope import (
     Tupled,
     WordGiven,
     array_index,
+    is_word,
     is_written_out,
     whole_number,
 )
 from logicnet.language.typed_givens import GIVEN_FUNCTIONS
 from logicnet.language.value_set import ValueSet
 
-FUNCTIONS = (*OPERATIONS, *GIVEN_FUNCTIONS)
+FUNCTIONS = (*OPERATIONS, *GIVEN_FUNCTIONS, *RELATIONS)
 MAX_TITLE = 80  # characters of a rule that a message quotes
 
 
@@ -91,6 +93,7 @@ class Grounder:
         self.names = Names(layout, self.nodes, self.expander.definitions)
         self.operations = Operations(layout, self.nodes, self.names)
         self.quantifiers = Quantifiers(self, self.operations)
+        self.relations = Relations(self, self.operations, self.quantifiers, document.tables)
         self.graded = self.operations.arithmetic.graded
         self._written_out: dict[int, tuple[Expr, bool]] = {}
         for definition in document.definitions:
@@ -303,6 +306,10 @@ class Grounder:
         function = expr.function.lower()
         if function in OPERATIONS:
             return self.operations.call(function, self.items(expr.operands, bindings), expr, bindings)
+        if function in RELATIONS:
+            return self.relations.call(function, expr, bindings)
+        if function == "matches" and (test := self.relations.matches(expr, bindings)) is not None:
+            return test
         if function in GIVEN_FUNCTIONS:
             subject = self.operand(expr.operands[0], bindings) if expr.operands else []
             words = [word for part in expr.operands[1:] for word in self.members(part, bindings)]
@@ -361,10 +368,11 @@ class Grounder:
 
     def _membership(self, expr: ast.InExpr, bindings: Bindings) -> Node:
         subject = self.operand(expr.subject, bindings)
-        if isinstance(subject, BareWord) and (
-            subject.expr.name in self.layout.declared or subject.expr is expr.subject
-        ):
-            subject = self.meaning(expr.subject, bindings)
+        if isinstance(subject, Tupled) or is_table(expr.domain):
+            return self.relations.among(subject, expr, bindings)
+        if isinstance(subject, BareWord) and not is_word(subject, expr.subject, self.layout):
+            has_words = any(isinstance(part, ast.NameExpr) for part in ast.children(expr.domain))
+            subject = self.names.resolved(subject, ": text" if has_words else "")
         if isinstance(subject, WordGiven) and subject.declaration.type == "text":
             return self.operations.typed.text_among(subject, self.members(expr.domain, bindings), expr)
         domains = expr.domain.items if isinstance(expr.domain, ast.SetExpr) else (expr.domain,)

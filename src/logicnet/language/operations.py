@@ -6,7 +6,6 @@ A new function goes into `FUNCTIONS` and `Operations.call`.
 from collections.abc import Sequence
 from dataclasses import replace
 
-from logicnet.errors import did_you_mean, listing
 from logicnet.language import ast, dates, ir
 from logicnet.language.all_different import LARGE_CLASS
 from logicnet.language.arithmetic import Arithmetic
@@ -32,6 +31,7 @@ from logicnet.language.scope import (
     StepVariable,
     Tupled,
     WordGiven,
+    not_a_value,
     require_current,
     spelling,
     whole_number,
@@ -201,6 +201,8 @@ class Operations:
         for mark, term, written in zip(expr.marks, terms[1:], expr.operands[1:], strict=True):
             if mark == "*":
                 result = self.nodes.multiply(result, term)
+            elif term is not FALSE and mark == "%":
+                result = self.nodes.modulo(result, term)
             elif term is not FALSE:
                 result = self.nodes.divide(result, term)
             elif _is_fixed_number(written):
@@ -308,10 +310,9 @@ class Operations:
         undeclared = isinstance(other, BareWord) and word not in self.layout.declared
         if values.numbers and not literal and not undeclared:
             return None
-        shown = word or str(sides[-1])
-        hint = did_you_mean(shown, values.positions) or f" Its values are {listing(values.positions)}."
-        where = other.expr if isinstance(other, BareWord) else expr
-        raise Misuse(where, f'"{shown}" is not a value of "{choice.declaration.name}".{hint}')
+        raise not_a_value(
+            word or str(sides[-1]), choice.declaration, other.expr if isinstance(other, BareWord) else expr
+        )
 
     def _compare_classes(self, mark: Mark, left: ClassRef, right: ClassRef, expr: Expr) -> Node:
         mine = self._values(left)

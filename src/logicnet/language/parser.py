@@ -55,8 +55,11 @@ _HINTS = (
 )
 
 
-def parse(text: str) -> Document:
+def parse(text: str, context: Document | None = None) -> Document:
     """Parse a rules file. Names are checked later, when the rules are grounded.
+
+    Args:
+        context: Other rules whose names the text may use. Their definitions and tables become part of the result.
 
     >>> print(parse("label a, b; @2: a => b"), end="")
     label a
@@ -73,10 +76,15 @@ def parse(text: str) -> Document:
             raise RuleError(f"The rules have more than {MAX_CHARACTERS:,} characters, which is the limit.")
         statements = subtrees(parse_tree(_GRAMMAR, _mark_statements(text), _HINTS))
         definitions = tuple(_definition(tree) for tree in statements if tree.data == "definition")
+        known = context or Document((), ())
+        definitions = (*known.definitions, *(each for each in definitions if each not in known.definitions))
+        tables = (*known.tables, *(table for table in tables if table not in known.tables))
         reader = DeclarationReader(check_definitions(definitions))
         declarations = [each for tree in statements if tree.data == "declaration" for each in reader.read(tree)]
         named_like_words = {definition.name for definition in definitions}
-        named_like_words.update(declared.name for declared in declarations if declared.type == "text")
+        named_like_words.update(
+            declared.name for declared in (*known.declarations, *declarations) if declared.type == "text"
+        )
         rules = tuple(_rule(tree, named_like_words) for tree in statements if tree.data == "rule")
     return Document(tuple(declarations), rules, definitions, tables)
 

@@ -1,11 +1,11 @@
 """What names mean inside a rule: bound variables, declared names and their indices."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
 from math import prod
 
-from logicnet.errors import RuleError, did_you_mean
+from logicnet.errors import RuleError, did_you_mean, listing
 from logicnet.language import ast, ir
 from logicnet.language.ast import Declaration, Expr, NameExpr
 from logicnet.language.ir import FALSE, HERE, TRUE, Const, Node, Place
@@ -152,6 +152,21 @@ def whole_number(item: Meaning) -> int | None:
     if isinstance(item, Const) and isinstance(item.value, int):
         return item.value
     return None
+
+
+def is_word(item: BareWord, subject: Expr, layout: Layout) -> bool:
+    """Whether what stands before an `in` is a word, which only a variable or a list can put there, and not a name."""
+    written = subject.items if isinstance(subject, ast.TupleExpr) else (subject,)
+    if item.expr.name in layout.declared or item.expr.name.lower() in ("true", "false", "last"):
+        return False
+    return item.expr.quoted or all(item.expr is not part for part in written)
+
+
+def not_a_value(word: str, declaration: Declaration, where: ast.Located) -> Misuse:
+    """The error for a word that a class or a category does not list."""
+    values = list(map(str, declaration.values))
+    hint = did_you_mean(word, values) or f" Its values are {listing(values)}."
+    return Misuse(where, f'"{word}" is not a value of "{declaration.name}".{hint}')
 
 
 def spelling(item: Meaning) -> str | None:
@@ -346,6 +361,16 @@ def is_written_out(expr: Expr) -> bool:
     if not isinstance(expr, ast.SetExpr | ast.TupleExpr):
         return False
     return not any(isinstance(item, ast.RangeExpr | ast.GeneratorExpr) for item in expr.items)
+
+
+def free_parts(expr: Expr, bound: Collection[str]) -> Iterator[Expr]:
+    """`expr` and everything inside it, but for the names that are `bound` or that it binds itself."""
+    if not isinstance(expr, NameExpr) or expr.name not in bound:
+        yield expr
+    if isinstance(expr, ast.GeneratorExpr | ast.QuantifierExpr):
+        bound = {*bound, *(name for binder in expr.binders for name in binder.names)}
+    for part in ast.children(expr):
+        yield from free_parts(part, bound)
 
 
 def mentioned_names(expr: Expr) -> list[str]:

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from logicnet.language.ast import Declaration, Document, Rule
-from logicnet.language.grounder import ground
+from logicnet.language.grounder import ground, ground_decided
 from logicnet.language.ir import Grounding
 from logicnet.language.layout import Layout
 from logicnet.language.parser import parse
@@ -40,6 +40,11 @@ class RuleSource:
     @cached_property
     def groundings(self) -> list[Grounding]:
         return ground(self.document, self.layout)
+
+    @cached_property
+    def decided_groundings(self) -> list[Grounding]:
+        """Groundings that are broken just where a missing value leaves one of `groundings` undecided."""
+        return ground_decided(self.document, self.layout)
 
 
 class _UnreadRules(Sequence[Rule]):

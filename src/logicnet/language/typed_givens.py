@@ -9,7 +9,7 @@ from dataclasses import replace
 from math import prod
 
 from logicnet._words import search_words
-from logicnet.errors import did_you_mean, listing
+from logicnet.errors import did_you_mean
 from logicnet.language import ast, dates, ir
 from logicnet.language.arithmetic import Arithmetic
 from logicnet.language.ast import Declaration, Expr, GivenType, Value
@@ -30,6 +30,7 @@ from logicnet.language.scope import (
     Names,
     NoValue,
     WordGiven,
+    not_a_value,
     spelling,
     whole_number,
 )
@@ -66,6 +67,15 @@ class TypedGivens:
         slot = first[derived.name] + sources[0].slot - first[derived.sources[0]]
         self.missing.note_derived(slot, [source.slot for source in sources])
         return self.nodes.make(ir.GivenValue, slot, sources[0].place)
+
+    def lie_alike(self, values: Sequence[ir.GivenValue]) -> bool:
+        """Whether there are some, all the same entry of givens of one shape, so that a given can derive from them."""
+        kinds = set()
+        for value in values:
+            declaration = self.declaration_at(value.slot)
+            entry = value.slot - self.layout.first[declaration.name]
+            kinds.add((declaration.sequence, declaration.shape, entry, value.place))
+        return len(kinds) == 1
 
     def is_declared(self, value: ir.GivenValue) -> bool:
         """Whether it is an entry of a declared given, and not of a derived one."""
@@ -144,10 +154,8 @@ class TypedGivens:
             return None
         if isinstance(second, WordGiven | ClassRef):
             return self._compare_words(mark, subject, second, expr)
-        shown = word or str(ast.children(expr)[-1])
-        hint = did_you_mean(shown, values.positions) or f" Its values are {listing(values.positions)}."
         where = other.expr if isinstance(other, BareWord) else expr
-        raise Misuse(where, f'"{shown}" is not a value of "{subject.declaration.name}".{hint}')
+        raise not_a_value(word or str(ast.children(expr)[-1]), subject.declaration, where)
 
     def code(self, category: WordGiven, word: str) -> int:
         """The number that encodes a value: itself in a category of whole numbers, and otherwise its position."""

@@ -1,9 +1,9 @@
 """Checking the givens of a call against the way the rules use them."""
 
+import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from math import prod
 from typing import Any, NamedTuple
 
 import torch
@@ -16,6 +16,7 @@ from logicnet.language.layout import Layout
 from logicnet.tensors.facts import Facts
 from logicnet.tensors.given_encoder import GivenEncoder
 from logicnet.tensors.inputs import BatchShape, TensorLike, as_tensor, stretches_to
+from logicnet.tensors.plain import UNKNOWN
 
 #: The givens of a call by name: tensors, arrays, Series, lists or single values, an `Interval`, or a link's groups or
 #: `Pairs`. A DataFrame serves as such a dict.
@@ -109,7 +110,7 @@ class Givens:
     def slots(self, declaration: Declaration) -> range:
         """The slots of one given's entries."""
         first = self.layout.first[declaration.name]
-        return range(first, first + prod(declaration.shape))
+        return range(first, first + math.prod(declaration.shape))
 
     def check_names(self, given: Given) -> Mapping[str, Any]:
         """`given` as a dict, unless it is something else or names what was not declared."""
@@ -138,6 +139,31 @@ class Givens:
     def numeric(self, batch: BatchShape, given: Given) -> Mapping[str, Any]:
         """A value for each of `declarations` that the caller's givens settle, with 0 for what is missing."""
         return self._encoder.numeric(batch, given)
+
+    def with_unknown_outputs(
+        self, given: Given, mask: TensorLike | None
+    ) -> tuple[Tensor, Mapping[str, Any], TensorLike | None]:
+        """An assignment in which nothing is known, with as many rows as the givens have, and the givens and mask."""
+        layout = self.layout
+        given = self.encode(given, mask)
+        grids = [] if mask is None else [as_tensor(mask, "mask", None)]
+        for declaration in self.declarations:
+            if (value := given.get(declaration.name)) is None:
+                continue
+            tensor = as_tensor(getattr(value, "low", value), f'given "{declaration.name}"', None)
+            if tensor.ndim >= len(declaration.shape):
+                leading = tensor.shape[: tensor.ndim - len(declaration.shape)]
+                time = (1,) if layout.sequence and not declaration.sequence else ()
+                grids.append(tensor.new_empty((*leading, *time)))
+        if not grids:
+            raise RuleError("With y=None the rows are those of the givens, and none was passed.")
+        longest = max(grids, key=lambda grid: (grid.ndim, grid.numel()))  # one that does not fit it is reported later
+        unknown = [math.nan if output.kind == "number" else UNKNOWN for output in layout.outputs]
+        y = torch.tensor(unknown, dtype=None if layout.of_kind("number") else torch.long, device=longest.device)
+        y = y.expand(*longest.shape, len(unknown))
+        if layout.sequence and mask is None:
+            mask = torch.ones_like(longest, dtype=torch.bool)
+        return y[..., 0] if layout.single_class else y, given, mask
 
     def as_passed(self, batch: BatchShape, given: Given) -> list[Tensor] | None:
         """Each given on its own and in its own type, with the shape checked but not the values.
@@ -327,7 +353,7 @@ def shaped_given(batch: BatchShape, declaration: Declaration, value: object) -> 
     tensor = as_tensor(value, f'given "{declaration.name}"', batch.device)
     leading = batch.grid if declaration.sequence else batch.shape
     full = (*leading, *declaration.shape)
-    size = prod(declaration.shape)
+    size = math.prod(declaration.shape)
     length = batch.length if declaration.sequence else 1
     if tensor.shape == full and length == batch.length:
         return tensor.reshape(batch.rows, length, size)
