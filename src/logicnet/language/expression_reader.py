@@ -1,7 +1,9 @@
 """Lark's tree of a formula to an `Expr`."""
 
 import math
+import re
 import unicodedata
+from collections.abc import Iterator
 from typing import Literal, TypedDict
 
 from lark import Token, Tree
@@ -18,6 +20,7 @@ _CONNECTIVES: dict[str, Literal["and", "or", "xor", "->", "<->"]] = {
     "implies": "->",
     "iff": "<->",
 }
+_ROW_PART = re.compile(r'"(?:[^"\\]|\\.)*+"|-?\w+|\)')  # in a ROWS token, a cell or the end of a tuple
 _TAKE_TEXT = ("contains", "matches", "date", "table")
 
 
@@ -43,8 +46,15 @@ def fail(at: Token | ast.Located, message: str) -> RuleError:
     return error_at(at.line, at.column, message)
 
 
-def name_of(token: Token) -> str:
+def name_of(token: str) -> str:
     return unicodedata.normalize("NFC", unquote(token))
+
+
+def names_in(tree: Tree) -> Iterator[str]:
+    """Every name in a formula, among its other tokens."""
+    for part in tree.iter_subtrees_topdown():
+        for token in tokens_of(part):
+            yield from map(name_of, set(_ROW_PART.findall(token)) if token.type == "ROWS" else [token])
 
 
 def number_of(token: Token) -> int | float:
@@ -70,6 +80,8 @@ class ExpressionReader:
         if kind in ("forall", "exists", "generator"):
             return self._binding(kind, tree, depth)
         tokens = tokens_of(tree)
+        if kind == "rows":
+            return self._rows(tokens[0])
         reader = self
         if kind == "call" and tokens[0].lower() in _TAKE_TEXT:
             reader = ExpressionReader(keep_quotes=True)
@@ -78,9 +90,7 @@ class ExpressionReader:
             case "number":
                 return ast.NumberExpr(number_of(tokens[0]), **where(tokens[0]))
             case "name" | "optional_name":
-                name = name_of(tokens[0])
-                quoted = self.keep_quotes and tokens[0].type == "QUOTED" and not args and is_plain(name, ast.RESERVED)
-                return ast.NameExpr(name, args, kind == "optional_name", quoted, **where(tokens[0]))
+                return self._name(tokens[0], args, kind == "optional_name")
             case "call":
                 return ast.CallExpr(name_of(tokens[0]), args, **where(tokens[0]))
             case "set" if not args:
@@ -106,6 +116,41 @@ class ExpressionReader:
             case "not_in":
                 return ast.NotExpr(ast.InExpr(args[0], args[1], **place), **place)
         return ast.LogicExpr(_CONNECTIVES[kind], args, **place)
+
+    def _name(self, token: Token, indices: tuple[Expr, ...] = (), optional: bool = False) -> Expr:
+        name = name_of(token)
+        quoted = self.keep_quotes and token[0] in '"“' and not indices and is_plain(name, ast.RESERVED)
+        return ast.NameExpr(name, indices, optional, quoted, **where(token))
+
+    def _rows(self, token: Token) -> Expr:
+        """A set of tuples. Equal cells are one object, which has the place of the first."""
+        cells: dict[str, Expr] = {}
+        rows = []
+        row: list[Expr] = []
+        line = token.line or 0
+        line_start = 1 - (token.column or 0)
+        counted = 0  # the offset up to which `line` is known
+        for found in _ROW_PART.finditer(token):
+            text = found[0]
+            if text == ")":
+                rows.append(ast.TupleExpr(tuple(row), **where(row[0])))
+                row = []
+                continue
+            if text not in cells:
+                if breaks := token.count("\n", counted, found.start()):
+                    line += breaks
+                    line_start = token.rfind("\n", counted, found.start()) + 1
+                counted = found.start()
+                cells[text] = self._cell(Token("CELL", text, line=line, column=counted - line_start + 1))
+            row.append(cells[text])
+        return ast.SetExpr(tuple(rows), **where(token))
+
+    def _cell(self, token: Token) -> Expr:
+        if token[0] == "-":
+            return ast.MinusExpr(self._cell(token.update(value=token[1:])), **where(token))
+        if token[0] in "0123456789":
+            return ast.NumberExpr(number_of(token), **where(token))
+        return self._name(token)
 
     def _binding(self, kind: str, tree: Tree, depth: int) -> Expr:
         """A quantifier or a generator."""

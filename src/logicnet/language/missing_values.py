@@ -58,6 +58,8 @@ class MissingValues:
         for node in walk([root]):
             if node not in self._bounds:
                 self._bounds[node] = self._of(node, [self._bounds[arg] for arg in node.args])
+        # Each "<->" reads both bounds of its operands, so nested ones double what a back end has to walk.
+        self.nodes.spend(max(_written_size(self._bounds[root].high) - 4 * _written_size(root), 0))
         return self._bounds[root]
 
     def _of(self, node: Node, args: list[Bounds]) -> Bounds:
@@ -146,3 +148,11 @@ class MissingValues:
         if isinstance(node, ir.OverSequence) and found is not FALSE:
             return self.nodes.make(ir.Sometime, found)
         return found
+
+
+def _written_size(root: Node) -> int:
+    """How many nodes a formula has if none is shared."""
+    sizes: dict[Node, int] = {}
+    for node in walk([root]):
+        sizes[node] = 1 + sum(sizes[arg] for arg in node.args)
+    return sizes[root]

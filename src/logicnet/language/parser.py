@@ -12,7 +12,16 @@ from logicnet.language.ast import Definition, Document, Expr, Rule, RuleTable
 from logicnet.language.declaration_reader import MAX_COLUMNS as MAX_COLUMNS
 from logicnet.language.declaration_reader import DeclarationReader
 from logicnet.language.definitions import check_definitions
-from logicnet.language.expression_reader import ExpressionReader, fail, name_of, number_of, subtrees, tokens_of, where
+from logicnet.language.expression_reader import (
+    ExpressionReader,
+    fail,
+    name_of,
+    names_in,
+    number_of,
+    subtrees,
+    tokens_of,
+    where,
+)
 from logicnet.language.lark_utils import MAX_DEPTH, error_at, parse_tree, unquote
 
 MAX_CHARACTERS = 5_000_000  # outside the tables
@@ -202,7 +211,6 @@ def _rule(tree: Tree, named_like_words: set[str]) -> Rule:
             if minus:
                 raise fail(minus[0], "a weight cannot be negative. Negate the rule instead.")
             weight = float(number_of(token))
-    names = (name_of(token) for part in formula.iter_subtrees_topdown() for token in tokens_of(part))
-    keep_quotes = bool(named_like_words) and not named_like_words.isdisjoint(names)
+    keep_quotes = bool(named_like_words) and not named_like_words.isdisjoint(names_in(formula))
     body = ExpressionReader(keep_quotes).read(formula)
     return Rule(body, name, weight, body.line)
