@@ -9,7 +9,7 @@ import numpy as np
 
 from logicnet.automl.column_types import is_path
 from logicnet.errors import InputError, Message, Option, listing
-from logicnet.io.cells import fold, label_text
+from logicnet.io.cells import label_text
 from logicnet.io.list_cells import (
     ARRAY,
     SEPARATORS,
@@ -46,13 +46,12 @@ def labels_in(tables: Sequence[Table], name: str) -> tuple[TaxonomyFile, bool]:
                 rows.append((split_cell(cell, separator), table, line))
     has_paths = any(is_path(item) for items, _, _ in rows for item in items)
     found = TaxonomyFile(tables[0].source)
-    spellings: dict[str, str] = {}
     ends = set()
     for items, table, line in rows:
         found.source, found.unit = table.source, table.unit
         for item in items:
             steps = path_steps(item) if has_paths else [label_text(item)]
-            ends.add(found.add_path([spellings.setdefault(fold(step), step) for step in steps], line))
+            ends.add(found.add_path(steps, line))
     if not found.labels:
         raise InputError(f'{tables[0].source}: column "{name}" names no label.')
     found.labels = dict.fromkeys(sorted(found.labels))

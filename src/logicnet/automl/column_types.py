@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from logicnet.errors import InputError, Message, Option
-from logicnet.io.cells import fold, label_text, without_period
+from logicnet.io.cells import label_text, spelling_key
 from logicnet.io.features import kind_of
 from logicnet.io.list_cells import list_cells, list_separator
 from logicnet.io.table import Table
@@ -38,8 +38,7 @@ def column_values(tables: Sequence[Table], name: str) -> tuple[Value, ...]:
         words.append("NA")  # among codes such as EU and APAC, it is one of them
     spellings: dict[str, str] = {}
     for word in sorted(words, key=lambda word: (-counts[word], word)):
-        # Letter case tells short codes apart, such as "a" and "A".
-        key = label_text(word if len(word) <= 2 else fold(without_period(word)))
+        key = spelling_key(word)
         has_leading_zero = word.isdecimal() and word != key
         spellings.setdefault(key, word if has_leading_zero else label_text(word))
     values = [int(word) if _is_whole(word) else word for word in spellings.values()]

@@ -55,6 +55,8 @@ def _lines(heading: str, declarations: list[Declaration]) -> str:
 def _given(table: Table, name: str, use: NameUse) -> Declaration:
     """A value that the rules name and the column lacks is a slip, unless it is near none: then it may come later."""
     given = given_for(table, name, use.as_text)
+    if use.as_date:
+        return replace(given, type="date", values=())
     words = sorted(word for word in use.words if not table.find(word))
     if given.type == "number" and words and all(word.lower() in ("yes", "no", "y", "n") for word in words):
         given = replace(given, type="category", values=column_values([table], name))

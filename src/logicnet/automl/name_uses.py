@@ -15,6 +15,7 @@ class NameUse:
     Attributes:
         line: Where it first stands.
         as_text: Whether it is searched, by `contains` or `matches`.
+        as_date: Whether it is compared with a `date`.
         as_truth: Whether it stands alone as a formula.
         words: The names that it is compared with for equality.
         concluded: Whether it stands on the right of a `->`.
@@ -23,6 +24,7 @@ class NameUse:
 
     line: int = 0
     as_text: bool = False
+    as_date: bool = False
     as_truth: bool = False
     words: set[str] = field(default_factory=set)
     concluded: bool = False
@@ -79,6 +81,10 @@ class _Walker:
                 parts = (left, *self._values(left, [right], bound))
             case ast.InExpr(subject=NameExpr() as subject, domain=ast.SetExpr() as domain):
                 parts = (subject, *self._values(subject, list(domain.items), bound))
+        if isinstance(expr, ast.CompareExpr) and any(map(_is_date, parts)):
+            for part in parts:
+                if isinstance(part, NameExpr) and part.name not in bound:
+                    self.uses[part.name].as_date = True
         for part in parts:
             self.visit(part, bound, side, isinstance(expr, ast.LogicExpr | ast.NotExpr | ast.QuantifierExpr))
 
@@ -92,3 +98,7 @@ class _Walker:
             else:
                 others.append(item)
         return others
+
+
+def _is_date(expr: Expr) -> bool:
+    return isinstance(expr, ast.CallExpr) and expr.function.lower() == "date"

@@ -64,3 +64,13 @@ def label_text(label: object) -> str:
         if value.is_integer():
             return str(int(value))
     return str(label).strip()
+
+
+def spelling_key(name: str) -> str:
+    """What all spellings of one value share. The case of a single letter counts, since "a" and "A" may be two classes.
+
+    >>> {spelling_key(name) for name in ("Gold", "gold.", " GOLD")}, spelling_key("A"), spelling_key("7.0")
+    ({'gold'}, 'A', '7')
+    """
+    name = without_period(name.strip())
+    return name if len(name) == 1 else label_text(fold(name))

@@ -7,6 +7,7 @@ import re
 from typing import IO, Any
 
 from logicnet.errors import InputError, Message, Option
+from logicnet.io.latin_pages import misread_word
 
 HEAD_BYTES = 4 << 20  # the encoding is told from this much of a file
 # Other code pages are left to the user: on tables, detection takes Western accents for Polish or Arabic ones.
@@ -67,6 +68,10 @@ def _detect(head: bytes, source: str) -> str:
     name = next((name for name in DETECTED if name in valid), None)
     if name is None or (name == "cp1252" and not _is_western(head)):
         raise InputError(f"{source}: is not text in UTF-8, UTF-16 or Windows-1252.", hint=HINT)
+    if name == "cp1252" and (misread := misread_word(head)):
+        word, page = misread
+        hint = Message("Give ", Option("encoding", page), ", or if that word is right, ", Option("encoding", name), ".")
+        raise InputError(f'{source}: is not UTF-8, and read as Windows-1252 it has the word "{word}".', hint=hint)
     return name
 
 

@@ -1,5 +1,6 @@
 """What a column of features holds (numbers, dates, categories or text), and its cells read as that."""
 
+import re
 from collections.abc import Collection
 from typing import Literal
 
@@ -15,6 +16,9 @@ FEW_CATEGORIES = 12
 _NUMERIC_DATE = r"(\d{1,2})[/.-](\d{1,2})[/.-](?:\d{4}|\d{2})(?:[ T].*)?"
 _WORDED_DATE = r"(?:\d{1,2}[ -])?[A-Za-z]{3,9}\.?[ -](?:\d{1,2},? )?\d{4}(?: .*)?"
 _DATE = "|".join([r"\d{4}[/.-]\d{1,2}[/.-]\d{1,2}(?:[ T].*)?", _NUMERIC_DATE, _WORDED_DATE])
+_COMPACT_DATE = r"^((?:19|20)\d\d)(\d\d)(\d\d)(?:\.0)?$"  # 20240201, where a date is expected
+_SERIAL_OF_1970 = 25_569  # spreadsheets count days from the end of 1899
+_DAYS_TO_2100 = 47_482
 _DRESSED_NUMBER = r"[-+(]?[$€£¥]? ?[-+]?\d[\d.,]* ?(?:[%)€£°-]|[A-Za-z°/]{1,6})?"
 # A space, or a character of a script that has none: Thai and Lao, Myanmar, Khmer, Japanese, Chinese.
 _WORD_BREAK = "\\s+|[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff]{4}|[\u3040-\u30ff\u3400-\u9fff]"
@@ -151,9 +155,23 @@ def days(table: Table, column: str, usual: bool | None) -> np.ndarray:
     codes, spellings = pd.factorize(table.names(column), use_na_sentinel=False)
     if day_first(table, column, usual):
         spellings = spellings.str.replace(r"^(\d{1,2})[/.-](\d{1,2})[/.-]", r"\2/\1/", regex=True)
+    spellings = spellings.str.replace(_COMPACT_DATE, r"\1-\2-\3", regex=True)
     dates = pd.to_datetime(spellings.where(spellings.str.fullmatch(_DATE)), format="mixed", utc=True, errors="coerce")
-    bad = dates.isna() & spellings.notna()
-    if bad.any():
-        raise table.bad_cell(int(bad[codes].argmax()), column, f"is not a date. {_DATE_HINT}")
     elapsed = dates.as_unit("us") - pd.Timestamp(0, tz="UTC").as_unit("us")
-    return (elapsed / pd.Timedelta(days=1)).to_numpy(np.float64, na_value=np.nan)[codes]
+    found = (elapsed / pd.Timedelta(days=1)).to_numpy(np.float64, na_value=np.nan, copy=True)
+    for position in np.flatnonzero(dates.isna() & spellings.notna()):
+        found[position] = _from_serial(spellings[position])
+        if np.isnan(found[position]):
+            raise table.bad_cell(int((codes == position).argmax()), column, f"is not a date. {_DATE_HINT}")
+    return found[codes]
+
+
+def _from_serial(text: str) -> float:
+    """A spreadsheet's date that lost its format, such as 45362, as days since 1970; NaN for other text.
+
+    A smaller number than that of 1970 could as well count from 1960 or 1970, as SAS and R do.
+    """
+    if not re.fullmatch(r"[0-9]{5}([.,][0-9]+)?", text):
+        return np.nan
+    elapsed = float(text.replace(",", ".")) - _SERIAL_OF_1970
+    return elapsed if 0 <= elapsed < _DAYS_TO_2100 else np.nan

@@ -45,6 +45,7 @@ class Table:
         whole: The file, if this is only a chunk of it.
         missing: The spellings of a gap, in lower case.
         targets: How it spells its targets.
+        day_first: For columns of dates, whether 01/02/2024 starts with the day if no other cell shows it.
 
     >>> table = Table(pd.DataFrame({"Net Price": ["1,5", "n/a"]}), "sales.csv")
     >>> table.numbers(table.need("net_price")).tolist()
@@ -57,6 +58,7 @@ class Table:
     whole: WholeFile | None = None
     missing: tuple[str, ...] = MISSING
     targets: TargetFormat = field(default_factory=TargetFormat)
+    day_first: dict[str, bool] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.frame)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from logicnet.errors import InputError, listing
-from logicnet.io.cells import fold_heading, label_text, tidy
+from logicnet.io.cells import fold_heading, label_text, spelling_key, tidy
 from logicnet.io.files import PathLike
 from logicnet.io.lines import Line
 
@@ -13,6 +13,7 @@ MAX_LABELS = 200_000
 MAX_DEPTH = 1_000
 STEP = " > "  # between the steps of a path, in the name of a label
 _ARROW = re.compile(r"\s*(?:(?<![-=<])>+(?!=)|[›»→])\s*")
+_CONTROL = re.compile(r"[\x00-\x08\x0e-\x1f]")
 _NUMBERED = re.compile(r"(\d+)\s+[-–]\s+|(\d+)\t|(gid://\S+)\s+:\s+")  # as Google's and Shopify's files start a line
 # Folded headings, the most telling first.
 PARENT_HEADINGS = ("parent", "parents", "broader", "superclass", "super", "hypernym", "isa", "subclassof")
@@ -40,9 +41,12 @@ class TaxonomyFile:
     edges: dict[tuple[str, str], int] = field(default_factory=dict)
     aliases: dict[str, str] = field(default_factory=dict)
     unit: str = "line"
+    _spellings: dict[tuple[str | None, str], str] = field(default_factory=dict)
 
     def add(self, label: str, parent: str | None, line: int) -> None:
         """Note a label, and its parent unless that is None."""
+        if _CONTROL.search(label + (parent or "")):
+            raise InputError(f"{self.source}, {self.unit} {line}: a name has a control character.", hint="Remove it.")
         if parent is not None:
             self.labels[parent] = None
             self.edges.setdefault((label, parent), line)
@@ -58,13 +62,19 @@ class TaxonomyFile:
             )
         if not all(steps):
             raise InputError(f'{self.source}, {self.unit} {line}: the path "{STEP.join(steps):.80}" has an empty step.')
-        parent = STEP.join(steps[:-1])
-        if parent not in self.labels:
-            for depth in range(1, len(steps)):
-                self.add(STEP.join(steps[:depth]), STEP.join(steps[: depth - 1]) or None, line)
-        label = STEP.join(steps)
-        self.add(label, parent or None, line)
+        known = STEP.join(steps[:-1])  # most files list a parent before its children
+        parent = known if known in self.labels else None
+        for step in steps if parent is None else steps[-1:]:
+            label = step if parent is None else parent + STEP + step
+            label = self._spellings.setdefault((parent, _step_key(step)), label)
+            self.add(label, parent, line)
+            parent = label
         return label
+
+
+def _step_key(step: str) -> str:
+    """Codes such as 01 and 1, or 1.0 and 1.00, are different steps."""
+    return spelling_key(step) if any(map(str.isalpha, step)) else step
 
 
 def path_steps(text: str) -> list[str]:
@@ -73,7 +83,8 @@ def path_steps(text: str) -> list[str]:
     >>> path_steps("Toys>Kites  > Box kites")
     ['Toys', 'Kites', 'Box kites']
     """
-    return _ARROW.split(" ".join(tidy(text).split()))
+    text = " ".join(tidy(text).split())
+    return text.split(STEP) if "</" in text else _ARROW.split(text)  # the ends of HTML tags are no arrows
 
 
 def is_obo(head: str) -> bool:
@@ -246,6 +257,7 @@ def _add_pairs(
     if names is not children and set(parents[0]).isdisjoint(children) and not set(parents[0]).isdisjoint(names):
         children, names = names, children
     known = set(children)
+    spellings = {_step_key(child): child for child in reversed(children)}
     ids_are_numbers = all(child.isdecimal() for child in children if child)
     for child, line, *above in zip(children, lines, *parents, strict=True):
         if not child:
@@ -258,11 +270,12 @@ def _add_pairs(
                 found.add(child, None, line)
                 continue
             for one in [parent] if parent in known else map(tidy, re.split(r"[;|]", parent)):
-                found.add(child, one or None, line)
+                found.add(child, (one if one in known else spellings.setdefault(_step_key(one), one)) or None, line)
     labels_by_name: dict[str, set[str]] = {}
     for child, name in zip(children, names, strict=True):
         labels_by_name.setdefault(name, set()).add(child)
     found.aliases = {name: min(labels) for name, labels in labels_by_name.items() if name and len(labels) == 1}
+    found.aliases = {name: label for name, label in found.aliases.items() if name not in found.labels}
 
 
 def _one_spelling(cells: list[str]) -> list[str]:

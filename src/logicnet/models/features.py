@@ -1,6 +1,7 @@
 """A training table's features, and the cells of any table as a network's inputs."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from typing import Any
 
 import msgspec
@@ -26,7 +27,7 @@ from logicnet.language.layout import Layout
 from logicnet.models.column_notes import column_notes
 from logicnet.models.feature_settings import ColumnRecord, FeatureKind, FeatureSettings, LeftOut, NumericFeature
 from logicnet.models.leaks import TargetMatcher, is_named_identifier, is_numeric_identifier, named_as_id
-from logicnet.models.tabular import answer_columns, given_columns
+from logicnet.models.tabular import answer_columns, find_column, given_columns
 
 MAX_LEVELS = 10_000
 LARGEST_NUMBER = 1e150  # past which a square overflows
@@ -106,6 +107,11 @@ class Features(FeatureSettings):
         """The features that a model was saved with."""
         return cls(**msgspec.structs.asdict(settings))
 
+    def as_trained(self, table: Table) -> Table:
+        """The table, to be read as the training table was: its targets, and its dates such as 01/02/2024."""
+        orders = {number.name: number.day_first for number in self.numbers if isinstance(number.day_first, bool)}
+        return replace(table, targets=self.targets, day_first=orders)
+
     @property
     def columns_report(self) -> list[dict[str, Any]]:
         """`columns` as JSON, for a summary: each has a "name", and a "kind", a "left_out" or both."""
@@ -180,6 +186,10 @@ class _Chooser:
         self.table = table
         self.kinds = kinds
         self.givens = given_columns(table, layout)
+        # A column is what the rules declare it to be, though its cells may be plain numbers.
+        for declaration in layout.of_kind("given"):
+            if declaration.type in ("category", "date") and (column := find_column(table, declaration.name)):
+                self.kinds.setdefault(column, "date" if declaration.type == "date" else "category")
         self.matcher = TargetMatcher(table, layout)
 
     def add(self, features: Features, column: str, keep: bool) -> None:
@@ -234,7 +244,9 @@ class _Chooser:
                 self._add_category(features, record, keep)  # shop 17 is no more than shop 16
                 return
         record.missing = 1 - len(known) / len(values)
-        if len(known):
+        if not len(known):
+            record.left_out = "uninformative"
+        else:
             if np.abs(known).max() > LARGEST_NUMBER:
                 raise InputError(
                     f'{self.table.source}: column "{record.name}" holds a number past 1e150, which is too large to '

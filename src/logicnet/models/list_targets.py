@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from logicnet.errors import InputError, did_you_mean
-from logicnet.io.cells import fold, label_text
+from logicnet.io.cells import label_text, spelling_key
 from logicnet.io.list_cells import joined_items, known_items, list_cells, list_columns
 from logicnet.io.table import Table
 from logicnet.io.target_format import LabelList
@@ -33,19 +33,19 @@ class ListReader:
 
     @cached_property
     def _loose(self) -> dict[str, int]:
-        """Labels by their folded names, and by the last step of their paths, where only one fits."""
+        """Labels by any spelling of their names, and by the last step of their paths, where only one fits."""
         names = defaultdict(set)
         last_steps = defaultdict(set)
         for name, position in self._positions.items():
-            names[fold(name)].add(position)
-            last_steps[fold(name.rpartition(STEP)[2])].add(position)
+            names[spelling_key(name)].add(position)
+            last_steps[spelling_key(name.rpartition(STEP)[2])].add(position)
         return {name: min(positions) for name, positions in (last_steps | names).items() if len(positions) == 1}
 
     def _position(self, name: str) -> int | None:
         for spelling in (name, label_text(name)):
             if spelling in self._positions:
                 return self._positions[spelling]
-        return self._loose.get(fold(name))
+        return self._loose.get(spelling_key(name))
 
     def find(self, item: str) -> list[int]:
         """The label that an item names, or the label at each step of its path. Empty if it is neither."""
@@ -105,7 +105,7 @@ class ListReader:
         return codes[positions]
 
     def _unknown(self, table: Table, row: int, item: str) -> InputError:
-        ends = [label for label in self.found.labels if fold(label.rpartition(STEP)[2]) == fold(item)]
+        ends = [label for label in self.found.labels if spelling_key(label.rpartition(STEP)[2]) == spelling_key(item)]
         if len(ends) > 1:
             advice = f' Write its whole path, such as "{ends[0]}".'
         else:
