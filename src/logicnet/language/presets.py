@@ -142,13 +142,14 @@ def split_tag(tag: str, scheme: str) -> tuple[str, str]:
     raise RuleError(f'the tag "{tag}" is outside the {scheme} scheme, whose tags are O, {allowed}.')
 
 
-def tagging(tags: Tags, scheme: str, never: Iterable[str] = ()) -> str:
+def tagging(tags: Tags, scheme: str, never: Iterable[str] = (), name: str = "tag") -> str:
     """The text of a scheme's transition rules. A position off either end has no tag, which settles both ends.
 
     Args:
         tags: The tags in the order of the logit columns, or an `id2label` or `label2id`. Ids may be text.
         scheme: One of `SCHEMES`.
         never: Tags that have a column but are never predicted, such as "[PAD]". They may be outside the scheme.
+        name: Of the output.
 
     >>> print(tagging({"0": "PAD", "1": "O", "2": "B", "3": "I"}, "bio", never=["PAD"]), end="")
     class tag[*]: PAD, O, B, I
@@ -174,18 +175,19 @@ def tagging(tags: Tags, scheme: str, never: Iterable[str] = ()) -> str:
     opening = [begin, inside]
     closing = [inside, *end_and_single[:1]]
     followers = [begin] if scheme == "iob1" else closing
-    lines = [f"class tag[*]: {', '.join(quote(tag, RESERVED) for tag in names)}"]
+    output = quote(name, RESERVED)
+    lines = [f"class {output}[*]: {', '.join(quote(tag, RESERVED) for tag in names)}"]
     if barred:
-        lines.append(f"never: forall t: tag[t] not in {_as_set(barred)}")
+        lines.append(f"never: forall t: {output}[t] not in {_as_set(barred)}")
     for tag, (prefix, kind) in parts.items():
         needs = []
         if prefix in followers:
-            needs.append(f"tag[t-1] in {among(opening, kind)}")
+            needs.append(f"{output}[t-1] in {among(opening, kind)}")
         if end_and_single and prefix in opening:
-            needs.append(f"tag[t+1] in {among(closing, kind)}")
+            needs.append(f"{output}[t+1] in {among(closing, kind)}")
         if needs:
             quoted = quote(tag, RESERVED)
-            lines.append(f"{quoted}: forall t: tag[t] = {quoted} -> {' and '.join(needs)}")
+            lines.append(f"{quoted}: forall t: {output}[t] = {quoted} -> {' and '.join(needs)}")
     return "\n".join(lines) + "\n"
 
 
