@@ -1,9 +1,11 @@
 """A file that states rules in any form: the rule language, DIMACS, or a taxonomy."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import chain
+from pathlib import Path
+from typing import Any
 
 from logicnet.errors import InputError, Message, Option, RuleError, listing
 from logicnet.io import taxonomies
@@ -12,8 +14,9 @@ from logicnet.io.lines import MAX_LINE, Line, too_long
 from logicnet.language import presets
 from logicnet.language.ast import Document
 from logicnet.language.lark_utils import RuleTextError
-from logicnet.language.parser import MAX_CHARACTERS, parse
+from logicnet.language.parser import MAX_CHARACTERS, MAX_TEXT
 from logicnet.language.taxonomy import Taxonomy
+from logicnet.rule_text import read_text
 
 HEAD_CHARACTERS = 100_000  # a file's form is told from this much of it
 
@@ -39,11 +42,14 @@ def in_file(path: PathLike | None) -> Iterator[None]:
         raise error.prefixed(f"{path}{separator} ") from None
 
 
-def read_rules(path: PathLike, *, single_path: bool = False, strict: bool = True) -> LoadedRules:
+def read_rules(
+    path: PathLike, *, let: Mapping[str, Any] | None = None, single_path: bool = False, strict: bool = True
+) -> LoadedRules:
     """Read a file of rules, whose form is told from its extension and its first lines.
 
     Args:
         path: The file, which may be a pipe.
+        let: Python values to define by name, for a file in the rule language.
         single_path: For a taxonomy, whether a row has exactly one path from a root to a leaf.
         strict: Whether `single_path` with other rules is an error.
     """
@@ -66,6 +72,8 @@ def read_rules(path: PathLike, *, single_path: bool = False, strict: bool = True
             return _from_taxonomy(taxonomies.read_obo(path, lines()), single_path)
         if extension != ".rules" and taxonomies.is_path_list(text[: MAX_CHARACTERS + 1]):
             return _from_taxonomy(taxonomies.read_paths(path, lines()), single_path)
+        if '\ntable "' in text:  # the cells that print with the rules may run past their limit
+            text += stream.read(MAX_TEXT)
     if extension != ".rules" and taxonomies.has_parent_heading(head):
         return _from_taxonomy(taxonomies.read_taxonomy_table(path), single_path)
     if single_path and strict:
@@ -73,7 +81,7 @@ def read_rules(path: PathLike, *, single_path: bool = False, strict: bool = True
     with in_file(path):
         if len(text) <= MAX_CHARACTERS and presets.is_dimacs(text, extension):
             return LoadedRules(presets.dimacs(text))
-        return LoadedRules(parse(text))
+        return LoadedRules(read_text(text, let, Path(path).parent))
 
 
 def taxonomy_rules(found: taxonomies.TaxonomyFile, single_path: bool) -> Document:
