@@ -50,7 +50,7 @@ def test_fit_predict_check(run):
     assert status == 0 and list(rows) == ["plain", "plain + projection", "student", "teacher", "conditional"]
     obeying = [row for row in rows.values() if row["obeys_rules"]]
     assert summary["saved"]["variant"] == max(obeying, key=lambda row: row["score"])["variant"]
-    assert rows["plain"]["test"]["broken"] > 0 and all(row["test"]["broken"] == 0 for row in obeying)
+    assert all(row["test"]["broken"] == 0 for row in obeying)
     truth = zoo(100, 1)
     truth.drop(columns=["bird", "size"]).iloc[:, ::-1].to_parquet("new.parquet")
     assert run("predict", "model", "new.parquet", "--out", "answers.csv")[0] == 0
@@ -77,7 +77,7 @@ def test_a_seed_repeats_and_the_test_rows_decide_nothing(run):
     weights = []
     for more in ((), ("--test", "test.csv")):
         status, out, _ = run(*FIT, "--method", "teacher", "--epochs", 2, *more)
-        assert status == 0 and "student" in out and "plain" not in out
+        assert status == 0 and "taught by the rules" in out and "no rules" not in out
         weights.append(Path("model/weights.safetensors").read_bytes())
     assert weights[0] == weights[1]
 

@@ -1,6 +1,7 @@
 """Answers for a whole dataset, a batch at a time."""
 
 from collections.abc import Callable, Collection, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -25,6 +26,7 @@ def decoder_for(
     strength: float = 1.0,
     spread: Sequence[float] = (),
     circuit: CircuitArrays | None = None,
+    calibrated: bool = False,
 ) -> Decoder:
     """The decoder that serves these rules.
 
@@ -35,6 +37,7 @@ def decoder_for(
         spread: The unit in which each number output moves; 1 if empty.
         circuit: The saved circuit of the decoder's `discrete` rules, which spares compiling them where they are not
             `teacher_rules` themselves.
+        calibrated: As in `Decoder`.
 
     >>> decoder = decoder_for(Rules("number low, high; low <= high"))
     >>> decoder.decode(torch.tensor([[3.0, 1.0]]), {}, None, None, ["assignments"]).assignments.tolist()
@@ -43,8 +46,8 @@ def decoder_for(
     if teacher_rules is None:
         teacher_rules = rules
     if rules.continuous:
-        return NumericDecoder(rules, teacher_rules, strength, spread, circuit)
-    return Decoder(rules, teacher_rules, strength)
+        return NumericDecoder(rules, teacher_rules, strength, spread, circuit, calibrated)
+    return Decoder(rules, teacher_rules, strength, calibrated)
 
 
 @torch.no_grad()
@@ -57,6 +60,7 @@ def answer(
     parts: Collection[AnswerPart] = ("assignments", "probabilities"),
     weights: Callable[[Dataset], Weights] = lambda batch: None,
     strict: bool = False,
+    offsets: Tensor | None = None,
 ) -> Answers:
     """Answer every row, in the order of the rows.
 
@@ -68,6 +72,7 @@ def answer(
         parts: The fields of the result to fill. "holds" needs "assignments".
         weights: Gives each batch's rule weights, where those depend on the row.
         strict: Whether probabilities that are refused raise `Intractable` at once, and do not become NaN.
+        offsets: [width]: added to the logits when the assignments are chosen, and not for the probabilities.
     """
     layout = decoder.rules.layout
     batches = examples.batches(_batch_size(layout, examples))
@@ -78,10 +83,12 @@ def answer(
         logits, given = forward(batch)
         mask = batch.mask()
         with batch.located():
+            decode = partial(decoder.bare, mask=mask)
             if projected:
-                answers = decoder.decode(logits, given, mask, weights(batch), parts)
-            else:
-                answers = decoder.bare(logits, parts, mask)
+                decode = partial(decoder.decode, given=given, mask=mask, weights=weights(batch))
+            answers = decode(logits, parts=parts)
+            if offsets is not None and "assignments" in parts:
+                answers.assignments = decode(logits + offsets, parts=["assignments"]).assignments
             if "holds" in parts:
                 answers.holds = decoder.rules.check(as_checked(layout, answers.assignments), given, mask)
         result.exact = result.exact and answers.exact

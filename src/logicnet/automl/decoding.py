@@ -12,6 +12,7 @@ from logicnet.errors import Intractable
 from logicnet.models.dataset import BatchGivens
 from logicnet.rules import Rules
 from logicnet.teachers.exact import Teacher
+from logicnet.teachers.nearest.marginals import nearest_marginals
 from logicnet.teachers.repair import repaired
 from logicnet.tensors.layout_index import layout_index_of
 from logicnet.tensors.rule_weights import Weights
@@ -54,9 +55,12 @@ class Decoder:
             that breaks one of those is repaired.
         discrete: The part of `teacher_rules` that is about labels and classes alone; None if every output is a number.
         strength: Multiplies the weight of every soft rule.
+        calibrated: Whether the logits are those of probabilities that reflect the rules already, as far as the labels
+            keep them. Those are then moved as little as the rules allow, and not conditioned on them again.
     """
 
-    def __init__(self, rules: Rules, teacher_rules: Rules, strength: float) -> None:
+    def __init__(self, rules: Rules, teacher_rules: Rules, strength: float, calibrated: bool = False) -> None:
+        self.calibrated = calibrated
         self.rules = rules
         self.teacher_rules = teacher_rules
         self.discrete: Rules | None = teacher_rules
@@ -85,15 +89,30 @@ class Decoder:
         self, logits: Tensor, given: BatchGivens, mask: Tensor | None, weights: Weights, parts: Collection[AnswerPart]
     ) -> Answers:
         """The teacher's answers for `logits` [..., width], with the same leading axes."""
+        if self._has_nothing_to_apply:
+            return self.bare(logits, parts, mask)
         teacher = self.teacher_rules.teacher(logits, given, mask, strength=self.strength, weights=weights)
         needs_repair = self.teacher_rules is not self.rules and sum(self.teacher_rules.hard) < sum(self.rules.hard)
         answers = Answers(exact=teacher.exact and not needs_repair)
         if "probabilities" in parts:
-            answers.probabilities, answers.refusal = marginals_or_nan(teacher, logits)
+            answers.probabilities, answers.refusal = self.probabilities(teacher, logits, given, weights)
         if "assignments" in parts:
             mode = self._repaired_mode(teacher, logits, given) if needs_repair else teacher.mode
             answers.assignments = mode.reshape(*logits.shape[:-1], -1)
         return answers
+
+    @property
+    def _has_nothing_to_apply(self) -> bool:
+        """Then the kernel need not even be loaded."""
+        return self.calibrated and not self.rules.names
+
+    def probabilities(
+        self, teacher: Teacher, logits: Tensor, given: BatchGivens, weights: Weights
+    ) -> tuple[Tensor, Intractable | None]:
+        """As `marginals_or_nan`, for the teacher of `discrete` at these arguments."""
+        if self.calibrated and self.discrete is not None and self.discrete.exact and logits.ndim == 2:
+            return nearest_marginals(self.discrete, logits, given, self.strength, weights), None
+        return marginals_or_nan(teacher, logits)
 
     def _repaired_mode(self, teacher: Teacher, logits: Tensor, given: BatchGivens) -> Tensor:
         """The teacher's mode. Where that breaks a hard rule, the valid answer nearest to the teacher's marginals."""

@@ -1,53 +1,37 @@
-"""`fit`: train a network in several ways, compare them, and keep the best one that obeys the rules."""
+"""`fit`: train models in several ways, compare them, and keep the best one that obeys the rules."""
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from functools import cache
 from typing import Any
 
-import msgspec
 import torch
 
 from logicnet.automl.answering import decoder_for
+from logicnet.automl.blending import BlendTrainer
 from logicnet.automl.decoding import left_to_repair
-from logicnet.automl.label_checks import without_broken_targets
-from logicnet.automl.methods import METHODS, method_names
+from logicnet.automl.effort import threads_suited_to
+from logicnet.automl.methods import METHODS, method_names, methods_that_differ
 from logicnet.automl.metrics import Scoring
-from logicnet.automl.model import RuleModel
+from logicnet.automl.model import HeldOut, RuleModel
 from logicnet.automl.options import FitOptions
 from logicnet.automl.plans import TrainingPlan
+from logicnet.automl.row_losses import RowLoss
 from logicnet.automl.rule_weights import Weighing, require_local_features, weigh
+from logicnet.automl.splits import Source, Splits, identify, split
 from logicnet.automl.summary.rule_stats import findings
-from logicnet.automl.trainer import MethodTrainer
-from logicnet.errors import InputError, Intractable, listing
-from logicnet.io.conll import Corpus
-from logicnet.io.table import Table
-from logicnet.models.dataset import Dataset
+from logicnet.automl.thresholds import with_offsets
+from logicnet.automl.trainer import MethodTrainer, Trained
+from logicnet.automl.variants import Variant, scored_variant
+from logicnet.errors import InputError, Intractable, Message, Option
+from logicnet.models.blend import Blend
 from logicnet.models.networks import BaseNetwork
+from logicnet.models.table_network import TableNetwork
 from logicnet.rules import Rules
-from logicnet.training.loop import History, seeded
+from logicnet.training.loop import seeded
 
-HELD_OUT = 0.15
-REFIT_ROWS = 20_000  # past this, the validation rows add too little to be worth a second run
-
-Source = Table | Corpus
-# One row of the summary's table: a way to answer, with its scores.
-Variant = dict[str, Any]
-
-
-@dataclass(frozen=True)
-class _Splits:
-    """The rows of a fit.
-
-    Attributes:
-        training: The rows to train on. Those whose targets break a hard rule have none here.
-        as_written: The same rows, with all their targets.
-        scored: By name, the rows to score: "valid", and "test" if there are any.
-    """
-
-    training: Dataset
-    as_written: Dataset
-    scored: dict[str, Dataset]
+REFIT_ROWS = 100_000  # past this, the validation rows add too little to be worth a second run
+NETWORK_REFIT_ROWS = 20_000  # the same for a network alone, which trains for longer
 
 
 @torch.inference_mode(False)  # which turns gradients on too
@@ -77,17 +61,28 @@ def fit(
     """
     options = options or FitOptions()
     decoder_for(rules).require_usable()
-    plan = TrainingPlan(rules, rules, tuple(method_names(options.methods, rules)))
+    methods = method_names(options.methods, rules)
     with seeded(options.seed):
         start = build()
     if options.weights == "local":
         require_local_features(rules, start)
-    splits = _split(rules, start, data, {"valid": valid, "test": test}, options)
-    start.scale_numbers(splits.training.targets)
-    _identify(rules, start, splits, options)
+    blends = _blends(start, options)
+    splits = split(rules, start, data, valid, test, options)
+    if blends and options.model == "auto" and not splits.judges_every_output and rules.names:
+        # Such an output is learned through the rules, which a network does best, and no held-out row could show that.
+        blends = False
+    start.scale_numbers(splits.obeying.targets.take(splits.folds[0].training))
+    identify(rules, start, (replace(splits.written, place=""), splits.folds), options)
+    if not options.methods:
+        methods = methods_that_differ(methods, rules, splits.obeying, blends)
+    if options.model == "trees":
+        methods = _methods_for_trees(methods, rules, options)
+    plan = TrainingPlan(rules, rules, tuple(methods))
+    cells = splits.written.tensor("raw").numel() * rules.width if blends else torch.inf
     while True:
         try:
-            return _fit_by_plan(plan, start, splits, options)
+            with threads_suited_to(cells):
+                return _fit_by_plan(plan, start, splits, blends, options)
         except Intractable as refusal:
             # One process may meet a row that the others do not, and they could not all start again together.
             if options.job.launch.count > 1:
@@ -96,88 +91,130 @@ def fit(
             options.note(message)
 
 
-def _split(
-    rules: Rules, start: BaseNetwork, data: Source, others: dict[str, Source | None], options: FitOptions
-) -> _Splits:
-    written = start.examples(data, "required")
-    training = without_broken_targets(rules, written, start, options.note)
-    scored = {name: start.examples(rows, "optional") for name, rows in others.items() if rows is not None}
-    for examples in (training, *scored.values()):
-        if not examples.targets.count_known().any():
-            raise InputError(f"{examples.where(0)}: neither this row nor any after it has a target that can be used.")
-    taught = (training.targets.cells() >= 0).any(0)
-    for name, examples in scored.items():
-        unscored = (taught & (examples.targets.cells() < 0).all(0)).nonzero()[:, 0].tolist()
-        if unscored:
-            outputs = rules.outputs
-            names = [outputs[output] for output in unscored]
-            options.note(f"No {name} row has a target for {listing(names)}, so the {name} scores leave that out.")
-    if "valid" not in scored:
-        training, held = training.split(HELD_OUT, options.seed)
-        scored = {"valid": held, **scored}
-    return _Splits(training, written.take(training.indices), scored)
+def _reads_columns(start: BaseNetwork) -> bool:
+    """Whether linear models and trees have features to read, and answers need nothing of the network itself."""
+    if not isinstance(start, TableNetwork):
+        return False
+    return start.has_columns and start.has_light_text and all(given.kind == "has" for given in start.text_givens)
 
 
-def _identify(rules: Rules, start: BaseNetwork, splits: _Splits, options: FitOptions) -> None:
-    """Name the run for its checkpoints by content, not by path: a file may move, and a path may hold another file."""
-    chosen = {name: value for name, value in vars(options).items() if name not in ("progress", "note", "job")}
-    rows = [replace(examples, place="") for examples in (splits.training, splits.scored["valid"])]
-    data = str(rules), rules.options, chosen, start.settings.given, rows
-    options.job.identify(data, (msgspec.to_builtins(start.settings), start.state_dict()))
+def _blends(start: BaseNetwork, options: FitOptions) -> bool:
+    """Whether to blend several models. Naming a method, and no model, asks for the network."""
+    if options.model != "trees":
+        return options.model == "auto" and not options.methods and _reads_columns(start)
+    if not _reads_columns(start):
+        hint = Message("Give ", Option("model", "network"), ".")
+        raise InputError("Trees read numbers, dates and categories, and this model must read text.", hint=hint)
+    assert isinstance(start, TableNetwork)
+    if start.features.texts:
+        options.note("Trees read no text, so they leave those columns out.")
+    return True
 
 
-def _fit_by_plan(plan: TrainingPlan, start: BaseNetwork, splits: _Splits, options: FitOptions) -> RuleModel:
-    training = splits.training
-    valid = splits.scored["valid"]
-    scoring = Scoring(plan.rules, start.scheme, probabilities=plan.marginals)
-    unweighted = MethodTrainer(plan.rules, plan.teacher_rules, start, options, scoring)
+def _methods_for_trees(methods: list[str], rules: Rules, options: FitOptions) -> list[str]:
+    able = ["plain", "conditional"] if rules.exact and not rules.continuous else ["plain"]
+    unable = [name for name in methods if name not in able]
+    if unable and options.methods:
+        hint = Message("Give ", Option("method", able[-1]), ", or ", Option("model", "network"), ".")
+        raise InputError(f'Trees cannot be trained by the method "{unable[0]}" under these rules.', hint=hint)
+    return [name for name in methods if name in able]
 
-    # No weight enters the plain network's training, so the one that weighs the rules is also the one in the table.
+
+def _fit_by_plan(
+    plan: TrainingPlan, start: BaseNetwork, splits: Splits, blends: bool, options: FitOptions
+) -> RuleModel:
+    scoring = Scoring.for_fit(plan.rules, start, splits.written, plan.marginals, options.metric)
+    trainer = MethodTrainer(plan.rules, plan.teacher_rules, start, options, scoring)
+    refits = options.refit
+    if refits is None:
+        most_rows = REFIT_ROWS if blends else NETWORK_REFIT_ROWS
+        refits = len(splits.folds[0].training) < most_rows and splits.written.lengths is None
+    blender = BlendTrainer(trainer, splits, len(plan.methods), bool(refits))
+    if blends:
+        blender = blender.cross_validated()
+        splits = blender.splits
+    elif isinstance(start, TableNetwork) and _reads_columns(start) and splits.judges_every_output:
+        adapted = start.adapted(blender.noise(), len(splits.written), torch.inf, options.seed)
+        blender.trainer = replace(trainer, start=adapted)
+
+    # No weight enters the plain model's training, so the one that weighs the rules is also the one in the table.
     @cache
-    def plain() -> tuple[RuleModel, History]:
-        return unweighted.train("plain", training, valid)
+    def train(name: str) -> Trained:
+        return blender.train(name) if blends else blender.trainer.train_alone(name, splits)
 
+    first = splits.folds[0]
     weighing = Weighing(plan.teacher_rules)
-    if options.weights != "written" and plan.marginals:
-        weighing = weigh(plan.teacher_rules, start, lambda: plain()[0], training, valid, options.weights == "local")
+    if options.weights != "written" and plan.marginals and not all(plan.rules.hard):
+        rows = splits.obeying.take(first.training), splits.written.take(first.held)
+        weighing = weigh(plan.teacher_rules, start, lambda: train("plain").first, *rows, options.weights == "local")
     if message := weighing.note():
         options.note(message)
-    trainer = replace(unweighted, teacher_rules=weighing.teacher_rules, local=weighing.local)
+    weighed = {"teacher_rules": weighing.teacher_rules, "local": weighing.local}
+    blender.trainer = replace(blender.trainer, **weighed)
 
-    models: dict[str, RuleModel] = {}
-    histories: dict[str, History] = {}
+    results: dict[str, Trained] = {}
     variants: list[Variant] = []
-    best: Variant = {}
     for name in plan.methods:
-        model, histories[name] = plain() if name == "plain" else trainer.train(name, training, valid)
-        models[name] = replace(model, teacher_rules=weighing.teacher_rules, local=weighing.local)
+        # A table's plain model has learned the rules from the labels, as far as the labels keep them.
+        trained = train(name).changed(**weighed, calibrated=name == "plain" and not plan.rules.layout.sequence)
+        results[name] = with_offsets(trained, scoring, splits.scored["valid"], options.job)
         if METHODS[name].bare is not None:
-            variants.append(_variant(models[name], False, scoring, splits.scored))
-        variants.append(_variant(models[name], True, scoring, splits.scored))
-        if not best or options.job.agreed(variants[-1]["score"] > best["score"]):
-            best = variants[-1]
-    model = models[best["method"]]
-    found = findings(model, _student(model, models), splits.as_written, valid)
+            variants.append(scored_variant(results[name].scored, False, scoring, splits.scored))
+        if plan.rules.names or METHODS[name].bare is None:
+            variants.append(scored_variant(results[name].scored, True, scoring, splits.scored))
+    obeying = [variant for variant in variants if variant.row["obeys_rules"]]
+    scores = torch.tensor([variant.row["score"] for variant in obeying]).nan_to_num(-torch.inf)
+    best = obeying[options.job.agreed(int(scores.argmax()))]
+    chosen = results[best.row["method"]]
 
-    refit = options.refit
-    if refit is None:
-        refit = len(training) < REFIT_ROWS and training.lengths is None
-    if refit:
-        everything = training.join(without_broken_targets(plan.rules, valid, start, options.note))
-        model = trainer.refit(model.method, everything, histories[model.method].best_epoch + 1)
-        unseen = {name: rows for name, rows in splits.scored.items() if name == "test"}
-        best = _variant(model, True, scoring, unseen) | {"exact_inference": best["exact_inference"]}
-
-    summary = {
-        "variants": variants,
-        "saved": {**best, "refitted": bool(refit)},
-        "exact_inference": all(variant["exact_inference"] for variant in variants),
-        "rows": {"train": len(training)} | {name: len(rows) for name, rows in splits.scored.items()},
-        "curves": {name: asdict(history) for name, history in histories.items()},
-        "findings": found,
-    }
+    summary = _summary(plan, splits, scoring, results, variants, options)
+    held_out = _held_out(chosen, best, variants, splits)
+    summary["findings"] = _findings(chosen, results, splits)
     if weighing.entries:
         summary["weights"] = [entry.to_json() for entry in weighing.entries]
+    model = chosen.model
+    summary["saved"] = best.row | {"refitted": blender.refits, "members": chosen.members}
+    if blender.refits:
+        model = chosen.refit()
+        unseen = {name: rows for name, rows in splits.scored.items() if name == "test"}
+        again = scored_variant(model, bool(plan.rules.names), scoring, unseen).row
+        del summary["saved"]["valid"], summary["saved"]["score"]  # it has now trained on those rows
+        summary["saved"] |= {name: again[name] for name in unseen}
+    return replace(model, network=model.network.cpu(), summary=summary, held_out=held_out)
+
+
+def _held_out(chosen: Trained, best: Variant, variants: list[Variant], splits: Splits) -> HeldOut:
+    """The answers that a report describes: those for the test rows if there are any."""
+    part = "test" if "test" in splits.scored else "valid"
+    plain = next((variant.answers[part] for variant in variants if variant.row["variant"] == "plain"), None)
+    unseen = splits.written.take(splits.folds[0].held)
+    return HeldOut(part, splits.scored[part], best.answers[part], plain, chosen.first, unseen)
+
+
+def _summary(
+    plan: TrainingPlan,
+    splits: Splits,
+    scoring: Scoring,
+    results: dict[str, Trained],
+    variants: list[Variant],
+    options: FitOptions,
+) -> dict[str, Any]:
+    cross_validated = len(splits.folds) > 1
+    training_rows = len(splits.written) if cross_validated else len(splits.folds[0].training)
+    summary = {
+        "variants": [variant.row for variant in variants],
+        "metric": scoring.metric,
+        "headline": scoring.headline,
+        "exact_inference": all(variant.row["exact_inference"] for variant in variants),
+        "rows": {"train": training_rows} | {name: len(rows) for name, rows in splits.scored.items()},
+        "folds": len(splits.folds),
+        "curves": {name: asdict(trained.history) for name, trained in results.items() if trained.history},
+    }
+    model = next(iter(results.values())).model
+    if isinstance(model.network, TableNetwork):
+        summary["features"] = model.network.features.columns_report
+        summary["repeats"] = splits.repeats
+        summary["baseline"] = _baseline(model, scoring, splits)
     if repaired := left_to_repair(plan.rules, plan.teacher_rules):
         summary["left_to_repair"] = repaired
     elif plan.marginals and not summary["exact_inference"]:
@@ -185,29 +222,22 @@ def _fit_by_plan(plan: TrainingPlan, start: BaseNetwork, splits: _Splits, option
             "Some rules are linked or too large to compile, so their probabilities are approximate. "
             "Answers still obey every hard rule."
         )
-    return replace(model, network=model.network.cpu(), summary=summary)
+    return summary
 
 
-def _student(chosen: RuleModel, models: dict[str, RuleModel]) -> RuleModel | None:
-    """A model whose bare answers mean something: the chosen one if they do, or else the distilled one, or any."""
-    for name in (chosen.method, "distill", *models):
-        if name in models and METHODS[name].bare is not None:
-            return models[name]
-    return None
+def _baseline(model: RuleModel, scoring: Scoring, splits: Splits) -> dict[str, dict[str, float]]:
+    """The scores of giving every row the same answer."""
+    weights = {name: column for name, column in splits.written.inputs.items() if name == "weight"}
+    training = replace(splits.written, inputs=weights, given={})
+    constant = RowLoss(model, training.take(splits.folds[0].training)).constant()
+    blend = Blend.of(lambda batch: constant.expand(len(batch), -1))
+    row = scored_variant(replace(model, method="plain", blend=blend, offsets=None), False, scoring, splits.scored).row
+    return {name: row[name] for name in splits.scored}
 
 
-def _variant(model: RuleModel, projected: bool, scoring: Scoring, scored: dict[str, Dataset]) -> Variant:
-    method = METHODS[model.method]
-    variant: Variant = {
-        "variant": method.projected if projected else method.bare,
-        "method": model.method,
-        "obeys_rules": projected,
-        "exact_inference": True,
-    }
-    for name, examples in scored.items():
-        answers = model.answer(examples, projected, parts=scoring.all_parts, strict=True)
-        variant["exact_inference"] = answers.exact
-        variant[name] = scoring.all(answers, examples)
-        if name == "valid":
-            variant["score"] = scoring.main(answers, examples)
-    return variant
+def _findings(chosen: Trained, results: dict[str, Trained], splits: Splits) -> dict[str, Any]:
+    """The student is a model whose bare answers mean something: the chosen one, or else the distilled one, or any."""
+    names = [name for name in (chosen.model.method, "distill", *results) if name in results and METHODS[name].bare]
+    student = results[names[0]].scored["valid"] if names else None
+    training = splits.written if len(splits.folds) > 1 else splits.written.take(splits.folds[0].training)
+    return findings(chosen.scored["valid"], student, training, splits.scored["valid"])

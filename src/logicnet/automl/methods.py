@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from torch import Tensor
@@ -52,13 +53,28 @@ def _supervised(model: RuleModel, batch: Dataset, logits: Tensor) -> Tensor:
     codes = targets.padded()
     mass = index.one_hot(codes).float()
     weight = index.spread(codes >= 0).float()
+    row_weight = _row_weight(batch)
+    if row_weight is not None:
+        mass = mass * row_weight[:, None]
+        weight = weight * row_weight[:, None]
     if not targets.has_numbers:
         return index.cross_entropy(logits, mass, weight).sum() / len(batch)
     number_columns = index.spread(targets.is_number)
     cross_entropy = index.cross_entropy(logits, mass * ~number_columns, weight * ~number_columns)
     errors = (logits[:, number_columns] - targets.numbers.nan_to_num()) / logits.new_tensor(model.network.spread)
-    errors = errors * ~targets.numbers.isnan()
-    return (cross_entropy.sum() + errors.square().sum() / 2) / len(batch)
+    return (cross_entropy.sum() + (errors.square() * weight[:, number_columns]).sum() / 2) / len(batch)
+
+
+def _row_weight(batch: Dataset) -> Tensor | None:
+    return batch.tensor("weight") if "weight" in batch.inputs else None
+
+
+def _weighted_mean(loss: Callable[..., Tensor], batch: Dataset) -> Tensor:
+    """Over the batch's size, and not its weight, so that a heavy row counts for more than the rest of its batch."""
+    row_weight = _row_weight(batch)
+    if row_weight is None:
+        return loss()
+    return (loss(reduction="none") * row_weight).mean()
 
 
 def _plain(model: RuleModel, batch: Dataset, epoch: float) -> Tensor:
@@ -71,13 +87,15 @@ def _distilled(model: RuleModel, batch: Dataset, epoch: float) -> Tensor:
     gaps = batch.targets.has_gaps()
     known = batch.targets.without(~gaps).discrete() if gaps.any() else None
     loss = DistillationLoss(model.teacher_rules, model.strength)
-    return loss(logits, batch.targets.discrete(), given, batch.mask(), known, weights=model.weights(batch), epoch=epoch)
+    arguments = logits, batch.targets.discrete(), given, batch.mask(), known
+    return _weighted_mean(partial(loss, *arguments, weights=model.weights(batch), epoch=epoch), batch)
 
 
 def _conditional(model: RuleModel, batch: Dataset, epoch: float) -> Tensor:
     logits, given = model.forward(batch)
     loss = ConditionalLoss(model.teacher_rules, model.strength)
-    return loss(logits, batch.targets.discrete(), given, batch.mask(), weights=model.weights(batch))
+    arguments = logits, batch.targets.discrete(), given, batch.mask()
+    return _weighted_mean(partial(loss, *arguments, weights=model.weights(batch)), batch)
 
 
 def _with_transitions(model: RuleModel, batch: Dataset, epoch: float) -> Tensor:
@@ -168,6 +186,25 @@ def method_names(asked: Sequence[str], rules: Rules) -> list[str]:
             f'The method "{unable[0]}" cannot serve {cause}.', hint=f"Choose from {listing(able)}.", rules=titles
         )
     return names or list(CONTINUOUS_METHODS)
+
+
+def methods_that_differ(methods: list[str], rules: Rules, examples: Dataset, blends: bool) -> list[str]:
+    """Of the default `methods`, those that have something to add on these rows.
+
+    With no rules, every method is the plain one. On a table whose rows all have their targets, a penalty or a student
+    can add only what soft rules say about several outputs: the labels show the hard ones already, and with one output
+    the rules are applied afterwards without loss.
+    """
+    if not rules.names:
+        return ["plain"]
+    if not blends:
+        return methods
+    has_gaps = bool(examples.targets.has_gaps().any())
+    has_soft = not all(rules.hard)
+    if rules.continuous:
+        return methods if has_gaps or has_soft else ["plain"]
+    teaches = (has_gaps and has_soft) if len(rules.outputs) == 1 else (has_gaps or has_soft)
+    return methods if teaches else ["plain", "conditional"]
 
 
 def _method_name(word: str) -> str:

@@ -26,6 +26,7 @@ from logicnet.crf.module import CRF
 from logicnet.io.files import PathLike
 from logicnet.io.model_folder import SavedModel, open_model, save_model
 from logicnet.language.layout import Layout
+from logicnet.models.blend import Blend
 from logicnet.models.dataset import BatchGivens, Dataset
 from logicnet.models.network_settings import NetworkSettings, TableSettings
 from logicnet.models.networks import BaseNetwork
@@ -37,6 +38,8 @@ from logicnet.weights.local import LocalWeights
 
 # What the names of a folder's arrays start with, other than the network's.
 LOCAL_WEIGHTS = "local weights."
+BLEND = "blend."
+OFFSETS = "offsets"
 CIRCUIT = "circuit."
 TEACHER_CIRCUIT = "teacher circuit."  # only where the teacher holds other rules than the written ones
 MISMATCH = "the outputs of its rules do not match the network"
@@ -50,12 +53,16 @@ class RuleModel:
         rules: The rules as written. Every answer obeys the hard ones.
         teacher_rules: What the teacher holds: `rules` with the weights that the labels allow, and less any hard rule
             that is left to repair.
-        network: Reads the data and gives the logits.
+        network: Reads the data, and gives the logits unless there is a `blend`.
         method: How the network was trained.
         strength: Multiplies the weight of every soft rule.
         summary: What `fit` reported.
         local: Rule weights that depend on the row, if there are any.
         saved_circuit: In a model that was loaded, the circuit that its teacher was saved with.
+        blend: Gives the logits in place of the network.
+        calibrated: Whether the logits are those of finished probabilities, which the rules move as little as they can.
+        offsets: [width]: added to the logits when answers are chosen, so that a rare class is named more readily.
+        held_out: Straight from `fit`, its answers for rows that it did not train on. They are not saved.
     """
 
     rules: Rules
@@ -66,17 +73,25 @@ class RuleModel:
     summary: Summary = field(default_factory=dict)
     local: LocalWeights | None = None
     saved_circuit: CircuitArrays | None = field(default=None, repr=False)
+    blend: Blend | None = field(default=None, repr=False)
+    calibrated: bool = False
+    offsets: Tensor | None = None
+    held_out: "HeldOut | None" = field(default=None, repr=False)
 
     @cached_property
     def decoder(self) -> Decoder:
         """Turns this model's logits into answers."""
         if self.network.crf is not None:
             return ChainDecoder(self.rules, self.network.crf, self.strength)
-        return decoder_for(self.rules, self.teacher_rules, self.strength, self.network.spread, self.saved_circuit)
+        return decoder_for(
+            self.rules, self.teacher_rules, self.strength, self.network.spread, self.saved_circuit, self.calibrated
+        )
 
     def logits(self, batch: Dataset) -> Tensor:
-        """The network's output [..., width], with any numbers in the units of the data."""
-        return self.network.logits(batch)
+        """The model's output [..., width], with any numbers in the units of the data."""
+        if self.blend is None:
+            return self.network.logits(batch)
+        return self.network.in_data_units(self.blend(batch))
 
     def forward(self, batch: Dataset) -> tuple[Tensor, BatchGivens]:
         """A batch's logits and its givens, which is what the rules take."""
@@ -98,7 +113,14 @@ class RuleModel:
     ) -> Answers:
         """The answers for all the rows. The arguments are those of `logicnet.automl.answering.answer`."""
         return answer(
-            self.decoder, examples, self.forward, projected=projected, parts=parts, weights=self.weights, strict=strict
+            self.decoder,
+            examples,
+            self.forward,
+            projected=projected,
+            parts=parts,
+            weights=self.weights,
+            strict=strict,
+            offsets=self.offsets,
         )
 
     def save(self, path: PathLike) -> None:
@@ -110,6 +132,7 @@ class RuleModel:
             summary=self.summary,
             network=self.network.settings,
             rule_options=RuleOptions.of(self.rules.options),
+            calibrated=self.calibrated,
         )
         tensors = self.network.state_dict()
         if self.local is not None:
@@ -117,6 +140,11 @@ class RuleModel:
             tensors.update(self.local.state_dict(prefix=LOCAL_WEIGHTS))
         arrays = {name: tensor.numpy() for name, tensor in tensors.items()}
         arrays |= self._circuits()
+        if self.offsets is not None:
+            arrays[OFFSETS] = self.offsets.numpy()
+        if self.blend is not None:
+            settings.members, parts = self.blend.saved(cast(TableNetwork, self.network))
+            arrays |= {BLEND + name: array for name, array in parts.items()}
         files = {RULES_FILE: str(self.rules)}
         if settings.has_teacher_file:
             files[TEACHER_FILE] = str(self.teacher_rules)
@@ -154,14 +182,49 @@ class RuleModel:
                     local = LocalWeights(
                         teacher_rules, settings.local_weights.features, count=settings.local_weights.count
                     )
+                blend = _blend(saved, settings, network)
             _load_weights(saved, network, local)
+            offsets = None
+            if OFFSETS in saved.arrays:
+                offsets = torch.from_numpy(saved.arrays[OFFSETS]).reshape(rules.width)
             summary = settings.summary
             if saved.version == 1 and summary.get("findings") and not edited:  # its rules may have been rewritten
                 summary["findings"]["digest"] = rules_digest(rules)
             network.eval()
             return cls(
-                rules, teacher_rules, network, settings.method, settings.strength, summary, local, teacher_circuit
+                rules,
+                teacher_rules,
+                network,
+                settings.method,
+                settings.strength,
+                summary,
+                local,
+                teacher_circuit,
+                blend,
+                settings.calibrated,
+                offsets,
             )
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """What a fit answered for rows that it did not train on, before any refit, so that a report need not train again.
+
+    Attributes:
+        part: "test", or "valid" if there are no test rows.
+        examples: Those rows, with all their targets. If the fit was cross-validated, "valid" has every labelled row.
+        answers: Of the chosen variant. For a table they have probabilities, unless those were refused.
+        without_rules: Of the plain model, if that was trained.
+        model: The chosen model as it reads the features, for measuring how much each matters.
+        unseen: Rows that `model` did not train on.
+    """
+
+    part: str
+    examples: Dataset
+    answers: Answers
+    without_rules: Answers | None
+    model: RuleModel
+    unseen: Dataset
 
 
 def coordinates(batch: Dataset) -> Tensor:
@@ -190,12 +253,20 @@ def _untrained(settings: NetworkSettings, layout: Layout) -> BaseNetwork:
     return Tagger(settings, layout)
 
 
+def _blend(saved: SavedModel, settings: RuleModelSettings, network: BaseNetwork) -> Blend | None:
+    if settings.members is None:
+        return None
+    if not isinstance(network, TableNetwork):
+        raise ValueError("only a model of a table can be a blend")
+    return Blend.restored(settings.members, _section(saved, BLEND), network)
+
+
 def _load_weights(saved: SavedModel, network: BaseNetwork, local: LocalWeights | None) -> None:
     state = {}
     for name, array in saved.arrays.items():
         if saved.version == 1 and name.startswith("peers."):
             state["ensemble." + name.removeprefix("peers.")] = torch.from_numpy(array)
-        elif not name.startswith((LOCAL_WEIGHTS, CIRCUIT, TEACHER_CIRCUIT)):
+        elif not name.startswith((LOCAL_WEIGHTS, CIRCUIT, TEACHER_CIRCUIT, BLEND, OFFSETS)):
             state[name] = torch.from_numpy(array)
     network.load_state_dict(state)
     if local is not None:

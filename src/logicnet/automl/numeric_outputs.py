@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from logicnet.automl.decoding import EVERY_PART, AnswerPart, Answers, CircuitArrays, Decoder, marginals_or_nan
+from logicnet.automl.decoding import EVERY_PART, AnswerPart, Answers, CircuitArrays, Decoder
 from logicnet.errors import InputError, Message, Option, Row, RuleError, Unsatisfiable
 from logicnet.language.ast import Document, without_probabilities
 from logicnet.language.ir import CONTINUOUS
@@ -41,10 +41,11 @@ class NumericDecoder(Decoder):
         strength: float,
         spread: Sequence[float],
         circuit: CircuitArrays | None,
+        calibrated: bool,
     ) -> None:
         if rules.layout.sequence:
             raise InputError("The commands take rules about numbers or probabilities only for tables, with no [*].")
-        super().__init__(rules, teacher_rules, strength)
+        super().__init__(rules, teacher_rules, strength, calibrated)
         self.is_number = output_mask(rules.layout, "number")
         self.number_columns = self.index.spread(self.is_number)
         self.scale = torch.ones(rules.width, dtype=torch.float64)
@@ -61,7 +62,7 @@ class NumericDecoder(Decoder):
         return logits[..., ~self.number_columns]
 
     def require_usable(self) -> None:
-        if not self.is_number.any():
+        if not self.is_number.any() or not self.rules.names:
             return
         try:
             self.rules.projector.system(1, True)
@@ -88,6 +89,8 @@ class NumericDecoder(Decoder):
         self, logits: Tensor, given: BatchGivens, mask: Tensor | None, weights: Weights, parts: Collection[AnswerPart]
     ) -> Answers:
         answers = self.bare(logits)
+        if self._has_nothing_to_apply:
+            return answers
         teacher = None
         if self.discrete is not None:
             scores = self.discrete_logits(logits)
@@ -95,7 +98,7 @@ class NumericDecoder(Decoder):
             answers.exact = teacher.exact
             answers.assignments[:, ~self.is_number] = teacher.mode.reshape(len(logits), -1).double()
             if "probabilities" in parts:
-                marginals, answers.refusal = marginals_or_nan(teacher, scores)
+                marginals, answers.refusal = self.probabilities(teacher, scores, given, weights)
                 answers.probabilities[:, ~self.number_columns] = marginals.double()
         if self.is_number.any():
             answers.assignments = self._with_valid_numbers(answers.assignments, given, teacher)

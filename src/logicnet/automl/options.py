@@ -1,15 +1,21 @@
 """The options of `fit`, checked before any data is read."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Integral, Real
+from typing import Any
 
 import numpy as np
 
 from logicnet.errors import InputError, Message, Option, did_you_mean, listing
+from logicnet.models.row_roles import RowRoles
 from logicnet.training.job import Job
 
 WEIGHINGS = ("learned", "local", "written")
+MODELS = ("auto", "network", "trees")
+METRICS = ("log_loss", "accuracy", "balanced_accuracy", "f1", "auprc", "auc", "r2", "rmse", "mae")
+# scikit-learn's names, and others in common use.
+METRIC_ALIASES = {"logloss": "log_loss", "average_precision": "auprc", "ap": "auprc", "roc_auc": "auc", "mse": "rmse"}
 MAX_SEED = 2**63
 MAX_STRENGTH = 1e6
 MAX_LEARNING_RATE = 10
@@ -29,6 +35,11 @@ class FitOptions:
         refit: Whether the winner is trained again with the validation rows too.
         weights: "learned" lowers a soft rule's weight where the labels break it, "local" does so by region, and
             "written" keeps it.
+        model: "network", "trees", or "auto" for a blend of those and a linear model.
+        metric: What to stop and to choose on, from `METRICS`. By default it suits the targets.
+        roles: The columns with the rows' weights, groups and times. They must also be kept from the features.
+        imitation: The weight of imitating the teacher in "distill", from 0 to 1, in place of a schedule.
+        balance: The share of each class, for learning from rules alone.
         progress: Whether to show how training goes.
         note: Is called with what the user should know.
         job: The device, the processes and the checkpoints.
@@ -46,6 +57,11 @@ class FitOptions:
     learning_rate: float | None = None
     refit: bool | None = None
     weights: str = "learned"
+    model: str = "auto"
+    metric: str | None = None
+    roles: RowRoles = field(default_factory=RowRoles)
+    imitation: float | None = None
+    balance: str | Mapping[Any, float] | Sequence[float] | None = None
     progress: bool = False
     note: Callable[[str | Message], None] = lambda message: None
     job: Job = field(default_factory=Job)
@@ -66,9 +82,20 @@ class FitOptions:
             raise bad_option("learning_rate", f"above 0, and {MAX_LEARNING_RATE} at most", rate)
         if self.refit is not None and not isinstance(self.refit, bool | np.bool_):
             raise bad_option("refit", "True, False or None", self.refit)
-        if not isinstance(self.weights, str) or self.weights not in WEIGHINGS:
-            hint = did_you_mean(str(self.weights), WEIGHINGS).strip() or f"Choose from {listing(WEIGHINGS)}."
-            raise InputError(f'"{self.weights}" is not a way to set ', Option("weights"), ".", hint=hint)
+        if self.imitation is not None and not _is_real(self.imitation, 0, 1):
+            raise bad_option("imitation", "a number from 0 to 1", self.imitation)
+        _require_choice("weights", self.weights, WEIGHINGS)
+        _require_choice("model", self.model, MODELS)
+        if self.metric is not None:
+            spelled = str(self.metric).lower().replace("-", "_").replace(" ", "_")
+            object.__setattr__(self, "metric", METRIC_ALIASES.get(spelled, spelled))
+            _require_choice("metric", self.metric, METRICS)
+
+
+def _require_choice(name: str, value: object, choices: Sequence[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        hint = did_you_mean(str(value), choices).strip() or f"Choose from {listing(choices)}."
+        raise InputError(f'"{value}" is not a way to set ', Option(name), ".", hint=hint)
 
 
 def bad_option(name: str, wanted: str, value: object) -> InputError:

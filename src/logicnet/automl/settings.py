@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from logicnet.automl.saved import FitRecord, NotNegative
+from logicnet.models.blend import MemberSettings
 from logicnet.models.network_settings import NetworkSettings
 
 
@@ -38,12 +39,16 @@ class RuleModelSettings(FitRecord, omit_defaults=True):
         network: What rebuilds the network.
         local_weights: What rebuilds the weights that depend on the row, if there are any.
         rule_options: What the rules were made with. Format version 1 did not keep them.
+        members: What rebuilds the blend, if there is one.
+        calibrated: As in `RuleModel`.
     """
 
     has_teacher_file: bool = msgspec.field(name="relaxed")
     network: NetworkSettings
     local_weights: LocalWeightSettings | None = None
     rule_options: RuleOptions | None = None
+    members: list[MemberSettings] | None = None
+    calibrated: bool = False
 
     def options_of_rules(self) -> dict[str, Any]:
         """The keyword arguments with which to make its `Rules` again."""

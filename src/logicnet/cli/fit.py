@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
+from logicnet.cli.fit_summary import print_summary
 from logicnet.cli.options import (
     Encoding,
     Json,
@@ -20,7 +21,7 @@ from logicnet.cli.options import (
     Target,
     TokenColumn,
 )
-from logicnet.cli.output import note, print_json, print_table
+from logicnet.cli.output import note, print_json
 from logicnet.cli.training import CheckpointEvery, Device, job_for, report_on
 
 Names = list[str] | None
@@ -33,9 +34,24 @@ def fit(
     rules: RulesFile = None,
     single_path: SinglePath = False,
     valid: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Rows to stop and choose on; else 15% of TRAIN.")
+        Path | None, typer.Option(metavar="FILE", help="Rows to stop and choose on; else some of TRAIN.")
     ] = None,
     test: Annotated[Path | None, typer.Option(metavar="FILE", help="Rows to report on. They decide nothing.")] = None,
+    model: Annotated[
+        str, typer.Option(metavar="KIND", help="network, trees, or auto to blend those and a linear model.")
+    ] = "auto",
+    metric: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="What to stop and choose on: log_loss, accuracy, balanced_accuracy, f1, auprc, auc, r2, rmse or mae.",
+        ),
+    ] = None,
+    sample_weight: Annotated[str | None, typer.Option(metavar="COLUMN", help="How much each row counts.")] = None,
+    group: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="Hold out whole groups, such as patients or shops.")
+    ] = None,
+    time: Annotated[str | None, typer.Option(metavar="COLUMN", help="Hold out the latest rows.")] = None,
     method: Annotated[
         Names,
         typer.Option(help="Train only this: plain, distill, conditional, crf, semantic, fuzzy or dl2. May repeat."),
@@ -48,6 +64,12 @@ def fit(
             help="Soft rules' weights: learned (lowered where the labels break a rule), local (by row), or written."
         ),
     ] = "learned",
+    imitation: Annotated[
+        float | None, typer.Option(min=0, max=1, help="How much distill imitates its teacher, from 0 to 1.")
+    ] = None,
+    balance: Annotated[
+        str | None, typer.Option(metavar="SHARES", help="Each class's share, for learning from rules alone.")
+    ] = None,
     epochs: Annotated[int | None, typer.Option(min=1, help="The most epochs to train.")] = None,
     batch_size: Annotated[int | None, typer.Option(min=1, help="The rows in one step.")] = None,
     learning_rate: Annotated[float | None, typer.Option(help="The size of a step: above 0, and 10 at most.")] = None,
@@ -94,9 +116,11 @@ def fit(
         from logicnet.automl.options import FitOptions
         from logicnet.io.files import data_file
         from logicnet.models.networks import BaseNetwork, InputOptions
+        from logicnet.models.row_roles import RowRoles
         from logicnet.models.table_network import TableNetwork
         from logicnet.models.tagger import Tagger
 
+        roles = RowRoles(sample_weight, group, time)
         options = FitOptions(
             methods=method or (),
             seed=seed,
@@ -106,6 +130,11 @@ def fit(
             learning_rate=learning_rate,
             refit=refit,
             weights=weights.lower(),
+            model=model.lower(),
+            metric=metric,
+            roles=roles,
+            imitation=imitation,
+            balance=balance,
             progress=True,
             note=note,
             job=job,
@@ -115,6 +144,7 @@ def fit(
             categorical=categorical or (),
             ignore=ignore or (),
             keep=keep or (),
+            roles=roles,
             given=given or (),
             givens_as_features=givens_as_features,
             vectors=vectors,
@@ -137,32 +167,16 @@ def fit(
                 note(message)
             return network
 
-        model = fit_model(sources.rules, build, training_rows, valid_rows, test_rows, options)
+        fitted = fit_model(sources.rules, build, training_rows, valid_rows, test_rows, options)
         if not job.first:
             return
-        model.save(out)
+        fitted.save(out)
     report = report_on(out)
-    summary = {key: value for key, value in model.summary.items() if key not in ("curves", "findings")}
+    summary = {key: value for key, value in fitted.summary.items() if key not in ("curves", "findings")}
     if json:
         print_json({**summary, "model": str(out), "report": report})
     else:
-        _print_summary(summary, out)
-
-
-def _print_summary(summary: dict[str, Any], out: Path) -> None:
-    saved = summary["saved"]
-    tested = "test" in summary["rows"]
-    part = "test" if tested else "valid"
-    rows = [{"variant": row["variant"], "validation": row["score"], **row[part]} for row in summary["variants"]]
-    if saved["refitted"] and tested:
-        rows.append({"variant": f"{saved['variant']}, refitted", **saved["test"]})
-    scored = f"{summary['rows'][part]:,} {'test' if tested else 'validation'} rows"
-    print(f"Scores on {scored}. broken: the share that breaks a hard rule.")
-    print_table(rows)
-    if saved["refitted"]:
-        print(f"Saved {saved['variant']}, refitted with the validation rows, in {out}")
-    else:
-        print(f"Saved {saved['variant']} in {out}")
+        print_summary(summary, out)
 
 
 def demo(

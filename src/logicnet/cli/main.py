@@ -11,6 +11,7 @@ from logicnet._version import __version__
 from logicnet.cli import apply, check, cyfa, fit, kbqa, report, stl
 from logicnet.cli.output import as_flag, printable
 from logicnet.errors import InputError
+from logicnet.models import boosting_library
 
 app = typer.Typer(
     help="Teach neural networks what people already know.",
@@ -46,6 +47,7 @@ def main(arguments: list[str] | None = None) -> None:
         # Full collections, as libraries load, take half a second and find next to nothing. The one at exit stays:
         # without it Triton, which comes with torch, prints pages about leaked objects.
         gc.set_threshold(2000, 10, 1000)
+        boosting_library.skips_estimators = True
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             # Redirected on Windows, output is in a code page that may lack the characters of a user's names.

@@ -29,6 +29,7 @@ class TableSettings(msgspec.Struct, tag="table", tag_field="kind"):
         given: The givens that come from the text, as `TextGiven.parse` reads them.
         ensemble: How many further networks have their logits averaged with this one's.
         scaling: The units of the number outputs.
+        frequencies: The cosines of each numeric input. With None there is no periodic embedding.
     """
 
     features: FeatureSettings
@@ -38,6 +39,7 @@ class TableSettings(msgspec.Struct, tag="table", tag_field="kind"):
     given: list[str]
     ensemble: Annotated[int, msgspec.Meta(ge=0, le=2**31)] = msgspec.field(name="peers")
     scaling: NumberScaling = msgspec.field(default_factory=NumberScaling)
+    frequencies: Annotated[int, msgspec.Meta(ge=0, le=64)] | None = None
 
     def __post_init__(self) -> None:
         if len(self.text_encoders) != len(self.features.texts):

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from torch import Tensor, nn
@@ -12,6 +12,8 @@ from logicnet.io.files import PathLike
 from logicnet.language.layout import Layout
 from logicnet.models.dataset import BatchGivens, Dataset, TargetUse
 from logicnet.models.network_settings import NetworkSettings
+from logicnet.models.periodic import PeriodicEmbedding
+from logicnet.models.row_roles import RowRoles
 from logicnet.models.targets import Targets
 from logicnet.models.text_encoders import BagOfNgrams
 from logicnet.models.text_givens import TextGiven
@@ -30,6 +32,7 @@ class InputOptions:
         categorical: Columns to read as categories.
         ignore: Columns that are not features.
         keep: Columns that are features even if they look like an identifier or a copy of a target.
+        roles: The columns with the rows' weights, groups and times, which are no features.
         given: Givens to work out from the text, as `TextGiven.parse` reads them.
         givens_as_features: False keeps the columns of the givens from the model.
         vectors: A file of word vectors.
@@ -40,6 +43,7 @@ class InputOptions:
     categorical: Sequence[str] = ()
     ignore: Sequence[str] = ()
     keep: Sequence[str] = ()
+    roles: RowRoles = field(default_factory=RowRoles)
     given: Sequence[str] = ()
     givens_as_features: bool | None = None
     vectors: PathLike | None = None
@@ -56,11 +60,13 @@ class BaseNetwork(nn.Module, ABC):
         head: The last layer, whose bias `fit` sets before training.
         scheme: The tag scheme, if it tags spans.
         crf: The transitions between tags, if it is trained with them.
+        betas: Adam's.
     """
 
     settings: NetworkSettings
     head: nn.Linear
     scheme: str | None = None
+    betas = (0.9, 0.999)
 
     def __init__(self, settings: NetworkSettings, layout: Layout) -> None:
         super().__init__()
@@ -79,7 +85,7 @@ class BaseNetwork(nn.Module, ABC):
 
     def logits(self, batch: Dataset) -> Tensor:
         """The network's output [..., width], with any numbers in the units of the data."""
-        return self(batch)
+        return self.in_data_units(self(batch))
 
     def given(self, batch: Dataset, logits: Tensor) -> BatchGivens:
         """The givens of a batch, as the rules take them. Some may depend on the batch's `logits`."""
@@ -89,6 +95,14 @@ class BaseNetwork(nn.Module, ABC):
     def spread(self) -> Sequence[float]:
         """The standard deviation of each number output's training targets."""
         return ()
+
+    def in_data_units(self, logits: Tensor) -> Tensor:
+        """Logits [..., width] whose numbers are in units of their spread, with those in the units of the data."""
+        return logits
+
+    def standardised(self, numbers: Tensor) -> Tensor:
+        """Values of the number outputs [rows, numbers] in units of their spread, from their centre."""
+        return numbers
 
     def scale_numbers(self, targets: Targets) -> None:
         """Before training, take the units of the number outputs from their targets."""
@@ -104,8 +118,8 @@ class BaseNetwork(nn.Module, ABC):
         for module in self.modules():
             if isinstance(module, PretrainedEncoder):
                 rates.update(dict.fromkeys(module.parameters(), rate * PRETRAINED_RATE / module.width))
-            elif isinstance(module, BagOfNgrams):
-                rates.update(dict.fromkeys(module.parameters(), rate * BagOfNgrams.rate))
+            elif isinstance(module, BagOfNgrams | PeriodicEmbedding):
+                rates.update(dict.fromkeys(module.parameters(), rate * module.rate))
         matrices = []
         biases = []  # they hold the targets' frequencies, which weight decay would wear away
         for group_rate in sorted(set(rates.values())):

@@ -1,6 +1,8 @@
 """The default network for tables."""
 
+import math
 from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import replace
 
 import msgspec
@@ -16,23 +18,33 @@ from logicnet.models.dataset import BatchGivens, Dataset, TargetUse
 from logicnet.models.features import Features
 from logicnet.models.network_settings import NumberScaling, TableSettings
 from logicnet.models.networks import BaseNetwork, InputOptions
+from logicnet.models.periodic import PeriodicEmbedding
 from logicnet.models.tabular import given_columns, table_examples
 from logicnet.models.targets import Targets
 from logicnet.models.text_encoders import BagOfNgrams, TextEncoder, build_text_encoder, restore_text_encoder
 from logicnet.tensors.layout_index import layout_index_of
-from logicnet.training.loop import Settings
+from logicnet.training.loop import Settings, seeded
 
 EMBEDDING = 16
 MANY_OUTPUTS = 32  # past this many logits a network is wider, and drops more
+EMBEDDED_INPUTS = 320  # that the cosines of the numeric features may add up to
+MOST_FREQUENCIES = 3
+SHORT_STEPS = 3_000  # with time for fewer, a network is narrow and takes long strides
 
 
 class TableNetwork(BaseNetwork):
     """Two dropout layers over numbers and embedded categories (one over word counts), and an encoder for each text.
 
     Givens that come from text read the first of `features.texts`.
+
+    Attributes:
+        noise: How much of the targets the features leave unexplained, from 0 to 1, if it was `adapted` to that.
+        hurried: Whether it was adapted to a short training.
     """
 
     settings: TableSettings
+    noise: float | None = None
+    hurried = False
 
     def __init__(self, settings: TableSettings, layout: Layout, encoders: Sequence[TextEncoder] | None = None) -> None:
         super().__init__(settings, layout)
@@ -46,7 +58,10 @@ class TableNetwork(BaseNetwork):
         self.levels.weight.data *= 0.3
         input_dropout, hidden_dropout = settings.dropout
         self.body = nn.Sequential(ByteDropout(input_dropout))
-        width = self.features.width + EMBEDDING * len(self.features.categories)
+        self.periodic: nn.Module = nn.Identity()
+        if settings.frequencies is not None:
+            self.periodic = PeriodicEmbedding(self.features.width, settings.frequencies)
+        width = self.features.width * (1 + (settings.frequencies or 0)) + EMBEDDING * len(self.features.categories)
         if self.has_columns:
             for _ in range(1 if self.features.counts_words else 2):
                 self.body.extend([nn.Linear(width, settings.hidden), nn.GELU(), ByteDropout(hidden_dropout)])
@@ -68,11 +83,80 @@ class TableNetwork(BaseNetwork):
             features=features,
             text_encoders=[encoder.settings for encoder in encoders],
             hidden=512 if wide else 256,
-            dropout=(0.25, 0.7 if wide else 0.4),
+            dropout=(0.0, 0.0) if layout.of_kind("number") else (0.25, 0.7 if wide else 0.4),
             given=list(inputs.given),
             ensemble=0,
         )
         return cls(settings, layout, encoders)
+
+    def adapted(self, noise: float, rows: int, seconds: float, seed: int) -> "TableNetwork":
+        """An untrained network for the same features, that suits the targets and the time.
+
+        Dropout suits noisy targets and ruins exact ones, so it follows the `noise`. Inputs are dropped only where there
+        are enough of them to stand in for each other.
+
+        Args:
+            noise: The share of a constant model's loss that another model leaves on held-out rows.
+            rows: The training rows.
+            seconds: The work that one training may take, which may be infinite.
+            seed: For its weights.
+        """
+        if self.features.counts_words:  # which is as noisy as text always is, whatever the targets
+            return self
+        inputs = self.features.width
+        wide = self.layout.width > MANY_OUTPUTS
+        hurried = seconds < SHORT_STEPS * self.step_seconds(256)
+        input_dropout = 0.25 * noise**2 * min(inputs / 60, 1)
+        hidden_dropout = min(noise, 0.15) + (0.6 if wide else 0.25) * noise**2
+        hidden = 512 if wide else 256
+        if hurried:
+            hidden = 96 if seconds < 1 else 192
+        settings = msgspec.structs.replace(
+            self.settings,
+            hidden=hidden,
+            dropout=(input_dropout, hidden_dropout),
+            frequencies=min(EMBEDDED_INPUTS // inputs, MOST_FREQUENCIES) if inputs else None,
+        )
+        with seeded(seed):
+            network = TableNetwork(settings, self.layout, deepcopy(self.text_encoders))
+        network.noise = noise
+        network.hurried = hurried
+        return network
+
+    def reinitialised(self) -> "TableNetwork":
+        """This untrained network, with other random weights."""
+        network = TableNetwork(self.settings, self.layout, deepcopy(self.text_encoders))
+        network.noise = self.noise
+        network.hurried = self.hurried
+        return network
+
+    @staticmethod
+    def mean_of(networks: Sequence[BaseNetwork]) -> "TableNetwork":
+        """A network whose logits are the mean of some trained ones'."""
+        first, *others = networks
+        assert isinstance(first, TableNetwork)
+        if not others:
+            return first
+        mean = deepcopy(first, {id(first.layout): first.layout})
+        for network in others:
+            mean.add_member(network)
+        return mean
+
+    def step_seconds(self, batch_size: int) -> float:
+        """About what a step of training takes on one core."""
+        dense = sum(module.weight.numel() for module in self.modules() if isinstance(module, nn.Linear))
+        units = sum(module.in_features for module in self.modules() if isinstance(module, nn.Linear))
+        stored = sum(parameter.numel() for parameter in self.parameters())
+        return 6e-4 * (1 + len(self.text_encoders) / 2) + batch_size * (dense * 7e-11 + units * 5e-9) + stored * 2e-9
+
+    @property
+    def betas(self) -> tuple[float, float]:  # type: ignore[override]
+        return (0.9, 0.95) if self.hurried else (0.9, 0.999)
+
+    @property
+    def has_light_text(self) -> bool:
+        """Whether any text is read as a bag of words, which is quick, and not by word vectors or an encoder."""
+        return all(isinstance(encoder, BagOfNgrams) for encoder in self.text_encoders)
 
     @property
     def has_columns(self) -> bool:
@@ -117,21 +201,24 @@ class TableNetwork(BaseNetwork):
         if self.has_columns:
             device = self.head.weight.device
             categories = self.levels(batch.tensor("categories").to(device)).flatten(1)
-            pieces.append(self.body(torch.cat([batch.tensor("numbers").to(device), categories], 1)))
+            pieces.append(self.body(torch.cat([self.periodic(batch.tensor("numbers").to(device)), categories], 1)))
         logits = self.head(torch.cat(pieces, 1)).cpu()
         if not self.ensemble:
             return logits
         return sum((member(batch) for member in self.ensemble), logits) / (1 + len(self.ensemble))
 
-    def logits(self, batch: Dataset) -> Tensor:
-        logits = self(batch)
-        if not batch.targets.has_numbers:
+    def in_data_units(self, logits: Tensor) -> Tensor:
+        scaling = self.settings.scaling
+        if not scaling.spread:
             return logits
         logits = logits.double()
-        scaling = self.settings.scaling
-        columns = layout_index_of(self.layout).spread(batch.targets.is_number)
+        columns = torch.from_numpy(layout_index_of(self.layout).is_number)
         numbers = logits[:, columns] * logits.new_tensor(scaling.spread) + logits.new_tensor(scaling.centre)
         return logits.masked_scatter(columns.expand_as(logits), numbers)
+
+    def standardised(self, numbers: Tensor) -> Tensor:
+        scaling = self.settings.scaling
+        return (numbers - numbers.new_tensor(scaling.centre)) / numbers.new_tensor(scaling.spread)
 
     def add_member(self, member: BaseNetwork) -> None:
         """From now on, average the logits with those of another trained network."""
@@ -160,12 +247,20 @@ class TableNetwork(BaseNetwork):
         if self.pretrained:
             return Settings(epochs=3, batch_size=32, patience=2, weight_decay=0.01, clip=1.0, decay=True)
         batch_size = 64 if rows < 20_000 else 256
+        learning_rate = 4e-4 if self.features.counts_words else 1.5e-3
+        weight_decay = 0.3
+        if self.noise is not None:
+            # Small batches and decay regularise, so exact targets do without.
+            weight_decay = 0.05 + 0.25 * self.noise
+            if self.hurried or self.noise < 0.7:
+                batch_size = int(2 ** min(max(round(math.log2(rows / 40)), 7), 9))
+                learning_rate = 8e-3 if self.hurried and not self.text_encoders else 3e-3
         steps = rows / batch_size
         return Settings(
-            epochs=max(round(min(20_000 / steps, 400)), 20),
+            epochs=max(round(min(20_000 * 64 / rows, 400)), 20),
             batch_size=batch_size,
-            learning_rate=4e-4 if self.features.counts_words else 1.5e-3,
-            weight_decay=0.3,
+            learning_rate=learning_rate,
+            weight_decay=weight_decay,
             patience=max(round(min(400 / steps, 25)), 3),
             average=0.99,
         )
@@ -177,7 +272,13 @@ def _choose_features(table: Table, layout: Layout, inputs: InputOptions) -> Feat
     if inputs.givens_as_features is False:
         ignore += given_columns(table, layout)
     features = Features.choose(
-        table, layout, text=text, categorical=inputs.categorical, ignore=ignore, keep=inputs.keep
+        table,
+        layout,
+        text=text,
+        categorical=inputs.categorical,
+        ignore=ignore,
+        reserved=inputs.roles.columns(table),
+        keep=inputs.keep,
     )
     if not features.names:
         raise InputError(f"{table.source}: has no feature to learn from, only outputs and identifiers.")

@@ -1,0 +1,232 @@
+"""Training each kind of model that a blend may hold, on every fold, within an allowance of work."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+import torch
+from torch import Tensor
+
+from logicnet.automl.boosting import MOST_ROUNDS, TreeRecipe, boost
+from logicnet.automl.linear_fit import MOST_PASSES, PENALTIES, LinearProblem
+from logicnet.automl.row_losses import ConditionalRowLoss, RowLoss
+from logicnet.automl.splits import Fold, Splits
+from logicnet.automl.trainer import MethodTrainer
+from logicnet.models.blend import Predictor
+from logicnet.models.dataset import Dataset
+from logicnet.models.linear import LinearInputs, LinearModel
+from logicnet.models.table_network import TableNetwork
+from logicnet.models.trees import Trees
+from logicnet.training.loop import History, Settings, seeded
+from logicnet.weights.biases import frequency_bias
+
+FEWEST_ROUNDS = 20  # of boosting; if there is no time for so many, there are no trees
+MOST_LINEAR_ROWS = 50_000
+FEWEST_LINEAR_ROWS = 1_000
+FEWEST_STEPS = 40
+STEPS_BETWEEN_SCORES = 10  # at least
+PREDICTED_ROWS = 4_096  # at a time
+
+
+@dataclass(frozen=True)
+class Member:
+    """A trained model for a blend.
+
+    Attributes:
+        learner: Its kind: "linear", "trees", "extra trees" or "network".
+        method: How it was trained.
+        predictor: The mean of every fold's model.
+        first: The first fold's model.
+        held_logits: Of the held-out rows, each from the model that did not train on it.
+        seconds: The work that it took.
+        refit: Trains it again on all the rows. It takes the member's share of the blend.
+        history: A network's.
+    """
+
+    learner: str
+    method: str
+    predictor: Predictor
+    first: Predictor
+    held_logits: Tensor
+    seconds: float
+    refit: Callable[[float], Predictor]
+    history: History | None = None
+
+
+@torch.no_grad()
+def predicted(predictor: Predictor, examples: Dataset) -> Tensor:
+    """The logits of any number of rows."""
+    return torch.cat([predictor(examples.take(rows)) for rows in torch.arange(len(examples)).split(PREDICTED_ROWS)])
+
+
+@dataclass(frozen=True)
+class Learners:
+    """Trains members by one method.
+
+    Attributes:
+        trainer: Has the rules, the untrained network and the options.
+        splits: The rows.
+        method: The name of the method.
+        refits: Whether work must be kept back for training again on all the rows.
+        score: Scores logits for the held-out rows.
+    """
+
+    trainer: MethodTrainer
+    splits: Splits
+    method: str
+    refits: bool
+    score: Callable[[Tensor], float]
+
+    @property
+    def examples(self) -> Dataset:
+        """All the rows, with the targets that this method may learn from."""
+        return self.splits.rows_for(self.method)
+
+    @cached_property
+    def rows(self) -> int:
+        """The labelled rows that one fold trains on."""
+        return int((self.examples.targets.count_known()[self.splits.folds[0].training] > 0).sum())
+
+    @property
+    def runs(self) -> float:
+        """How many times a member is trained. A refit counts as one: it has more rows, and stops sooner."""
+        return len(self.splits.folds) + self.refits
+
+    def loss_of(self, examples: Dataset) -> RowLoss:
+        """The loss for all but networks. They can follow no method but the conditional one."""
+        model = self.trainer.model(self.method)
+        return (ConditionalRowLoss if self.method == "conditional" else RowLoss)(model, examples)
+
+    def linear(self, seconds: float) -> Member:
+        """A linear model, on a sample of the rows if they are many."""
+        examples = self.examples
+        width = self.trainer.rules.width
+        inputs = LinearInputs.of(self._sample(self.splits.folds[0].training, MOST_LINEAR_ROWS))
+        pass_seconds = width * ((len(inputs.low) + len(inputs.level_rows)) * 1e-10 + 2e-8)  # for each row
+        affordable = seconds / (pass_seconds * MOST_PASSES * (self.runs + 2))
+        rows = int(min(max(affordable, FEWEST_LINEAR_ROWS), MOST_LINEAR_ROWS))
+
+        def problem_of(training: Tensor) -> LinearProblem:
+            sample = self._sample(training, rows)
+            return LinearProblem(inputs, sample, self.loss_of(sample))
+
+        problems = [problem_of(fold.training) for fold in self.splits.folds]
+        held = [examples.take(fold.held) for fold in self.splits.folds]
+        held_inputs = [inputs(some) for some in held]
+        # Two folds are enough to choose the penalty.
+        judges = [self.loss_of(some) for some in held[:2]]
+        lowest = math.inf
+        for tried in PENALTIES:
+            solved = [problem.solve(tried) for problem in problems[:2]]
+            value = sum(judge.total(x @ weight) for judge, x, weight in zip(judges, held_inputs, solved, strict=False))
+            if tried != PENALTIES[0] and not value < lowest:
+                break
+            lowest = value
+            penalty = tried
+            weights = solved
+        weights += [problem.solve(penalty) for problem in problems[2:]]
+        return Member(
+            "linear",
+            self.method,
+            LinearModel(inputs, torch.stack(weights).mean(0)),
+            LinearModel(inputs, weights[0]),
+            torch.cat([x @ weight for x, weight in zip(held_inputs, weights, strict=True)]),
+            sum(problem.passes for problem in problems) * (5e-4 + min(rows, self.rows) * pass_seconds),
+            lambda share: LinearModel(inputs, problem_of(torch.arange(len(examples))).solve(penalty)),
+        )
+
+    def _sample(self, rows: Tensor, most: int) -> Dataset:
+        """Some of these rows that have a target."""
+        rows = rows[self.examples.targets.count_known()[rows] > 0]
+        if len(rows) > most:
+            with seeded(self.trainer.options.seed):
+                rows = rows[torch.randperm(len(rows))[:most]]
+        return self.examples.take(rows)
+
+    def round_seconds(self, extra: bool) -> float:
+        """The work of one round of boosting, in one fold."""
+        features = self.examples.tensor("raw").shape[1]
+        seconds = TreeRecipe.of(self.rows, features, extra).seconds(self.rows, features, self.trainer.rules.width)
+        if self.method == "conditional":
+            seconds += 2e-4 + self.rows * (len(self.trainer.teacher_rules.groundings) + 10) * 5e-9
+        return seconds
+
+    def trees(self, seconds: float, extra: bool) -> Member | None:
+        """Boosted trees, which learn the faster the fewer rounds there is time for. None if there is too little."""
+        examples = self.examples
+        rounds = min(int(seconds / (self.round_seconds(extra) * self.runs)), MOST_ROUNDS)
+        if rounds < FEWEST_ROUNDS:
+            return None
+        recipe = TreeRecipe.of(self.rows, examples.tensor("raw").shape[1], extra)
+        recipe = replace(recipe, rounds=rounds, learning_rate=min(max(18 / rounds, 0.08), 0.4))
+        lean = replace(examples, inputs={name: examples.inputs[name] for name in examples.inputs if name != "numbers"})
+        if self.trainer.local is not None:
+            lean = examples
+        grow = partial(boost, lean, loss_of=self.loss_of, bias=self._bias(), seed=self.trainer.options.seed)
+        boosted = grow(self.splits.folds, recipe=recipe, score=self.score)
+        if boosted is None:
+            return None
+
+        def refit(share: float) -> Predictor:
+            every_row = Fold(torch.arange(len(examples)), torch.arange(0))
+            again = grow([every_row], recipe=replace(recipe, rounds=round(1.1 * boosted.rounds)))
+            assert again is not None
+            return again.trees
+
+        return Member(
+            "extra trees" if extra else "trees",
+            self.method,
+            boosted.trees,
+            Trees(boosted.trees.texts[:1], boosted.trees.bias),
+            boosted.held_logits,
+            self.round_seconds(extra) * (boosted.grown * len(self.splits.folds) + boosted.rounds * self.refits),
+            refit,
+        )
+
+    def _bias(self) -> Tensor:
+        sample = self._sample(self.splits.folds[0].training, MOST_LINEAR_ROWS)
+        if self.method == "conditional" and len(self.trainer.rules.outputs) > 1:
+            return frequency_bias(self.trainer.teacher_rules, sample.targets.cells(), through_rules=True)
+        return self.loss_of(sample).constant()
+
+    def network(self, seconds: float, noise: float) -> Member:
+        """Networks that suit the `noise` of the targets. The first fold finds how long to train the others.
+
+        With infinite `seconds` there is one fold, and training stops only when the score does.
+        """
+        examples = self.examples
+        assert isinstance(self.trainer.start, TableNetwork)
+        start = self.trainer.start.adapted(noise, self.rows, seconds / self.runs, self.trainer.options.seed)
+        trainer = replace(self.trainer, start=start)
+        first, *others = self.splits.folds
+        settings = None
+        if math.isfinite(seconds) and trainer.options.epochs is None:
+            settings = self._settings_within(trainer.settings(self.rows), start, seconds / self.runs)
+        valid = self.splits.written.take(first.held)
+        model, history = trainer.train(self.method, examples.take(first.training), valid, settings)
+        epochs = history.best_epoch + 1
+        networks = [model.network]
+        for number, fold in enumerate(others, 1):
+            training = examples.take(fold.training)
+            fixed = trainer.settings_for(epochs, len(training), settings)
+            networks.append(trainer.reseeded(number).train(self.method, training, None, fixed)[0].network)
+        folds = zip(networks, self.splits.folds, strict=True)
+        held_logits = torch.cat([predicted(network.cpu(), examples.take(fold.held)) for network, fold in folds])
+
+        def refit(share: float) -> Predictor:
+            return trainer.refit(self.method, examples, epochs, settings, share).network.cpu()
+
+        return Member(
+            "network", self.method, TableNetwork.mean_of(networks), networks[0], held_logits, seconds, refit, history
+        )
+
+    def _settings_within(self, usual: Settings, network: TableNetwork, seconds: float) -> Settings:
+        """Training by steps, with a score every few. `seconds` are for one fold."""
+        batch_size = min(usual.batch_size, self.rows)
+        pass_steps = math.ceil(self.rows / batch_size)
+        steps = max(int(seconds / network.step_seconds(batch_size)), FEWEST_STEPS)
+        steps = min(steps, max(60 * pass_steps, 600))
+        between = max(steps // 40, STEPS_BETWEEN_SCORES)
+        epochs = steps // between
+        return replace(usual, steps=epochs * between, epochs=epochs, patience=6)

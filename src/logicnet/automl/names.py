@@ -1,0 +1,59 @@
+"""The plain names that the terminal and the report give to what a summary holds. This loads no torch."""
+
+from typing import NamedTuple
+
+BASELINE_NAME = "no features"  # the same answer for every row: the commonest class, or the mean
+
+# By a row's "variant".
+VARIANT_NAMES = {
+    "plain": "no rules",
+    "plain + projection": "rules applied afterwards",
+    "student": "taught by the rules",
+    "teacher": "taught, then rules applied",
+    "conditional": "trained through the rules",
+    "crf": "trained through the rules, with transitions",
+    "semantic": "semantic loss",
+    "semantic + projection": "semantic loss, then rules applied",
+    "fuzzy": "fuzzy loss",
+    "fuzzy + projection": "fuzzy loss, then rules applied",
+    "dl2": "DL2 loss",
+    "dl2 + projection": "DL2 loss, then rules applied",
+}
+
+
+class ScoreName(NamedTuple):
+    """A score's heading, whether it is a share that reads best in percent, and whether more of it is better."""
+
+    heading: str
+    is_share: bool
+    rises: bool = True
+
+
+# In the order of a table's columns.
+SCORE_NAMES = {
+    "strict_f1": ScoreName("strict F1", True),
+    "lenient_f1": ScoreName("lenient F1", True),
+    "r2": ScoreName("R²", False),
+    "rmse": ScoreName("RMSE", False, rises=False),
+    "mae": ScoreName("mean error", False, rises=False),
+    "accuracy": ScoreName("accuracy", True),
+    "balanced_accuracy": ScoreName("balanced accuracy", True),
+    "auprc": ScoreName("average precision", False),
+    "auc": ScoreName("ROC AUC", False),
+    "recall": ScoreName("recall", True),
+    "precision": ScoreName("precision", True),
+    "f1": ScoreName("F1", True),
+    "log_loss": ScoreName("log loss", False, rises=False),
+    "exact": ScoreName("whole row right", True),
+    "broken": ScoreName("breaks a hard rule", True, rises=False),
+    "soft_broken": ScoreName("breaks a soft rule", True, rises=False),
+}
+
+
+def score_name(key: str) -> ScoreName:
+    """The name of any score in a summary. "on_x" is the accuracy on the rows where the given x is true.
+
+    >>> score_name("on_has_but").heading
+    'accuracy where has_but'
+    """
+    return SCORE_NAMES.get(key) or ScoreName(f"accuracy where {key.removeprefix('on_')}", True)

@@ -1,0 +1,169 @@
+"""The nearest probabilities that agree with the rules.
+
+A teacher treats logits as independent evidence, and conditions it on the rules. That is wrong for a model that has
+learned from data which obey them: its probabilities reflect the rules already, and would be moved a second time.
+
+Here the model's probabilities p are taken for marginals. Among the distributions q over valid outputs, with marginals
+m, we minimise KL(m || p) + the expected weight of the soft rules that q breaks, where KL is summed over the outputs.
+So p stays if some valid distribution has those marginals. Under hard rules this is a Bregman projection onto a convex
+set that holds every valid output, so it raises the log loss of none.
+"""
+
+from functools import lru_cache
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from logicnet.language import ir
+from logicnet.rules import Rules
+from logicnet.teachers.exact import Teacher
+from logicnet.tensors.layout_index import LayoutIndex, layout_index_of
+from logicnet.tensors.rule_weights import Weights
+
+MOST_STEPS = 200
+SETTLED = 1e-7  # the largest change of a probability in one step
+UNCHANGED = 1e-6  # a row that ends this near to its own probabilities keeps them
+SUREST = 1e-13  # a marginal nearer to 0 or 1 has too few digits for its logit
+LARGEST_LOGIT = 27.0  # whose sigmoid is within SUREST
+LONGEST_MOVE = 8.0  # of any logit in one step
+GROWTH = 4.0  # of the step size from one step to the next
+
+
+def nearest_marginals(
+    rules: Rules, logits: Tensor, given: dict[str, Tensor], strength: float = 1.0, weights: Weights = None
+) -> Tensor:
+    """The probabilities [rows, width] that agree with the rules and are nearest to those of `logits` [rows, width].
+
+    With one output that is the teacher's marginals. Those also stand in where inference is approximate.
+
+    Args:
+        rules: Rules about the labels and classes of a table.
+        logits: On the CPU.
+        given: The givens, each with one leading axis of rows.
+        strength: Multiplies the weight of every soft rule.
+        weights: Replaces the weights of some soft rules, each with a value for each row.
+
+    >>> rules = Rules("label bird, animal; bird -> animal")
+    >>> nearest_marginals(rules, torch.tensor([[0.55, 0.6], [0.8, 0.2]]).logit(), {})
+    tensor([[0.5500, 0.6000],
+            [0.5000, 0.5000]])
+    """
+    if len(rules.layout.outputs) == 1 or not rules.exact:
+        return rules.teacher(logits, given, strength=strength, weights=weights).marginals
+    index = layout_index_of(rules.layout)
+    edges = _implications(rules)
+    if edges is None:
+        return _MirrorDescent(rules, logits, given, strength, weights).solve().to(logits.dtype)
+    # Labels that pool meet at the mean of their logits, so the projection is least squares on those.
+    from logicnet.teachers.nearest.isotonic import lower_children
+
+    ordered = logits.to(torch.float64, copy=True).contiguous()
+    lower_children(ordered.numpy(), edges)
+    return index.log_probs(ordered).exp().to(logits.dtype)
+
+
+@lru_cache(maxsize=16)
+def _implications(rules: Rules) -> np.ndarray | None:
+    """[n, 2]: the columns of a and b in each `a -> b`, if the rules are all hard implications between two labels."""
+    outputs = rules.layout.outputs
+    if not all(rules.hard):
+        return None
+    edges = []
+    for grounding in rules.groundings:
+        if not isinstance(grounding.node, ir.Implies):
+            return None
+        for end in grounding.node.args:
+            is_visible = isinstance(end, ir.Atom) and end.output < len(outputs)
+            if not (isinstance(end, ir.Atom) and is_visible and outputs[end.output].kind == "label"):
+                return None
+            if list(end.values) != [1]:
+                return None
+            edges.append(outputs[end.output].column)
+    return np.array(edges, np.int64).reshape(-1, 2)
+
+
+class _MirrorDescent:
+    """Exponentiated gradient on q, with Barzilai and Borwein's step sizes for each row.
+
+    Every iterate is a teacher, at other logits and another strength. So a step is one pass over the circuit, and the
+    marginals agree with the rules wherever it stops.
+    """
+
+    def __init__(
+        self, rules: Rules, logits: Tensor, given: dict[str, Tensor], strength: float, weights: Weights
+    ) -> None:
+        self.rules = rules
+        self.given = given
+        self.strength = strength
+        self.weights = weights
+        self.index: LayoutIndex = layout_index_of(rules.layout)
+        self.is_label = torch.from_numpy(self.index.is_label)
+        self.own = self.index.log_probs(logits.double()).exp()
+        self.wanted = self._link(self.own).clamp(-LARGEST_LOGIT, LARGEST_LOGIT)
+
+    def solve(self) -> Tensor:
+        """The marginals of each row's best iterate."""
+        rows = torch.arange(len(self.own))
+        logits = self.wanted
+        elapsed = torch.ones(len(rows), dtype=torch.float64)  # the sum of the steps, which multiplies the strength
+        size = torch.full_like(elapsed, 0.5)
+        marginals, energy = self._evaluate(rows, logits, elapsed)
+        neutral = self._teacher(rows, torch.zeros_like(logits), 0.0).marginals
+        is_free = (neutral > 0) & ((neutral < 1 - SUREST) | ~self.is_label)  # no logit moves what the rules decide
+        best = marginals.clone()
+        lowest = self._divergence(rows, marginals) + energy
+        for _ in range(MOST_STEPS):
+            direction = (self.wanted[rows] - self._link(marginals)) * is_free[rows]
+            size = torch.minimum(size, LONGEST_MOVE / direction.abs().amax(1).clamp(min=1e-3))
+            logits = logits + size[:, None] * direction
+            elapsed = elapsed + size
+            before = marginals
+            energy_before = energy
+            marginals, energy = self._evaluate(rows, logits, elapsed)
+
+            value = self._divergence(rows, marginals) + energy
+            better = value <= lowest[rows]
+            best[rows[better]] = marginals[better]
+            lowest[rows[better]] = value[better]
+
+            change = marginals - before
+            unsettled = change.abs().amax(1) > SETTLED * size.clamp(max=1)
+            descent = (direction * change).sum(1) - (energy - energy_before)
+            curvature = ((self._link(marginals) - self._link(before)) * change).sum(1)
+            size = size * (descent / curvature.clamp(min=1e-300)).clamp(1 / GROWTH**2, GROWTH)
+            rows, logits, elapsed, size, marginals, energy = (
+                values[unsettled] for values in (rows, logits, elapsed, size, marginals, energy)
+            )
+            if not len(rows):
+                break
+        unchanged = ((best - self.own).abs() < UNCHANGED).all(1, keepdim=True)
+        return torch.where(unchanged & is_free, self.own, best)
+
+    def _teacher(self, rows: Tensor, logits: Tensor, strength: Tensor | float) -> Teacher:
+        given = {name: values[rows] for name, values in self.given.items()}
+        weights = self.weights and {name: torch.as_tensor(values)[rows] for name, values in self.weights.items()}
+        return self.rules.teacher(logits, given, strength=strength, weights=weights)
+
+    def _evaluate(self, rows: Tensor, logits: Tensor, elapsed: Tensor) -> tuple[Tensor, Tensor]:
+        """An iterate's marginals, and the expected weight of the soft rules that it breaks."""
+        if all(self.rules.hard):
+            return self._teacher(rows, logits, 1.0).marginals, torch.zeros_like(elapsed)
+        with torch.inference_mode(False), torch.enable_grad():
+            elapsed = elapsed.clone().requires_grad_()
+            teacher = self._teacher(rows, logits.clone(), self.strength * elapsed)
+            log_partition = teacher.log_partition.sum()
+            if not log_partition.requires_grad:  # no grounding of a soft rule depends on an output
+                return teacher.marginals, torch.zeros_like(elapsed)
+            (gradient,) = torch.autograd.grad(log_partition, elapsed)
+        return teacher.marginals.detach(), -gradient
+
+    def _link(self, marginals: Tensor) -> Tensor:
+        """The logit of a label's probability, and the logarithm of a class value's."""
+        inside = marginals.clamp(SUREST, 1 - SUREST)
+        return inside.log() - torch.log1p(-inside) * self.is_label
+
+    def _divergence(self, rows: Tensor, marginals: Tensor) -> Tensor:
+        """KL(m || p) by row, up to a constant of the row."""
+        false = (1 - marginals).clamp(min=0) * self.is_label
+        return (marginals.xlogy(marginals) + false.xlogy(false) - marginals * self.wanted[rows]).sum(1)
