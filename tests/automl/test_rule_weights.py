@@ -55,8 +55,8 @@ def test_written_weights_are_kept_on_request(fit):
 
 
 def test_local_weights_use_a_half_true_rule_and_are_saved(fit, run, tmp_path):
-    single, _ = fit("half @ 4: hint <-> b\n", "--method", "conditional")
-    local, _ = fit("half @ 4: hint <-> b\n", "--method", "conditional", "--weights", "local")
+    single, _ = fit("half @ 4: hint <-> b\n", "--no-givens-as-features", "--method", "conditional")
+    local, _ = fit("half @ 4: hint <-> b\n", "--no-givens-as-features", "--method", "conditional", "--weights", "local")
     assert local["weights"][0]["low"] == 0 and local["weights"][0]["high"] > 3
     assert local["saved"]["test"]["auprc"] > single["saved"]["test"]["auprc"] + 0.05
     assert run("predict", tmp_path / "model", tmp_path / "test.csv", "--out", tmp_path / "out.csv")[0] == 0

@@ -18,6 +18,7 @@ from logicnet.automl.stacking import blend_weights
 from logicnet.automl.trainer import MethodTrainer, Trained
 from logicnet.errors import InputError, Message, Option
 from logicnet.models.blend import Blend, Predictor
+from logicnet.models.boosting_library import load_lightgbm
 from logicnet.models.dataset import Dataset
 from logicnet.models.table_network import MANY_OUTPUTS, TableNetwork
 
@@ -101,6 +102,15 @@ class BlendTrainer:
         return len(self.trainer.rules.outputs) > MANY_OUTPUTS
 
     @cached_property
+    def _can_grow_trees(self) -> bool:
+        try:
+            load_lightgbm()
+        except InputError as error:
+            self.trainer.options.note(Message("The model has no trees. ", error.message))
+            return False
+        return True
+
+    @cached_property
     def _seconds(self) -> float:
         examples = self.splits.written
         texts = [column for name, column in examples.inputs.items() if name.startswith("text ")]
@@ -150,11 +160,11 @@ class BlendTrainer:
         if method != "plain":
             self._trained("plain")
         if method == "conditional" and changes_trees and len(self.trainer.rules.outputs) == 1:
-            add(learners.trees(ONE_OUTPUT_SHARE * seconds, extra=False))
+            add(learners.trees(ONE_OUTPUT_SHARE * seconds, extra=False) if self._can_grow_trees else None)
             return
         if method == "plain" or (changes_trees and method != "conditional"):
             add(learners.linear(LINEAR_SHARE * seconds))
-        if changes_trees and not self._has_many_outputs:
+        if changes_trees and not self._has_many_outputs and self._can_grow_trees:
             add(learners.trees(TREES_SHARE * seconds, extra=False))
             if method == "plain":
                 add(learners.trees(EXTRA_TREES_SHARE * seconds, extra=True))

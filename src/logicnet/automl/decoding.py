@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from logicnet.automl.nearest.marginals import nearest_marginals
 from logicnet.errors import Intractable
 from logicnet.models.dataset import BatchGivens
 from logicnet.rules import Rules
 from logicnet.teachers.exact import Teacher
-from logicnet.teachers.nearest.marginals import nearest_marginals
 from logicnet.teachers.repair import repaired
 from logicnet.tensors.layout_index import layout_index_of
 from logicnet.tensors.rule_weights import Weights

@@ -56,7 +56,7 @@ def nearest_marginals(
     if edges is None:
         return _MirrorDescent(rules, logits, given, strength, weights).solve().to(logits.dtype)
     # Labels that pool meet at the mean of their logits, so the projection is least squares on those.
-    from logicnet.teachers.nearest.isotonic import lower_children
+    from logicnet.automl.nearest.isotonic import lower_children
 
     ordered = logits.to(torch.float64, copy=True).contiguous()
     lower_children(ordered.numpy(), edges)
