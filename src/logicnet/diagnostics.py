@@ -69,7 +69,7 @@ def spectral_radius(
         # Scaling both sides by Cov_p's diagonal to the power of -1/2 makes the Jacobian symmetric.
         log_false = functional.logsigmoid(-columns).masked_fill(~on_device(batch.index.is_label, columns), 0)
         log_variance = batch.index.log_probs(columns) + log_false
-        scale = batch.without_masked((-log_variance.clamp(min=-25) / 2).exp()).flatten(1)
+        scale = batch.without_unread((-log_variance.clamp(min=-25) / 2).exp()).flatten(1)
         point = columns.reshape(batch.logits.shape).detach().requires_grad_()
         marginals = rules.teacher(point, given, mask, None, strength, weights).marginals
 

@@ -1,8 +1,8 @@
 """`Rules`: the one object that users hold."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, lru_cache, partial
 from numbers import Real
 from typing import TYPE_CHECKING, Any, Protocol, SupportsIndex
 
@@ -28,6 +28,8 @@ from logicnet.language.layout import Layout
 from logicnet.language.migration import migrate_rules
 from logicnet.language.source import RuleSource
 from logicnet.rule_files import in_file, read_rules
+from logicnet.rule_text import joined, read_text
+from logicnet.teachers.distribution import Distribution, distribution_of, with_value
 from logicnet.teachers.engine import Engine
 from logicnet.teachers.exact import Teacher
 from logicnet.teachers.expanded.engine import ExpandedEngine
@@ -48,6 +50,7 @@ if TYPE_CHECKING:  # these load SciPy and Numba, so they wait until they are use
 
 BACKENDS = ("auto", "torch")
 MARGINAL_TOLERANCE = 0.05
+KEPT_EXPRESSIONS = 64  # whose circuits `distribution` keeps
 
 
 class TeacherStandIn(Protocol):
@@ -60,10 +63,12 @@ class TeacherStandIn(Protocol):
 class Rules:
     """Outputs, givens and the rules between them, compiled once. An immutable value: it prints, compares and pickles.
 
+    `rules + more` has the declarations and rules of both, and the options of the first. `more` may be text.
+
     Most methods take the same arguments, with the same meaning:
 
     - `logits`: [..., width], or [..., time, width] for a sequence, or a dict by output. The leading axes are the batch.
-    - `given`: a dict by name, each of the batch's shape plus its own. One value serves every row.
+    - `given`: a dict by name or a DataFrame, each of the batch's shape plus its own. One value serves every row.
     - `mask`: for a sequence, Boolean [..., time], true for the positions that count.
     - `known`: an assignment to condition on, with -100 for what is open. An assignment is integers [..., outputs], or
       [...] if there is a single class. With row outputs beside sequences, it and the logits are dicts by output.
@@ -73,6 +78,8 @@ class Rules:
 
     Args:
         text: The declarations and rules.
+        let: Python values that the text may use by name, as if `let` defined them: numbers, strings, dates, lists,
+            tuples, dicts and DataFrames. A string is always a name or a word, and never rule text.
         budget: Bounds the compiler's work on each independent part. A part past it is approximated.
         tolerance: The largest error of a marginal that an approximate query may have. Past it the query raises
             `Intractable`; `math.inf` accepts any.
@@ -94,6 +101,7 @@ class Rules:
         self,
         text: str | Document,
         *,
+        let: Mapping[str, Any] | None = None,
         budget: int = BUDGET,
         tolerance: float = MARGINAL_TOLERANCE,
         backend: str = "auto",
@@ -110,12 +118,12 @@ class Rules:
         self._engine: Engine | None = None
         self._teacher_class: type[Teacher] = Teacher
         with collector_paused():
-            self._compile(text, compiled)
+            self._compile(text if let is None else read_text(str(text), let), compiled)
 
     def _compile(self, text: str | Document, arrays: Mapping[str, np.ndarray] | None) -> None:
         budget = self._options["budget"]
         restored = storage.from_arrays(arrays, text, budget) if arrays else None
-        self._source, stored = restored or (RuleSource(text), None)
+        self._source, stored = restored or (RuleSource(text if isinstance(text, Document) else read_text(text)), None)
         self.layout: Layout = self._source.layout.visible
         # Stored rules were checked when they were compiled, so without givens they need not be read at all.
         groundings = self.groundings if stored is None or self.layout.givens else []
@@ -168,7 +176,7 @@ class Rules:
         ...     Rules.load(pathlib.Path(folder, "pets.rules")).columns
         ['cat', 'dog']
         """
-        document = read_rules(path, single_path=single_path).document
+        document = read_rules(path, let=options.pop("let", None), single_path=single_path).document
         with in_file(path):
             return cls(document, **options)
 
@@ -469,6 +477,33 @@ class Rules:
         batch = self.batch(logits, given, mask, known, strength, weights, for_kernel=True)
         return expected_violations(batch, self._teacher_of)
 
+    @no_compile
+    def distribution(
+        self,
+        value: str,
+        logits: Logits,
+        given: Given = None,
+        mask: TensorLike | None = None,
+        known: Assignment | None = None,
+        strength: TensorLike = 1.0,
+        weights: Weights = None,
+    ) -> Distribution:
+        """The teacher's probability of each value of an expression. Differentiable, and compiled on first use.
+
+        Args:
+            value: The name of a `let` or of a hidden output, or any other term or formula. A truth is 0 or 1.
+
+        >>> Rules("class a, b: 0..1; let total = a + b").distribution("total", torch.zeros(4))
+        Distribution(values=tensor([0, 1, 2]), probs=tensor([0.2500, 0.5000, 0.2500]))
+        """
+        teacher = self.teacher(logits, given, mask, known, strength, weights)
+        document, values = with_value(self.document, self._source.layout, value, teacher.batch)
+        return distribution_of(values, teacher, self._extended(document).teacher, mask)
+
+    @cached_property
+    def _extended(self) -> Callable[[Document], "Rules"]:
+        return lru_cache(KEPT_EXPRESSIONS)(partial(Rules, **self._options))
+
     # Penalties and projection, which need no circuit.
 
     @capturable("loss")
@@ -602,7 +637,7 @@ class Rules:
     @no_compile
     def check(
         self,
-        y: Logits | Arrays | TensorLike,
+        y: Logits | Arrays | TensorLike | None,
         given: Given = None,
         mask: TensorLike | None = None,
         *,
@@ -616,7 +651,8 @@ class Rules:
         Hidden outputs take the one setting that breaks the fewest hard groundings, and then costs the least.
 
         Args:
-            y: An assignment, or numbers and probabilities as `project` returns them.
+            y: An assignment, or numbers and probabilities as `project` returns them. None leaves every output
+                unknown, which serves rules about givens alone.
             tolerance: How far `<=`, `>=` and `=` may miss, beyond the rounding error of `y`. 0 makes them exact.
             skip_nan: Count a number that is NaN as unknown. Otherwise it breaks every rule that reads it.
 
@@ -626,9 +662,26 @@ class Rules:
         >>> Rules("label bird, animal; bird -> animal").check([[1, 1], [1, 0], [1, -100]]).flatten()
         tensor([ True, False,  True])
         """
+        return self._check(self.checker, y, given, mask, tolerance, skip_nan)
+
+    @no_compile
+    def undecided(
+        self, y: Logits | Arrays | TensorLike | None, given: Given = None, mask: TensorLike | None = None
+    ) -> Any:
+        """Where a missing value leaves some grounding of a rule undecided, so that it holds. Shaped like `check`.
+
+        >>> rules = Rules("label approved; given income?; income < 15000 -> not approved")
+        >>> rules.undecided([[1], [0], [1]], {"income": [None, None, 20000]}).flatten()
+        tensor([ True, False, False])
+        """
+        return ~self._check(self._decided_checker, y, given, mask, TOLERANCE, True)
+
+    def _check(
+        self, checker: Checker, y: Any, given: Given, mask: TensorLike | None, tolerance: float, skip_nan: bool
+    ) -> Any:
         as_arrays = holds_arrays(y)
         outputs = from_arrays(y, "y") if as_arrays else y
-        holds = passes(self._violations(self.checker, outputs, given, mask, tolerance, True, skip_nan))
+        holds = passes(self._violations(checker, outputs, given, mask, tolerance, True, skip_nan))
         return to_arrays(holds) if as_arrays else holds
 
     @no_compile
@@ -661,10 +714,22 @@ class Rules:
         """
         return self._violations(self._premise_checker, y, given, mask, TOLERANCE, False, True)
 
-    def _violations(self, checker: Checker, y: Any, given: Given, mask: TensorLike | None, *options: Any) -> Tensor:
+    def _violations(
+        self,
+        checker: Checker,
+        y: Any,
+        given: Given,
+        mask: TensorLike | None,
+        tolerance: float,
+        crisp: bool,
+        skip_nan: bool,
+    ) -> Tensor:
+        if y is None:
+            y, given, mask = self.givens.with_unknown_outputs(given, mask)
+            skip_nan = True
         if self.has_hidden:
             y, mask = self._witness.completed(y, given, mask)
-        return checker.violations(y, given, mask, *options)
+        return checker.violations(y, given, mask, tolerance, crisp, skip_nan)
 
     # The parts behind those methods, for the rest of the package. All but the engine are built on first use.
 
@@ -720,12 +785,24 @@ class Rules:
         return Checker(len(self.document.rules), self.lowered_groundings, self.checker.givens, worst=True)
 
     @cached_property
+    def _decided_checker(self) -> Checker:
+        lowered = lower_comparisons(self._source.layout, self.document.rules, self._source.decided_groundings)
+        checker = Checker(len(self.document.rules), lowered, self.checker.givens)
+        checker.continuous = self.checker.continuous
+        return checker
+
+    @cached_property
     def _premise_checker(self) -> Checker:
         return self.checker.of_premises()
 
     @cached_property
     def _one_by_one(self) -> list["Rules"]:
         return [Rules(replace(self.document, rules=(rule,)), **self._options) for rule in self.document.rules]
+
+    def __add__(self, other: "Rules | str") -> "Rules":
+        if not isinstance(other, Rules | str):
+            return NotImplemented
+        return Rules(joined(self.document, other if isinstance(other, str) else other.document), **self._options)
 
     def __str__(self) -> str:
         return self._source.text

@@ -3,13 +3,13 @@
 import json
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
 from logicnet.errors import InputError, Message, Option, listing
-from logicnet.io.cells import fold
+from logicnet.io.cells import as_text, fold
 from logicnet.io.conll_columns import (
     DOCUMENT_START,
     NAMES_COMMENT,
@@ -33,7 +33,10 @@ CHUNK_LINES = 50_000  # or tokens, in JSON
 HEAD_LINES = 1_000  # the columns are settled from this many
 PREDICTED = "predicted_tags"  # the key, or the column's name, under which tags are added
 IGNORED = -100  # PyTorch's and Hugging Face's unknown tag
+_FIELD = re.compile(r"#\s*([^\s=:]{1,100})\s*[=:](.*)")
 _NEW_DOCUMENT = re.compile(r"#\s*newdoc\b")
+#: For each sentence, what was predicted of it as a whole, by name. It is empty if nothing was.
+SentenceAnswers = Sequence[Mapping[str, Any]]
 
 
 @dataclass
@@ -45,12 +48,14 @@ class Sentence:
         words: The tokens. One may be empty.
         tags: None where a tag is unknown.
         lines: Each token's line number.
+        fields: What is said of it as a whole, as text: its other keys in JSON, or "# name = value" lines before it.
     """
 
     document: int
     words: list[str] = field(default_factory=list)
     tags: list[str | None] = field(default_factory=list)
     lines: list[int] = field(default_factory=list)
+    fields: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -84,12 +89,17 @@ class Corpus:
         """What a message puts before a line number, as in "train.conll, line"."""
         return f"{self.source}, {self.unit}"
 
-    def with_tags(self, tags: Sequence[str]) -> bytes:
-        """As CoNLL: the text as it was read, with a last column of `tags`, which has one for each token."""
+    def with_tags(self, tags: Sequence[str], answers: SentenceAnswers = ()) -> bytes:
+        """As CoNLL: the text as it was read, with a last column of `tags`, which has one for each token.
+
+        The `answers` of a sentence go on lines such as "# predicted_intent = play" before it.
+        """
+        comments = ["".join(f"# {key} = {value}\n" for key, value in own.items()) for own in self._keyed(answers)]
         if self.records:
             sentences = [
-                "".join(f"{' '.join(word.split())}\t{tag}\n" for word, tag in zip(sentence.words, own, strict=True))
-                for sentence, own in self._dealt(tags)
+                comment
+                + "".join(f"{' '.join(word.split())}\t{tag}\n" for word, tag in zip(sentence.words, own, strict=True))
+                for comment, (sentence, own) in zip(comments, self._dealt(tags), strict=True)
             ]
             return "\n".join([*sentences, ""]).encode()
         added = dict(self.fillers)
@@ -98,14 +108,21 @@ class Corpus:
         lines = list(self.text)
         for number, addition in added.items():
             lines[number - self.start] = lines[number - self.start].rstrip(" \t") + addition
+        for sentence, comment in zip(self.sentences, comments, strict=True):
+            first = sentence.lines[0] - self.start
+            lines[first] = comment + lines[first]
         return "\n".join([*lines, ""]).encode()
 
-    def records_with_tags(self, tags: Sequence[str]) -> bytes:
-        """As JSON Lines: each sentence's object, with its `tags` under `PREDICTED`."""
+    def records_with_tags(self, tags: Sequence[str], answers: SentenceAnswers = ()) -> bytes:
+        """As JSON Lines: each sentence's object, with its `tags` under `PREDICTED`, and then its `answers`."""
         records = self.records or [{"tokens": sentence.words} for sentence in self.sentences]
-        tagged = [{**record, PREDICTED: own} for record, (_, own) in zip(records, self._dealt(tags), strict=True)]
+        together = zip(records, self._dealt(tags), self._keyed(answers), strict=True)
+        tagged = [{**record, PREDICTED: own, **more} for record, (_, own), more in together]
         # Half of a surrogate pair is valid in JSON only as an escape, which is how this handler writes it.
         return "".join(json.dumps(one, ensure_ascii=False) + "\n" for one in tagged).encode(errors="backslashreplace")
+
+    def _keyed(self, answers: SentenceAnswers) -> list[dict[str, Any]]:
+        return [{f"predicted_{name}": value for name, value in own.items()} for own in answers or [{}] * len(self)]
 
     def _dealt(self, tags: Sequence[str]) -> Iterator[tuple[Sentence, list[str]]]:
         remaining = iter(tags)
@@ -158,6 +175,7 @@ def _column_chunks(file: DataFile, tagged: bool | None, is_tag: IsTag, together:
     start = 1
     separator = ""
     sentence = None  # the one that is being read
+    fields: dict[str, str] = {}  # of the next one
     document = 0
     in_document = 0  # sentences so far
     for number, line in lines:
@@ -172,6 +190,8 @@ def _column_chunks(file: DataFile, tagged: bool | None, is_tag: IsTag, together:
         elif has_hash and _is_comment(cells, columns, in_sentence=sentence is not None):
             if NAMES_COMMENT.fullmatch(line):
                 fillers[number] = f" {PREDICTED}"
+            elif named := _FIELD.fullmatch(line):
+                fields[named[1]] = _composed(named[2].strip())
         elif number == columns.header:
             fillers[number] = _separator_of(line, cells) + PREDICTED
         elif columns.numbered and is_word_part(cells[0]):
@@ -187,7 +207,8 @@ def _column_chunks(file: DataFile, tagged: bool | None, is_tag: IsTag, together:
                     sentences, text, fillers = [], [], {}
                     start = number
                 separator = separator or _separator_of(line, cells)
-                sentence = Sentence(document)
+                sentence = Sentence(document, fields=fields)
+                fields = {}
                 sentences.append(sentence)
                 in_document += 1
             elif len(sentence.words) == MAX_TOKENS:
@@ -213,6 +234,8 @@ def _is_comment(cells: Cells, columns: ConllColumns, in_sentence: bool) -> bool:
         return True
     if in_sentence:
         return False
+    if len(cells) == 4 and cells[0] == "#" and cells[2] == "=":  # a field, though it has as many cells as a token
+        return True
     return len(cells) != columns.width or (columns.width == 1 and " " in cells[0])
 
 
@@ -251,12 +274,17 @@ def _json_chunks(file: DataFile, tagged: bool | None, is_tag: IsTag, together: i
             yield Corpus(str(file), sentences, [], records=records, unit=unit)
             sentences, records = [], []
             tokens = 0
-        sentences.append(Sentence(0, words, tags, [number] * len(words)))
+        sentences.append(Sentence(0, words, tags, [number] * len(words), _json_fields(record)))
         records.append(record)
         tokens += len(words)
     if not sentences:
         raise InputError(f"{file}: holds no tokens.")
     yield Corpus(str(file), sentences, [], records=records, unit=unit)
+
+
+def _json_fields(record: dict[str, Any]) -> dict[str, str]:
+    single = {key: as_text(value) for key, value in record.items() if not isinstance(value, list | dict)}
+    return {key: _composed(text.strip()).encode(errors="replace").decode() for key, text in single.items()}
 
 
 def _asked_key(record: dict[str, Any], option: Option, place: str) -> str:

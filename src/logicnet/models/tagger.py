@@ -14,10 +14,12 @@ from logicnet.models.byte_dropout import ByteDropout
 from logicnet.models.dataset import Column, Dataset, TargetUse
 from logicnet.models.network_settings import TaggerSettings
 from logicnet.models.networks import BaseNetwork, InputOptions
-from logicnet.models.tags import REPEATS
+from logicnet.models.sentence_fields import read_row_targets
+from logicnet.models.tags import REPEATS, tag_names, tag_position
 from logicnet.models.targets import Targets
 from logicnet.models.text_givens import TextGiven
 from logicnet.models.word_encoders import WordEncoder, build_encoder, restore_encoder
+from logicnet.tensors.inputs import of_the_row
 from logicnet.tensors.plain import UNKNOWN
 from logicnet.training.loop import Settings
 
@@ -27,7 +29,7 @@ TABLE_OPTIONS = ("text", "categorical", "ignore", "keep", "givens_as_features")
 
 
 class Tagger(BaseNetwork):
-    """Gives logits [sentences, longest, tags]."""
+    """Gives logits [sentences, longest, width]. Those of a row output, such as an intent, are alike at every token."""
 
     settings: TaggerSettings
 
@@ -62,9 +64,9 @@ class Tagger(BaseNetwork):
 
     def forward(self, batch: Dataset) -> Tensor:
         vectors = self.dropout(self.encoder(batch.inputs["words"]))
-        if self.pretrained:
-            return self.head(vectors).cpu()
         assert batch.lengths is not None
+        if self.pretrained:
+            return self._logits(vectors, batch.lengths)
         longest = vectors.shape[1]
         # Reverses each sentence and leaves its padding at the end. Doing so twice restores the order.
         reversal = (batch.lengths[:, None] - 1 - torch.arange(longest)) % longest
@@ -72,7 +74,16 @@ class Tagger(BaseNetwork):
         backward, _ = self.ways[1](vectors.gather(1, reversal.expand_as(vectors)))
         forward, _ = self.ways[0](vectors)
         states = torch.cat([forward, backward.gather(1, reversal.expand_as(backward))], 2)
-        return self.head(self.dropout(states)).cpu()
+        return self._logits(self.dropout(states), batch.lengths)
+
+    def _logits(self, states: Tensor, lengths: Tensor) -> Tensor:
+        """A row output is read off the greatest value of each feature in its sentence."""
+        logits = self.head(states).cpu()
+        if not self.layout.mixed:
+            return logits
+        padding = (torch.arange(logits.shape[1]) >= lengths[:, None]).to(states.device)
+        pooled = self.head(states.masked_fill(padding[..., None], -torch.inf).amax(1, keepdim=True)).cpu()
+        return torch.where(of_the_row(self.layout, self.layout.width, logits.device), pooled, logits)
 
     def training_settings(self, rows: int) -> Settings:
         if self.pretrained:
@@ -90,12 +101,11 @@ def corpus_examples(
 
     Args:
         corpus: The sentences.
-        layout: The declarations of the rules, which have one class output.
+        layout: The declarations of the rules, which have one class along the sequence.
         targets: With "ignored", the file's tags are not read.
         text_givens: How to work out each given, since the file has no column for one.
     """
-    if not layout.single_class:
-        raise InputError('Rules for tagged sentences declare one output, such as "class tag[*]: O, B, I".')
+    tags_at = tag_position(layout)
     sentences = corpus.sentences
     given = {source.name: _marks(source, sentences, layout) for source in text_givens}
     groups = None
@@ -108,25 +118,26 @@ def corpus_examples(
                 f'{corpus.source}: tagged sentences have no column for "{declaration.name}".',
                 hint=Message("In fit, a given comes from ", option, f', and the one link is "{REPEATS}".'),
             )
-    if targets == "ignored":
-        codes = [torch.full((len(sentence.words), 1), UNKNOWN) for sentence in sentences]
-    else:
-        codes = _read_tags(corpus, layout)
+    lengths = torch.tensor([len(sentence.words) for sentence in sentences])
+    codes = torch.full((int(lengths.sum()), len(layout.outputs)), UNKNOWN)
+    codes[lengths.cumsum(0) - lengths] = read_row_targets(corpus, layout, targets)
+    if targets != "ignored":
+        codes[:, tags_at] = _read_tags(corpus, layout)
     return Dataset(
         inputs={},
-        targets=Targets.of(layout, codes),
+        targets=Targets.of(layout, list(codes.split(lengths.tolist()))),
         given=given,
         place=corpus.place,
         lines=torch.tensor([sentence.lines[0] for sentence in sentences]),
         indices=torch.arange(len(sentences)),
         groups=groups,
-        lengths=torch.tensor([len(sentence.words) for sentence in sentences]),
+        lengths=lengths,
     )
 
 
-def _read_tags(corpus: Corpus, layout: Layout) -> list[Tensor]:
-    """[length, 1] for each sentence."""
-    names = [str(value) for value in layout.outputs[0].values]
+def _read_tags(corpus: Corpus, layout: Layout) -> Tensor:
+    """[tokens]."""
+    names = tag_names(layout)
     codes: dict[str | None, int] = {name: position for position, name in enumerate(names)}
     codes[None] = UNKNOWN
     for sentence in corpus.sentences:
@@ -134,7 +145,7 @@ def _read_tags(corpus: Corpus, layout: Layout) -> list[Tensor]:
             if tag not in codes:
                 advice = did_you_mean(str(tag), names)
                 raise InputError(f'{corpus.place} {line}: "{tag}" is not a tag of the rules.{advice}')
-    return [torch.tensor([[codes[tag]] for tag in sentence.tags]) for sentence in corpus.sentences]
+    return torch.tensor([codes[tag] for sentence in corpus.sentences for tag in sentence.tags])
 
 
 def _marks(source: TextGiven, sentences: Sequence[Sentence], layout: Layout) -> Column:

@@ -47,7 +47,23 @@ def fits_scheme(scheme: str) -> Callable[[str], bool]:
 
 def fits_rules(layout: Layout) -> Callable[[str], bool]:
     """Like `fits_scheme`, for the tags that rules declare."""
-    return {str(value) for output in layout.outputs for value in output.values}.__contains__
+    return set(tag_names(layout)).__contains__
+
+
+def tag_position(layout: Layout) -> int:
+    """Where the tags are among the outputs of rules for tagged sentences. The others are about whole sentences."""
+    along = [position for position, output in enumerate(layout.outputs) if output.sequence]
+    if len(along) != 1 or layout.outputs[along[0]].kind != "class" or layout.of_kind("number"):
+        raise InputError(
+            'Rules for tagged sentences declare one sequence, such as "class tag[*]: O, B, I".',
+            hint='Beside it they may have labels and classes for the whole sentence, such as "class intent".',
+        )
+    return along[0]
+
+
+def tag_names(layout: Layout) -> list[str]:
+    """The tags, in the order of their codes."""
+    return [str(value) for value in layout.outputs[tag_position(layout)].values]
 
 
 def _split_tags(corpus: Corpus, scheme: str) -> dict[str, SplitTag]:
@@ -72,6 +88,13 @@ def span_types(corpora: Iterable[Corpus], scheme: str) -> list[str]:
     return sorted({kind for prefix, kind in tags if prefix != OUTSIDE})
 
 
+def scheme_tags(corpora: Iterable[Corpus], scheme: str) -> list[str]:
+    """Every tag of the scheme for the types in some files."""
+    # A file in which every tag is O is valid, and a class needs more values than that one.
+    types = span_types(corpora, scheme) or [""]
+    return [OUTSIDE, *(_name(prefix, kind) for kind in types for prefix in _prefixes(scheme))]
+
+
 def scheme_rules(types: Sequence[str], scheme: str, repeats: float | None) -> str:
     """The text of the scheme's rules for spans of these types. With a weight, repeated names share a type."""
     names = [OUTSIDE, *(_name(prefix, kind) for kind in types for prefix in _prefixes(scheme))]
@@ -81,7 +104,15 @@ def scheme_rules(types: Sequence[str], scheme: str, repeats: float | None) -> st
     return text
 
 
-def same_type_rule(tags: Sequence[str], scheme: str, weight: float) -> str:
+def tag_rules(tags: Sequence[str], scheme: str, repeats: float | None, name: str) -> str:
+    """The text of the scheme's rules for the output `name`. With a weight, repeated names share a type."""
+    text = tagging(tags, scheme, name=name)
+    if repeats is not None:
+        text += same_type_rule(tags, scheme, repeats, name)
+    return text
+
+
+def same_type_rule(tags: Sequence[str], scheme: str, weight: float, name: str = "tag") -> str:
     """Declares the link of repeated names, whose two ends pay `weight` unless both have one type or both none."""
     by_type: dict[str, list[str]] = defaultdict(list)
     for tag in tags:
@@ -89,7 +120,8 @@ def same_type_rule(tags: Sequence[str], scheme: str, weight: float) -> str:
         if prefix != OUTSIDE:
             by_type[kind].append(quote(tag, RESERVED))
     sets = ["{" + ", ".join(group) + "}" for group in by_type.values()]
-    same = " and ".join(f"(tag[i] in {members} <-> tag[j] in {members})" for members in sets)
+    output = quote(name, RESERVED)
+    same = " and ".join(f"({output}[i] in {members} <-> {output}[j] in {members})" for members in sets)
     return f"link {REPEATS}\nsame_type @ {weight}: forall (i, j) in {REPEATS}: {same}\n"
 
 

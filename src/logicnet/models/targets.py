@@ -21,10 +21,12 @@ class Targets:
 
     Attributes:
         codes: [rows, outputs] for a table, or a [length, outputs] tensor for each sentence. A label is 0 or 1, a class
-            is the position of its value, and a known number is 0. Whatever is unknown is -100.
+            is the position of its value, and a known number is 0. Whatever is unknown is -100, and so is a row
+            output at every token of a sentence but the first.
         numbers: [rows, number outputs], with NaN where a number is unknown.
         is_number: [outputs].
         one_class: Whether the outputs other than numbers are a single class, whose assignments have no last axis.
+        is_sequence: [outputs].
 
     >>> from logicnet.rules import Rules
     >>> layout = Rules("label big; number size").layout
@@ -37,6 +39,7 @@ class Targets:
     numbers: Tensor
     is_number: Tensor
     one_class: bool
+    is_sequence: Tensor
 
     @classmethod
     def of(cls, layout: Layout, codes: Tensor | list[Tensor], numbers: Tensor | None = None) -> "Targets":
@@ -45,7 +48,8 @@ class Targets:
         if numbers is None:
             numbers = torch.full((len(codes), int(is_number.sum())), torch.nan)
         kinds = [output.kind for output in layout.outputs if output.kind != "number"]
-        return cls(codes, numbers.double(), is_number, kinds == ["class"])
+        is_sequence = torch.tensor([output.sequence for output in layout.outputs], dtype=torch.bool)
+        return cls(codes, numbers.double(), is_number, kinds == ["class"], is_sequence)
 
     @property
     def has_numbers(self) -> bool:
@@ -89,7 +93,8 @@ class Targets:
         """[rows]: whether some target of the row is unknown."""
         if isinstance(self.codes, Tensor):
             return (self.codes == UNKNOWN).any(1)
-        return torch.stack([(sentence == UNKNOWN).any() for sentence in self.codes])
+        unknown = pad_sequence(self.codes, batch_first=True) == UNKNOWN
+        return unknown[:, 0].any(1) | (unknown & self.is_sequence).flatten(1).any(1)
 
     def mask(self) -> Tensor | None:
         """[rows, longest]: where sentences have a token. None for a table."""

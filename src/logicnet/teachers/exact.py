@@ -236,6 +236,10 @@ class Teacher:
         """`inputs` for results that are the small difference of two large log weights: float64, with masks shrunk."""
         return _widened(self._with_masks_shrunk(), self.batch.wide)
 
+    def precise_log_partition(self) -> Tensor:
+        """log Z at `precise_inputs`, [*batch]. Only its difference from another such means anything."""
+        return self.batch.unflattened(self._checked(*self._log_z(self.precise_inputs())))
+
     # The hooks. Each works on flat rows, and leaves it to the queries to raise for a row that has no answer.
 
     def _log_z(self, inputs: CircuitInputs, scale: float | None = None) -> Answer:

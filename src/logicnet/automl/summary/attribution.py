@@ -20,6 +20,7 @@ from logicnet.automl.model import RuleModel
 from logicnet.language.ir import Grounding
 from logicnet.models.dataset import BatchGivens, Dataset
 from logicnet.rules import Rules
+from logicnet.tensors.inputs import of_the_row
 from logicnet.tensors.plain import UNKNOWN
 
 SLIGHT = 1e-6  # a violation that grows by less has not grown
@@ -89,12 +90,12 @@ class AnswerChanges:
     @cached_property
     def before(self) -> Tensor:
         """[rows, cells]: the network's own answers."""
-        return self.by_row(self.model.answer(self.batch, projected=False, parts=["assignments"]).assignments)
+        return self._cells(self.model.answer(self.batch, projected=False, parts=["assignments"]).assignments)
 
     @cached_property
     def after(self) -> Tensor:
         """[rows, cells]: the answers through the rules."""
-        return self.by_row(self.model.answer(self.batch, parts=["assignments"]).assignments)
+        return self._cells(self.model.answer(self.batch, parts=["assignments"]).assignments)
 
     @cached_property
     def targets(self) -> Tensor:
@@ -128,6 +129,15 @@ class AnswerChanges:
         padded = values.new_full((*self.mask.shape, values.shape[1]), fill)
         padded[self.mask] = values
         return padded.flatten(1)
+
+    def _cells(self, assignments: Tensor) -> Tensor:
+        """`by_row`, with a sentence's row outputs at its first token alone, as its targets have them."""
+        cells = self.by_row(assignments)
+        layout = self.model.rules.layout
+        if layout.mixed:
+            count = len(layout.outputs)
+            cells.unflatten(1, (-1, count))[:, 1:].masked_fill_(of_the_row(layout, count, cells.device), UNKNOWN)
+        return cells
 
     def broken(self, cells: Tensor) -> Tensor:
         """[rows, rules]: which rules the answers `cells` break."""
@@ -174,8 +184,8 @@ class AnswerChanges:
 
     @property
     def _coloured(self) -> bool:
-        """Whether the cells that a rule reads are the same in every row, as in a table with no links."""
-        return self.mask is None and self.batch.groups is None
+        """Whether a rule reads just the cells that it names, as in a table with no links and no hidden outputs."""
+        return self.mask is None and self.batch.groups is None and not self.model.rules.has_hidden
 
     @cached_property
     def _turns(self) -> _Turns:
@@ -206,7 +216,8 @@ class AnswerChanges:
     def _error(self, cells: Tensor) -> Tensor:
         """The distance to the target for a number, and 0 or 1 for a label or class."""
         distance = (cells - self.targets).abs()
-        return torch.where(self.batch.targets.is_number, distance, distance.clamp(max=1))
+        is_number = self.batch.targets.is_number
+        return torch.where(is_number.repeat(cells.shape[1] // len(is_number)), distance, distance.clamp(max=1))
 
     def _as_checked(self, cells: Tensor) -> Tensor:
         layout = self.model.rules.layout

@@ -32,7 +32,7 @@ def cheap_diagnostics(model: RuleModel, examples: Dataset) -> dict[str, Any] | N
     products = cost.products * logits[..., 0].numel()
     if products > MOST_PRODUCTS:
         return found
-    if cost.groundings <= FEW_GROUNDINGS:
+    if cost.groundings <= FEW_GROUNDINGS and not rules.has_hidden:
         regions = diagnostics.flat_share(rules, logits, given=given, mask=batch.mask())
         found["flat"] = float(regions.flat.mean())
         found["stuck"] = float(regions.stuck.mean())

@@ -61,9 +61,11 @@ def explain(model: RuleModel, examples: Dataset, row: int, most: int | None = No
     taught = model.answer(changes.batch, parts=["probabilities"])
     before = changes.by_row(alone.probabilities, 0)[row].view(-1, layout.width)
     after = changes.by_row(taught.probabilities, 0)[row].view(-1, layout.width)
-    count = changes.batch.targets.codes[row].numel()
+    cells = list(range(changes.batch.targets.codes[row].numel()))
+    if layout.mixed:
+        cells = [cell for cell in cells if changes.after[row, cell] != UNKNOWN]
     changed = changes.changed[row].nonzero()[:, 0].tolist()
-    listed = list(range(count)) if count <= FEW_OUTPUTS else changed[:most]
+    listed = cells if len(cells) <= FEW_OUTPUTS else changed[:most]
     outputs = []
     for cell in listed:
         entry = _change(changes, row, cell) | {
@@ -104,7 +106,7 @@ def _cell_name(layout: Layout, cell: int) -> str:
     """An output's name, with the token's position in a sequence."""
     position, output = divmod(cell, len(layout.outputs))
     name = layout.outputs[output].name
-    return f"{name}[{position}]" if layout.sequence else name
+    return f"{name}[{position}]" if layout.outputs[output].sequence else name
 
 
 def _cell_text(layout: Layout, cells: Tensor, cell: int) -> str | None:
@@ -123,8 +125,9 @@ def _cell_text(layout: Layout, cells: Tensor, cell: int) -> str | None:
 def _change(changes: AnswerChanges, row: int, cell: int) -> dict[str, Any]:
     layout = changes.model.rules.layout
     change: dict[str, Any] = {"output": _cell_name(layout, cell)}
-    if layout.sequence:
-        change["position"] = cell
+    position, output = divmod(cell, len(layout.outputs))
+    if layout.outputs[output].sequence:
+        change["position"] = position
     change["before"] = _cell_text(layout, changes.before[row], cell)
     change["after"] = _cell_text(layout, changes.after[row], cell)
     change["target"] = _cell_text(layout, changes.targets[row], cell)
@@ -135,7 +138,8 @@ def _also_read(changes: AnswerChanges, row: int, rule: int, cells: list[int]) ->
     """The values beside the first changed cell in the rule's groundings. In a sentence, the tags on each side."""
     layout = changes.model.rules.layout
     answer = changes.after[row]
-    position, output = divmod(cells[0], len(layout.outputs))
+    count = len(layout.outputs)  # hidden outputs come after these, and have no cell
+    position, output = divmod(cells[0], count)
     read: dict[str, str | None] = {}
     for grounding in changes.groundings[rule]:
         if output not in grounding.outputs:
@@ -143,14 +147,13 @@ def _also_read(changes: AnswerChanges, row: int, rule: int, cells: list[int]) ->
         for slot in grounding.givens[:MOST_READ]:
             name, text = _given_text(changes, row, slot, position)
             read[name] = text
-        if not layout.sequence:
-            for other in grounding.outputs:
-                if other not in cells:
-                    read[_cell_name(layout, other)] = _cell_text(layout, answer, other)
+        for other in grounding.outputs:
+            if other < count and other not in cells and not layout.outputs[other].sequence:
+                read[_cell_name(layout, other)] = _cell_text(layout, answer, other)
         if len(read) >= MOST_READ:
             break
-    if layout.sequence:
-        for cell in (position - 1, position + 1):
+    if layout.outputs[output].sequence:
+        for cell in (cells[0] - count, cells[0] + count):
             if cell not in cells and 0 <= cell < len(answer) and answer[cell] != UNKNOWN:
                 read[_cell_name(layout, cell)] = _cell_text(layout, answer, cell)
     return read

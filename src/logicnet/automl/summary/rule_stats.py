@@ -52,7 +52,7 @@ def findings(model: RuleModel, student: RuleModel | None, training: Dataset, val
 def about_rules(model: RuleModel) -> dict[str, Any]:
     """What needs no data: the rules that others imply, and those that change no answer."""
     rules = model.rules
-    implied = implied_rules(rules.layout, rules.hard, rules.groundings)
+    implied = implied_rules(rules.checker.layout, rules.hard, rules.groundings)
     return {
         "digest": rules_digest(rules),  # the folder's rules may be edited later
         "implied": [[rule, reason] for rule, reason in sorted(implied.reasons.items())],

@@ -65,6 +65,8 @@ def of_empty_sequence(groundings: Sequence[Grounding]) -> list[Grounding]:
             return TRUE
         if isinstance(node, ir.Sometime | ir.Total):
             return FALSE
+        if isinstance(node, ir.Matches):
+            return TRUE if node.automaton.accepting[0] else FALSE
         if isinstance(node, ir.Atom):
             return nodes.atom(node.output, node.values, FIRST) if node.place is None else FALSE
         return None
