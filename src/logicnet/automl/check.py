@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import msgspec
 import numpy as np
 
-from logicnet.automl.label_checks import broken_rules
+from logicnet.automl.label_checks import broken_rules, undecided_rules
 from logicnet.automl.loading import refuse_table_options, rule_request, rules_with_scheme
 from logicnet.automl.streaming import sentences_together
 from logicnet.automl.table_rules import RuleRequest, rules_for_tables
@@ -31,12 +31,14 @@ class CheckedRows:
         place: What comes before a line number in a message, as in "data.csv, line".
         lines: [rows], the number of each.
         broken: [rows, rules], True where a row breaks a rule.
+        undecided: [rows, rules], True where a missing value leaves it undecided.
         meaningful: Whether any of their targets is known, or some rule needs none.
     """
 
     place: str
     lines: np.ndarray
     broken: np.ndarray
+    undecided: np.ndarray
     meaningful: bool
 
 
@@ -106,12 +108,14 @@ def _check_table(path: PathLike, request: RuleRequest) -> tuple[Rules, Iterator[
 
     def work(table: Table) -> list[np.ndarray]:
         examples = table_examples(replace(table, targets=spelling), rules.layout, "required")
-        return [broken_rules(rules, examples).numpy(), examples.targets.count_known().numpy()]
+        found = broken_rules(rules, examples), undecided_rules(rules, examples), examples.targets.count_known()
+        return [part.numpy() for part in found]
 
     def checked() -> Iterator[CheckedRows]:
-        for table, (broken, targets) in chunks.map(work, link_columns(chunks.header, rules.layout)):
+        for table, (broken, undecided, targets) in chunks.map(work, link_columns(chunks.header, rules.layout)):
             meaningful = reads_inputs_alone or bool(targets.any())
-            yield CheckedRows(f"{table.source}, {table.unit}", table.frame.index.to_numpy(), broken, meaningful)
+            lines = table.frame.index.to_numpy()
+            yield CheckedRows(f"{table.source}, {table.unit}", lines, broken, undecided, meaningful)
 
     nothing = InputError(f"{path}: every target is empty, so there is nothing to check.")
     return rules, _unless_vacuous(checked(), nothing)
@@ -121,4 +125,6 @@ def _check_corpora(corpora: Iterable[Corpus], rules: Rules) -> Iterator[CheckedR
     for corpus in corpora:
         examples = corpus_examples(corpus, rules.layout, "required")
         has_tags = any(any(sentence.tags) for sentence in corpus.sentences)
-        yield CheckedRows(corpus.place, examples.lines.numpy(), broken_rules(rules, examples).numpy(), has_tags)
+        broken = broken_rules(rules, examples).numpy()
+        undecided = undecided_rules(rules, examples).numpy()
+        yield CheckedRows(corpus.place, examples.lines.numpy(), broken, undecided, has_tags)

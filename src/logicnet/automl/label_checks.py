@@ -7,7 +7,7 @@ from contextlib import suppress
 import torch
 from torch import Tensor
 
-from logicnet.automl.answering import BATCH_TEXTS, decoder_for
+from logicnet.automl.answering import BATCH_TEXTS, as_checked, decoder_for
 from logicnet.errors import Intractable, Unsatisfiable, listing
 from logicnet.models.dataset import BatchGivens, Dataset, in_order
 from logicnet.models.networks import BaseNetwork
@@ -37,11 +37,37 @@ def broken_rules(rules: Rules, examples: Dataset, network: BaseNetwork | None = 
     return in_order(batches, found)
 
 
+def undecided_rules(
+    rules: Rules, examples: Dataset, network: BaseNetwork | None = None, answers: Tensor | None = None
+) -> Tensor:
+    """[rows, rules]: where a missing given leaves a rule undecided at the targets, or at `answers` [rows, outputs]."""
+    if not any(given.optional for given in rules.layout.of_kind("given")):
+        return torch.zeros(1, 1, dtype=torch.bool).expand(len(examples), len(rules.names))
+    batches = examples.batches(CHECKED_ROWS if examples.lengths is None else BATCH_TEXTS)
+    found = []
+    for rows in batches:
+        batch = examples.take(rows)
+        assignment = batch.targets.assignment() if answers is None else as_checked(rules.layout, answers[rows])
+        with batch.located():
+            found.append(rules.undecided(assignment, neutral_given(rules, batch, network), batch.mask()))
+    return in_order(batches, found)
+
+
+def undecided_note(undecided: int, rows: int) -> str:
+    """What every command says of such rows."""
+    return f"In {undecided:,} of {rows:,} rows a missing value leaves a rule undecided, which counts as holding."
+
+
 @torch.no_grad()
 def without_broken_targets(
     rules: Rules, examples: Dataset, network: BaseNetwork, note: Callable[[str], None] | None = None
 ) -> Dataset:
-    """The examples, less the targets of rows that no valid output agrees with. Those rows are reported to `note`."""
+    """The examples, less the targets of rows that no valid output agrees with.
+
+    `note` is told of those rows, and of the rows in which a missing value leaves a rule undecided.
+    """
+    if note is not None and (undecided := int(undecided_rules(rules, examples, network).any(1).sum())):
+        note(undecided_note(undecided, len(examples)))
     if not any(rules.hard):
         return examples
     broken = broken_rules(rules, examples, network) & torch.tensor(rules.hard)

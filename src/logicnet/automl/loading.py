@@ -7,6 +7,7 @@ from typing import Any
 from logicnet.automl.table_rules import Note, RuleRequest, rules_for_tables
 from logicnet.errors import InputError, Message, Option
 from logicnet.io.arff import read_hierarchy
+from logicnet.io.cells import fold
 from logicnet.io.conll import read_conll
 from logicnet.io.files import PathLike, file_format, open_text
 from logicnet.io.table import Table
@@ -38,7 +39,8 @@ def rule_request(
     if hierarchy := read_hierarchy(path) if file_format(path) == ".arff" else None:
         with in_file(path):
             document = presets.hierarchy(hierarchy.edges, hierarchy.labels, single_path=single_path)
-        return RuleRequest(LoadedRules(document, is_taxonomy=True), path, targets, single_path)
+        others = [target for target in targets if fold(target) != fold(hierarchy.attribute)]
+        return RuleRequest(LoadedRules(document, is_taxonomy=True), path, others, single_path)
     if targets:
         return RuleRequest(LoadedRules(Document((), ())), None, targets, single_path)
     advice = Message(Option("target", "COLUMN"), ", or ")

@@ -9,6 +9,7 @@ import torch
 
 from logicnet.automl.answering import answer, decoder_for
 from logicnet.automl.decoding import Answers
+from logicnet.automl.label_checks import undecided_rules
 from logicnet.automl.model import RuleModel
 from logicnet.automl.table_rules import RuleRequest, rules_for_tables
 from logicnet.errors import InputError, Intractable
@@ -35,6 +36,7 @@ class WrittenRows:
         rows: The rows or sentences.
         exact: Whether all inference was exact.
         changed: The rows whose answers `repair` changed.
+        undecided: The rows in which a missing value left a rule undecided.
         refusal: Why some probabilities were left empty, if any were.
         changed_columns: The features that differ much from those of training.
     """
@@ -42,6 +44,7 @@ class WrittenRows:
     rows: int = 0
     exact: bool = True
     changed: int = 0
+    undecided: int = 0
     refusal: Intractable | None = None
     changed_columns: list[ColumnChange] = field(default_factory=list)
 
@@ -91,7 +94,9 @@ def predict_file(model: RuleModel, path: PathLike, out: PathLike, projected: boo
     def answer_rows(table: Table) -> Answers:
         examples = network.examples(table, "ignored")
         drift.add(table, examples.tensor("raw").numpy())
-        return model.answer(examples, projected)
+        found = model.answer(examples, projected)
+        tally.undecided += int(undecided_rules(model.rules, examples, network, found.assignments).any(1).sum())
+        return found
 
     tally = WrittenRows()
     with table_writer(out) as write:
@@ -155,6 +160,7 @@ def _repair(
         found = answer(decoder, examples, lambda batch: (batch.tensor("logits"), batch.padded_given(layout)))
         before = decoder.bare(values, ["assignments"]).assignments
         tally.changed += int((found.assignments != before).any(1).sum())
+        tally.undecided += int(undecided_rules(rules, examples, answers=found.assignments).any(1).sum())
         score_columns.update(columns)
         return found
 

@@ -16,8 +16,8 @@ from logicnet.io.table import Table
 from logicnet.io.target_format import LabelList, TargetFormat
 from logicnet.language.ast import Declaration, Document, Value
 from logicnet.language.taxonomy import Taxonomy
+from logicnet.models.declared_columns import entry_names, find_column
 from logicnet.models.list_targets import ListReader
-from logicnet.models.tabular import entry_names, find_column
 from logicnet.rule_files import LoadedRules, in_file, taxonomy_rules
 from logicnet.rules import Rules
 

@@ -14,14 +14,20 @@ if TYPE_CHECKING:
 
 
 def _report(tally: "WrittenRows", out: Path, json: bool, **counts: int) -> None:
+    from logicnet.automl.label_checks import undecided_note
+
     if tally.refusal is not None:
         note(Message("Some probabilities were left empty. The answers still follow the rules. ", tally.refusal.cause))
     elif not tally.exact:
         note("Some rules are linked or too large to compile, so their probabilities are approximate.")
+    if tally.undecided:
+        note(undecided_note(tally.undecided, tally.rows))
     for change in tally.changed_columns:
         note(printable(f"Warning: {change.message}"))
     if json:
         result = {"rows": tally.rows, **counts, "out": str(out), "exact_inference": tally.exact}
+        if tally.undecided:
+            result["undecided_rows"] = tally.undecided
         if tally.changed_columns:
             result["changed_columns"] = {change.column: change.kind for change in tally.changed_columns}
         print_json(result)

@@ -44,6 +44,7 @@ _DATE_FIELDS |= {"HH": "%H", "H": "%H", "hh": "%I", "h": "%I", "mm": "%M", "ss":
 class Hierarchy:
     """Labels in the header's order, and (child, parent) edges. The root, which every row has, is left out."""
 
+    attribute: str
     labels: list[str]
     edges: list[tuple[str, str]]
 
@@ -70,7 +71,8 @@ def read_hierarchy(path: PathLike) -> Hierarchy | None:
         ]
     labels = dict.fromkeys(label for child, parent in edges for label in (parent, child) if label != ROOT)
     check_width(len(labels), str(path))
-    return Hierarchy(list(labels), [(child, parent) for child, parent in dict.fromkeys(edges) if parent != ROOT])
+    below_top = [(child, parent) for child, parent in dict.fromkeys(edges) if parent != ROOT]
+    return Hierarchy(file.hierarchical, list(labels), below_top)
 
 
 def _is_graph(entries: list[list[str]], file: "_ArffFile") -> bool:

@@ -146,8 +146,10 @@ def day_first(table: Table, column: str, usual: bool | None = None) -> bool | No
     return usual
 
 
-def days(table: Table, column: str, usual: bool | None) -> np.ndarray:
-    """Dates as days since 1970, with NaN for a gap. `usual` is `day_first` of the training table.
+def days(table: Table, column: str, usual: bool | None, local: bool = False) -> np.ndarray:
+    """Dates as days since 1970, with NaN for a gap.
+
+    `usual` is `day_first` of the training table. A time with a zone counts in UTC, or if `local` as it is written.
 
     >>> days(Table(pd.DataFrame({"day": ["13/01/1970", "1 Feb 1970"]}), "sales"), "day", None).tolist()
     [12.0, 31.0]
@@ -155,6 +157,8 @@ def days(table: Table, column: str, usual: bool | None) -> np.ndarray:
     codes, spellings = pd.factorize(table.names(column), use_na_sentinel=False)
     if day_first(table, column, usual):
         spellings = spellings.str.replace(r"^(\d{1,2})[/.-](\d{1,2})[/.-]", r"\2/\1/", regex=True)
+    if local:
+        spellings = spellings.str.replace(r"(:\d\d(?:\.\d+)?) ?[-+]\d\d(?::?\d\d)?$", r"\1", regex=True)
     spellings = spellings.str.replace(_COMPACT_DATE, r"\1-\2-\3", regex=True)
     dates = pd.to_datetime(spellings.where(spellings.str.fullmatch(_DATE)), format="mixed", utc=True, errors="coerce")
     elapsed = dates.as_unit("us") - pd.Timestamp(0, tz="UTC").as_unit("us")

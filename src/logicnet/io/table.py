@@ -127,7 +127,7 @@ class Table:
         """Cells as text, just as they were written; null where a typed column has a gap."""
         cells = self.frame[column]
         if cells.dtype == "object":  # each by its own spelling, whatever the others are
-            return arrow_cells(cells.astype("str"))
+            return arrow_cells(cells.astype("string"))
         found = arrow_cells(cells)
         if pa.types.is_timestamp(found.type):
             return pc.replace_substring_regex(spelled(found), " 00:00:00$", "")

@@ -14,8 +14,8 @@ from logicnet.io.table import Table
 from logicnet.io.target_format import TargetFormat
 from logicnet.io.typed_tables import EMPTY_LIST
 from logicnet.language.layout import Layout, Output
+from logicnet.models.declared_columns import find_column, need_column, read_values
 from logicnet.models.list_targets import ListReader
-from logicnet.models.tabular import find_column, need_column, read_classes
 
 SUREST = 1e-12  # a probability of exactly 0 or 1 may still have to give way to a rule
 ROUNDING = 1e-6  # by which a probability may pass 1
@@ -84,7 +84,7 @@ class _ScoreReader:
 
     def _from_chosen_value(self, output: Output, column: str) -> list[np.ndarray]:
         """What `predict` writes: the value, and its probability. The other values share the rest evenly."""
-        chosen = read_classes(self.table, column, output)
+        chosen = read_values(self.table, column, output.name, output.values)
         probability_column = find_column(self.table, f"p_{output.name}")
         probability = self._read(probability_column) if probability_column else 1 - SUREST
         rest = (1 - probability) / max(output.size - 1, 1)
@@ -138,7 +138,7 @@ def answer_frame(
     for found in spelling.lists:
         outputs = [positions[label] for label in found.labels]
         truths = chosen[:, outputs] == 1
-        answers[found.column] = pd.array(ListReader(found).cells(truths), "str")
+        answers[found.column] = pd.array(ListReader(found).cells(truths), "string")
         if found.single_path:  # the leaf is the least likely label of its path, and as likely as the whole path
             columns = [layout.outputs[output].column for output in outputs]
             shares[f"p_{found.column}"] = np.where(truths, marginals[:, columns], 1).min(1)
@@ -189,7 +189,7 @@ def _spelled(output: Output, codes: np.ndarray, truths: tuple[str, str] | None =
     """An output's column of an assignment, as it is written."""
     if output.kind == "number":
         return codes
-    values = _values(output) if truths is None else pd.array(list(truths), "str")
+    values = _values(output) if truths is None else pd.array(list(truths), "string")
     return values.take(codes.astype(np.int64))
 
 
@@ -199,4 +199,4 @@ def _values(output: Output) -> np.ndarray | pd.api.extensions.ExtensionArray:
         return np.array([0, 1])
     if all(isinstance(value, int) and abs(value) < 2**63 for value in output.values):
         return np.array(output.values)
-    return pd.array([str(value) for value in output.values], "str")
+    return pd.array([str(value) for value in output.values], "string")

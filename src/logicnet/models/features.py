@@ -25,9 +25,10 @@ from logicnet.io.table import Table
 from logicnet.io.typed_tables import EMPTY_LIST
 from logicnet.language.layout import Layout
 from logicnet.models.column_notes import column_notes
+from logicnet.models.declared_columns import find_column
 from logicnet.models.feature_settings import ColumnRecord, FeatureKind, FeatureSettings, LeftOut, NumericFeature
 from logicnet.models.leaks import TargetMatcher, is_named_identifier, is_numeric_identifier, named_as_id
-from logicnet.models.tabular import answer_columns, find_column, given_columns
+from logicnet.models.tabular import answer_columns, given_columns
 
 MAX_LEVELS = 10_000
 LARGEST_NUMBER = 1e150  # past which a square overflows

@@ -12,7 +12,8 @@ import pandas as pd
 from logicnet.io.cells import heading_words
 from logicnet.io.table import Table
 from logicnet.language.layout import Layout, Output
-from logicnet.models.tabular import find_column, read_target
+from logicnet.models.declared_columns import find_column
+from logicnet.models.tabular import read_target
 from logicnet.tensors.plain import UNKNOWN
 
 FEWEST_ROWS = 30  # under which a perfect match may be chance

@@ -1,23 +1,21 @@
 """A table's columns as the targets, givens and links of a set of rules."""
 
-import re
 from collections.abc import Collection, Iterable
-from math import prod
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
-from logicnet.errors import InputError, did_you_mean, listing
-from logicnet.io.cells import fold, label_text, without_period
+from logicnet.errors import InputError
 from logicnet.io.chunks import linked_groups
 from logicnet.io.list_cells import list_columns
 from logicnet.io.table import Table
-from logicnet.language.ast import Declaration
 from logicnet.language.layout import Layout, Output
 from logicnet.models.dataset import Column, Dataset, TargetUse
+from logicnet.models.declared_columns import entry_names, find_column, read_values
 from logicnet.models.list_targets import ListReader, listed_columns
+from logicnet.models.table_givens import read_givens
 from logicnet.models.targets import Targets
 from logicnet.tensors.plain import UNKNOWN
 
@@ -26,17 +24,8 @@ def expected_columns(layout: Layout) -> list[str]:
     """The names that a table for these rules may have."""
     names = [output.name for output in layout.outputs] + layout.columns
     links = [link.name for link in layout.of_kind("link")]
-    return [*names, *(f"p_{name}" for name in names), *layout.givens, *links]
-
-
-def find_column(table: Table, name: str) -> str | None:
-    """A name's column; `edge[3]` may also be headed edge_3, and `size=small` size_small."""
-    return table.find(name) or table.find(re.sub(r"[\[,=]", "_", name).replace("]", ""))
-
-
-def need_column(table: Table, name: str, why: str) -> str:
-    """As `find_column`, for a column that must be there. `why` follows its name in the error."""
-    return find_column(table, name) or table.need(name, why)
+    givens = [name for declaration in layout.of_kind("given") for name in entry_names(declaration)]
+    return [*names, *(f"p_{name}" for name in names), *givens, *links]
 
 
 def link_columns(table: Table, layout: Layout) -> list[str]:
@@ -66,13 +55,6 @@ def answer_columns(table: Table, layout: Layout) -> set[str]:
     return _found(table, names) | listed_columns(table)
 
 
-def entry_names(declaration: Declaration) -> list[str]:
-    """A declared name, or for an array the name of each entry: "edge[0]", "edge[1]"."""
-    if not declaration.shape:
-        return [declaration.name]
-    return [f"{declaration.name}[{','.join(map(str, index))}]" for index in np.ndindex(declaration.shape)]
-
-
 def _found(table: Table, names: Iterable[str]) -> set[str]:
     return {column for name in names if (column := find_column(table, name))}
 
@@ -89,7 +71,7 @@ def table_examples(table: Table, layout: Layout, targets: TargetUse, skip: Colle
     if layout.sequence:
         raise InputError(f"{table.source}: is a table, and these rules are about sequences.", hint="Give a CoNLL file.")
     known = _read_targets(table, layout, targets)
-    given = _read_givens(table, layout, skip)
+    given: dict[str, Column] = dict(read_givens(table, layout, skip))
     links = [pd.factorize(table.names(column))[0] for column in link_columns(table, layout)]
     for link, keys in zip(layout.of_kind("link"), links, strict=True):
         given[link.name] = torch.tensor(keys)
@@ -104,40 +86,13 @@ def table_examples(table: Table, layout: Layout, targets: TargetUse, skip: Colle
     )
 
 
-def read_classes(table: Table, column: str, output: Output) -> np.ndarray:
-    """[rows]: the position of each cell among the values of a class, or -100 for an empty cell.
-
-    An exact spelling wins. Letter case and spacing are overlooked where only one value then fits.
-    """
-    names = [str(value) for value in output.values]
-    exact = {name: position for position, name in enumerate(names)}
-    folded = pd.Series(range(len(names)), [fold(name) for name in names])
-    loose = dict.fromkeys((*table.missing, str(UNKNOWN)), UNKNOWN)
-    loose |= folded[~folded.index.duplicated(keep=False)].to_dict()
-    codes, spellings = pd.factorize(table.text(column))
-    positions = []
-    for code, spelling in enumerate(spellings):
-        if spelling in exact:
-            positions.append(exact[spelling])
-        elif fold(spelling) in loose:
-            positions.append(loose[fold(spelling)])
-        elif label_text(spelling) in loose:
-            positions.append(loose[label_text(spelling)])
-        elif fold(without_period(spelling)) in loose:
-            positions.append(loose[fold(without_period(spelling))])
-        else:
-            advice = did_you_mean(spelling, names) or f" Its values are {listing(names)}."
-            raise table.bad_cell(int((codes == code).argmax()), column, f'is not a value of "{output.name}".{advice}')
-    return np.array(positions)[codes]
-
-
 def read_target(table: Table, column: str, output: Output) -> np.ndarray:
     """[rows]: a number with NaN for an empty cell, or the code of a label or class with -100."""
     if output.kind == "number":
         return table.numbers(column)
     if output.kind == "label":
         return _read_labels(table, column)
-    return read_classes(table, column, output)
+    return read_values(table, column, output.name, output.values)
 
 
 def _read_labels(table: Table, column: str) -> np.ndarray:
@@ -172,19 +127,6 @@ def _read_targets(table: Table, layout: Layout, use: TargetUse) -> Targets:
         elif column is not None:
             output_codes[:] = read_target(table, column, output)
     return Targets.of(layout, torch.from_numpy(codes.T.copy()), _side_by_side(numbers) if numbers else None)
-
-
-def _read_givens(table: Table, layout: Layout, skip: Collection[str]) -> dict[str, Column]:
-    given: dict[str, Column] = {}
-    for declaration in layout.of_kind("given"):
-        if declaration.name in skip:
-            continue
-        first = layout.first[declaration.name]
-        names = layout.givens[first : first + prod(declaration.shape)]
-        columns = [need_column(table, name, ", which the rules declare as a given") for name in names]
-        values = _side_by_side([table.numbers(column, missing=False) for column in columns])
-        given[declaration.name] = values.reshape(len(table), *declaration.shape)
-    return given
 
 
 def _side_by_side(columns: list[np.ndarray]) -> Tensor:
