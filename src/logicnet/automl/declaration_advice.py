@@ -2,12 +2,17 @@
 
 from dataclasses import replace
 
-from logicnet.automl.column_types import MOST_LISTED, column_values, given_for
+import numpy as np
+
+from logicnet.automl.column_types import column_values, given_for
 from logicnet.automl.name_uses import NameUse, name_uses
+from logicnet.automl.respelling import offered_lines
 from logicnet.errors import RuleError, did_you_mean, listing
 from logicnet.io.files import PathLike
 from logicnet.io.table import Table
 from logicnet.language.ast import Declaration, Document
+
+_NOTHING = {"", "null", "nan", "missing"}  # as in `income = null`
 
 
 def advised(error: RuleError, document: Document, rules_path: PathLike, table: Table) -> RuleError:
@@ -17,8 +22,7 @@ def advised(error: RuleError, document: Document, rules_path: PathLike, table: T
     for name, use in list(uses.items()):  # in `paid = due`, both may be columns
         uses |= {word: NameUse(use.line) for word in sorted(use.words - uses.keys()) if _is_column(table, word, name)}
     columns = {name: use for name, use in uses.items() if table.find(name)}
-    has_outputs = any(each.kind in ("label", "class", "number") for each in document.declarations)
-    added = [_declaration(table, name, use, has_outputs) for name, use in columns.items() if name not in declared]
+    added = [_declaration(table, name, use) for name, use in columns.items() if name not in declared]
     changed = []
     for name, use in columns.items():
         old = declared.get(name)
@@ -34,12 +38,14 @@ def advised(error: RuleError, document: Document, rules_path: PathLike, table: T
         old = declared[changed[0].name]
         cause = f'line {old.line}: "{old}" does not fit the column of {table.source}, as the rules use it.'
     else:
-        return _with_near_column(error, [name for name in uses if name not in declared], table)
-    hints = []
+        return _with_advice(error, [name for name in uses if name not in declared], rules_path, table)
+    hints = [note for each in (*added, *changed) for note in _strange_values(table, each, uses[each.name])]
     if added:
         hints.append(_lines("Add this line:" if len(added) == 1 else "Add these lines:", added))
     if changed:
         hints.append(_lines(f"Declare {listing(each.name for each in changed)} like this:", changed))
+    if lines := offered_lines(rules_path):
+        hints.append(lines)
     return RuleError(f"{rules_path}, {cause}", hint="\n".join(hints))
 
 
@@ -55,9 +61,12 @@ def _lines(heading: str, declarations: list[Declaration]) -> str:
 def _given(table: Table, name: str, use: NameUse) -> Declaration:
     """A value that the rules name and the column lacks is a slip, unless it is near none: then it may come later."""
     given = given_for(table, name, use.as_text)
+    given = replace(
+        given, optional=given.optional or use.as_missing or not _NOTHING.isdisjoint(map(str.lower, use.words))
+    )
     if use.as_date:
         return replace(given, type="date", values=())
-    words = sorted(word for word in use.words if not table.find(word))
+    words = sorted(word for word in use.words if not table.find(word) and word.lower() not in _NOTHING)
     if given.type == "number" and words and all(word.lower() in ("yes", "no", "y", "n") for word in words):
         given = replace(given, type="category", values=column_values([table], name))
     if given.type != "category":
@@ -69,24 +78,38 @@ def _given(table: Table, name: str, use: NameUse) -> Declaration:
 def _fits_better(new: Declaration, old: Declaration, use: NameUse) -> bool:
     if use.as_text:
         return old.type != "text"
-    return old.type == "number" and new.type != "number"
+    return old.type == "number" and (new.type != "number" or (new.optional and not old.optional))
 
 
-def _declaration(table: Table, name: str, use: NameUse, has_outputs: bool) -> Declaration:
-    """A given. But what rules only conclude is an output: any truth or category, and a number if nothing else is."""
+def _strange_values(table: Table, declaration: Declaration, use: NameUse) -> list[str]:
+    """A sentence for each value that the rules name and no row has."""
+    if not declaration.values:
+        return []
+    known = [str(value) for value in column_values([table], declaration.name)]
+    strange = sorted(word for word in use.words - set(known) if word.lower() not in _NOTHING)
+    return [f'No row has "{word}" as its "{declaration.name}".{did_you_mean(word, known)}' for word in strange]
+
+
+def _declaration(table: Table, name: str, use: NameUse) -> Declaration:
+    """A given. But a truth or a category that a rule concludes, where no output is in sight, must be the output."""
     given = _given(table, name, use)
-    if not use.concluded or use.as_text or (use.assumed and has_outputs):
-        return given
-    if given.type == "number" and use.as_truth:
+    if use.concluded and given.type == "number" and set(np.unique(_known_numbers(table, name))) <= {0, 1}:
         return Declaration("label", name)
-    if given.type == "category" and len(given.values) <= MOST_LISTED and not has_outputs:
+    if use.concluded and given.type == "category":
         return Declaration("class", name, values=given.values)
     return given
 
 
-def _with_near_column(error: RuleError, unknown: list[str], table: Table) -> RuleError:
-    """For a name that is neither declared nor a column, offer the nearest column."""
+def _known_numbers(table: Table, name: str) -> np.ndarray:
+    values = table.parse(table.need(name), lenient=True)[0]
+    return values[~np.isnan(values)]
+
+
+def _with_advice(error: RuleError, unknown: list[str], rules_path: PathLike, table: Table) -> RuleError:
+    """Offer a line in the language's own style, or the nearest column for a name that is none."""
+    if lines := offered_lines(rules_path):
+        return RuleError(error.message, "\n", lines, rules=error.rules)
     for name in unknown:
-        if error.hint is None and (near := did_you_mean(name, table.columns)):
-            return RuleError(error.cause, hint=f'{table.source} has no column "{name}".{near}', rules=error.rules)
+        if near := did_you_mean(name, table.columns):
+            return RuleError(error.message, f'\nBut {table.source} has no column "{name}".{near}', rules=error.rules)
     return error

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from logicnet.automl.respelling import offering_lines
 from logicnet.automl.table_rules import Note, RuleRequest, rules_for_tables
 from logicnet.errors import InputError, Message, Option
 from logicnet.io.arff import read_hierarchy
@@ -34,7 +35,8 @@ def rule_request(
 ) -> RuleRequest:
     """The rules file, or else the hierarchy in an ARFF file's header, or else no rules if there are `targets`."""
     if rules_path is not None:
-        loaded = read_rules(rules_path, single_path=single_path, strict=not targets)
+        with offering_lines(rules_path):
+            loaded = read_rules(rules_path, single_path=single_path, strict=not targets)
         return RuleRequest(loaded, rules_path, targets, single_path)
     if hierarchy := read_hierarchy(path) if file_format(path) == ".arff" else None:
         with in_file(path):
@@ -136,4 +138,9 @@ def _read_tables(
 ) -> Sources:
     tables = [None if path is None else read_table(path, request.columns) for path in paths]
     rules, targets = rules_for_tables(request, [table for table in tables if table is not None], note, **rule_options)
+    if not rules.layout.outputs:
+        raise InputError(
+            f"{request.path}: declares only givens, so there is nothing to predict.",
+            hint=Message('Add a line such as "label approved", or give ', Option("target", "COLUMN"), "."),
+        )
     return Sources(rules, [None if table is None else replace(table, targets=targets) for table in tables], None)

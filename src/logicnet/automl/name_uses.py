@@ -16,19 +16,19 @@ class NameUse:
         line: Where it first stands.
         as_text: Whether it is searched, by `contains` or `matches`.
         as_date: Whether it is compared with a `date`.
+        as_missing: Whether `missing` asks about it.
         as_truth: Whether it stands alone as a formula.
         words: The names that it is compared with for equality.
-        concluded: Whether it stands on the right of a `->`.
-        assumed: Whether it stands on the left of one.
+        concluded: Whether it stands on the right of a `->`, in a rule that names no declared output.
     """
 
     line: int = 0
     as_text: bool = False
     as_date: bool = False
+    as_missing: bool = False
     as_truth: bool = False
     words: set[str] = field(default_factory=set)
     concluded: bool = False
-    assumed: bool = False
 
 
 def name_uses(document: Document) -> dict[str, NameUse]:
@@ -42,9 +42,9 @@ def name_uses(document: Document) -> dict[str, NameUse]:
     walker = _Walker(document)
     defined = {definition.name for definition in document.definitions}
     for definition in document.definitions:
-        walker.visit(definition.body, {*defined, *definition.parameters}, None, False)
+        walker.visit(definition.body, {*defined, *definition.parameters}, False, False)
     for rule in document.rules:
-        walker.visit(rule.body, defined, None, True)
+        walker.visit(rule.body, defined, False, True)
     return dict(sorted(walker.uses.items(), key=lambda item: item[1].line))
 
 
@@ -52,20 +52,20 @@ class _Walker:
     def __init__(self, document: Document) -> None:
         self.uses: dict[str, NameUse] = defaultdict(NameUse)
         self._declared = {declaration.name for declaration in document.declarations}
+        self._outputs = {each.name for each in document.declarations if each.kind not in ("given", "link")}
 
-    def visit(self, expr: Expr, bound: Collection[str], side: str | None, as_truth: bool) -> None:
-        """`side` is "left" or "right" inside an implication."""
+    def visit(self, expr: Expr, bound: Collection[str], concluded: bool, as_truth: bool) -> None:
         parts = ast.children(expr)
         match expr:
             case NameExpr() if expr.name not in bound:
                 use = self.uses[expr.name]
                 use.line = use.line or expr.line
                 use.as_truth |= as_truth
-                use.assumed |= side == "left"
-                use.concluded |= side == "right"
+                use.concluded |= concluded
             case ast.LogicExpr(connective="->"):
-                self.visit(parts[0], bound, "left", True)
-                self.visit(parts[1], bound, side or "right", True)
+                names = {part.name for part in ast.subexpressions(expr) if isinstance(part, NameExpr)}
+                self.visit(parts[0], bound, False, True)
+                self.visit(parts[1], bound, self._outputs.isdisjoint(names), True)
                 return
             case ast.GeneratorExpr() | ast.QuantifierExpr():
                 bound = {*bound, *(name for binder in expr.binders for name in binder.names)}
@@ -75,10 +75,16 @@ class _Walker:
                 parts = (text,)
                 if text.name not in bound:
                     self.uses[text.name].as_text = True
+            case ast.CallExpr(operands=(NameExpr() as given,)) if expr.function.lower() == "missing":
+                if given.name not in bound:
+                    self.uses[given.name].as_missing = True
             case ast.CompareExpr(operands=(NameExpr() as left, NameExpr() as right), marks=("=" | "!=",)):
                 if right.name in self._declared and left.name not in self._declared:
                     left, right = right, left
                 parts = (left, *self._values(left, [right], bound))
+            case ast.InExpr(subject=NameExpr(), domain=NameExpr() as text) if text.name not in {*bound, *self._outputs}:
+                self.uses[text.name].as_text = True  # as in `"fraud" in note`
+                parts = (text,)
             case ast.InExpr(subject=NameExpr() as subject, domain=ast.SetExpr() as domain):
                 parts = (subject, *self._values(subject, list(domain.items), bound))
         if isinstance(expr, ast.CompareExpr) and any(map(_is_date, parts)):
@@ -86,7 +92,7 @@ class _Walker:
                 if isinstance(part, NameExpr) and part.name not in bound:
                     self.uses[part.name].as_date = True
         for part in parts:
-            self.visit(part, bound, side, isinstance(expr, ast.LogicExpr | ast.NotExpr | ast.QuantifierExpr))
+            self.visit(part, bound, concluded, isinstance(expr, ast.LogicExpr | ast.NotExpr | ast.QuantifierExpr))
 
     def _values(self, subject: NameExpr, items: list[Expr], bound: Collection[str]) -> list[Expr]:
         """Note the words among the items as values of the subject, and return the other items."""

@@ -141,6 +141,8 @@ def repair_file(
     with table_writer(out) as write:
         chunks = Chunks.read(path, request.columns, 2 * request.width)
         rules, _ = rules_for_tables(request, [next(iter(chunks))], has_targets=False)
+        if not rules.layout.outputs:
+            raise InputError(f"{request.path}: declares only givens, so there is nothing to repair.")
         return _repair(rules, chunks, write, logits, strength)
 
 
