@@ -152,7 +152,7 @@ def _repair(
     layout = rules.layout
     tally = WrittenRows()
     score_columns: set[str] = set()  # known once the first chunk is read, which is before any is written
-    decoder = decoder_for(rules, strength=strength)
+    decoder = decoder_for(rules, strength=strength, calibrated=True)
     decoder.require_usable()
 
     def answer_rows(table: Table) -> Answers:
