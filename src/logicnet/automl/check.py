@@ -1,5 +1,6 @@
 """`logicnet check`: which rules the targets of a file break, just as they stand. A chunk is in memory at a time."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -7,10 +8,12 @@ import msgspec
 import numpy as np
 
 from logicnet.automl.label_checks import broken_rules, undecided_rules
-from logicnet.automl.loading import refuse_table_options, rule_request, rules_with_scheme
+from logicnet.automl.loading import rule_request
+from logicnet.automl.sentence_rules import open_classes, rules_for_sentences, tag_test
 from logicnet.automl.streaming import sentences_together
 from logicnet.automl.table_rules import RuleRequest, rules_for_tables
 from logicnet.errors import InputError, Message, Option
+from logicnet.io.cells import fold
 from logicnet.io.chunks import Chunks
 from logicnet.io.conll import Corpus, conll_chunks
 from logicnet.io.files import PathLike, Spool
@@ -19,8 +22,10 @@ from logicnet.language.ir import CONTINUOUS, DISCRETE
 from logicnet.language.presets import scheme_name
 from logicnet.models.tabular import link_columns, table_examples
 from logicnet.models.tagger import DOCUMENT, corpus_examples
-from logicnet.models.tags import fits_rules, fits_scheme, in_scheme, span_types
+from logicnet.models.tags import in_scheme
 from logicnet.rules import Rules
+
+SAMPLED = 3  # sentences with one value
 
 
 @dataclass(frozen=True)
@@ -61,15 +66,14 @@ def check_file(
     Raises:
         InputError: While iterating, also if the file passes only because it has no target at all.
     """
-    if scheme is not None:
-        rules, corpora = _with_scheme(path, rules_path, scheme_name(scheme))
+    request = rule_request(path, rules_path, targets, single_path, scheme)
+    if scheme is None and not request.is_about_sequences:
+        return _check_table(path, request)
+    if scheme is not None or open_classes(request):
+        rules, corpora = _from_whole_file(path, request, None if scheme is None else scheme_name(scheme))
     else:
-        request = rule_request(path, rules_path, targets, single_path)
-        if not request.is_about_sequences:
-            return _check_table(path, request)
-        rules = request.compiled()
-        corpora = conll_chunks(path, True, fits_rules(rules.layout), sentences_together(rules))
-    refuse_table_options(targets, single_path)
+        rules = rules_for_sentences(request, [], None)
+        corpora = conll_chunks(path, True, tag_test(request, None), sentences_together(rules))
     nothing = InputError(
         f"{path}: no token has a tag, so there is nothing to check.",
         hint=Message("If the tags are in another column, give ", Option("tag_column"), "."),
@@ -77,16 +81,22 @@ def check_file(
     return rules, _unless_vacuous(_check_corpora(corpora, rules), nothing)
 
 
-def _with_scheme(path: PathLike, rules_path: PathLike | None, scheme: str) -> tuple[Rules, Iterator[Corpus]]:
-    """The rules depend on the tags of the whole file, which may be a pipe, so its sentences wait on disk."""
+def _from_whole_file(path: PathLike, request: RuleRequest, scheme: str | None) -> tuple[Rules, Iterator[Corpus]]:
+    """The rules depend on the values in the whole file, which may be a pipe, so its sentences wait on disk."""
     spool = Spool()
-    types = set()
-    for corpus in conll_chunks(path, True, fits_scheme(scheme), together=DOCUMENT):
-        corpus = in_scheme(corpus, scheme, print, convert=False)
-        types.update(span_types([corpus], scheme))
+    wanted = set(map(fold, open_classes(request)))
+    seen: Counter[object] = Counter()
+    sample = []  # a few sentences for each value, to show that it recurs
+    for corpus in conll_chunks(path, True, tag_test(request, scheme), together=DOCUMENT):
+        if scheme is not None:
+            corpus = in_scheme(corpus, scheme, print, convert=False)
+        for sentence in corpus.sentences:
+            values = {*sentence.tags, *(pair for pair in sentence.fields.items() if fold(pair[0]) in wanted)}
+            if any(seen[value] < SAMPLED for value in values):
+                seen.update(values)
+                sample.append(sentence)
         spool.put(msgspec.msgpack.encode(Corpus("", corpus.sentences, [], unit=corpus.unit)))
-    # A file in which every tag is O is valid, and a class needs more values than that one.
-    rules = rules_with_scheme(sorted(types) or [""], scheme, None, rules_path)
+    rules = rules_for_sentences(request, [Corpus(str(path), sample, [], unit=corpus.unit)], scheme)
     chunks = (msgspec.msgpack.decode(piece, type=Corpus) for piece in spool)
     return rules, (Corpus(str(path), chunk.sentences, [], unit=chunk.unit) for chunk in chunks)
 
@@ -124,7 +134,7 @@ def _check_table(path: PathLike, request: RuleRequest) -> tuple[Rules, Iterator[
 def _check_corpora(corpora: Iterable[Corpus], rules: Rules) -> Iterator[CheckedRows]:
     for corpus in corpora:
         examples = corpus_examples(corpus, rules.layout, "required")
-        has_tags = any(any(sentence.tags) for sentence in corpus.sentences)
+        has_tags = bool(examples.targets.count_known().any())
         broken = broken_rules(rules, examples).numpy()
         undecided = undecided_rules(rules, examples).numpy()
         yield CheckedRows(corpus.place, examples.lines.numpy(), broken, undecided, has_tags)

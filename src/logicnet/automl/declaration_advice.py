@@ -38,6 +38,10 @@ def advised(error: RuleError, document: Document, rules_path: PathLike, table: T
         old = declared[changed[0].name]
         cause = f'line {old.line}: "{old}" does not fit the column of {table.source}, as the rules use it.'
     else:
+        labels = [name for name, each in declared.items() if each.kind == "label" and name in uses]
+        if worded := [name for name in labels if {"yes", "no"} & set(map(str.lower, uses[name].words))]:
+            hint = f'But "{worded[0]}" is a label, so write "{worded[0]}" for yes and "not {worded[0]}" for no.'
+            return RuleError(error.message, "\n", hint, rules=error.rules)
         return _with_advice(error, [name for name in uses if name not in declared], rules_path, table)
     hints = [note for each in (*added, *changed) for note in _strange_values(table, each, uses[each.name])]
     if added:

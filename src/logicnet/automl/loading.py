@@ -5,20 +5,20 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from logicnet.automl.respelling import offering_lines
+from logicnet.automl.sentence_rules import rules_for_sentences, tag_test
 from logicnet.automl.table_rules import Note, RuleRequest, rules_for_tables
 from logicnet.errors import InputError, Message, Option
 from logicnet.io.arff import read_hierarchy
 from logicnet.io.cells import fold
 from logicnet.io.conll import read_conll
-from logicnet.io.files import PathLike, file_format, open_text
+from logicnet.io.files import PathLike, file_format
 from logicnet.io.table import Table
 from logicnet.io.table_files import read_table
 from logicnet.language import presets
 from logicnet.language.ast import Document
-from logicnet.language.parser import MAX_CHARACTERS
 from logicnet.language.presets import scheme_name
 from logicnet.models.tabular import expected_columns
-from logicnet.models.tags import fits_rules, fits_scheme, in_scheme, scheme_rules, span_types
+from logicnet.models.tags import in_scheme, span_types
 from logicnet.rule_files import LoadedRules, in_file, read_rules
 from logicnet.rules import Rules
 
@@ -31,9 +31,13 @@ def read_rows(path: PathLike, rules: Rules, features: Sequence[str] = ()) -> Tab
 
 
 def rule_request(
-    path: PathLike, rules_path: PathLike | None, targets: Sequence[str] = (), single_path: bool = False
+    path: PathLike,
+    rules_path: PathLike | None,
+    targets: Sequence[str] = (),
+    single_path: bool = False,
+    scheme: str | None = None,
 ) -> RuleRequest:
-    """The rules file, or else the hierarchy in an ARFF file's header, or else no rules if there are `targets`."""
+    """The rules file, or else the hierarchy in an ARFF file's header, or else no rules with `targets` or a `scheme`."""
     if rules_path is not None:
         with offering_lines(rules_path):
             loaded = read_rules(rules_path, single_path=single_path, strict=not targets)
@@ -43,7 +47,7 @@ def rule_request(
             document = presets.hierarchy(hierarchy.edges, hierarchy.labels, single_path=single_path)
         others = [target for target in targets if fold(target) != fold(hierarchy.attribute)]
         return RuleRequest(LoadedRules(document, is_taxonomy=True), path, others, single_path)
-    if targets:
+    if targets or scheme:
         return RuleRequest(LoadedRules(Document((), ())), None, targets, single_path)
     advice = Message(Option("target", "COLUMN"), ", or ")
     if file_format(path) in CONLL_FORMATS:
@@ -51,27 +55,6 @@ def rule_request(
     raise InputError(
         f"{path}: brings no rules of its own.", hint=Message("Give ", advice, Option("rules", "FILE"), ".")
     )
-
-
-def refuse_table_options(targets: Sequence[str], single_path: bool) -> None:
-    """Raise if tagged sentences come with an option that is for tables."""
-    if targets:
-        raise InputError(Option("target"), " is for tables. Tagged sentences take ", Option("tag_column"), ".")
-    if single_path:
-        raise InputError(Option("single_path", True), " is for tables.")
-
-
-def rules_with_scheme(
-    types: Sequence[str], scheme: str, repeats: float | None, more: PathLike | None, **options: Any
-) -> Rules:
-    """The scheme's rules for spans of these types, after those of the file `more`."""
-    text = scheme_rules(types, scheme, repeats)
-    if more is None:
-        return Rules(text, **options)
-    with open_text(more) as stream:
-        text = f"{stream.read(MAX_CHARACTERS)}\n{text}"
-    with in_file(more):
-        return Rules(text, **options)
 
 
 @dataclass(frozen=True)
@@ -104,33 +87,28 @@ def read_sources(
         repeats: The weight of the rule that repeats of a name share a type, or None for no such rule.
         note: Told of tags that were converted, and of what each target column was taken for.
         convert: Whether gold tags are rewritten to be valid in the scheme.
-        targets: Columns of a table to predict, each as "name" or "name:kind". The rules need not declare them.
+        targets: Columns of a table to predict, each as "name" or "name:kind", or fields of the sentences. The rules
+            need not declare them.
         single_path: Whether a row has exactly one path through the taxonomy, from a root to a leaf.
         rule_options: Those of `Rules`.
     """
     assert paths[0] is not None
-    if scheme is None:
-        if repeats is not None:
-            raise InputError(Option("link_repeats"), " needs ", Option("scheme"), ", to know each tag's type.")
-        request = rule_request(paths[0], rules_path, targets, single_path)
-        if not request.is_about_sequences:
-            return _read_tables(paths, request, note, rule_options)
-        refuse_table_options(targets, single_path)
-        rules = request.compiled(**rule_options)
-        return Sources(rules, [path and read_conll(path, is_tag=fits_rules(rules.layout)) for path in paths], None)
-    refuse_table_options(targets, single_path)
-    scheme = scheme_name(scheme)
-    corpora = [
-        None if path is None else in_scheme(read_conll(path, is_tag=fits_scheme(scheme)), scheme, note, convert)
-        for path in paths
-    ]
-    types = span_types(filter(None, corpora), scheme)
-    if not types:
-        raise InputError(
-            f"{paths[0]}: no token has a tag other than O, so there is nothing to learn.",
-            hint=Message("If the tags are in another column, give ", Option("tag_column"), "."),
-        )
-    return Sources(rules_with_scheme(types, scheme, repeats, rules_path, **rule_options), corpora, scheme)
+    if scheme is None and repeats is not None:
+        raise InputError(Option("link_repeats"), " needs ", Option("scheme"), ", to know each tag's type.")
+    request = rule_request(paths[0], rules_path, targets, single_path, scheme)
+    if scheme is None and not request.is_about_sequences:
+        return _read_tables(paths, request, note, rule_options)
+    scheme = None if scheme is None else scheme_name(scheme)
+    corpora = [None if path is None else read_conll(path, is_tag=tag_test(request, scheme)) for path in paths]
+    if scheme is not None:
+        corpora = [corpus and in_scheme(corpus, scheme, note, convert) for corpus in corpora]
+        if not span_types(filter(None, corpora), scheme):
+            raise InputError(
+                f"{paths[0]}: no token has a tag other than O, so there is nothing to learn.",
+                hint=Message("If the tags are in another column, give ", Option("tag_column"), "."),
+            )
+    rules = rules_for_sentences(request, list(filter(None, corpora)), scheme, repeats, **rule_options)
+    return Sources(rules, corpora, scheme)
 
 
 def _read_tables(

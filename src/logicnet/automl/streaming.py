@@ -22,9 +22,11 @@ from logicnet.io.target_format import TargetFormat
 from logicnet.language.layout import Layout
 from logicnet.models.answer_columns import answer_frame, read_scores, with_answers
 from logicnet.models.drift import ColumnChange, Drift
+from logicnet.models.sentence_fields import row_answers
 from logicnet.models.table_network import TableNetwork
 from logicnet.models.tabular import expected_columns, link_columns, table_examples
 from logicnet.models.tagger import DOCUMENT
+from logicnet.models.tags import tag_names, tag_position
 from logicnet.rules import Rules
 
 
@@ -110,13 +112,15 @@ def _tag_file(model: RuleModel, path: PathLike, out: PathLike, projected: bool) 
     as_json = file_format(out) in (".jsonl", ".ndjson")
     if not as_json and file_format(out) in (".csv", *TABLE_FORMATS):
         raise InputError(f"{out}: a tagger writes CoNLL or JSON Lines.", hint="Name a .conll or a .jsonl file.")
-    names = [str(value) for value in model.rules.layout.outputs[0].values]
+    layout = model.rules.layout
+    names = tag_names(layout)
     tally = WrittenRows()
     with writing(out) as stream:
         for corpus in conll_chunks(path, tagged=None, together=sentences_together(model.rules)):
             found = model.answer(model.network.examples(corpus, "ignored"), projected, parts=["assignments"])
-            tags = [names[position] for position in found.assignments[:, 0].tolist()]
-            stream.write(corpus.records_with_tags(tags) if as_json else corpus.with_tags(tags))
+            tags = [names[position] for position in found.assignments[:, tag_position(layout)].tolist()]
+            answers = row_answers(layout, found.assignments, [len(sentence.words) for sentence in corpus.sentences])
+            stream.write(corpus.records_with_tags(tags, answers) if as_json else corpus.with_tags(tags, answers))
             tally.add(len(corpus), found)
     return tally
 

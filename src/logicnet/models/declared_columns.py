@@ -1,7 +1,7 @@
 """The column that a declared name stands for, and its cells as declared values."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -30,7 +30,9 @@ def entry_names(declaration: Declaration) -> list[str]:
     return [f"{declaration.name}[{','.join(map(str, index))}]" for index in np.ndindex(declaration.shape)]
 
 
-def read_values(table: Table, column: str, name: str, values: Sequence[Value], advice: str = "") -> np.ndarray:
+def read_values(
+    table: Table, column: str, name: str, values: Sequence[Value], advice: Callable[[], str] = str
+) -> np.ndarray:
     """[rows]: the position of each cell among the values of a class or a category, or -100 for an empty cell.
 
     An exact spelling wins. Letter case and spacing are overlooked where only one value then fits. `advice`
@@ -53,6 +55,6 @@ def read_values(table: Table, column: str, name: str, values: Sequence[Value], a
         elif fold(without_period(spelling)) in loose:
             positions.append(loose[fold(without_period(spelling))])
         else:
-            hint = did_you_mean(spelling, names) or f" Its values are {listing(names)}.{advice}"
+            hint = did_you_mean(spelling, names) or f" Its values are {listing(names)}.{advice()}"
             raise table.bad_cell(int((codes == code).argmax()), column, f'is not a value of "{name}".{hint}')
     return np.array(positions)[codes]

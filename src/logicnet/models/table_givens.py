@@ -1,6 +1,6 @@
 """A table's columns as the givens of a set of rules: numbers, categories, texts and dates, each perhaps with gaps."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import replace
 
 import numpy as np
@@ -8,13 +8,16 @@ import torch
 from torch import Tensor
 
 from logicnet.errors import InputError
-from logicnet.io.features import days
+from logicnet.io.cells import spelling_key
+from logicnet.io.features import days, kind_of
 from logicnet.io.table import Table
 from logicnet.language.ast import Declaration
 from logicnet.language.layout import Layout
 from logicnet.models.declared_columns import entry_names, need_column, read_values
 from logicnet.tensors.given_encoder import encode_givens
 from logicnet.tensors.plain import UNKNOWN
+
+MOST_ADDED = 20  # values that an error offers to add to a category; with more, it offers text
 
 
 def read_givens(table: Table, layout: Layout, skip: Collection[str] = ()) -> dict[str, Tensor]:
@@ -44,8 +47,7 @@ def _read(table: Table, column: str, declaration: Declaration, layout: Layout) -
     if declaration.type == "text":
         return _texts(table, column, declaration, layout)
     if declaration.type == "category":
-        advice = f' To allow any value, declare it as "{replace(declaration, type="text", values=())}".'
-        positions = read_values(table, column, declaration.name, declaration.values, advice)
+        positions = read_values(table, column, declaration.name, declaration.values, _wider(table, column, declaration))
         gaps = positions == UNKNOWN
         cells = np.array([*declaration.values, None], object)[np.where(gaps, -1, positions)]
     else:
@@ -62,10 +64,27 @@ def _read(table: Table, column: str, declaration: Declaration, layout: Layout) -
     return cells
 
 
+def _wider(table: Table, column: str, declaration: Declaration) -> Callable[[], str]:
+    """The advice for a cell that is no value of a category: the line that allows every cell."""
+
+    def advice() -> str:
+        known = {spelling_key(str(value)) for value in declaration.values}
+        others = {spelling_key(word): word for word in table.names(column).dropna().unique()}
+        values = (*declaration.values, *sorted(word for key, word in others.items() if key not in known))
+        line = replace(declaration, values=values)
+        if len(values) > len(declaration.values) + MOST_ADDED:
+            line = replace(declaration, type="text", values=())
+        return f" To allow it, declare it like this:\n  {line}"
+
+    return advice
+
+
 def _numbers(table: Table, column: str, declaration: Declaration) -> np.ndarray:
     values, unreadable = table.parse(column)
     if unreadable.any() and np.isnan(values[~unreadable]).all():
-        reason = f'is not a number, and "{declaration}" declares one. For words or dates, add ": text" or ": date".'
+        is_date = kind_of(table, column) == "date"
+        line = replace(declaration, type="date" if is_date else "text")
+        reason = f"is not a number. To read it, declare it like this:\n  {line}"
         raise table.bad_cell(int(unreadable.argmax()), column, reason)
     return table.numbers(column).copy()
 
