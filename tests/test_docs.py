@@ -38,7 +38,8 @@ def test_a_wrong_value_is_noticed(page, run):
 def test_links_lead_somewhere():
     """The site's build checks its own pages, but not the README and the others beside it."""
     for page in PAGES:
-        for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", BLOCK.sub("", page.read_text("utf-8"))):
+        prose = re.sub(r"`[^`\n]*`", "", BLOCK.sub("", page.read_text("utf-8")))
+        for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
             linked = page.parent / target if target else page
             assert linked.exists(), (page, target)
             if anchor:
