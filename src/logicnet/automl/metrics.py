@@ -12,7 +12,7 @@ from logicnet.errors import InputError, Option, listing
 from logicnet.models.dataset import Dataset
 from logicnet.models.networks import BaseNetwork
 from logicnet.models.table_network import TableNetwork
-from logicnet.models.tags import span_f1
+from logicnet.models.tags import span_f1, tag_names, tag_position
 from logicnet.models.targets import Targets, output_mask
 from logicnet.rules import Rules
 from logicnet.tensors.layout_index import layout_index_of
@@ -50,7 +50,7 @@ class Scoring:
         self.is_label = output_mask(rules.layout, "label")
         self.is_class = output_mask(rules.layout, "class")
         self.first_column = torch.tensor([output.column for output in rules.layout.outputs])
-        self.ranks_labels = probabilities and int(self.is_label.sum()) > 1
+        self.ranks_labels = probabilities and not scheme and int(self.is_label.sum()) > 1
         self.positive = 1
         self.number_metric = "r2" if rules.layout.of_kind("number") else None
         self.discrete_metric = self._usual_metric()
@@ -170,16 +170,20 @@ class Scoring:
         known = codes >= 0
         right = answers.assignments == codes
         weights = _cell_weights(examples, codes)
-        scores = {}
         if self.scheme:
-            scores = self._spans(answers, targets, self.scheme)
+            scores = self._spans(answers, targets, self.scheme) | self._beside_spans(answers, codes)
         else:
             scores = {name: self.one(name, answers, examples) for name in self._reported()}
         if targets.has_numbers:
             scores |= _regression(answers, examples)
             del scores["explained"]
         if (~targets.is_number).sum() > 1:
-            scores["exact"] = _mean((right | ~known).all(1), weights.amax(1))
+            wrong = (known & ~right).any(1)
+            judged = weights.amax(1)
+            if (mask := targets.mask()) is not None:  # a sentence is wrong if any of its tokens is
+                wrong = mask.masked_scatter(mask, wrong).any(1)
+                judged = targets.count_known() > 0
+            scores["exact"] = _mean(~wrong, judged)
         for name, marked in examples.given.items():
             # A given that marks the rows with some word, which are the rows that its rule is about.
             is_flag = isinstance(marked, Tensor) and marked.dtype == torch.bool and marked.ndim == 1
@@ -209,9 +213,11 @@ class Scoring:
 
     def one(self, metric: str, answers: Answers, examples: Dataset) -> float:
         """One score of the labels and classes, by name."""
-        if self.scheme:
-            return self._spans(answers, examples.targets, self.scheme)[metric]
         codes = _discrete_cells(examples.targets)
+        if self.scheme:  # beside spans, the row outputs count for half
+            scores = [self._spans(answers, examples.targets, self.scheme)[metric]]
+            scores += self._beside_spans(answers, codes).values()
+            return float(torch.tensor(scores, dtype=torch.float64).nanmean())
         weights = _cell_weights(examples, codes)
         if metric == "accuracy":
             if self.ranks_labels and self.is_class.any() and self.discrete_metric != "accuracy":
@@ -267,16 +273,24 @@ class Scoring:
         ratios = {"recall": found / actual, "precision": found / named, "f1": 2 * found / (actual + named)}
         return float(ratios[metric].nanmean().nan_to_num())
 
+    def _beside_spans(self, answers: Answers, codes: Tensor) -> dict[str, float]:
+        """The accuracy of a sentence's row outputs, if it has any."""
+        of_row = torch.tensor([not output.sequence for output in self.rules.layout.outputs])
+        if not of_row.any():
+            return {}
+        return {"accuracy": _mean(answers.assignments == codes, (codes >= 0) & of_row)}
+
     def _spans(self, answers: Answers, targets: Targets, scheme: str) -> dict[str, float]:
         """F1 over the sentences that have every tag."""
-        names = [str(value) for value in self.rules.layout.outputs[0].values]
+        names = tag_names(self.rules.layout)
+        at = tag_position(self.rules.layout)
         lengths = [len(sentence) for sentence in targets.codes]
         gold = []
         predicted = []
         for wanted, found in zip(targets.codes, answers.assignments.split(lengths), strict=True):
-            if (wanted >= 0).all():
-                gold.append([names[code] for code in wanted[:, 0].tolist()])
-                predicted.append([names[code] for code in found[:, 0].tolist()])
+            if (wanted[:, at] >= 0).all():
+                gold.append([names[code] for code in wanted[:, at].tolist()])
+                predicted.append([names[code] for code in found[:, at].tolist()])
         return span_f1(gold, predicted, scheme)
 
 
