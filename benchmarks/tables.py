@@ -150,7 +150,7 @@ def by_peer(task: Task, seed: int, peer: str) -> list[np.ndarray]:
 
 
 def scores_of(task: Task, found: list[np.ndarray]) -> tuple[float, float]:
-    """The task's score in percent, and the log loss of a target. No probability counts as less than one in a million."""
+    """The task's score in percent, and the log loss of a target. Probabilities count as 1e-6 at least."""
     truth = task.test[task.targets].to_numpy()
     if task.score == "R²":
         return 100 * metrics.r2_score(truth, np.stack(found, 1)), np.nan
