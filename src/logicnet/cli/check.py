@@ -110,7 +110,8 @@ class _TextListing(_Listing):
             print(line)
         if (violations := int(self.broken.sum())) > SHOWN:
             print(f"... and {violations - SHOWN:,} more, which --json lists.")
-        self._print_totals()
+        if self.broken_rows or self.undecided_rows:
+            self._print_totals()
         if self.undecided_rows:
             from logicnet.automl.label_checks import undecided_note
 
