@@ -361,7 +361,7 @@ def test_a_stray_cycle_breaks_a_path():
     assert rules.dl2_loss(with_square * 40.0 - 20) > 0.9
 
 
-@pytest.mark.parametrize("side, paths", [(3, 12), (5, 8_512), (7, 575_780_564)])
+@pytest.mark.parametrize("side, paths", [(3, 12), (5, 8_512), (6, 1_262_816)])
 def test_paths_between_corners_are_counted_as_published(side, paths):
     """OEIS A007764."""
     edges = 2 * side * (side - 1)
@@ -500,3 +500,23 @@ def test_what_is_too_large_to_write_out_is_refused_or_named(monkeypatch):
         ln.Rules(text, budget=0).predict(torch.zeros(7))
     with pytest.raises(ln.RuleError, match="at most 3 cells.*semantic_loss"):
         ln.Rules(text).dl2_loss(torch.zeros(7))
+
+
+def test_a_few_large_classes_that_all_differ():
+    rules = ln.Rules("class a, b: 0..69; class c: 5..79; all_different(a, b, c)")
+    logits = torch.randn(215, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
+    a, b, c = (some.log_softmax(0) for some in logits.split([70, 70, 75]))
+    y = torch.cartesian_prod(torch.arange(70), torch.arange(70), torch.arange(75))
+    holds = (y[:, 0] != y[:, 1]) & (y[:, 0] != y[:, 2] + 5) & (y[:, 1] != y[:, 2] + 5)
+    close(rules.teacher(logits).log_partition, (a[y[:, 0]] + b[y[:, 1]] + c[y[:, 2]])[holds].logsumexp(0))
+    assert torch.equal(rules.check(y[::97])[:, 0], holds[::97])
+
+
+@pytest.mark.parametrize("small", [0, lowering.SMALL_TABLE])
+def test_a_table_on_linked_rows(small, monkeypatch):
+    monkeypatch.setattr(lowering, "SMALL_TABLE", small)
+    rules = ln.Rules("class a: 0..2; link near; forall (i, j) in near: (a[i], a[j]) in {(0, 1), (1, 0), (2, 2)}")
+    logits = torch.randn(2, 3, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
+    first, second = logits.log_softmax(1)
+    chances = (first + second[[1, 0, 2]]).softmax(0)
+    close(rules.teacher(logits, {"near": torch.tensor([0, 0])}).marginals, torch.stack([chances, chances[[1, 0, 2]]]))

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from logicnet.compiler.automaton import Automaton
-from logicnet.compiler.formulas import ATOM, DIAGRAM, FALSE, TRUE, Formulas, TooLarge
+from logicnet.compiler.formulas import ATOM, DIAGRAM, FALSE, STRIDE, TRUE, Formulas, TooLarge
 from logicnet.compiler.lowering import Lowering
 from logicnet.compiler.masks import ranges_of
 from logicnet.compiler.paths import PathStep, path_automaton, sweep
@@ -121,7 +121,7 @@ class SeparatedGates:
         self.gates.append(_Gate(structure, columns, stand_in))
 
     def _is_class(self, column: _Column) -> bool:
-        return self.store.sizes[column.variable] != 2
+        return self.store.sizes[column.variable % STRIDE] != 2
 
     def _plain_column(self, options: Sequence[int]) -> _Column | None:
         """The column, if each option is one value of the same variable."""
@@ -239,6 +239,6 @@ def _table_automaton(
         longer = is_new.cumsum(dtype=np.int32) - 1
         moves = (prefixes[is_new], some[is_new], longer[is_new])
         variable = column.variable
-        layers.append(SparseLayer.on_values(variable, (places[variable], 0), store.sizes[variable], *moves))
+        layers.append(SparseLayer.on_values(variable, (places[variable], 0), store.sizes[variable % STRIDE], *moves))
         prefixes = longer
     return reduced(layers, store)

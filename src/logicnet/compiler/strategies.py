@@ -21,7 +21,7 @@ from logicnet.compiler.builder import ONE, ZERO
 from logicnet.compiler.clauses import as_clauses, compile_clauses
 from logicnet.compiler.ddnnf import compile_formulas
 from logicnet.compiler.diagrams import SeparatedGates, has_diagrams
-from logicnet.compiler.formulas import FALSE, SOFT, SUM, TooLarge
+from logicnet.compiler.formulas import ATOM, COUNT, FALSE, SOFT, SUM, TooLarge
 from logicnet.compiler.forward import forward
 from logicnet.compiler.large_classes import ValueCases, large_classes
 from logicnet.compiler.layer_order import LayerOrder, layer_orders
@@ -35,6 +35,7 @@ from logicnet.compiler.variable_order import HOPELESS_WIDTH
 SMALL = 1_500  # constraints, up to which the search on formulas has the first try
 NARROW = 8  # a width at which the top-down compilers cannot lose to an automaton
 MOST_LARGE_CLASSES = 8  # each takes a level of recursion
+HOPELESS_ASSIGNMENT = 32  # classes that all differ, from which a cut has over 500 million states
 STEPS_PER_LAYER = 400  # what the NumPy calls of one layer cost, however small it is
 Result = TypeVar("Result")
 # A way to compile, and the steps that it may take.
@@ -89,6 +90,8 @@ class PartCompiler:
         """Lazily, since even choosing between the later ways costs more than most parts take."""
         store = self.store
         allowance = self._allowance(part)
+        if self._is_hopeless_assignment(part):
+            return
         if has_diagrams(self.lowering, part.formulas):
             yield from self._diagram_attempts(part)
             return
@@ -117,6 +120,24 @@ class PartCompiler:
             yield from self._layered_attempts(part, orders)
         if not by_clauses and self._may_fit_top_down(part):
             yield by_formulas, self.budget // 10 if hopeless else allowance
+
+    def _is_hopeless_assignment(self, part: Part) -> bool:
+        """Whether the part is just `all_different` on many classes. Finding that out by trying takes seconds."""
+        store = self.store
+        if not HOPELESS_ASSIGNMENT <= len(part.variables) <= len(part.formulas):
+            return False
+        values = set()
+        for formula in part.formulas:
+            if store.kind[formula] != COUNT or len(store.scope[formula]) < len(part.variables):
+                return False
+            operands, _, allowed = store.parts[formula]
+            if allowed not in (0b10, 0b11) or any(store.kind[operand] != ATOM for operand in operands):
+                return False
+            masks = {store.parts[operand][1] for operand in operands}
+            if len(masks) > 1 or not values.isdisjoint(masks):
+                return False
+            values |= masks
+        return True
 
     def _diagram_attempts(self, part: Part) -> Iterator[Attempt[int]]:
         gates = SeparatedGates(self.lowering, part.formulas)

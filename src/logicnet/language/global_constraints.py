@@ -7,7 +7,7 @@ equal. What equality means for each type is the grounder's business, so it passe
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from itertools import combinations
-from operator import itemgetter
+from operator import getitem, itemgetter
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,9 @@ from logicnet.language.structures import EdgeList, Relation, ValueAutomaton, sor
 from logicnet.language.value_patterns import value_automaton
 from logicnet.language.value_set import LABEL_TRUE, ValueSet
 
+# With so few classes of so many values, all_different compares pairs, and does not count each value.
+FEW_ITEMS = 4
+MANY_VALUES = 64
 MAX_GRID_NODES = 100_000
 LABEL_SPELLINGS = {"0": 0, "1": 1, "false": 0, "true": 1}
 # The truth of "these two are equal", for two operands or for an operand and a cell.
@@ -63,6 +66,8 @@ class GlobalConstraints:
         the solvers know as an assignment. Others are compared pair by pair.
         """
         nodes = self.nodes
+        if self._are_few_large_classes(items):
+            return nodes.conjoin(nodes.negate(self._same_value(*pair)) for pair in combinations(items, 2))
         takers: dict[Hashable, list[tuple[int, Node]]] = defaultdict(list)
         counted = []
         others = []
@@ -88,6 +93,16 @@ class GlobalConstraints:
             elif len(terms) > 1 or isinstance(terms[0][1], ir.Total):
                 tests.append(nodes.count(terms, most=1))
         return nodes.conjoin(tests)
+
+    def _are_few_large_classes(self, items: Sequence[Any]) -> bool:
+        if len(items) > FEW_ITEMS or not all(isinstance(item, ClassRef) and item.place is None for item in items):
+            return False
+        return not self.layout.sequence and all(len(item.declaration.values) > MANY_VALUES for item in items)
+
+    def _same_value(self, first: ClassRef, second: ClassRef) -> Node:
+        """Equality as a table, which compiles in time that follows the values and not their pairs."""
+        cases = [self._cases(item) or {} for item in (first, second)]
+        return self.table(cases, [(value, value) for value in cases[0] if value in cases[1]], getitem)
 
     def _cases(self, item: Any) -> dict[Hashable, Node] | None:
         """How often an item takes each value, by its spelling. None unless it is a function of at most one class."""
