@@ -6,6 +6,7 @@ import random
 from dataclasses import dataclass
 
 import torch
+from oracle_forms import FullGenerator, settings
 from oracle_generator import Context, Generator, World
 from torch.nn.functional import logsigmoid
 
@@ -58,21 +59,22 @@ class Case:
         return torch.einsum("a,atw->tw", scores.softmax(0), torch.cat(columns, -1).to(scores))
 
 
-def random_case(seed, sequence, numbers=False):
+def random_case(seed, sequence, numbers=False, full=False):
     """Rules r0, r1, ... on one line each, with the givens g (a fraction), h (0 or 1) and age (10 to 39).
 
     The teacher serves them all. With `numbers` they have a number output after the others, and it serves none.
+    With `full` they also have the forms and givens of `oracle_forms`.
     """
-    return _case(random.Random(seed), "sequence" if sequence else "row", numbers)
+    return _case(random.Random(seed), "sequence" if sequence else "row", numbers, full)
 
 
-def random_link_case(seed):
+def random_link_case(seed, full=False):
     """Rules about the pairs of the link `near`. A world holds the two ends, and the first one's age."""
-    return _case(random.Random(seed), "link", False)
+    return _case(random.Random(seed), "link", False, full)
 
 
-def _case(rng, shape, numbers):
-    generator = Generator(rng, shape, numbers)
+def _case(rng, shape, numbers, full):
+    generator = (FullGenerator if full else Generator)(rng, shape, numbers)
     # Most hard rules are kept only if these worlds obey them, or nearly every case would be unsatisfiable.
     y = [rng.randrange(size or 2) for size in generator.sizes] + [0.5]
     lengths = {"row": [1, 1], "link": [2], "sequence": [2, 3]}[shape]
@@ -112,14 +114,18 @@ def _rule(generator, soft):
     if rng.random() < 0.15:
         name, binder, values, context = generator.binder(context)
         binders.insert(0, binder)
-    text, truth = generator.formula(context, depth)
+    has_gaps = isinstance(generator, FullGenerator) and rng.random() < 0.2
+    text, truth = (generator.with_missing_values if has_gaps else generator.formula)(context, depth)
     if binders:
         text = f"forall {', '.join(binders)}: {text}"
 
-    def violation(world):
+    def violation(world, settled=max):
+        """A grounding that is left undecided holds, unless `settled` is `min`."""
         worlds = world.steps() if context.clock else [world]
         if name is not None:
             worlds = [step.binding(name, value) for step in worlds for value in values]
+        if has_gaps:
+            return sum(1.0 - settled(settings(truth, step)) for step in worlds)
         return sum(1.0 - truth(step) for step in worlds)
 
     return text, violation

@@ -3,11 +3,14 @@
 import math
 import random
 
+import numpy as np
 import pytest
 import torch
 from oracle import World, random_case, random_link_case
+from oracle_forms import WORDS, typed_givens
 
 import logicnet as ln
+from logicnet.language.parser import parse
 
 KINDS = ["row", "sequence", "row", "sequence", "row", "numbers", "sequence of numbers", "link"]
 SURE = 2000.0  # a gap between logits whose probabilities are exactly 0 and 1 in float64
@@ -16,9 +19,10 @@ SAMPLES = 12  # assignments that go through the queries which need no enumeratio
 
 def case_of(seed):
     kind = KINDS[seed % len(KINDS)]
+    full = seed // len(KINDS) % 3 > 0
     if kind == "link":
-        return kind, random_link_case(seed)
-    return kind, random_case(seed, "sequence" in kind, "numbers" in kind)
+        return kind, random_link_case(seed, full)
+    return kind, random_case(seed, "sequence" in kind, "numbers" in kind, full)
 
 
 def close(found, expected, what):
@@ -105,6 +109,10 @@ class Trial:
         given = {"g": givens[..., 0], "h": givens[..., 1], "age": age}
         if self.kind == "link":
             given |= {"age": age.repeat_interleave(2), "near": torch.arange(len(y)) // 2}
+        if "given country" in self.case.text:
+            given |= {name: np.array(cells, object) for name, cells in typed_givens(given["age"].tolist()).items()}
+        if "given word" in self.case.text:
+            given["word"] = np.array([*WORDS, None], object)[given["h"].nan_to_num(2).long()]
         return y, {"given": given, "mask": torch.tensor(mask) if self.sequence else None}
 
     def columns(self, y):
@@ -166,6 +174,10 @@ class Trial:
         self.y, self.arguments = self.tensors(self.worlds)
         self.expected = self.violations(self.worlds)
         assert torch.equal(rules.check(self.y, **self.arguments), self.expected < 1e-9), "check"
+        if self.kind != "link":
+            gaps = [[violation(w, min) > violation(w) for _, violation in self.case.rules] for w in self.worlds]
+            assert rules.undecided(self.y, **self.arguments).tolist() == gaps, "undecided"
+        assert parse(str(rules)) == rules.document, "printing"
         return ["check and violations"]
 
     def relaxation(self, rules, reading):

@@ -40,6 +40,16 @@ RULES = [
     "@ 1: p(a and b) <= 0.5 * norm(low, high)",
     "label a[3]\nlink same\nforall (i, j) in same: a[i, 0] <-> a[j, 0]\n@ 3: mean(a[0], a[1])\n"
     "exists i: 1 <= count(a) * a[i] < 4",
+    'label a\ngiven c: x, "y z", 3\ngiven n[2]?: text\ngiven d?: date\ngiven k?\nc in {x, 3} and k % 2 = 1 -> a\n'
+    '@ 1: contains(n[0], "big dog", cat) xor matches(n[1], "^a+[bc]") or n[0] = n[last] or missing(k)\n'
+    'd - date("2023-06-01") > 3 and year(d) < 2030 -> a',
+    "let n = 3\nlet w = [2, 1, 4]\nlet near(i, j) = abs(i - j) < 2\nlet hues = {red, blue}\nclass q[n]: 0..n\n"
+    "class h: hues\nhidden label z\nforall i, j if i < j and near(i, j): q[i] != q[j]\n"
+    "z <-> sum(w[i] * q[i] for i) % 4 = 1\nall_different(q[i] + i for i) or (h, q[0]) in {(red, 1), (blue, n)}",
+    'class intent: play, book\nclass slot[*]: O, B\ngiven w[*]: text\nmatches(slot, "O* B+ O?") or slot[last] = B\n'
+    'forall t if w[t] = "a": (intent, slot[t]) in table("t")\ntable "t" = [["i", "s"], ["play", "O"], ["book", "B"]]',
+    "label e[4]\ngiven s: 0..3\nlet ways = {(0, 1), (1, 2), (0, 2), (2, 3)}\npath(e, ways, s, 3)\n"
+    "@ 1: path(e, grid(2, 2), 0, 3)\nforall (u, v) in ways: e[u] or not e[v]",
     "c note\np cnf 3 2\n1 -2 0\n2 3 0\n",
 ]
 FORMULAS = [

@@ -11,10 +11,9 @@ from oracle_queries import agree, case_of
 import logicnet as ln
 from logicnet.evaluation.comparisons import lower_comparisons
 from logicnet.language import ast, ir, parser
-from logicnet.language.grounder import ground
+from logicnet.language.grounder import FUNCTIONS, ground
 from logicnet.language.lark_utils import grammar
 from logicnet.language.layout import Layout
-from logicnet.language.operations import FUNCTIONS
 
 SEEDS = range(64)
 outcome = cache(lambda seed: agree(seed, everything=False))
@@ -23,13 +22,13 @@ outcome = cache(lambda seed: agree(seed, everything=False))
 def test_the_generator_reaches_every_form():
     lark = grammar(parser._GRAMMAR)
     forms, terminals, functions, nodes = set(), set(), set(), set()
-    for seed in range(160):
+    for seed in range(240):
         text = case_of(seed)[1].text
-        reader = lark.parse_interactive(parser._mark_statements(text))
+        reader = lark.parse_interactive(parser._mark_statements(parser._without_tables(text)[0]))
         terminals.update(token.type for token in reader.iter_parse())
         forms.update(str(tree.data) for tree in reader.feed_eof().iter_subtrees())
         document = parser.parse(text)
-        parts = [part for rule in document.rules for part in ast.subexpressions(rule.body)]
+        parts = [part for each in (*document.rules, *document.definitions) for part in ast.subexpressions(each.body)]
         functions.update(part.function for part in parts if isinstance(part, ast.CallExpr))
         layout = Layout(document.declarations)
         groundings = ground(document, layout)
@@ -42,8 +41,9 @@ def test_the_generator_reaches_every_form():
         return rule.alias or not (inlined or bracketed or "___" in rule.origin.name)
 
     assert forms >= {str(rule.alias or rule.origin.name) for rule in lark.rules if makes_a_tree(rule)}
-    assert terminals == {terminal.name for terminal in lark.terminals} - set(lark.ignore_tokens)
-    assert functions == set(FUNCTIONS)
+    # tests/teachers/test_expanded.py hides some outputs of these cases.
+    assert terminals | {"HIDDEN"} == {terminal.name for terminal in lark.terminals} - set(lark.ignore_tokens)
+    assert functions >= set(FUNCTIONS)
     # The grounder leaves no class value, and only the compiler shifts.
     assert nodes == set(get_args(ir.Node)) - {ir.ClassValue, ir.Shifted}
 

@@ -1,21 +1,24 @@
 """Derived givens: numbers that are worked out from the caller's text, categories and dates before any rule is read.
 
-A rule such as `contains(note, "fraud") -> review` is grounded on a yes/no given named `contains(note, "fraud")`, so
+A rule such as `contains(note, "fraud") -> review` is grounded on a yes/no given named `contains(note, fraud)`, so
 the compiler and the back ends see only numbers. `tensors/given_encoder.py` computes them.
 """
 
 import hashlib
 import json
+import re
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, get_args
 
-from logicnet.language.ast import RESERVED, Value
-from logicnet.language.lark_utils import in_quotes, quote
+from logicnet.language.ast import Value
 
 DatePart = Literal["year", "month", "day", "weekday"]
 Function = Literal["missing", "contains", "matches", "fingerprint", "lookup", DatePart]
 DATE_PARTS: dict[str, DatePart] = {part: part for part in get_args(DatePart)}
+MAX_SPELLED = 100  # characters of phrases or of a pattern that a name holds in full
+# `torch.export` pastes the keys of a dict into Python source, where quotes and backslashes would break it.
+_UNSAFE = re.compile(r"""["'\\{},%\x00-\x1f]""")
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,7 @@ class Derived:
             itself, and any other value for the whole number that encodes it.
 
     >>> Derived("contains", ("note",), ("fraud",)).name
-    'contains(note, "fraud")'
+    'contains(note, fraud)'
     """
 
     function: Function
@@ -41,11 +44,12 @@ class Derived:
     @cached_property
     def name(self) -> str:
         """The same in all rules that derive the same, so that they can share encoded givens."""
-        operands = [quote(source, RESERVED) for source in self.sources]
-        operands += map(in_quotes, self.texts)
-        if self.function == "lookup":
-            listed = json.dumps(sorted(self.entries.items()))
+        operands = [*self.sources, *self.texts]
+        if self.entries or sum(map(len, self.texts)) > MAX_SPELLED:
+            listed = json.dumps([self.texts, sorted(self.entries.items())])
+            operands = [*self.sources, *(text[:20] for text in self.texts[:1])]
             operands.append(hashlib.sha256(listed.encode()).hexdigest()[:16])
+        operands = [_UNSAFE.sub(lambda found: f"%{ord(found[0]):02X}", operand) for operand in operands]
         return f"{self.function}({', '.join(operands)})"
 
 

@@ -343,17 +343,24 @@ def indexed_axis(variable: str, expr: Expr, layout: Layout) -> int | None:
             declaration = layout.declared[part.name]
             sizes = (0, *declaration.shape) if declaration.sequence else declaration.shape
             for index, size in zip(part.indices, sizes, strict=False):
-                if variable in mentioned_names(index):
+                if _is_index_of(variable, index):
                     return size
         elif isinstance(part, ast.ItemExpr) and is_written_out(part.items):
             items: Expr = part.items
             for index in part.indices:
                 if not is_written_out(items) or not ast.children(items):
                     break
-                if variable in mentioned_names(index):
+                if _is_index_of(variable, index):
                     return len(ast.children(items))
                 items = ast.children(items)[0]
     return None
+
+
+def _is_index_of(variable: str, index: Expr) -> bool:
+    """Whether `variable` is in an index itself. In `x[order[i]]`, i indexes only `order`."""
+    if isinstance(index, NameExpr | ast.ItemExpr):
+        return isinstance(index, NameExpr) and index.name == variable
+    return any(_is_index_of(variable, part) for part in ast.children(index))
 
 
 def is_written_out(expr: Expr) -> bool:

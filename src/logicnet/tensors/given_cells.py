@@ -42,7 +42,7 @@ class GivenCells:
     [1, 0, 1]
     """
 
-    def __init__(self, declaration: Declaration, value: object, mask: np.ndarray | None) -> None:
+    def __init__(self, declaration: Declaration, value: object, mask: Tensor | None) -> None:
         import pandas as pd  # slow to load, and givens that are plain numbers do without it
 
         self.declaration = declaration
@@ -53,10 +53,8 @@ class GivenCells:
             raise RuleError(f'The given "{declaration.name}" should hold one value in each of its cells.') from None
         self.distinct: list[Any] = [*distinct, None]
         self.codes = np.where(codes < 0, len(distinct), codes).reshape(cells.shape)
-        self._counts = np.ones(cells.shape, bool)
-        if mask is not None and declaration.sequence and cells.shape[: mask.ndim] == mask.shape:
-            self._counts[~mask] = False
-            self.codes[~mask] = len(distinct)
+        self._counts = counted_cells(declaration, cells.shape, mask)
+        self.codes[~self._counts] = len(distinct)
 
     def texts(self) -> list[str | None]:
         """The distinct cells as text, in the Unicode form that names in rules have."""
@@ -119,6 +117,17 @@ class GivenCells:
         return RuleError(f'The given "{self.declaration.name}" {what} in ', Row(row), why)
 
 
+def counted_cells(declaration: Declaration, shape: tuple[int, ...], mask: Tensor | None) -> np.ndarray:
+    """Which cells of a given are at a position that counts. Samples add axes that the given or the mask may lack."""
+    axes = len(shape) - len(declaration.shape)
+    if mask is None or not declaration.sequence or axes < 1:
+        return np.ones(shape, bool)
+    kept = mask.cpu().numpy().any(tuple(range(mask.ndim - axes)))
+    if kept.shape != shape[axes - kept.ndim : axes]:  # which is reported with the batch's shape
+        return np.ones(shape, bool)
+    return np.broadcast_to(kept.reshape(kept.shape + (1,) * len(declaration.shape)), shape)
+
+
 def _factorize(cells: np.ndarray) -> tuple[np.ndarray, list[Any]]:
     """As `pandas.factorize`, whose table for strings ends each at its first zero byte."""
     import pandas as pd
@@ -132,8 +141,6 @@ def _factorize(cells: np.ndarray) -> tuple[np.ndarray, list[Any]]:
 
 def _as_array(value: Any, length: int | None) -> np.ndarray:
     """`length` is that of the mask, to which the rows of a sequence are padded."""
-    if isinstance(value, Tensor):
-        return value.detach().cpu().numpy()
     if hasattr(value, "to_pylist"):  # Arrow
         value = value.to_pylist()
     cells = np.array(value, object) if isinstance(value, list | tuple | str) and not _has_rows(value) else value
@@ -153,7 +160,7 @@ def _as_array(value: Any, length: int | None) -> np.ndarray:
 
 
 def _has_rows(cells: Sequence[Any] | np.ndarray) -> bool:
-    return len(cells) > 0 and isinstance(cells[0], list | tuple | np.ndarray)
+    return len(cells) > 0 and isinstance(cells[0], list | tuple | np.ndarray | Tensor)
 
 
 def _text(cell: Any) -> str:
@@ -161,7 +168,7 @@ def _text(cell: Any) -> str:
         cell = cell.decode(errors="replace")
     elif isinstance(cell, float | np.floating) and float(cell).is_integer():  # as a column with gaps holds integers
         cell = int(cell)
-    elif isinstance(cell, tuple | Tensor):
+    elif isinstance(cell, tuple):
         raise _BadCell("which is not a single value.")
     text = str(cell)
     if text.isascii():

@@ -18,7 +18,7 @@ from logicnet.errors import RuleError, did_you_mean
 from logicnet.language.ast import Declaration
 from logicnet.language.derived import DATE_PARTS, DatePart, Derived, looks_derived, missing_of
 from logicnet.language.layout import Layout
-from logicnet.tensors.given_cells import GivenCells
+from logicnet.tensors.given_cells import GivenCells, counted_cells
 from logicnet.tensors.inputs import BatchShape, TensorLike, as_tensor
 from logicnet.tensors.text_search import find_patterns, find_phrases, fingerprints
 
@@ -68,7 +68,8 @@ class GivenEncoder:
                     if present.issuperset(heads):
                         columns = np.stack([np.asarray(frame[head]) for head in heads], -1)
                         found[name] = columns.reshape(len(columns), *declaration.shape)
-            if name in found and declaration.kind == "given" and declaration.type == "number":
+            is_plain_number = declaration.kind == "given" and declaration.type == "number" and not declaration.sequence
+            if name in found and is_plain_number:
                 found[name] = _numbers(declaration, found[name], None)
         return found
 
@@ -89,10 +90,13 @@ class GivenEncoder:
         renewed = set()  # what is derived from these is derived again
         for declaration in self._special:
             name = declaration.name
-            if name not in given or (isinstance(given[name], Tensor) and declaration.type != "text"):
+            if declaration.type == "text" and isinstance(given.get(name), Tensor):
+                raise RuleError(
+                    f'The given "{name}" is a text. Pass strings, or what rules.givens.encode makes of them.'
+                )
+            if name not in given or isinstance(given[name], Tensor):
                 continue
-            kept = None if mask is None or not declaration.sequence else as_tensor(mask, "mask", None).bool().cpu()
-            keep = None if kept is None else kept.numpy()
+            keep = None if mask is None else as_tensor(mask, "mask", None).bool()
             if declaration.type == "number":
                 encoded[name] = _numbers(declaration, given[name], keep)
                 continue
@@ -153,12 +157,12 @@ class GivenEncoder:
         return numbers
 
 
-def _numbers(declaration: Declaration, value: Any, mask: np.ndarray | None) -> Tensor:
+def _numbers(declaration: Declaration, value: Any, mask: Tensor | None) -> Tensor:
     """A given that is a number, with NaN for None and for pandas' NA."""
     if hasattr(value, "low"):
         raise RuleError(f'The given "{declaration.name}" may be missing, so it cannot be an interval.')
     try:
-        return as_tensor(value, "given", None)
+        return as_tensor(np.asarray(value) if hasattr(value, "to_numpy") else value, "given", None)
     except RuleError:
         return torch.as_tensor(GivenCells(declaration, value, mask).numbers())
 
@@ -169,9 +173,7 @@ def _check_codes(declaration: Declaration, codes: Tensor, mask: Tensor | None) -
     is_numeric = all(isinstance(value, int) for value in values)
     cells = codes.detach().cpu().double().numpy()
     good = np.isin(cells, np.array(values, float)) if is_numeric else (cells >= 0) & (cells < len(values))
-    good = np.asarray((good & (cells == np.floor(cells))) | np.isnan(cells))
-    if mask is not None and declaration.sequence and good.shape[: mask.ndim] == mask.shape:
-        good[~mask.cpu().numpy()] = True
+    good = (good & (cells == np.floor(cells))) | np.isnan(cells) | ~counted_cells(declaration, cells.shape, mask)
     if not good.all():
         wanted = "one of its values" if is_numeric else f"the position of a value, from 0 to {len(values) - 1}"
         raise RuleError(f'The given "{declaration.name}" holds {cells[~good][0]:g}. In a tensor it is {wanted}.')

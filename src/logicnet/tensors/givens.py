@@ -14,6 +14,7 @@ from logicnet.language.ast import Declaration, Rule
 from logicnet.language.ir import GIVEN, Compare, CountLimit, GivenTruth, GivenValue, Grounding, walk
 from logicnet.language.layout import Layout
 from logicnet.tensors.facts import Facts
+from logicnet.tensors.given_cells import GivenCells
 from logicnet.tensors.given_encoder import GivenEncoder
 from logicnet.tensors.inputs import BatchShape, TensorLike, as_tensor, stretches_to
 from logicnet.tensors.plain import UNKNOWN
@@ -132,7 +133,7 @@ class Givens:
         >>> import logicnet as ln
         >>> rules = ln.Rules('label a; given note: text; given size: S, M; contains(note, "late") -> a')
         >>> rules.givens.encode({"note": ["Late again", "later"], "size": ["M", "S"]})
-        {'size': tensor([1, 0]), 'contains(note, "late")': tensor([ True, False])}
+        {'size': tensor([1, 0]), 'contains(note, late)': tensor([ True, False])}
         """
         return self._encoder.encode(given, mask)
 
@@ -350,7 +351,11 @@ def _is_positive(values: Tensor) -> Tensor:
 
 def shaped_given(batch: BatchShape, declaration: Declaration, value: object) -> Tensor:
     """[rows, length, size]. Leading batch axes may be left out, as for samples, and one value serves every row."""
-    tensor = as_tensor(value, f'given "{declaration.name}"', batch.device)
+    try:
+        tensor = as_tensor(value, "given", batch.device)
+    except RuleError:  # cell by cell, it is either read or refused with its row
+        mask = None if batch.mask is None else batch.mask.reshape(batch.grid)
+        tensor = as_tensor(GivenCells(declaration, value, mask).numbers(), "given", batch.device)
     leading = batch.grid if declaration.sequence else batch.shape
     full = (*leading, *declaration.shape)
     size = math.prod(declaration.shape)
