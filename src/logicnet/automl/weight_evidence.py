@@ -200,7 +200,10 @@ def judging_rows(rules: Rules, examples: Dataset, read_for: Rules) -> Tensor:
     for grounding in rules.groundings:
         rule = rules.document.rules[grounding.rule]
         if rule.weight is not None:
-            reads[[positions[output] for output in grounding.outputs], column_of[rule.title]] = 1
+            # A hidden output may tie the rule to any of the others.
+            through_hidden = max(grounding.outputs, default=0) >= len(positions)
+            read = positions if through_hidden else [positions[output] for output in grounding.outputs]
+            reads[read, column_of[rule.title]] = 1
     return (examples.targets.cells() < 0).float() @ reads == 0
 
 

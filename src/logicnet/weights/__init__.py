@@ -1,1 +1,1 @@
-"""Rule weights that adapt during training or are learned from labels."""
+"""Rule weights that adapt during training, or are learned with labels or without."""

@@ -75,12 +75,17 @@ class Labelled(NamedTuple):
         """As `of`, but rows with no label at all are refused: they would leave every weight where it started."""
         if targets is not None:
             rows = cls.of(rules, logits, targets, given, mask)
-            if (read_assignment(rules.batch(rows.logits, mask=rows.mask), rows.targets, "targets") != UNKNOWN).any():
+            if rows.has_labels(rules):
                 return rows
         raise RuleError(
             "The weights are fitted to labels, and targets holds none.",
-            hint="Pass some labelled rows, or keep the weights as they are written.",
+            hint="Pass some labelled rows. LabelModel and LearnedWeights can weigh rules without any.",
         )
+
+    def has_labels(self, rules: Rules) -> bool:
+        """Whether any target is known."""
+        batch = rules.batch(self.logits, mask=self.mask)
+        return bool((read_assignment(batch, self.targets, "targets") != UNKNOWN).any())
 
 
 class Likelihood:
