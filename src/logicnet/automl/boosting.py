@@ -41,12 +41,12 @@ class TreeRecipe:
             return cls(True, round(2.5 * leaves), 63, feature_share)
         return cls(False, round(leaves), 255 if rows > 4_000 else 63, feature_share)
 
-    def seconds(self, rows: int, features: int, width: int) -> float:
-        """About what one round takes on one core."""
-        read = features * self.feature_share
-        leaves = min(self.leaves, rows / 10)
-        tree = 3e-5 + rows * (read + 8) * 2.5e-9 * math.log2(self.leaves) / 3.5 + leaves * read * self.bins * 6e-9
-        return 1e-4 + width * tree
+    def seconds(self, rows: int, values: np.ndarray, width: int) -> float:
+        """About what one round takes on one core. `values` has the number of distinct ones in each feature."""
+        histograms = rows * (len(values) * self.feature_share + 6) * math.log2(self.leaves) * 1.1e-9
+        bins = values.clip(max=self.bins).sum() * self.feature_share
+        splits = min(self.leaves, rows / 10) * bins * (4e-9 if self.extra else 9e-9)
+        return 1.5e-4 + width * (4e-5 + histograms + splits)
 
     def parameters(self, raw: np.ndarray, seed: int) -> dict[str, Any]:
         """LightGBM's, for the features `raw` [rows, features]."""

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -144,10 +145,17 @@ class Learners:
                 rows = rows[torch.randperm(len(rows))[:most]]
         return self.examples.take(rows)
 
+    @cached_property
+    def _distinct_values(self) -> np.ndarray:
+        """[features]: how many each has, in a sample."""
+        raw = self.examples.tensor("raw").numpy()
+        ordered = np.sort(np.nan_to_num(raw[:: max(len(raw) // 500, 1)]), axis=0)
+        return 1 + (ordered[1:] != ordered[:-1]).sum(0)
+
     def round_seconds(self, extra: bool) -> float:
         """The work of one round of boosting, in one fold."""
-        features = self.examples.tensor("raw").shape[1]
-        seconds = TreeRecipe.of(self.rows, features, extra).seconds(self.rows, features, self.trainer.rules.width)
+        recipe = TreeRecipe.of(self.rows, len(self._distinct_values), extra)
+        seconds = recipe.seconds(self.rows, self._distinct_values, self.trainer.rules.width)
         if self.method == "conditional":
             seconds += 2e-4 + self.rows * (len(self.trainer.teacher_rules.groundings) + 10) * 5e-9
         return seconds

@@ -1,8 +1,11 @@
 """The entry point: gathers the commands, and turns bad input into one message and exit status 2."""
 
+import atexit
 import gc
 import io
+import os
 import sys
+from contextlib import suppress
 from typing import Annotated
 
 import typer
@@ -43,11 +46,32 @@ def _options(
 
 def main(arguments: list[str] | None = None) -> None:
     """Run the command line, and exit."""
-    if arguments is None:  # a process of its own
-        # Full collections, as libraries load, take half a second and find next to nothing. The one at exit stays:
-        # without it Triton, which comes with torch, prints pages about leaked objects.
-        gc.set_threshold(2000, 10, 1000)
-        boosting_library.skips_estimators = True
+    if arguments is not None:
+        _run(arguments)
+        return
+    # The process is this command's own. Full collections, as libraries load, take half a second and find nothing.
+    gc.set_threshold(2000, 10, 1000)
+    boosting_library.skips_estimators = True
+    statuses: list[int] = []
+    atexit.register(_leave_at_once, statuses)  # before any library's handler, so that it runs after them all
+    try:
+        _run(None)
+    except SystemExit as leaving:
+        if isinstance(leaving.code, int):
+            statuses.append(leaving.code)
+        raise
+
+
+def _leave_at_once(statuses: list[int]) -> None:
+    """End a command that has its status without freeing torch object by object, which takes most of a second."""
+    if statuses:
+        with suppress(OSError):  # a closed pipe is left for Python to report
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(statuses[0])
+
+
+def _run(arguments: list[str] | None) -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             # Redirected on Windows, output is in a code page that may lack the characters of a user's names.

@@ -147,7 +147,7 @@ class TableNetwork(BaseNetwork):
         dense = sum(module.weight.numel() for module in self.modules() if isinstance(module, nn.Linear))
         units = sum(module.in_features for module in self.modules() if isinstance(module, nn.Linear))
         stored = sum(parameter.numel() for parameter in self.parameters())
-        return 6e-4 * (1 + len(self.text_encoders) / 2) + batch_size * (dense * 7e-11 + units * 5e-9) + stored * 2e-9
+        return 1.1e-3 * (1 + len(self.text_encoders)) + batch_size * (dense * 1e-10 + units * 9e-9) + stored * 2e-9
 
     @property
     def betas(self) -> tuple[float, float]:  # type: ignore[override]
