@@ -174,7 +174,7 @@ class TableNetwork(BaseNetwork):
         self.settings = msgspec.structs.replace(self.settings, scaling=scaling)
 
     def examples(self, data: Table, targets: TargetUse) -> Dataset:
-        data = replace(data, targets=self.features.targets)
+        data = self.features.as_trained(data)
         found = table_examples(data, self.layout, targets, skip=[given.name for given in self.text_givens])
         raw = self.features.read_raw(data)
         found.inputs["raw"] = torch.from_numpy(raw)
