@@ -1,0 +1,1 @@
+"""Rules proposed from labelled data: `logicnet suggest`."""
