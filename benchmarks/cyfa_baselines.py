@@ -14,6 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from scipy import sparse
+from sklearn.metrics import roc_auc_score
 from torch import nn
 from torch.nn import functional
 
@@ -35,6 +36,7 @@ class Config:
     clip: float | None = None
     kda: float = 0.0
     bandwidth: float = 1.0
+    residual: bool = False
 
 
 class Product(torch.autograd.Function):
@@ -100,6 +102,27 @@ class Network(nn.Module):
         return (adjacency(logits) if pool is None else logits) + self.biases[-1], hidden
 
 
+class ResidualNetwork(nn.Module):
+    """The GCN of Luo et al. (2024) for nodes: each layer adds a linear map of its own input, then a batch norm."""
+
+    def __init__(self, features, classes, config):
+        super().__init__()
+        widths = [features] + [WIDTH] * (config.layers - 1)
+        # A layer's two maps lie side by side: for the neighbours, and for the node itself.
+        self.weights = nn.ParameterList(nn.init.xavier_uniform_(torch.empty(width, 2 * WIDTH)) for width in widths)
+        self.norms = nn.ModuleList(nn.BatchNorm1d(WIDTH, track_running_stats=False) for _ in widths)
+        self.readout = nn.Linear(WIDTH, classes)
+        self.dropout = config.dropout
+
+    def forward(self, x, adjacency):
+        hidden = None
+        for weight, norm in zip(self.weights, self.norms, strict=True):
+            mapped = x(weight) if hidden is None else hidden @ weight
+            summed = adjacency(mapped[:, :WIDTH].contiguous()) + mapped[:, WIDTH:]
+            hidden = drop(norm(summed).relu(), self.dropout * self.training)
+        return self.readout(hidden), hidden
+
+
 def kernel_discriminant(hidden, y, bandwidth):
     distances = (lengths := hidden.square().sum(1))[:, None] + lengths - 2 * hidden @ hidden.T
     kernel = torch.exp(-distances / (bandwidth * distances.detach().mean() + 1e-12))
@@ -108,10 +131,11 @@ def kernel_discriminant(hidden, y, bandwidth):
     return (1 - explained) / (explained - kernel.mean() + 1e-3)
 
 
-def fit(data, y, parts, config, seed):
-    """Train on parts["train"], keep the best epoch on parts["val"], and return its accuracy and a predictor.
+def fit(data, y, parts, config, seed, auc=False):
+    """Train on parts["train"], keep the best epoch on parts["val"], and return its score and a predictor of logits.
 
-    `data` is a GraphBatch of graphs to classify, or the (x, edge_index) of one graph.
+    `data` is a GraphBatch of graphs to classify, or the (x, edge_index) of one graph. The score is the accuracy, or
+    with `auc` the area under the ROC curve.
     """
     pooled, y = isinstance(data, GraphBatch), torch.as_tensor(y)
 
@@ -132,7 +156,8 @@ def fit(data, y, parts, config, seed):
             x = sparse.csr_array(data[0])
             inputs = Sparse(x / np.maximum(x.sum(1), 1)[:, None]), normalised(data[1], x.shape[0])
             batches, validation = [(inputs, parts["train"], y[parts["train"]])], (inputs, parts["val"])
-        model = Network((data.x if pooled else data[0]).shape[1], int(y.max()) + 1, config, pooled)
+        sizes = (data.x if pooled else data[0]).shape[1], int(y.max()) + 1
+        model = ResidualNetwork(*sizes, config) if config.residual else Network(*sizes, config, pooled)
         optimizer = torch.optim.Adam(model.parameters(), config.rate, weight_decay=config.decay, fused=True)
 
         def repair_gradients(*_):
@@ -148,6 +173,8 @@ def fit(data, y, parts, config, seed):
         def score():
             # Accuracy on a few graphs often ties, so the loss breaks the ties.
             logits, labels = model(*validation[0])[0][validation[1]], y[parts["val"]]
+            if auc:
+                return roc_auc_score(labels, logits[:, 1] - logits[:, 0])
             return (logits.argmax(1) == labels).float().mean() - 1e-4 * functional.cross_entropy(logits, labels)
 
         if config.clip:
@@ -156,6 +183,6 @@ def fit(data, y, parts, config, seed):
 
     @torch.no_grad()
     def predict(rows):
-        return (model(*graph_inputs(rows))[0] if pooled else model(*inputs)[0][rows]).argmax(1).numpy()
+        return (model(*graph_inputs(rows))[0] if pooled else model(*inputs)[0][rows]).numpy()
 
     return history.scores[history.best_epoch], predict
