@@ -45,6 +45,10 @@ FROZEN = {
     "- without alignment": ("gcn", "cyfa", replace(PERIODIC, weight=0)),
     "- MSE for cosine": ("gcn", "cyfa", replace(PERIODIC, metric="mse")),
     "- calibration on every step": ("gcn", "cyfa", Alignment(period=1)),
+    "- adaptive strength (periodic)": ("gcn", "cyfa", replace(PERIODIC, adaptive=True)),
+    "- chosen period (periodic)": ("gcn", "cyfa", replace(PERIODIC, period="auto")),
+    "- adaptive strength (joint)": ("gcn", "cyfa", Alignment(adaptive=True)),
+    "- chosen period (joint)": ("gcn", "cyfa", Alignment(period="auto")),
     "CyFA on the default's backbone": ("auto", "cyfa", None),
     "Default": ("auto", "auto", None),
 }
@@ -81,10 +85,10 @@ class Benchmark:
                 validation = model.fit(*inputs, y, parts["train"], parts["val"]).fit_.accuracy
 
                 def predict(rows):
-                    return model.predict(*inputs)[rows]
+                    return model.predict_proba(*inputs)[rows]
 
             seconds = time.process_time() - started
-            self.done[key] = [validation, float((predict(parts["test"]) == y[parts["test"]]).mean()), seconds]
+            self.done[key] = [validation, float((predict(parts["test"]).argmax(1) == y[parts["test"]]).mean()), seconds]
             if self.results:
                 with self.results.open("a") as stream:
                     print(json.dumps([key, self.done[key]]), file=stream)

@@ -77,14 +77,15 @@ class Graph:
         best = max(grid, key=lambda config: sum(self.gcn(split, config)[0] for split in range(tuning)))
         return best, np.array([self.gcn(split, best)[1:] for split in range(splits)])
 
-    def default(self):
+    def default(self, rounds=None):
         """The backbones that were chosen, and the test score and seconds on each split."""
         runs = []
         chosen = []
         for split in range(10):
             parts = self.parts(split)
             started = time.process_time()
-            model = NodeClassifier(random_state=split).fit(*self.inputs, self.y, parts["train"], parts["val"])
+            model = NodeClassifier(rounds=rounds, seed=split)
+            model.fit(*self.inputs, self.y, parts["train"], parts["val"])
             seconds = time.process_time() - started
             probabilities = model.predict_proba(*self.inputs)[parts["test"]]
             runs.append([self.score(probabilities, self.y[parts["test"]], model.classes_), seconds])
@@ -118,6 +119,7 @@ def main():
             show(graph, "Plain GCN", *graph.tuned(PLAIN))
             show(graph, "Tuned GCN", *graph.tuned(PLAIN + RESIDUAL))
         if "default" in options.rows:
+            show(graph, "Default without stacking", *graph.default(rounds=0))
             show(graph, "Default", *graph.default())
 
 

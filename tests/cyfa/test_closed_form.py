@@ -56,7 +56,7 @@ def test_energy_matches_an_explicit_projection(width):
 def test_lda_is_chosen_where_ridge_hides_the_middle_class():
     rng = np.random.default_rng(0)
     y = np.arange(300) % 3
-    x = 5.0 * y + rng.normal(size=300)
+    x = (5.0 * y + rng.normal(size=300))[:, None]
     model = FrozenClassifier().fit(x, y)
     assert model.method_ == "lda"
     assert (model.predict(x) == y).mean() > 0.97
@@ -66,8 +66,8 @@ def test_lda_is_chosen_where_ridge_hides_the_middle_class():
 def test_probabilities_are_near_the_true_posterior():
     rng = np.random.default_rng(0)
     y = rng.random(4000) < 0.25
-    x = 2.0 * y + rng.normal(size=4000)
-    posterior = 1 / (1 + 3 * np.exp(2 - 2 * x))
+    x = (2.0 * y + rng.normal(size=4000))[:, None]
+    posterior = 1 / (1 + 3 * np.exp(2 - 2 * x[:, 0]))
     assert np.abs(FrozenClassifier().fit(x, y).predict_proba(x)[:, 1] - posterior).mean() < 0.02
 
 

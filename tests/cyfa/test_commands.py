@@ -127,7 +127,6 @@ def test_cells_become_features_and_edges(tmp_path, edges):
         (NODES.replace("label", "kind"), EDGES, "--label"),
         (NODES.replace("colour", "split"), EDGES, 'n.csv, line 2: column "split" holds "red"'),
         (NODES.replace(",y\n", ",x\n"), EDGES, "n.csv: Training needs 2 to 2000 classes"),
-        ("id,label\na,x\nb,y\nc,x\nd,y\n", EDGES, "has no features"),
     ],
 )
 def test_bad_tables(run, tmp_path, nodes, edges, message):

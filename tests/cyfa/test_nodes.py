@@ -167,9 +167,9 @@ def test_misuse(network):
     with pytest.raises(InputError, match="fitted on 6 features, and got 5"):
         fitted(g).predict(g.x[:, :5], g.edges)
     with pytest.raises(InputError, match='choices are "far"'):
-        NodeClassifier("wl")
+        fitted(g, "wl")
     with pytest.raises(InputError, match="trainable weights"):
-        NodeClassifier(method="cyfa", alignment=Alignment(backbone_period=5))
+        fitted(g, method="cyfa", alignment=Alignment(backbone_period=5))
 
 
 def test_columns_of_a_dataframe_go_by_name(tmp_path):

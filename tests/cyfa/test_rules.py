@@ -76,7 +76,7 @@ def test_commands(run, network, tmp_path, monkeypatch):
 
 
 def test_a_large_given_keeps_its_last_digit():
-    rules, x = ln.Rules("label late\ngiven time\ntime > 1700000000 <-> late"), np.arange(6.0)
+    rules, x = ln.Rules("label late\ngiven time\ntime > 1700000000 <-> late"), np.arange(6.0)[:, None]
     given = {"time": 1_699_999_998 + np.arange(6)}
     model = FrozenClassifier(rules=rules).fit(x, [0, 0, 0, 1, 1, 1], given=given)
     assert model.predict(0 * x, given=given).flatten().tolist() == [0, 0, 0, 1, 1, 1]

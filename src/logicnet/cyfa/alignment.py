@@ -111,6 +111,7 @@ class AlignmentTrainer:
         settings = self.settings
         self.steps = step.number + 1
         since_warmup = self.steps - settings.warmup
+        assert settings.period != "auto"
         if settings.weight and since_warmup >= 0 and since_warmup % settings.period == 0:
             self._align(step.rows)
         if settings.backbone_period and self.steps % settings.backbone_period == 0:
@@ -118,9 +119,15 @@ class AlignmentTrainer:
 
     def _align(self, rows: Tensor) -> None:
         self.optimizer.zero_grad()
-        loss = alignment_loss(self.calibration(self.features[rows]), self.prototypes(), self.settings)
-        (self.settings.weight * loss).backward()
+        calibrated = self.calibration(self.features[rows])
+        prototypes = self.prototypes()
+        (self.settings.weight * alignment_loss(calibrated, prototypes, self.settings)).backward()
+        group = self.optimizer.param_groups[0]
+        if self.settings.adaptive:
+            # Adam would cancel a factor on the loss, so the factor goes on the step. It is 1 at an energy of a half.
+            group["lr"] *= 2 * (1 - projection_energy(calibrated.detach(), prototypes.detach()))
         self.optimizer.step()
+        group["lr"] = self.settings.calibration_rate
         self.aligned_steps.append(self.steps)
 
     def _update_backbone(self, rows: np.ndarray) -> None:

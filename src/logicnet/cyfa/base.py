@@ -1,4 +1,4 @@
-"""What the three classifiers share: choosing a backbone, fitting its head, predicting, saving and restoring.
+"""What the three kinds of model share: choosing a backbone, fitting its head, and predicting.
 
 Modules that need torch are imported where they are used. The default path never loads it, which saves over a second
 of each command.
@@ -7,9 +7,9 @@ of each command.
 import copy
 import math
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, cast
 
-import msgspec
 import numpy as np
 from scipy.special import softmax
 
@@ -18,14 +18,12 @@ from logicnet.cyfa.closed_form import fit_closed_form
 from logicnet.cyfa.curve import draw_energy
 from logicnet.cyfa.graph_backbones import BackboneState
 from logicnet.cyfa.head import Alignment, HeadFit, LinearHead, Norm, check_choice, clearly_better
-from logicnet.cyfa.inputs import ArrayInput, as_matrix
-from logicnet.cyfa.readers.schemas import FileSchema
-from logicnet.cyfa.scaling import FeatureScaler
-from logicnet.cyfa.settings import KIND, TORCH_BACKBONES, ClassifierName, CyfaSettings, HeadFitSettings
-from logicnet.cyfa.targets import HeadTargets, as_labels, encode_labels, split_rows
+from logicnet.cyfa.inputs import ArrayInput, as_array, as_matrix
+from logicnet.cyfa.saved import FittedModel
+from logicnet.cyfa.settings import TORCH_BACKBONES
+from logicnet.cyfa.targets import HeadTargets, as_labels, encode_labels, is_missing, split_rows
 from logicnet.errors import InputError
 from logicnet.io.files import PathLike
-from logicnet.io.model_folder import save_model
 from logicnet.tensors.plain import is_tensor
 
 if TYPE_CHECKING:
@@ -37,70 +35,86 @@ METHODS = ("auto", "ridge", "lda", "cyfa")
 GivenArrays = Mapping[str, ArrayInput] | None
 
 
-class BackboneClassifier:
-    """A frozen backbone and a linear head.
+@dataclass(frozen=True)
+class Trial:
+    """A backbone, what it read and drew, and the closed-form head on its features."""
 
-    Args:
-        backbone: "auto" for the best of the usual ones on held-out rows, a name, a list of names to choose among, or
-            a torch module.
-        method: How the head is fitted: "ridge", "lda", "auto" (the better of those two), or "cyfa" (by gradient).
-        alignment: The settings of `method="cyfa"`.
-        rules: Rules to attach to the readout.
-        seed: Of the random backbones, the principal components and the gradient method.
-        progress: Whether the gradient method shows its progress.
+    backbone: str
+    data: Any
+    state: BackboneState
+    fit: HeadFit
 
-    Attributes:
-        classes_: The classes that have a training row. None where rules declare the outputs and labels are positions.
-        backbone_: The name of the backbone that was chosen.
-        selection_: How each backbone did on held-out rows.
-        module_: The torch backbone, if there is one.
-        fit_: The head, its held-out accuracy and its projection-energy curve.
-        schema: How files became features, if `logicnet cyfa fit` made the model.
-        scores_: What that command measured.
-    """
+    def summary(self) -> dict[str, Any]:
+        """An entry of `selection_`."""
+        return {
+            "backbone": self.backbone,
+            "method": self.fit.method,
+            "features": len(self.fit.head.centre),
+            "loss": float(self.fit.losses.mean()),
+            "accuracy": self.fit.accuracy,
+        }
 
-    SAVED_AS: ClassVar[ClassifierName]
+
+def best_trial(trials: Sequence[Trial]) -> Trial:
+    """The first trial, unless a later one is clearly better."""
+    best, *challengers = trials
+    for challenger in challengers:
+        if clearly_better(challenger.fit.losses, best.fit.losses):
+            best = challenger
+    return best
+
+
+class BackboneModel(FittedModel):
+    """A frozen backbone and a linear head. `FrozenClassifier` describes the arguments and the attributes."""
+
     AUTO: ClassVar[tuple[str, ...]] = ()  # in order: a later one is chosen only if it is clearly better
     BUILT_IN: ClassVar[tuple[str, ...]] = ()
-    batch_size = 256
-
-    classes_: np.ndarray | None
-    backbone_: str
-    state_: BackboneState
-    selection_: list[dict[str, Any]]
-    scores_: dict[str, Any]
-    fit_: HeadFit
 
     def __init__(
         self,
-        backbone: "str | Sequence[str] | nn.Module" = "auto",
+        backbone: Any = "auto",
         method: str = "auto",
         *,
         alignment: Alignment | None = None,
         rules: "Rules | None" = None,
         seed: int = 0,
+        random_state: int | np.random.RandomState | None = None,
         progress: bool = False,
     ) -> None:
-        check_choice("method", method, METHODS)
-        if alignment is not None and method != "cyfa":
-            raise InputError(f'The alignment settings apply only to the method "cyfa", and the method is "{method}".')
-        if rules is not None and method == "lda":
-            raise InputError('The method "lda" cannot take rules.', hint='Use "auto", "ridge" or "cyfa".')
         self.backbone = backbone
         self.method = method
-        self.alignment = alignment or Alignment()
+        self.alignment = alignment
         self.rules = rules
         self.seed = seed
+        self.random_state = random_state
         self.progress = progress
-        self.module_: nn.Module | None = None
-        self.scaler_: FeatureScaler | None = None
-        self.columns_: list[str] | None = None
-        self.schema: FileSchema | None = None
-        self._returns_tensors = False
-        self._edge_weights: bool | None = None
+
+    def check_options(self) -> None:
+        """Refuse options that do not fit together. `fit` does this first."""
+        check_choice("method", self.method, METHODS)
+        if self.alignment is not None and self.method != "cyfa":
+            raise InputError(
+                f'The alignment settings apply only to the method "cyfa", and the method is "{self.method}".'
+            )
+        if self.rules is not None and self.method == "lda":
+            raise InputError('The method "lda" cannot take rules.', hint='Use "auto", "ridge" or "cyfa".')
+        if self.rules is not None and not hasattr(self.rules, "layout"):
+            raise InputError(f"rules must be a logicnet.Rules; got a {type(self.rules).__name__}.")
         candidates = self._candidates()
-        if self.alignment.backbone_period and candidates not in (("gcn",), ("module",)):
+        if self._alignment.backbone_period and candidates not in (("gcn",), ("module",)):
             raise InputError('Backbone updates need a backbone with trainable weights: "gcn" or a torch module.')
+
+    @property
+    def _alignment(self) -> Alignment:
+        return self.alignment or Alignment()
+
+    def _drawn_seed(self) -> int:
+        if isinstance(self.random_state, np.random.RandomState):
+            return int(self.random_state.randint(2**31))
+        seed = self.seed if self.random_state is None else self.random_state
+        if not isinstance(seed, int | np.integer) or not 0 <= seed < 2**63:
+            raise InputError(f"The seed must be a whole number from 0 up; got {seed!r}.")
+        return int(seed)
 
     @property
     def head_(self) -> LinearHead:
@@ -112,12 +126,37 @@ class BackboneClassifier:
         """How the head was fitted: "ridge", "lda" or "cyfa"."""
         return self._fitted().method
 
-    def _fitted(self) -> HeadFit:
-        if "fit_" not in vars(self):
-            raise InputError(f"This {type(self).__name__} has not been fitted.", hint="Call fit first.")
-        return self.fit_
+    def plot_energy(self, path: PathLike) -> None:
+        """Draw the projection-energy curve.
 
-    # Backbones. `data` is a matrix or a tensor of rows, or a `FeatureGraph`.
+        Args:
+            path: The picture to write. Its name ends in .png, .svg or .pdf.
+        """
+        draw_energy(self._fitted(), path)
+
+    def accuracy_of(
+        self, predicted: ArrayInput, y: ArrayInput, rows: np.ndarray | None = None, weights: ArrayInput = None
+    ) -> float:
+        """The share of the known labels in `y`, or in its `rows`, that `predicted` has right. NaN if none is known."""
+        predicted = as_array(predicted)
+        truth = as_labels(y, len(predicted), columns=self.rules is not None)
+        weights = np.ones(len(truth)) if weights is None else as_array(weights)
+        if rows is not None:
+            predicted = predicted[rows]
+            truth = truth[rows]
+            weights = weights[rows]
+        if self.rules is not None:
+            from logicnet.cyfa.rule_targets import as_assignment
+
+            predicted = as_assignment(self.rules, predicted)
+            truth = as_assignment(self.rules, truth)
+        known = ~is_missing(truth)
+        if not known.any():
+            return math.nan
+        right = predicted[known] == truth[known]
+        return float(np.average(right, weights=weights[np.nonzero(known)[0]]))
+
+    # Backbones. `data` holds rows of any kind, or is a `FeatureGraph`.
 
     def _candidates(self) -> tuple[str, ...]:
         """The names of the backbones to choose among. A caller's own is named "module"."""
@@ -138,8 +177,8 @@ class BackboneClassifier:
         """A new float32 array of the features of `rows`, or of all rows. While `fitting`, this may fill in `state`."""
         raise NotImplementedError
 
-    def _norm(self) -> Norm:
-        """How the closed forms normalise each row of features."""
+    def _norm(self, name: str) -> Norm:
+        """How the closed forms normalise each row of a backbone's features."""
         return "none"
 
     def _features(
@@ -147,22 +186,28 @@ class BackboneClassifier:
     ) -> np.ndarray:
         if name not in TORCH_BACKBONES:
             return self._built_in_features(name, data, rows, state, fitting)
-        from logicnet.cyfa.modules import frozen_features
+        import torch
 
         assert self.module_ is not None
-        features = frozen_features(self.module_, data, rows, self.batch_size)
-        return np.asarray(as_matrix(features, "The backbone's output"))
+        with torch.no_grad():
+            return np.array(as_matrix(self._embed(self.module_, data, rows), "The backbone's output"))
 
-    def _checked_scaler(self, x: ArrayInput) -> FeatureScaler:
-        """The fitted scaler, if `x` has as many columns as it was fitted on."""
-        self._fitted()
-        assert self.scaler_ is not None
-        self.scaler_.check(x)
-        return self.scaler_
+    def _embed(self, module: "nn.Module", data: Any, rows: np.ndarray | None) -> Any:
+        """A module's features of `rows`, as a tensor that carries gradients."""
+        from logicnet.cyfa.modules import embed_graph
+
+        return embed_graph(module, data, rows)
 
     # Fitting.
 
-    def _start_fit(
+    def _start_fit(self, given: GivenArrays) -> None:
+        """Check the options, and drop any earlier fit."""
+        self.check_options()
+        self._check_given(given)
+        self._forget()
+        self.seed_ = self._drawn_seed()
+
+    def _targets(
         self,
         y: ArrayInput,
         size: int,
@@ -171,240 +216,127 @@ class BackboneClassifier:
         given: GivenArrays,
         minus_one_is_unlabelled: bool = False,
     ) -> tuple[np.ndarray, HeadTargets]:
-        """Drop any earlier fit, and give the rows to fit and validate on, with their labels."""
-        vars(self).pop("fit_", None)
-        self.schema = None
+        """The rows to fit and validate on, with their labels."""
         labels = as_labels(y, size, columns=self.rules is not None)
         rows, train = split_rows(labels, train_idx, val_idx, minus_one_is_unlabelled)
         self._returns_tensors = is_tensor(y) or (isinstance(y, list | tuple) and is_tensor(y[0]))
-        self._check_given(given)
         if self.rules is None:
             self.classes_, targets = encode_labels(labels[rows], train)
-        else:
-            from logicnet.cyfa.rule_head import encode_assignments
+            return rows, targets
+        from logicnet.cyfa.rule_targets import encode_assignments
 
-            self.classes_, targets = encode_assignments(self.rules, labels, rows, train, given)
+        self.classes_, rows, targets = encode_assignments(self.rules, labels, rows, train, given)
         return rows, targets
 
-    def _check_given(self, given: GivenArrays) -> None:
-        if given and self.rules is None:
+    def _check_given(self, given: GivenArrays, known: ArrayInput = None) -> None:
+        if self.rules is None and (given or known is not None):
+            name = "given" if given else "known"
             raise InputError(
-                "`given` feeds rules, and this classifier has none.", hint="Pass rules= when you build it."
+                f"`{name}` feeds rules, and this classifier has none.", hint="Pass rules= when you build it."
             )
 
-    def _fit(self, data: Any, rows: np.ndarray, targets: HeadTargets) -> Self:
-        candidates = self._candidates()
-        self.module_ = None
+    def _fit(self, candidates: Sequence[str], data: Any, rows: np.ndarray, targets: HeadTargets) -> Any:
+        """Choose a backbone and fit its head. Returns `data` as that backbone reads it."""
         if "module" in candidates:
             self.module_ = cast("nn.Module", self.backbone)
         elif "gcn" in candidates:
             from logicnet.cyfa.modules import random_gcn
 
-            self.module_ = random_gcn(data.x.shape[1], self.seed)
+            self.module_ = random_gcn(data.x.shape[1], self.seed_)
         self.backbone_ = candidates[0]
-        self.state_ = {}
-        self.selection_ = []
-        self.scores_ = {}
-        if self.method != "cyfa":
-            self.fit_ = self._choose_backbone(candidates, data, rows, targets)
-            return self
-        if len(candidates) > 1:
-            # The closed form picks the backbone for the gradient method too, at a fraction of the cost.
-            self._choose_backbone(candidates, data, rows, targets)
-        self.fit_ = self._fit_by_gradient(data, rows, targets)
-        return self
+        if self.method == "cyfa" and len(candidates) == 1:
+            self.fit_ = self._fit_by_gradient(data, rows, targets)
+            return data
 
-    def _choose_backbone(self, candidates: Sequence[str], data: Any, rows: np.ndarray, targets: HeadTargets) -> HeadFit:
-        """Fit a closed form on each backbone, keep the best backbone, and give its fit."""
-        best: HeadFit | None = None
-        for name in candidates:
-            state: BackboneState = {}
-            features = self._features(name, data, rows, state, fitting=True)
-            with blas_threads_for(features.size):
-                fit = self._fit_closed_form(features, targets)
-            del features  # or two backbones' features would be in memory at once
-            loss = float(fit.losses.mean())
-            self.selection_.append({"backbone": name, "method": fit.method, "loss": loss, "accuracy": fit.accuracy})
-            if best is None or clearly_better(fit.losses, best.losses):
-                best = fit
-                self.backbone_ = name
-                self.state_ = state
-        if self.backbone_ not in TORCH_BACKBONES:
+        # The closed form picks the backbone for the gradient method too, at a fraction of the cost.
+        best, trials = self._compare(candidates, data, rows, targets)
+        self.selection_ = [trial.summary() for trial in trials]
+        self.backbone_ = best.backbone
+        self.state_ = best.state
+        if "gcn" in candidates and best.backbone != "gcn":
             self.module_ = None
-        assert best is not None
-        return best
+        self.fit_ = self._fit_by_gradient(best.data, rows, targets) if self.method == "cyfa" else best.fit
+        return best.data
 
-    def _fit_closed_form(self, features: np.ndarray, targets: HeadTargets) -> HeadFit:
-        if self.rules is not None:
-            from logicnet.cyfa.rule_head import RuleHeadTargets, fit_rule_head
+    def _compare(
+        self, candidates: Sequence[str], data: Any, rows: np.ndarray, targets: HeadTargets
+    ) -> tuple[Trial, list[Trial]]:
+        """The best trial, and one for each candidate."""
+        trials = [self._trial(name, data, rows, targets) for name in candidates]
+        return best_trial(trials), trials
 
-            assert isinstance(targets, RuleHeadTargets)
-            return fit_rule_head(features, targets, self._norm())
-        if self.method in ("ridge", "lda"):
-            return fit_closed_form(features, targets, self._norm(), (self.method,))
-        return fit_closed_form(features, targets, self._norm(), ("ridge", "lda"))
+    def _trial(self, name: str, data: Any, rows: np.ndarray, targets: HeadTargets, quick: bool = False) -> Trial:
+        state: BackboneState = {}
+        features = self._features(name, data, rows, state, fitting=True)
+        return Trial(name, data, state, self._fit_closed_form(features, targets, self._norm(name), quick))
+
+    def _fit_closed_form(self, features: np.ndarray, targets: HeadTargets, norm: Norm, quick: bool = False) -> HeadFit:
+        """A head on `features`, which are overwritten. A `quick` one serves only to rank backbones."""
+        with blas_threads_for(features.size):
+            if self.rules is not None:
+                from logicnet.cyfa.rule_head import fit_rule_head
+                from logicnet.cyfa.rule_targets import RuleHeadTargets
+
+                assert isinstance(targets, RuleHeadTargets)
+                return fit_rule_head(features, targets, norm, quick)
+            methods = (self.method,) if self.method in ("ridge", "lda") else ("ridge", "lda")
+            return fit_closed_form(features, targets, norm, methods, quick)
 
     def _fit_by_gradient(self, data: Any, rows: np.ndarray, targets: HeadTargets) -> HeadFit:
         import torch
 
         from logicnet.cyfa.alignment import AlignmentTrainer
-        from logicnet.cyfa.modules import embed
+        from logicnet.cyfa.period import train_at_chosen_period
         from logicnet.training.loop import seeded
 
         features = self._features(self.backbone_, data, rows, self.state_, fitting=True)
-        with seeded(self.seed), torch.inference_mode(False):
-            if not self.alignment.backbone_period:
-                return AlignmentTrainer(features, targets, self.alignment).run(self.progress)
-            if self.module_ is None or not list(self.module_.parameters()):
-                raise InputError("Backbone updates need a backbone with weights, and this one has none.")
-            backbone = copy.deepcopy(self.module_)  # the caller's module stays as it is
-            self.module_ = backbone
+        frozen = self.module_
+        if self._alignment.backbone_period and (frozen is None or not list(frozen.parameters())):
+            raise InputError("Backbone updates need a backbone with weights, and this one has none.")
 
-            def embed_again(some: np.ndarray) -> torch.Tensor:
-                return embed(backbone, data, rows[some], self.batch_size)
+        def train(settings: Alignment) -> HeadFit:
+            with seeded(self.seed_), torch.inference_mode(False):
+                if frozen is None or not settings.backbone_period:
+                    return AlignmentTrainer(features, targets, settings).run(self.progress)
+                backbone = copy.deepcopy(frozen)  # the caller's module stays as it is
+                self.module_ = backbone
 
-            return AlignmentTrainer(features, targets, self.alignment, backbone, embed_again).run(self.progress)
+                def embed(some: np.ndarray) -> torch.Tensor:
+                    return self._embed(backbone, data, rows[some])
+
+                return AlignmentTrainer(features, targets, settings, backbone, embed).run(self.progress)
+
+        return train_at_chosen_period(train, self._alignment, targets.train)
 
     # Predicting.
 
-    def _answers(self, data: Any, given: GivenArrays) -> tuple[Any, Any]:
-        """Labels and probabilities: tensors if the labels came as tensors, and arrays otherwise."""
-        self._check_given(given)
-        logits = self.head_.logits(self._features(self.backbone_, data, None, self.state_))
+    def _logits(self, data: Any) -> np.ndarray:
+        return self.head_.logits(self._features(self.backbone_, data, None, self.state_))
+
+    def labels_of(self, logits: np.ndarray, given: GivenArrays, known: ArrayInput = None) -> Any:
+        """The best label for each row of logits, in the form that `fit` was given."""
+        self._check_given(given, known)
         if self.rules is None:
             labels = logits.argmax(1)
-            probabilities = softmax(logits, axis=1)
         else:
-            from logicnet.cyfa.rule_head import decide
+            from logicnet.cyfa.rule_targets import teacher_of
 
-            labels, probabilities = decide(self.rules, logits, given)
-        if self.classes_ is not None:
-            labels = self.classes_[labels]
-        if self._returns_tensors:
-            import torch
+            labels = teacher_of(self.rules, logits, given, known).mode.numpy()
+        return self._as_returned(labels if self.classes_ is None else self.classes_[labels])
 
-            return torch.from_numpy(labels), torch.from_numpy(probabilities)
-        return labels, probabilities
+    def probabilities_of(self, logits: np.ndarray, given: GivenArrays, known: ArrayInput = None) -> Any:
+        """The probabilities for each row of logits: under rules, the teacher's marginals."""
+        self._check_given(given, known)
+        if self.rules is None:
+            return self._as_returned(softmax(logits, axis=1))
+        from logicnet.cyfa.rule_targets import teacher_of
 
-    def plot_energy(self, path: PathLike) -> None:
-        """Draw the projection-energy curve.
+        return self._as_returned(teacher_of(self.rules, logits, given, known).marginals.numpy())
 
-        Args:
-            path: The picture to write. Its name ends in .png, .svg or .pdf.
-        """
-        draw_energy(self._fitted(), path)
+    def _as_returned(self, answer: np.ndarray) -> Any:
+        """A tensor if the labels came as tensors, and otherwise the array."""
+        if not self._returns_tensors:
+            return answer
+        import torch
 
-    # Saving.
-
-    def save(self, path: PathLike) -> None:
-        """Write a model folder, which `logicnet.cyfa.load` reads.
-
-        Args:
-            path: A new or empty folder, or an earlier model, which is replaced.
-        """
-        save_model(path, KIND, msgspec.to_builtins(self._settings(), enc_hook=np.generic.item), self._arrays())
-
-    def _settings(self) -> CyfaSettings:
-        fit = self._fitted()
-        classes = None
-        if self.classes_ is not None:
-            classes = (self.classes_.dtype.str, self.classes_.tolist())
-        return CyfaSettings(
-            classifier=self.SAVED_AS,
-            batch_size=self.batch_size,
-            backbone=self.backbone_,
-            method=self.method,
-            alignment=self.alignment if self.method == "cyfa" else None,
-            rules=None if self.rules is None else str(self.rules),
-            rule_options={} if self.rules is None else self.rules.options,
-            seed=int(self.seed),
-            classes=classes,
-            tensors=self._returns_tensors,
-            norm=fit.head.norm,
-            bag=None if self.scaler_ is None else self.scaler_.bag,
-            edge_weights=self._edge_weights,
-            fit=HeadFitSettings(
-                method=fit.method,
-                accuracy=None if math.isnan(fit.accuracy) else fit.accuracy,
-                energy=fit.energy,
-                energy_at=fit.energy_at,
-                kept_at=fit.kept_at,
-                aligned_steps=fit.aligned_steps,
-            ),
-            selection=self.selection_,
-            scores=self.scores_,
-            schema={} if self.schema is None else msgspec.to_builtins(self.schema),
-            columns=self.columns_,
-        )
-
-    def _arrays(self) -> dict[str, np.ndarray]:
-        groups: dict[str, Mapping[str, Any]] = {"head": vars(self.head_), "state": self.state_}
-        if self.scaler_ is not None:
-            groups["scaler"] = vars(self.scaler_)
-        if self.module_ is not None:
-            from logicnet.cyfa.modules import weights_of
-
-            groups["module"] = weights_of(self.module_)
-        arrays = {}
-        for group, members in groups.items():
-            for name, value in members.items():
-                if isinstance(value, np.ndarray):
-                    arrays[f"{group}.{name}"] = value
-        return arrays
-
-    @classmethod
-    def restore(
-        cls,
-        settings: CyfaSettings,
-        arrays: Mapping[str, np.ndarray],
-        rules: "Rules | None",
-        backbone: "nn.Module | None",
-    ) -> Self:
-        """The classifier that `save` described. `logicnet.cyfa.load` calls this with a checked folder's contents."""
-
-        def group(name: str) -> dict[str, np.ndarray]:
-            prefix = f"{name}."
-            return {key.removeprefix(prefix): array for key, array in arrays.items() if key.startswith(prefix)}
-
-        model = cls(
-            settings.backbone if backbone is None else backbone,
-            settings.method,
-            alignment=settings.alignment,
-            rules=rules,
-            seed=settings.seed,
-        )
-        if settings.bag is not None:
-            model.scaler_ = FeatureScaler(settings.bag, **group("scaler"))
-        if settings.backbone in TORCH_BACKBONES:
-            from logicnet.cyfa.modules import load_weights, random_gcn
-
-            if backbone is None:
-                model.module_ = random_gcn(len(arrays["scaler.scale"]), model.seed)
-            else:
-                model.module_ = copy.deepcopy(backbone)
-            load_weights(model.module_, group("module"))
-        model.classes_ = None
-        if settings.classes is not None:
-            dtype, values = settings.classes
-            model.classes_ = np.array(values, dtype)
-        model.batch_size = settings.batch_size
-        model.backbone_ = settings.backbone
-        model.state_ = group("state")
-        model.selection_ = settings.selection
-        model.scores_ = settings.scores
-        model.schema = settings.file_schema()
-        model.columns_ = settings.columns
-        model._returns_tensors = settings.tensors
-        model._edge_weights = settings.edge_weights
-        fit = settings.fit
-        model.fit_ = HeadFit(
-            head=LinearHead(settings.norm, **group("head")),
-            method=fit.method,
-            losses=np.zeros(0),
-            accuracy=math.nan if fit.accuracy is None else fit.accuracy,
-            energy=fit.energy,
-            energy_at=fit.energy_at,
-            kept_at=fit.kept_at,
-            aligned_steps=fit.aligned_steps,
-        )
-        return model
+        return torch.from_numpy(answer)

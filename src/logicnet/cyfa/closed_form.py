@@ -16,6 +16,10 @@ MAX_SCORED_ROWS = 10_000
 MIN_SCORED_ROWS = 500
 MAX_SCORED_CELLS = 400_000  # rows times classes
 NEWTON_STEPS = 30
+SINGLE_PRECISION_ROWS = 10  # for each feature
+# Past so many scored rows times classes, a scale is fitted only for the most promising penalties.
+SHORTLISTED_CELLS = 10_000
+SHORTLIST = 4
 
 
 class RidgePath:
@@ -50,20 +54,15 @@ class RidgePath:
         self.mean = train.mean(0, dtype=np.float64).astype(np.float32)
         features -= self.mean
 
-        self.counts = np.zeros(targets.width)
-        class_sums = np.zeros((d, targets.width))
         gram = np.zeros((min(n, d), min(n, d)))
         # The dual Gram matrix pairs every row with every other, so it cannot be summed over blocks of rows.
-        blocks = [slice(0, n)] if self.dual else list(row_blocks(n, max(d, targets.width)))
+        blocks = [slice(0, n)] if self.dual else list(row_blocks(n, d))
         for rows in blocks:
             block = train[rows].astype(np.float64)
-            indicators = targets.indicators(rows)
             if self.dual:
                 gram += block @ block.T
             else:
                 gram += block.T @ block
-            class_sums += block.T @ indicators
-            self.counts += indicators.sum(0)
 
         scatter = np.trace(gram) or 1.0
         values, vectors = np.linalg.eigh(gram)
@@ -71,6 +70,18 @@ class RidgePath:
         self.values = values[kept]
         self.vectors = vectors[:, kept]
         self.penalties = PENALTIES * scatter
+        self.aim_at(targets)
+
+    def aim_at(self, targets: HeadTargets) -> None:
+        """Take other targets for the same rows, which needs no new decomposition."""
+        self.targets = targets
+        d = self.features.shape[1]
+        self.counts = np.zeros(targets.width)
+        class_sums = np.zeros((d, targets.width))
+        for rows in row_blocks(targets.train, max(d, targets.width)):
+            indicators = targets.indicators(rows)
+            class_sums += self.features[rows].astype(np.float64).T @ indicators
+            self.counts += indicators.sum(0)
         self.moments = self._rotate(class_sums.T).T
 
     def _rotate(self, vectors: np.ndarray) -> np.ndarray:
@@ -99,20 +110,26 @@ class RidgePath:
             np.asarray(bias, np.float32),
         )
 
-    def held_out(self, train: np.ndarray, validation: np.ndarray) -> np.ndarray:
+    def held_out(self, train: np.ndarray, validation: np.ndarray, penalties: slice = slice(None)) -> np.ndarray:
         """Centred scores [penalties, width, rows]: leave-one-out for training rows, then plain for validation rows."""
         n = self.targets.train
         width = self.targets.width
-        rotated = self.vectors[train] * np.sqrt(self.values) if self.dual else self._rotate(self.features[train])
-        shrinkage = 1 / (self.values + self.penalties[:, None])
+        # With many rows for each feature no leverage is near one, and single precision is enough.
+        dtype = np.float32 if n > SINGLE_PRECISION_ROWS * self.features.shape[1] else np.float64
+        if self.dual:
+            left_out = self.vectors[train] * np.sqrt(self.values)
+            rotated = np.concatenate([left_out, self._rotate(self.features[validation])])
+        else:
+            rotated = self.features[np.concatenate([train, validation])] @ self.vectors.astype(dtype)
+        shrinkage = 1 / (self.values + self.penalties[penalties, None])
         coefficients = (shrinkage[:, None] * self.moments.T).reshape(len(shrinkage) * width, -1)
-        scores = coefficients @ np.concatenate([rotated, self._rotate(self.features[validation])]).T
-        scores = scores.reshape(len(shrinkage), width, -1)
+        scores = (coefficients.astype(dtype) @ rotated.T).reshape(len(shrinkage), width, -1)
 
         # A row's residual, had it been left out, is its residual over one minus its leverage.
-        truth = (self.targets.indicators(train) - self.counts / n).T
+        truth = (self.targets.indicators(train) - self.counts / n).T.astype(dtype, order="C")
         residuals = truth - scores[..., : len(train)]
-        one_minus_leverage = np.maximum(1 - 1 / n - shrinkage @ np.square(rotated).T, 1e-12)[:, None]
+        leverage = 1 / n + shrinkage.astype(dtype) @ np.square(rotated[: len(train)]).T
+        one_minus_leverage = np.maximum(1 - leverage, 1e-12 if dtype is np.float64 else 1e-6)[:, None]
         # The last term undoes the dip that leaving a row out makes in its own class's frequency.
         scores[..., : len(train)] = truth - residuals / one_minus_leverage + truth / max(n - 1, 1)
         return scores
@@ -137,12 +154,22 @@ def scoring_sample(rows: np.ndarray, width: int) -> np.ndarray:
     return np.sort(np.random.default_rng(0).choice(rows, most, replace=False))
 
 
-def fit_closed_form(features: np.ndarray, targets: HeadTargets, norm: Norm, methods: tuple[str, ...]) -> HeadFit:
+def ranked_penalties(scores: np.ndarray, centred_truth: np.ndarray) -> np.ndarray:
+    """Positions in PENALTIES, best first, by how well held-out scores [penalties, width, rows] follow the truth."""
+    flat = scores.reshape(len(scores), -1)
+    lengths = np.maximum(np.sqrt(np.einsum("pc,pc->p", flat, flat)), 1e-12)
+    return np.argsort(-(flat @ centred_truth.astype(flat.dtype).ravel()) / lengths, kind="stable")
+
+
+def fit_closed_form(
+    features: np.ndarray, targets: HeadTargets, norm: Norm, methods: tuple[str, ...], quick: bool = False
+) -> HeadFit:
     """The head with the best held-out Brier score, over `methods` ("ridge", "lda") and penalties.
 
     Both share the ridge solution W = (scatter + penalty)^-1 M, where M holds the class sums. By Woodbury's identity,
     LDA with the within-class scatter shrunk by the same penalty is W followed by the readout (counts - M'W)^-1.
-    A scale fitted on the held-out scores turns either into log-probabilities.
+    A scale fitted on the held-out scores turns either into log-probabilities. A `quick` fit tries the most promising
+    penalty alone, and has no energy curve.
     """
     path = RidgePath(features, targets, norm)
     n = targets.train
@@ -154,31 +181,37 @@ def fit_closed_form(features: np.ndarray, targets: HeadTargets, norm: Norm, meth
     rows = np.concatenate([train, validation])
     scores = path.held_out(train, validation)
     log_prior = np.log(path.counts / n)
+    truth = targets.indicators(rows).T
 
-    candidates = [(method, penalty) for method in methods for penalty in range(len(PENALTIES))]
+    penalties = np.arange(len(PENALTIES))
+    if quick or truth.size > SHORTLISTED_CELLS:
+        penalties = ranked_penalties(scores, truth - path.counts[:, None] / n)[: 1 if quick else SHORTLIST]
+    candidates = [(method, penalty) for method in methods for penalty in penalties]
     logits = np.empty((len(candidates), targets.width, len(rows)), np.float32)
     for index, (method, penalty) in enumerate(candidates):
         readout, bias = _readout(path, method, penalty)
         logits[index] = readout.T @ scores[penalty] + bias[:, None]
-    truth = targets.indicators(rows).T
     scales, probabilities = _fit_scales(logits, log_prior, truth)
     losses = np.square(probabilities - truth).sum(1)
 
     best_penalties = losses.mean(1).reshape(len(methods), -1).argmin(1)
-    best, *challengers = best_penalties + len(PENALTIES) * np.arange(len(methods))
+    best, *challengers = best_penalties + len(penalties) * np.arange(len(methods))
     for challenger in challengers:
         if clearly_better(losses[challenger], losses[best]):
             best = challenger
     method, penalty = candidates[best]
     readout, bias = _readout(path, method, penalty)
+    readout = scales[best] * readout
+    bias = scales[best] * bias + log_prior
     return HeadFit(
-        head=path.head(penalty, scales[best] * readout, scales[best] * bias + log_prior),
+        head=path.head(penalty, readout, bias),
         method=method,
         losses=losses[best],
         accuracy=targets.accuracy(probabilities[best].T, rows),
-        energy=path.energy(),
+        energy=[] if quick else path.energy(),
         energy_at=PENALTIES.tolist(),
         kept_at=float(PENALTIES[penalty]),
+        validation=len(validation),
     )
 
 

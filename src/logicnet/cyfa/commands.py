@@ -9,14 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from logicnet.cyfa.classifiers import GraphClassifier, NodeClassifier
+from logicnet.cyfa.graph_model import GraphModel
 from logicnet.cyfa.inputs import as_rows
+from logicnet.cyfa.node_model import NodeModel
 from logicnet.cyfa.readers.graphs import GraphBatch, GraphData
 from logicnet.cyfa.readers.schemas import NodeTableSchema
-from logicnet.cyfa.targets import as_labels, has_label, is_missing, split_rows
-from logicnet.errors import InputError
+from logicnet.cyfa.targets import as_labels, has_label, split_rows
+from logicnet.errors import InputError, Intractable, Message
 
-FileClassifier = NodeClassifier | GraphClassifier
+FileClassifier = NodeModel | GraphModel
 
 
 @contextmanager
@@ -33,7 +34,7 @@ def _naming(path: Path, data: GraphData) -> Iterator[None]:
 def _model_inputs(data: GraphData) -> tuple[tuple[Any, ...], dict[str, Any]]:
     """The arguments that pass the graph to a classifier: by position, and by name."""
     if data.starts is None:
-        return (data.x, data.edge_index), {"edge_weight": data.edge_weight, "given": data.given}
+        return (data.x, data.edge_index), {"edge_weight": data.edge_weight, "node_ids": data.ids, "given": data.given}
     return (GraphBatch(data.x, data.edge_index, data.starts, data.edge_attr),), {}
 
 
@@ -66,12 +67,12 @@ def fit(model: FileClassifier, data: GraphData, path: Path) -> dict[str, Any]:
         arguments = (*graph, labels, parts["train"], parts.get("val"))
         model.fit(*arguments, **options)
         seconds = time.perf_counter() - started
-        model.schema = data.schema
+        model.schema_ = data.schema
         scored = [part for part in ("val", "test") if part in parts]
         if scored:
             predicted = model.predict(*graph, **options)
             for part in scored:
-                accuracies[f"{part}_accuracy"] = _accuracy(model, predicted[parts[part]], labels[parts[part]])
+                accuracies[f"{part}_accuracy"] = model.accuracy_of(predicted, labels, parts[part])
     sizes = {
         "task": "nodes" if data.starts is None else "graphs",
         "rows": len(data.ids),
@@ -83,6 +84,8 @@ def fit(model: FileClassifier, data: GraphData, path: Path) -> dict[str, Any]:
         "classes": None if model.classes_ is None else model.classes_.tolist(),
         "backbone": model.backbone_,
         "method": model.method_,
+        "rounds": len(model.rounds_),
+        "periods": model.fit_.periods,
         "held_out_accuracy": model.fit_.accuracy,
         **accuracies,
         "seconds": seconds,
@@ -90,22 +93,21 @@ def fit(model: FileClassifier, data: GraphData, path: Path) -> dict[str, Any]:
     }
 
 
-def _accuracy(model: FileClassifier, predicted: np.ndarray, truth: np.ndarray) -> float:
-    if model.rules is not None and model.classes_ is None:
-        from logicnet.cyfa.rule_head import as_assignment
+def predict(model: FileClassifier, data: GraphData, path: Path) -> tuple[dict[str, np.ndarray], list[Message]]:
+    """Columns, and notes for the user.
 
-        truth = as_assignment(model.rules, truth).reshape(predicted.shape)
-    known = ~is_missing(truth)
-    if not known.any():
-        return math.nan
-    return float((predicted == truth)[known].mean())
-
-
-def predict(model: FileClassifier, data: GraphData, path: Path) -> dict[str, np.ndarray]:
-    """Columns: the id, then each output and p_<name>: the probability of a label, or of the predicted class."""
+    The columns are the id, then each output and p_<name>: the probability of a label, or of the predicted class.
+    """
     graph, options = _model_inputs(data)
+    notes = []
     with _naming(path, data):
-        labels, probabilities = map(np.asarray, model.answers(*graph, **options))
+        logits, given = model.logits_and_givens(*graph, **options)
+        labels = np.asarray(model.labels_of(logits, given))
+        try:
+            probabilities = np.asarray(model.probabilities_of(logits, given))
+        except Intractable as error:  # the best labels are found by a solver, which reaches further
+            probabilities = np.full(logits.shape, np.nan)
+            notes.append(Message("The probabilities are left empty. ", error.cause))
     if isinstance(data.schema, NodeTableSchema):
         id_column = data.schema.id
         label_column = data.schema.labels[0]
@@ -113,16 +115,17 @@ def predict(model: FileClassifier, data: GraphData, path: Path) -> dict[str, np.
         id_column = "node" if data.starts is None else "graph"
         label_column = "label"
     if model.rules is None:
-        return {id_column: data.ids, label_column: labels, f"p_{label_column}": probabilities.max(1)}
+        return {id_column: data.ids, label_column: labels, f"p_{label_column}": probabilities.max(1)}, notes
 
-    from logicnet.cyfa.rule_head import as_assignment
+    from logicnet.cyfa.rule_targets import as_assignment
 
     columns = {id_column: data.ids}
-    for output, codes in zip(model.rules.layout.outputs, as_assignment(model.rules, labels).T, strict=True):
+    outputs = model.rules.layout.visible.outputs
+    for output, codes in zip(outputs, as_assignment(model.rules, labels).T, strict=True):
         if output.values:
             columns[output.name] = np.array([str(value) for value in output.values])[codes]
             columns[f"p_{output.name}"] = probabilities[np.arange(len(codes)), output.column + codes]
         else:
             columns[output.name] = codes
             columns[f"p_{output.name}"] = probabilities[:, output.column]
-    return columns
+    return columns, notes

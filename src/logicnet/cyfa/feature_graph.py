@@ -1,13 +1,16 @@
 """What the built-in backbones read: scaled node features and an undirected adjacency matrix, each made once."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from hashlib import blake2b
 
 import numpy as np
 from scipy import sparse
 
+from logicnet.cyfa.inputs import ArrayInput, as_array
 from logicnet.cyfa.readers.graphs import Matrix
 from logicnet.cyfa.scaling import FeatureScaler
+from logicnet.errors import InputError
 
 
 def undirected(edges: np.ndarray, nodes: int, values: np.ndarray | None = None) -> sparse.csr_array:
@@ -39,6 +42,7 @@ class FeatureGraph:
     weights: np.ndarray | None = None
     starts: np.ndarray | None = None
     edge_attr: np.ndarray | None = None
+    ids: ArrayInput = None
 
     @property
     def nodes(self) -> int:
@@ -53,6 +57,63 @@ class FeatureGraph:
     def adjacency(self) -> sparse.csr_array:
         """[nodes, nodes], symmetric, with the weights if there are any."""
         return undirected(self.edges, self.nodes, self.weights)
+
+    def rescaled(self, scaler: FeatureScaler) -> "FeatureGraph":
+        """The same graph under another scaler. It shares the adjacency matrix."""
+        graph = replace(self, scaler=scaler)
+        vars(graph)["adjacency"] = self.adjacency
+        return graph
+
+    def neighbour_mean(self, values: np.ndarray) -> np.ndarray:
+        """The weighted mean of values [nodes, d] over each node's neighbours, or 0 where it has none."""
+        sums = self.adjacency @ values
+        sums *= self._inverse_degree
+        return sums
+
+    @cached_property
+    def _inverse_degree(self) -> np.ndarray:
+        degree = self.adjacency.sum(1)[:, None]
+        return (1 / np.where(degree > 0, degree, 1)).astype(np.float32)
+
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        """[nodes, 10]: the logarithms of a node's degree and count of nonzero features, and summaries of both nearby.
+
+        Means over neighbours and rows of unit length hide these two from the backbones that spread features.
+        """
+        adjacency = self.adjacency
+        degree = np.diff(adjacency.indptr)
+        filled = np.diff(self.x.indptr) if sparse.issparse(self.x) else np.count_nonzero(self.x, axis=1)
+        own = np.log1p(np.stack([degree, filled], axis=1), dtype=np.float32)
+        around = self.neighbour_mean(own)
+        joined = degree > 0
+        of_neighbours = own[adjacency.indices]
+        extremes = []
+        for extreme in (np.maximum, np.minimum):
+            values = own.copy()
+            values[joined] = extreme.reduceat(of_neighbours, adjacency.indptr[:-1][joined])
+            extremes.append(values)
+        return np.concatenate([own, around, self.neighbour_mean(around), *extremes], axis=1)
+
+    def smoothing(self) -> tuple[sparse.csr_array, np.ndarray]:
+        """The GCN's normalised adjacency matrix with self-loops, and the root of each node's degree in it."""
+        mean_weight = self.adjacency.data.mean() if self.adjacency.nnz else 1
+        step = self.adjacency / mean_weight  # the unit of the weights must not matter
+        step = step + sparse.eye_array(self.nodes, dtype=np.float32, format="csr")
+        root = (step.sum(1) ** -0.5).astype(np.float32)
+        step.data = (step.data * np.repeat(root, np.diff(step.indptr)) * root[step.indices]).astype(np.float32)
+        return step, 1 / root
+
+    @cached_property
+    def keys(self) -> np.ndarray:
+        """A 64-bit number for each node, which stays the same for the same id in any graph."""
+        ids = np.arange(self.nodes) if self.ids is None else as_array(self.ids)
+        if ids.shape != (self.nodes,):
+            raise InputError(f"node_ids must name each of the {self.nodes} nodes; got shape {ids.shape}.")
+        if ids.dtype.kind in "iu":
+            return ids.astype(np.uint64)
+        digests = (blake2b(str(name).encode(errors="replace"), digest_size=8).digest() for name in ids)
+        return np.frombuffer(b"".join(digests), "<u8")
 
     @cached_property
     def pool(self) -> sparse.csr_array:

@@ -94,7 +94,7 @@ def _sum_layers(graph: FeatureGraph, state: BackboneState, rng: np.random.Genera
         yield np.log1p(graph.pool @ hidden)
 
 
-def _mix(keys: np.ndarray) -> np.ndarray:
+def scramble(keys: np.ndarray) -> np.ndarray:
     """SplitMix64's scrambler, which maps 64-bit keys one to one."""
     keys = keys + np.uint64(0x9E3779B97F4A7C15)
     keys = (keys ^ (keys >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
@@ -110,8 +110,8 @@ def _row_sums(keys: np.ndarray, starts: np.ndarray) -> np.ndarray:
 def _hash_rows(x: np.ndarray | sparse.csr_array) -> np.ndarray:
     """A 64-bit hash of each row's nonzero cells and their columns."""
     cells = sparse.csr_array(x, dtype=np.float64)
-    keys = _mix(cells.data.view(np.uint64) ^ _mix(cells.indices.astype(np.uint64)))
-    return _mix(_row_sums(keys, cells.indptr))
+    keys = scramble(cells.data.view(np.uint64) ^ scramble(cells.indices.astype(np.uint64)))
+    return scramble(_row_sums(keys, cells.indptr))
 
 
 def _colours(graph: FeatureGraph, state: BackboneState, rng: np.random.Generator | None) -> np.ndarray:
@@ -128,8 +128,8 @@ def _colours(graph: FeatureGraph, state: BackboneState, rng: np.random.Generator
     adjacency, edge_colours = _coloured_edges(graph, state["edge_types"])
     colours = [_hash_rows(graph.x[:, state["node_types"]])]
     for _ in range(ROUNDS):
-        neighbourhoods = _row_sums(_mix(colours[-1][adjacency.indices] + edge_colours), adjacency.indptr)
-        colours.append(_mix(np.uint64(3) * colours[-1] + neighbourhoods))
+        neighbourhoods = _row_sums(scramble(colours[-1][adjacency.indices] + edge_colours), adjacency.indptr)
+        colours.append(scramble(np.uint64(3) * colours[-1] + neighbourhoods))
 
     seen, column = np.unique(np.concatenate(colours), return_inverse=True)
     graphs = graph.pool.shape[0]

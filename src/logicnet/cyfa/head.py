@@ -27,11 +27,12 @@ class Alignment:
     alignment loss, which pulls each row towards the class prototypes.
 
     Args:
-        period: Steps between alignments.
+        period: Steps between alignments, or "auto" to choose them from the projection-energy curve.
         width: Columns of the calibration matrix.
         metric: "cosine" to the nearest prototype, or "mse" from the prototypes' span.
         temperature: Replaces the nearest prototype by a softmax over the cosines.
         weight: Of the alignment loss. 0 turns it off.
+        adaptive: Whether the projection energy sets the size of each alignment step: the lower, the larger.
         schedule: With "joint" the calibration matrix also follows the cross-entropy. With "periodic" it does not.
         warmup: Steps before the first alignment.
         epochs: Passes over the training rows.
@@ -45,7 +46,7 @@ class Alignment:
     20
     """
 
-    period: int = 20
+    period: int | Literal["auto"] = 20
     width: int = 64
     metric: str = "cosine"
     temperature: float | None = None
@@ -58,12 +59,15 @@ class Alignment:
     readout_rate: float = 5e-3
     backbone_period: int | None = None
     backbone_rate: float = 1e-3
+    adaptive: bool = False
 
     def __post_init__(self) -> None:
         check_choice("metric", self.metric, ("cosine", "mse"))
         check_choice("schedule", self.schedule, ("joint", "periodic"))
+        if self.period != "auto" and not isinstance(self.period, int | np.integer):
+            raise InputError(f'period is {self.period!r}, and must be a whole number or "auto".')
         for name, value in vars(self).items():
-            if not isinstance(value, int | float):
+            if name == "adaptive" or not isinstance(value, int | float):
                 continue
             if name in ("weight", "warmup"):
                 if not 0 <= value < np.inf:
@@ -134,6 +138,8 @@ class HeadFit:
         energy_at: Steps for "cyfa", and penalties for the closed forms.
         kept_at: The step or penalty of `head`.
         aligned_steps: The steps after which the calibration matrix was aligned.
+        periods: The periods that "cyfa" was trained with. The last is that of `head`.
+        validation: How many of `losses`, at their end, are of validation rows.
     """
 
     head: LinearHead
@@ -144,3 +150,5 @@ class HeadFit:
     energy_at: list[float]
     kept_at: float
     aligned_steps: list[int] = field(default_factory=list)
+    periods: list[int] = field(default_factory=list)
+    validation: int = 0

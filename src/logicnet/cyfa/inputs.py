@@ -80,7 +80,8 @@ def _require_finite(matrix: Matrix, name: str) -> None:
         faults = np.argwhere(~np.isfinite(block))
         if len(faults):
             row, column = faults[0]
-            raise InputError(f"{name}[{rows.start + row}, {column}] is {block[row, column]}, not a finite number.")
+            place = f"{name}[{rows.start + row}, {column}]"
+            raise InputError(f"{place} is {block[row, column]}, and a feature cannot be NaN or infinite.")
 
 
 def as_edges(edge_index: ArrayInput, nodes: int, name: str = "edge_index") -> np.ndarray:

@@ -1,7 +1,8 @@
 """Backbones that are torch modules: the caller's own, or a GCN with random weights."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,9 @@ import torch
 from scipy import sparse
 from torch import Tensor, nn
 
+from logicnet.cyfa.batches import Arguments, count_rows
 from logicnet.cyfa.feature_graph import FeatureGraph
-from logicnet.cyfa.inputs import ArrayInput, as_array
+from logicnet.cyfa.inputs import ArrayInput, as_array, is_data
 from logicnet.errors import InputError, require
 from logicnet.training.loop import seeded
 
@@ -44,7 +46,7 @@ def random_gcn(features: int, seed: int) -> GCN:
 
 
 @contextmanager
-def _evaluating(module: nn.Module) -> Iterator[None]:
+def evaluating(module: nn.Module) -> Iterator[None]:
     """Switch off dropout and the updating of batch statistics, and put each part's mode back afterwards."""
     modes = [(part, part.training) for part in module.modules()]
     module.eval()
@@ -55,13 +57,18 @@ def _evaluating(module: nn.Module) -> Iterator[None]:
             part.training = mode
 
 
-def _placed(value: ArrayInput, module: nn.Module) -> Tensor:
-    """An input on the module's device, with floats in its precision."""
+def _placed(value: ArrayInput, module: nn.Module) -> Any:
+    """An input on the module's device, with floats in its precision. What is no array of numbers stays as it is."""
+    like = next((tensor for tensor in chain(module.parameters(), module.buffers()) if tensor.is_floating_point()), None)
+    if is_data(value):
+        return value if like is None else value.to(like.device)
     if sparse.issparse(value):
         value = value.toarray()
     if not isinstance(value, Tensor):
-        value = torch.tensor(value)
-    like = next((tensor for tensor in module.state_dict().values() if tensor.is_floating_point()), None)
+        try:
+            value = torch.tensor(as_array(value))
+        except (TypeError, ValueError):  # such as texts, or sequences of unequal length
+            return value
     if like is None:
         like = torch.zeros((), dtype=torch.float32, device=value.device)
     if value.is_floating_point():
@@ -69,22 +76,42 @@ def _placed(value: ArrayInput, module: nn.Module) -> Tensor:
     return value.to(like.device)
 
 
-def _call(module: nn.Module, rows: int, *inputs: ArrayInput) -> Tensor:
-    with _evaluating(module):
-        output = module(*(_placed(value, module) for value in inputs))
+def _call(module: nn.Module, rows: int, /, *inputs: ArrayInput, **named: ArrayInput) -> Tensor:
+    arguments = [_placed(value, module) for value in inputs]
+    options = {name: _placed(value, module) for name, value in named.items()}
+    if hasattr(module, "config") and hasattr(module, "base_model"):  # a transformers model, perhaps under a task's head
+        module = module.base_model  # type: ignore[assignment]
+    with evaluating(module):
+        output = module(*arguments, **options)
+    if hasattr(output, "last_hidden_state"):
+        output = _pooled(output.last_hidden_state, options.get("attention_mask"))
     if not isinstance(output, Tensor) or output.shape[:1] != (rows,):
         got = f"shape {tuple(output.shape)}" if isinstance(output, Tensor) else f"a {type(output).__name__}"
         raise InputError(f"The backbone must return one tensor with {rows} rows of features; got {got}.")
     return output.reshape(rows, -1).float().cpu()
 
 
-def embed(module: nn.Module, data: Any, rows: np.ndarray | None, batch_size: int) -> Tensor:
-    """Features of `rows`, or of all rows: module(x) in batches, module(x, edge_index), or that with `batch` added."""
-    if not isinstance(data, FeatureGraph):
-        if rows is None:
-            rows = np.arange(data.shape[0])
-        parts = (rows[start : start + batch_size] for start in range(0, len(rows), batch_size))
-        return torch.cat([_call(module, len(part), data[part]) for part in parts])
+def _pooled(hidden: Tensor, mask: Tensor | None) -> Tensor:
+    """The mean over a transformers model's tokens [rows, tokens, d], or over its pixels [rows, d, height, width]."""
+    if hidden.ndim == 4:
+        return hidden.mean((2, 3))
+    if mask is None or mask.shape != hidden.shape[:2]:  # a speech model's mask is over the samples
+        return hidden.mean(1)
+    return (hidden * mask[..., None]).sum(1) / mask.sum(1, keepdim=True).clamp(min=1)
+
+
+def embed_batch(module: nn.Module, batch: Any) -> Tensor:
+    """Features of a batch of rows. A dict of several entries is passed by name."""
+    rows = count_rows(batch)
+    if isinstance(batch, Mapping):
+        return _call(module, rows, *batch.values()) if len(batch) == 1 else _call(module, rows, **batch)
+    if isinstance(batch, Arguments):
+        return _call(module, rows, *batch)
+    return _call(module, rows, batch)
+
+
+def embed_graph(module: nn.Module, data: FeatureGraph, rows: np.ndarray | None) -> Tensor:
+    """Features of `rows`, or of all nodes or graphs: module(x, edge_index), or that with `batch` added."""
     inputs = [data.x.astype(np.float32, copy=False), data.edges]
     count = data.nodes
     if data.starts is not None:
@@ -96,12 +123,6 @@ def embed(module: nn.Module, data: Any, rows: np.ndarray | None, batch_size: int
         inputs.append(data.weights)
     features = _call(module, count, *inputs)
     return features if rows is None else features[rows]
-
-
-def frozen_features(module: nn.Module, data: Any, rows: np.ndarray | None, batch_size: int) -> np.ndarray:
-    """`embed` without gradients, as an array that the caller may overwrite."""
-    with torch.no_grad():
-        return np.array(embed(module, data, rows, batch_size).numpy())
 
 
 def weights_of(module: nn.Module) -> dict[str, np.ndarray]:

@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-from scipy import sparse
 
 from logicnet.cyfa.feature_graph import FeatureGraph
 
@@ -29,10 +28,10 @@ def node_features(name: str, graph: FeatureGraph, rows: np.ndarray | None) -> np
     if name == "own":
         return np.array(graph.scaled[wanted])
     if name == "contrast":
-        spread = _contrast(graph.adjacency)
+        spread = _contrast(graph)
         parts = 3
     else:
-        spread = _smooth(graph.adjacency, HOPS[name])
+        spread = _smooth(graph, HOPS[name])
         parts = 1
     count = graph.nodes if rows is None else len(rows)
     width = graph.scaled.shape[1]
@@ -52,13 +51,9 @@ def node_features(name: str, graph: FeatureGraph, rows: np.ndarray | None) -> np
     return features.reshape(len(features), -1)
 
 
-def _smooth(adjacency: sparse.csr_array, hops: int) -> Spread:
+def _smooth(graph: FeatureGraph, hops: int) -> Spread:
     """The mean of P^k x over k = 0 to `hops`, where P is the GCN's normalised adjacency with self-loops."""
-    mean_weight = adjacency.data.mean() if adjacency.nnz else 1
-    step = adjacency / mean_weight  # the unit of the weights must not matter
-    step = step + sparse.eye_array(step.shape[0], dtype=np.float32, format="csr")
-    root = (step.sum(1) ** -0.5).astype(np.float32)
-    step.data = (step.data * np.repeat(root, np.diff(step.indptr)) * root[step.indices]).astype(np.float32)
+    step, _ = graph.smoothing()
 
     def spread(x: np.ndarray) -> Iterator[np.ndarray]:
         total = x / (hops + 1)
@@ -71,16 +66,13 @@ def _smooth(adjacency: sparse.csr_array, hops: int) -> Spread:
     return spread
 
 
-def _contrast(adjacency: sparse.csr_array) -> Spread:
+def _contrast(graph: FeatureGraph) -> Spread:
     """Side by side: the node, the mean of its neighbours, and the mean of theirs."""
-    degree = adjacency.sum(1)[:, None]
-    share = (1 / np.where(degree > 0, degree, 1)).astype(np.float32)
 
     def spread(x: np.ndarray) -> Iterator[np.ndarray]:
         yield x
         for _ in range(2):
-            x = adjacency @ x
-            x *= share
+            x = graph.neighbour_mean(x)
             yield x
 
     return spread

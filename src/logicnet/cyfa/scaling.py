@@ -13,6 +13,17 @@ from logicnet.errors import InputError
 SPARSE_WIDTH = 64
 SPARSE_SHARE = 0.1
 POWER_STEPS = 2
+# Bounds on the width of features after narrowing.
+MIN_WIDTH = 256
+MAX_WIDTH = 1024
+MAX_CELLS = 2**27  # rows times width: past this, wide features are narrowed further, to half of MIN_WIDTH at most
+
+
+def narrow_width(rows: int, labels: int) -> int:
+    """How many principal components to keep: more labels support more of them."""
+    supported = min(max(labels // 4, MIN_WIDTH), MAX_WIDTH)
+    affordable = max(MAX_CELLS // rows, MIN_WIDTH // 2)
+    return min(supported, affordable)
 
 
 def compact(x: Matrix) -> Matrix:
@@ -53,7 +64,10 @@ class FeatureScaler:
         if columns <= width:
             return scaler
         with blas_threads_for(max(rows, columns) * width):
-            basis, singular_values = _principal_axes(*scaler._centred(x), min(width, rows), rng)
+            if rows <= width:
+                basis, singular_values = _all_axes(*scaler._centred(x))
+            else:
+                basis, singular_values = _principal_axes(*scaler._centred(x), width, rng)
         if scaler.bag:
             # Weak components of word counts are mostly noise, so they are damped.
             basis = basis * np.sqrt(singular_values / (singular_values[0] or 1))
@@ -103,6 +117,17 @@ class FeatureScaler:
             scaled[rows] = (x[rows] - self.mean) * self.scale
         return scaled, np.zeros(x.shape[1], np.float32)
 
+    @property
+    def width(self) -> int:
+        """The number of columns that come out."""
+        return len(self.scale) if self.basis is None else self.basis.shape[1]
+
+    def narrowed(self, width: int) -> "FeatureScaler":
+        """The scaler that keeps at most `width` of this one's principal components, if it has any."""
+        if self.basis is None:
+            return self
+        return replace(self, basis=np.ascontiguousarray(self.basis[:, :width]))
+
     def check(self, x: Matrix) -> None:
         """Refuse a matrix of another width than the one that was fitted."""
         if x.shape[1] != len(self.scale):
@@ -126,6 +151,21 @@ def _unit_rows(x: sparse.csr_array, scale: np.ndarray) -> sparse.csr_array:
     row = np.repeat(np.arange(x.shape[0]), np.diff(x.indptr))
     values /= np.maximum(np.sqrt(np.bincount(row, np.square(values))), 1e-12)[row]
     return sparse.csr_array((values.astype(np.float32), x.indices, x.indptr), x.shape)
+
+
+def _all_axes(x: Matrix, mean: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """All right singular vectors [d, rows] and singular values of x - mean, which has few rows."""
+    x = x.astype(np.float64)
+    gram = x @ x.T
+    gram = gram.toarray() if sparse.issparse(gram) else gram
+    along_mean = x @ mean
+    gram += np.square(mean, dtype=np.float64).sum() - along_mean - along_mean[:, None]
+    values, vectors = np.linalg.eigh(gram)
+    singular_values = np.sqrt(np.maximum(values[::-1], 0))
+    kept = singular_values > 1e-3 * singular_values[0]  # the rest is the rounding error of float32
+    weights = vectors[:, ::-1] * (kept / np.where(kept, singular_values, 1))
+    basis = x.T @ weights - np.outer(mean, weights.sum(0))
+    return basis.astype(np.float32), singular_values.astype(np.float32)
 
 
 def _principal_axes(x: Matrix, mean: np.ndarray, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:

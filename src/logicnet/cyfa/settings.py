@@ -33,13 +33,19 @@ _AXES = {
     "state.bias0": ("hidden",),
     "state.bias1": ("hidden",),
     "state.bias2": ("hidden",),
+    "state.role_weights": ("sizes", "features"),
+    "state.role_bias": ("features",),
 }
 _INDEX_DTYPES = {
     "state.countable": np.int64,
     "state.node_types": np.int64,
     "state.edge_types": np.int64,
     "state.colours": np.uint64,
+    "state.position_salt": np.uint64,
+    "state.position_edges": np.uint64,
+    "state.extent": np.int64,
 }
+_HEAD_ARRAYS = ("centre", "calibration", "readout", "bias")
 _INPUT_COLUMN_INDICES = ("state.countable", "state.node_types")
 
 
@@ -52,22 +58,27 @@ class HeadFitSettings(msgspec.Struct, frozen=True, kw_only=True):
     energy_at: list[float]
     kept_at: float
     aligned_steps: list[int] = []
+    periods: list[int] = []
 
 
 class CyfaSettings(msgspec.Struct, frozen=True, kw_only=True):
     """The configuration in a saved classifier's manifest.
 
     Attributes:
+        text_encoder: What rebuilds the backbone "text", as JSON.
         classes: The NumPy type of the classes, and their values. None where rules declare the outputs.
         tensors: Whether predictions are tensors.
         bag: `FeatureScaler.bag`, or None if there is no scaler.
         edge_weights: Whether the model was fitted on weighted edges. None where that is unknown or cannot matter.
+        rounds: The heads of stacking that follow the first.
+        input_width: The columns of x, where it was a matrix that a backbone read.
         schema: The `FileSchema` as JSON. It is empty for a model that was fitted in Python.
     """
 
     classifier: ClassifierName
     batch_size: Annotated[int, Meta(ge=1)] = 256
     backbone: str
+    text_encoder: dict[str, Any] | None = None
     method: str
     alignment: Alignment | None
     rules: Annotated[str, Meta(min_length=1)] | None
@@ -78,14 +89,16 @@ class CyfaSettings(msgspec.Struct, frozen=True, kw_only=True):
     norm: Norm
     bag: bool | None
     edge_weights: bool | None = None
+    rounds: Annotated[int, Meta(ge=0, le=10_000)] = 0
     fit: HeadFitSettings
     selection: list[dict[str, Any]]
     scores: dict[str, Any] = {}
     schema: dict[str, Any]
     columns: list[str] | None = None
+    input_width: int | None = None
 
     def __post_init__(self) -> None:
-        if self.bag is None and self.backbone != "module":
+        if self.bag is None and self.backbone not in ("module", "text"):
             raise ValueError("the scaling of the features is missing")
         if self.classes is not None:
             dtype = np.dtype(self.classes[0])
@@ -113,14 +126,16 @@ def checked_settings(saved: SavedModel) -> CyfaSettings:
 
 
 def _backbone_arrays(settings: CyfaSettings) -> list[str]:
-    """The arrays that a built-in backbone for whole graphs reads."""
+    """The arrays that a built-in backbone reads."""
+    if settings.classifier == "NodeClassifier":
+        return [name for name in (*_AXES, *_INDEX_DTYPES) if name.startswith(f"state.{settings.backbone}_")]
     if settings.classifier != "GraphClassifier" or settings.backbone in TORCH_BACKBONES:
         return []
     names = ["state.countable"]
     if "wl" in settings.backbone:
-        names += _INDEX_DTYPES
+        names += ["state.node_types", "state.edge_types", "state.colours"]
     if "sum" in settings.backbone:
-        names += [name for name in _AXES if name.startswith("state.")]
+        names += [name for name in _AXES if name.startswith(("state.weights", "state.bias"))]
     return names
 
 
@@ -143,7 +158,12 @@ def _check_axes(settings: CyfaSettings, arrays: Mapping[str, np.ndarray]) -> Non
     sizes: dict[str, int] = {}
     if settings.classes is not None and settings.rules is None:
         sizes["logits"] = len(settings.classes[1])
-    for name, axes in _AXES.items():
+    all_axes = dict(_AXES)
+    for number in range(settings.rounds):
+        for array_name in _HEAD_ARRAYS:
+            head_axes = _AXES[f"head.{array_name}"]
+            all_axes[f"round{number}.{array_name}"] = tuple(axis.replace("features", "stacked") for axis in head_axes)
+    for name, axes in all_axes.items():
         if name not in arrays:
             continue
         array = arrays[name]

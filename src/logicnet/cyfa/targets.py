@@ -44,7 +44,7 @@ class HeadTargets:
 def as_labels(y: ArrayInput, size: int, columns: bool = False) -> np.ndarray:
     """One label a row, or with `columns` perhaps a row of them."""
     if y is None:
-        raise InputError("There are no labels: pass y.")
+        raise InputError("There are no labels: fit requires y to be passed, but the target y is None.")
     labels = as_array(y)
     if labels.dtype.kind == "U" and isinstance(y, list | tuple):
         labels = np.array(y, object)  # NumPy would spell a NaN among strings "nan"
@@ -80,6 +80,11 @@ def _minus_one_is_a_gap(labels: np.ndarray) -> bool:
     """Whether -1 marks a row without a label. It is a class beside other negative ones, and in a pair of -1 and 1."""
     if labels.ndim != 1 or labels.dtype.kind not in "if":
         return False
+    if np.unique(labels).tolist() == [-1, 0, 1]:
+        raise InputError(
+            "The labels are -1, 0 and 1, so -1 could be a class or mark a node without a label.",
+            hint="If it is a class, list the labelled nodes in train_idx. If it is not, write -100 in its place.",
+        )
     return bool((np.abs(labels) != 1).any() and not (labels < -1).any())
 
 
@@ -119,12 +124,13 @@ def encode_labels(labels: np.ndarray, train: int) -> tuple[np.ndarray, HeadTarge
         raise InputError(f"Labels must be whole numbers or text; got {labels.dtype}.")
     classes = np.unique(labels[:train])
     if labels.dtype.kind == "f":
-        fractions = classes[classes != np.round(classes)]
+        fractions = classes[(classes != np.round(classes)) | np.isinf(classes)]
         if fractions.size:
-            raise InputError(f"The label {fractions[0]} is not a class. Labels are whole numbers or text.")
+            raise InputError(f"The label {fractions[0]} is continuous, not a class. Use whole numbers or text.")
     if not 2 <= len(classes) <= MAX_CLASSES:
+        found = "one class" if len(classes) == 1 else len(classes)
         raise InputError(
-            f"Training needs 2 to {MAX_CLASSES} classes, and its rows have {len(classes)}: {listing(classes, 4)}."
+            f"Training needs 2 to {MAX_CLASSES} classes, and its rows have {found}: {listing(classes, 4)}."
         )
     nearest = np.minimum(np.searchsorted(classes, labels), len(classes) - 1)
     codes = np.where(classes[nearest] == labels, nearest, UNKNOWN)

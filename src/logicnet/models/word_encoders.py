@@ -247,7 +247,11 @@ class PretrainedEncoder(WordEncoder):
     @classmethod
     def fetch(cls, name: str, running_text: bool = False) -> "PretrainedEncoder":
         """Load a model by its hub name or its folder, for `prepare`, or with `running_text` for `prepare_text`."""
-        tokenizer, network = load_encoder(name, for_words=not running_text)
+        return cls.of(*load_encoder(name, for_words=not running_text), running_text)
+
+    @classmethod
+    def of(cls, tokenizer: Any, network: Any, running_text: bool) -> "PretrainedEncoder":
+        """Wrap a tokenizer and a network of transformers that are loaded already."""
         shape = {key: value for key, value in network.config.to_dict().items() if key != "_name_or_path"}
         positions = getattr(network.config, "max_position_embeddings", MAX_WINDOW)
         window = min(tokenizer.model_max_length, positions, MAX_WINDOW) - 4  # room for markers, and RoBERTa's offset

@@ -28,6 +28,8 @@ def content(saved: SavedModel) -> dict[str, Any]:
         f"head: {fit.method}",
         counted(len(saved.arrays["head.centre"]), "feature"),
     ]
+    if settings.rounds:
+        facts.append(counted(settings.rounds, "round") + " of stacking")
     if classes:
         facts.append(counted(len(classes), "class", "classes"))
     if scores:

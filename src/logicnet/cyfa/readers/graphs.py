@@ -46,7 +46,7 @@ class GraphData:
 
     `ids`, `y`, `given` and the positions in `parts` ("train", "val", "test") refer to those nodes or graphs.
     `schema` records how the files' columns became `x`, so that later files can be read the same way. `notes` tell the
-    user what was left out.
+    user what was left out. `x` is None where the nodes of one graph have no features.
     """
 
     x: Matrix
@@ -63,21 +63,27 @@ class GraphData:
 
 
 def read_npz(path: PathLike, givens: tuple[str, ...] = ()) -> GraphData:
-    """One graph: `x`, `edge_index`, and where present `y`, `edge_weight`, and `train_idx` or `train_mask` and so on."""
+    """One graph: `edge_index`, and where present `x`, `y`, `edge_weight`, and `train_idx` or `train_mask` and so on."""
     arrays = read_numpy(path)
-    for name in ("x", "edge_index", *givens):
+    # Without x, an array that has no known name is more likely the features than not.
+    nodes = "y" if "x" not in arrays and not _unknown_matrices(arrays, givens) else "x"
+    for name in (nodes, "edge_index", *givens):
         if name not in arrays or not arrays[name].ndim:
             raise InputError(f'{path}: has no array "{name}". It holds {listing(arrays) or "nothing"}.')
     return GraphData(
-        x=arrays["x"],
+        x=arrays.get("x"),
         edge_index=arrays["edge_index"],
-        ids=np.arange(len(arrays["x"])),
+        ids=np.arange(len(arrays[nodes])),
         schema=NpzSchema(),
         y=arrays.get("y"),
         parts=_parts(arrays),
         edge_weight=arrays.get("edge_weight"),
         given={name: arrays[name] for name in givens},
     )
+
+
+def _unknown_matrices(arrays: dict[str, np.ndarray], givens: tuple[str, ...]) -> list[str]:
+    return [name for name, array in arrays.items() if array.ndim == 2 and name not in ("edge_index", "y", *givens)]
 
 
 def _parts(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:

@@ -42,7 +42,7 @@ def read_graph_tables(
     if label:
         label_names = [label]
     elif layout is not None:
-        label_names = [output.name for output in layout.outputs]
+        label_names = [output.name for output in layout.visible.outputs]
     if schema is None:
         expected = [*ID_HEADINGS, *LABEL_HEADINGS, *label_names, "split"]
     else:
@@ -69,6 +69,8 @@ def read_graph_tables(
             parts = _parts(table, split_column)
         taken = {id_column, split_column, *label_columns, *given_columns.values()}
         schema = _describe(table, id_column, label_columns, [name for name in table.columns if name not in taken])
+        if not schema.numbers and not schema.categories:
+            notes.append(Message("The nodes have no features, so the edges alone decide."))
         if schema.unused:
             notes.append(Message(f"Not used as features, since no value recurs: {listing(schema.unused)}."))
 
@@ -164,10 +166,6 @@ def _describe(table: Table, id_column: str, label_columns: list[str], columns: l
             categories[column] = common
         else:
             unused.append(column)
-    if not numbers and not categories:
-        raise InputError(
-            f"{table.source}: has no features.", hint="Add columns of numbers, or of text values that recur."
-        )
     return NodeTableSchema(
         id=id_column, labels=label_columns, numbers=numbers, dates=dates, categories=categories, unused=unused
     )
@@ -177,7 +175,9 @@ def _values(table: Table, name: str, dates: dict[str, bool | None]) -> np.ndarra
     return numbers_or_days(table, name, name in dates, dates.get(name))
 
 
-def _features(table: Table, schema: NodeTableSchema) -> Matrix:
+def _features(table: Table, schema: NodeTableSchema) -> Matrix | None:
+    if not schema.numbers and not schema.categories:
+        return None
     numbers = np.empty((len(table), len(schema.numbers)), order="F")
     for index, (name, mean) in enumerate(schema.numbers.items()):
         numbers[:, index] = np.nan_to_num(_values(table, name, schema.dates), nan=mean)
