@@ -3,8 +3,8 @@
     python benchmarks/cyfa_heterophily.py DATA --results runs.jsonl
 
 DATA holds the archives of github.com/yandex-research/heterophilous-graphs, each with ten splits. The GCN's setting is
-chosen on the validation nodes of the first splits. Its finished runs are kept in the results file. Times are CPU seconds
-of one fit on one thread: for the GCN, that of one setting alone, and for the default, its whole search.
+chosen on the validation nodes of the first splits. Its finished runs are kept in the results file. Times are CPU
+seconds of one fit on one thread: for the GCN, that of one setting alone, and for the default, its whole search.
 """
 
 import argparse

@@ -6,6 +6,8 @@ from torch import nn
 from logicnet import InputError
 from logicnet.cyfa import Alignment, FrozenClassifier, load
 from logicnet.cyfa.alignment import AlignmentTrainer, alignment_loss, projection_energy
+from logicnet.cyfa.head import HeadFit
+from logicnet.cyfa.period import train_at_chosen_period
 from logicnet.cyfa.targets import HeadTargets
 
 
@@ -121,3 +123,38 @@ def test_token_ids_reach_a_half_precision_backbone():
 def test_bad_settings(settings):
     with pytest.raises(InputError, match=next(iter(settings))):
         Alignment(**settings)
+
+
+def test_the_energy_sets_the_size_of_an_adaptive_step(rows):
+    moves = []
+    for adaptive in (False, True):
+        settings = Alignment(schedule="periodic", period=1, warmup=0, epochs=1, adaptive=adaptive)
+        trainer = AlignmentTrainer(rows[0].numpy(), HeadTargets(rows[1].numpy(), 90, 3), settings)
+        before = trainer.calibration.weight.detach().clone()
+        energy = trainer.run().energy[0]
+        moves.append((trainer.calibration.weight.detach() - before).abs().max().item())
+    # Adam's first step moves each weight by its rate.
+    assert moves == pytest.approx([1e-3, 2e-3 * (1 - energy)], rel=1e-3)
+
+
+def test_the_period_follows_the_curve():
+    def train(settings):
+        """A curve that is locked below a period of 30, swings above 60, and otherwise rises."""
+        steps = np.arange(200)
+        energy = 0.5 + steps / 1000 * (settings.period >= 30) + 0.05 * (steps % 2) * (settings.period > 60)
+        return HeadFit(None, "cyfa", None, 0, list(energy), list(steps), 0, list(steps[20 :: settings.period]))
+
+    chosen = Alignment(period="auto")
+    assert train_at_chosen_period(train, chosen, 500).periods == [20, 40]
+    assert train_at_chosen_period(train, chosen, 50_000).periods == [40]
+    assert train_at_chosen_period(train, chosen, 500_000).periods == [80, 40]
+
+
+def test_a_chosen_period_gives_the_model_of_that_period(rows, tmp_path):
+    def fitted(period):
+        return FrozenClassifier(method="cyfa", alignment=Alignment(period, schedule="periodic", epochs=45)).fit(*rows)
+
+    fitted("auto").save(tmp_path / "model")
+    model = load(tmp_path / "model")
+    assert model.fit_.periods[:2] == [20, 40]
+    assert np.array_equal(model.head_.calibration, fitted(model.fit_.periods[-1]).head_.calibration)

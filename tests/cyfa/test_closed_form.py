@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn.linear_model import Ridge
 
-from logicnet.cyfa import FrozenClassifier
+from logicnet.cyfa import FrozenClassifier, closed_form
 from logicnet.cyfa.closed_form import RidgePath, _readout
 from logicnet.cyfa.scaling import FeatureScaler, compact
 from logicnet.cyfa.targets import HeadTargets
@@ -51,6 +51,22 @@ def test_energy_matches_an_explicit_projection(width):
     prototypes = np.stack([whitened[y[:30] == c].mean(0) for c in range(2)])  # the third follows from the centring
     inside = whitened @ np.linalg.qr(prototypes.T)[0]
     assert path.energy()[2] == pytest.approx(np.square(inside).sum() / np.square(whitened).sum(), rel=1e-3)
+
+
+def test_single_precision_scores_match_double(monkeypatch):
+    _, _, path = problem(5, rows=400, train=300)
+    single = path.held_out(np.arange(300), np.arange(300, 400))
+    monkeypatch.setattr(closed_form, "SINGLE_PRECISION_ROWS", np.inf)
+    np.testing.assert_allclose(single, path.held_out(np.arange(300), np.arange(300, 400)), atol=1e-5)
+
+
+@pytest.mark.parametrize("zeros", [0.0, 0.95])
+def test_narrowing_few_rows_keeps_every_distance(zeros):
+    rng = np.random.default_rng(0)
+    x = compact(np.c_[np.ones((20, 3)), rng.normal(size=(20, 200)) * (rng.random((20, 200)) >= zeros)])
+    whole, narrow = (FeatureScaler.fit(x, width, rng)(x) for width in (203, 50))
+    assert narrow.shape == (20, 20)
+    np.testing.assert_allclose(narrow @ narrow.T, whole @ whole.T, atol=1e-2)
 
 
 def test_lda_is_chosen_where_ridge_hides_the_middle_class():

@@ -81,9 +81,9 @@ def test_archive(run, archive, tmp_path, options):
     assert (tmp_path / "energy.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_the_default_does_not_load_torch(archive):
+def test_the_default_loads_neither_torch_nor_scikit_learn(archive):
     code = "import sys; from logicnet.cli.main import app; app(sys.argv[1:], standalone_mode=False); "
-    code += "sys.exit('torch' in sys.modules)"
+    code += "sys.exit('torch' in sys.modules or 'sklearn' in sys.modules)"
     done = subprocess.run([sys.executable, "-c", code, "cyfa", "fit", "g.npz", "--out", "m"], capture_output=True)
     assert done.returncode == 0 and b"test accuracy" in done.stdout
 

@@ -78,6 +78,13 @@ def test_minus_one_is_unlabelled_unless_it_is_one_of_two_signs(network):
     assert NodeClassifier().fit(g.x, g.edges, np.where(g.y, 1, -1)).classes_.tolist() == [-1, 1]
 
 
+def test_minus_one_zero_and_one_are_refused_unless_the_labelled_nodes_are_named(network):
+    g = network()
+    with pytest.raises(InputError, match="-1 could be a class"):
+        NodeClassifier().fit(g.x, g.edges, g.y - 1)
+    assert NodeClassifier().fit(g.x, g.edges, g.y - 1, g.train).classes_.tolist() == [-1, 0, 1]
+
+
 def test_one_label_a_class_and_no_edges(network):
     g = network(noise=0.1, features=3)
     assert (NodeClassifier().fit(g.x, [], g.y, [0, 1, 2]).predict(g.x, []) == g.y).all()

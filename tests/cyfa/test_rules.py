@@ -95,3 +95,54 @@ def test_a_subclass_is_fitted_in_inference_mode_and_loads(options, tmp_path):
     loaded = load(tmp_path / "model")
     assert np.array_equal(loaded.predict_proba(x), FrozenClassifier(**options).fit(x, y).predict_proba(x))
     assert loaded.batch_size == 7
+
+
+GROUPED = ln.Rules("class fine: 0..3; class coarse: 0..1; fine < 2 <-> coarse = 0")
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_coarse_labels_raise_the_accuracy_of_fine_ones(seed):
+    rng = np.random.default_rng(seed)
+    fine = np.arange(1600) % 4
+    x = 2.2 * np.eye(4, 40)[fine] + rng.normal(size=(1600, 40))
+    y = np.stack([np.where(np.arange(1600) < 40, fine, -100), fine // 2], axis=1)
+    without, with_coarse = (FrozenClassifier(rules=GROUPED).fit(x, y, range(rows)) for rows in (40, 600))
+    before, after = ((model.predict(x)[600:, 0] == fine[600:]).mean() for model in (without, with_coarse))
+    assert after > before + 0.03
+    assert np.array_equal(with_coarse.predict(x, known=y)[:, 0] // 2, fine // 2)
+
+
+def test_a_link_stands_for_the_edges_unless_it_is_given(tmp_path):
+    y = np.arange(60) // 3 % 2  # paths of three nodes, each of one class
+    x = y + 0.7 * np.random.default_rng(0).normal(size=60)
+    middles = np.arange(1, 60, 3)
+    edges = np.stack([np.r_[middles, middles, 0], np.r_[middles - 1, middles + 1, 0]])  # and a self-loop
+    rules = ln.Rules("class side: 0..1; link knows; forall (i, j) in knows: side[i] = side[j]")
+    NodeClassifier("own", rules=rules).fit(x, edges, y).save(tmp_path / "model")
+    model = load(tmp_path / "model")
+    unlinked = model.predict_proba(x, edges, given={"knows": np.full(60, -1)})
+    joint = unlinked.reshape(20, 3, 2).prod(1).repeat(3, axis=0)
+    np.testing.assert_allclose(model.predict_proba(x, edges), joint / joint.sum(1, keepdims=True), atol=1e-5)
+    assert np.array_equal(model.predict(x, edges), joint.argmax(1))
+    known = np.where(np.arange(60) % 3, -100, 1 - y)
+    assert np.array_equal(model.predict(x, edges, known=known), 1 - y)
+    pairs = {"knows": ln.Pairs(edges.T[:-1])}
+    again = NodeClassifier("own", rules=rules).fit(x, edges, y, given=pairs)
+    assert np.array_equal(again.predict(x, edges, given=pairs), joint.argmax(1))
+
+
+def test_typed_givens_and_hidden_outputs(run, network, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    g = network()
+    text = "class kind: ant, bee, cat\nhidden label pet\ngiven sound: purr, buzz, none\ngiven note: text\n"
+    text += 'sound = purr or contains(note, "whiskers") -> pet\npet -> kind = cat\n'
+    (tmp_path / "r.rules").write_text(text)
+    nodes = pd.DataFrame(g.x).add_prefix("f").assign(id=range(300), kind=np.array(["ant", "bee", "cat"])[g.y])
+    nodes.assign(sound=np.where(g.y == 2, "purr", "buzz"), note="small").to_csv("nodes.csv", index=False)
+    pd.DataFrame(g.edges.T, columns=["source", "target"]).to_csv("edges.csv", index=False)
+    files = "nodes.csv", "--edges", "edges.csv"
+    status, _, error = run("cyfa", "fit", *files, "--rules", "r.rules", "--backbone", "near", "--out", "model")
+    assert status == 0, error
+    nodes.assign(sound="buzz", note="Whiskers!").to_csv("nodes.csv", index=False)
+    assert run("cyfa", "predict", "model", *files, "--out", "out.csv")[0] == 0
+    assert set(pd.read_csv("out.csv").kind) == {"cat"}

@@ -133,10 +133,14 @@ def _unshuffled(loader: Any, in_order: bool) -> Any:
 
 
 def _inputs_and_labels(item: Any, single: bool = False) -> Batch:
-    """Split an example or a batch: a tuple ends with its label, and a dict has it under one of LABEL_KEYS."""
+    """Split an example or a batch: a tuple ends with its label, and a dict has it under one of LABEL_KEYS.
+
+    A dict with one other entry stands for that entry, so that a backbone reads it as it would an array.
+    """
     if isinstance(item, Mapping):
         key = next((key for key in LABEL_KEYS if key in item), None)
-        return {name: value for name, value in item.items() if name != key}, item.get(key)
+        inputs = {name: value for name, value in item.items() if name != key}
+        return next(iter(inputs.values())) if len(inputs) == 1 else inputs, item.get(key)
     if is_data(item):
         return item, getattr(item, "y", None)
     # A loader collates tuples into lists. A list of texts is a batch of inputs, and so is an example's list of numbers.

@@ -120,7 +120,7 @@ def predict(model: FileClassifier, data: GraphData, path: Path) -> tuple[dict[st
     from logicnet.cyfa.rule_targets import as_assignment
 
     columns = {id_column: data.ids}
-    outputs = model.rules.layout.visible.outputs
+    outputs = model.rules.layout.outputs
     for output, codes in zip(outputs, as_assignment(model.rules, labels).T, strict=True):
         if output.values:
             columns[output.name] = np.array([str(value) for value in output.values])[codes]

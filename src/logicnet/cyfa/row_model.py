@@ -211,8 +211,6 @@ class RowModel(BackboneModel):
             output = self._module_output(batch)
         elif self.backbone_ == "function":
             output = self.backbone(*batch) if isinstance(batch, Arguments) else self.backbone(batch)
-        elif isinstance(batch, Mapping) and len(batch) == 1:
-            (output,) = batch.values()
         else:
             output = batch
         name = "A batch of x" if self.backbone_ == "features" else "The backbone's output for a batch"

@@ -86,8 +86,9 @@ def with_edges(rules: Rules, given: Givens, edges: np.ndarray) -> Givens:
 
 
 def _row_givens(rules: Rules, given: Givens, size: int) -> dict[str, np.ndarray]:
-    """The givens that are no links, as arrays with a row for each of `size` rows."""
-    arrays = {name: as_array(values) for name, values in (given or {}).items() if name not in _links(rules)}
+    """The givens that are no links, as encoded arrays with a row for each of `size` rows."""
+    plain = {name: values for name, values in (given or {}).items() if name not in _links(rules)}
+    arrays = {name: as_array(values) for name, values in rules.givens.encode(plain).items()}
     for name, values in arrays.items():
         if values.shape[:1] != (size,):
             raise InputError(f'given["{name}"] must have {size} rows, one for each prediction; got {values.shape}.')
@@ -96,7 +97,7 @@ def _row_givens(rules: Rules, given: Givens, size: int) -> dict[str, np.ndarray]
 
 def as_assignment(rules: Rules, labels: np.ndarray) -> np.ndarray:
     """An assignment [rows, outputs] from labels: numbers are positions already, and text names the values."""
-    outputs = rules.layout.visible.outputs
+    outputs = rules.layout.outputs
     if rules.layout.sequence or any(output.kind == "number" for output in outputs):
         raise InputError("Rules on a readout may declare labels and classes, but no numbers or sequences.")
     labels = labels.reshape(len(labels), -1)
@@ -141,7 +142,7 @@ def _renumbering(rows: np.ndarray) -> Iterator[None]:
 def _codes(rules: Rules, labels: np.ndarray) -> np.ndarray:
     """Labels as the rules take an assignment."""
     codes = as_assignment(rules, labels)
-    return codes[:, 0] if rules.layout.visible.single_class else codes
+    return codes[:, 0] if rules.layout.single_class else codes
 
 
 def encode_assignments(
@@ -166,7 +167,7 @@ def encode_assignments(
     order = np.concatenate([np.argsort(~complete, kind="stable"), np.arange(train, len(rows))])
 
     classes = None
-    layout = rules.layout.visible
+    layout = rules.layout
     if layout.single_class:
         classes = np.arange(rules.width)
         if isinstance(labels[rows[0]], str):
@@ -176,14 +177,15 @@ def encode_assignments(
 
 def frequency_logits(rules: Rules, frequency: np.ndarray) -> np.ndarray:
     """Float32 logits [width] for these frequencies: log-odds for a label, and log-probabilities for a class."""
-    outputs = rules.layout.visible.outputs
+    outputs = rules.layout.outputs
     is_label = np.array([output.kind == "label" for output in outputs for _ in range(output.width)])
     return (np.log(frequency) - np.where(is_label, np.log1p(-frequency), 0)).astype(np.float32)
 
 
 def teacher_of(rules: Rules, logits: np.ndarray, given: Givens, known: ArrayInput) -> Teacher:
     """The teacher of every row, conditioned on the labels in `known`."""
-    givens = dict(given or {}) | _row_givens(rules, given, len(logits))
+    links = {name: pairs for name, pairs in (given or {}).items() if name in _links(rules)}
+    givens = links | _row_givens(rules, given, len(logits))
     if known is not None:
         known = torch.from_numpy(_codes(rules, as_labels(known, len(logits), columns=True)))
     return rules.teacher(torch.from_numpy(logits), givens or None, known=known)

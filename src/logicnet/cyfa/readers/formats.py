@@ -1,10 +1,7 @@
 """Telling the three formats of graph files apart, and reading any of them."""
 
-import math
 from dataclasses import replace
 from pathlib import Path
-
-import numpy as np
 
 from logicnet.cyfa.readers.graphs import GraphData, read_npz
 from logicnet.cyfa.readers.schemas import FileSchema, NodeTableSchema, NpzSchema, TuSchema
@@ -84,11 +81,4 @@ def read_graph(
             hint=Message("Add ", Option("edges", "FILE"), "."),
         )
     assert schema is None or isinstance(schema, NodeTableSchema)
-    data = read_graph_tables(path, edges, schema, id_column=id_column, label=label, layout=layout, na=na)
-    # An array of givens has a column for each of its entries, in order.
-    columns = iter(data.given.values())
-    arrays = {}
-    for given in givens:
-        entries = [next(columns) for _ in range(math.prod(given.shape))]
-        arrays[given.name] = np.stack(entries, axis=1).reshape(-1, *given.shape)
-    return replace(data, given=arrays)
+    return read_graph_tables(path, edges, schema, id_column=id_column, label=label, layout=layout, na=na)

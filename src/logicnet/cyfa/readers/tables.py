@@ -42,7 +42,7 @@ def read_graph_tables(
     if label:
         label_names = [label]
     elif layout is not None:
-        label_names = [output.name for output in layout.visible.outputs]
+        label_names = [output.name for output in layout.outputs]
     if schema is None:
         expected = [*ID_HEADINGS, *LABEL_HEADINGS, *label_names, "split"]
     else:
@@ -54,9 +54,7 @@ def read_graph_tables(
     else:
         id_column = table.first(ID_HEADINGS) or table.columns[0]
     ids = _ids(table, id_column)
-    given_columns = {}
-    if layout is not None:
-        given_columns = {name: table.need(name, ", which the rules read") for name in layout.givens}
+    given, given_columns = _givens(table, layout)
 
     y = None
     parts = {}
@@ -67,7 +65,7 @@ def read_graph_tables(
         split_column = table.find("split")
         if split_column:
             parts = _parts(table, split_column)
-        taken = {id_column, split_column, *label_columns, *given_columns.values()}
+        taken = {id_column, split_column, *label_columns, *given_columns}
         schema = _describe(table, id_column, label_columns, [name for name in table.columns if name not in taken])
         if not schema.numbers and not schema.categories:
             notes.append(Message("The nodes have no features, so the edges alone decide."))
@@ -75,7 +73,6 @@ def read_graph_tables(
             notes.append(Message(f"Not used as features, since no value recurs: {listing(schema.unused)}."))
 
     edge_index, edge_weight = _edges(read_table(edges, [name for pair in END_HEADINGS for name in pair]), ids, table)
-    given = {name: table.numbers(column, missing=False) for name, column in given_columns.items()}
     return GraphData(
         x=_features(table, schema),
         edge_index=edge_index,
@@ -87,6 +84,18 @@ def read_graph_tables(
         given=given,
         notes=notes,
     )
+
+
+def _givens(table: Table, layout: Layout | None) -> tuple[dict[str, np.ndarray], list[str]]:
+    """The givens of the rules, encoded, and the columns that they came from."""
+    if layout is None:
+        return {}, []
+    from logicnet.models.declared_columns import entry_names, need_column
+    from logicnet.models.table_givens import read_givens  # loads torch
+
+    given = {name: values.numpy() for name, values in read_givens(table, layout).items()}
+    names = [name for declaration in layout.of_kind("given") for name in entry_names(declaration)]
+    return given, [need_column(table, name, ", which the rules read") for name in names]
 
 
 def _node_names(table: Table, column: str) -> pd.Series:
