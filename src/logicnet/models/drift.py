@@ -83,7 +83,8 @@ class Drift:
 
     def _all_unseen(self, record: ColumnRecord) -> ColumnChange | None:
         unseen = self._unseen.get(record.name, 0)
-        if not _is_surge(unseen, self._rows - self._gaps[record.name], record.unseen):
+        # Where many values were rare in training, as with names, new ones are to be expected.
+        if record.unseen > 1 / 3 or not _is_surge(unseen, self._rows - self._gaps[record.name], record.unseen):
             return None
         message = (
             f'"{record.name}" has a value that the model never learned, such as "{self._examples[record.name]:.40}", '
@@ -94,7 +95,7 @@ class Drift:
 
 def _is_surge(count: int, rows: int, usual: float) -> bool:
     """Whether nearly all rows show what a share of `usual` did in training, and that is no chance."""
-    return count > 0 and count >= NEARLY_ALL * rows and usual < 2 / 3 and usual**count < CHANCE
+    return count > 0 and count >= (NEARLY_ALL if usual < 0.5 else 1) * rows and usual**count < CHANCE
 
 
 def _share(count: int, rows: int) -> str:

@@ -198,6 +198,7 @@ class _Chooser:
         kind = self.kinds.get(column) or kind_of(
             self.table, column, Message(", or add ", Option("categorical", column))
         )
+        keep = keep or (column in self.givens and not named_as_id(column))
         record = ColumnRecord(column)
         features.columns.append(record)
         if kind == "identifier":

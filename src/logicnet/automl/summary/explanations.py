@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from datetime import timedelta
 from typing import Any
 
 import torch
@@ -10,6 +11,10 @@ from torch import Tensor
 from logicnet.automl.methods import METHODS
 from logicnet.automl.model import RuleModel
 from logicnet.automl.summary.attribution import AnswerChanges
+from logicnet.errors import listing
+from logicnet.language.ast import Declaration
+from logicnet.language.dates import EPOCH
+from logicnet.language.lark_utils import in_quotes
 from logicnet.language.layout import Layout
 from logicnet.models.dataset import Dataset
 from logicnet.tensors.plain import UNKNOWN
@@ -145,8 +150,8 @@ def _also_read(changes: AnswerChanges, row: int, rule: int, cells: list[int]) ->
         if output not in grounding.outputs:
             continue
         for slot in grounding.givens[:MOST_READ]:
-            name, text = _given_text(changes, row, slot, position)
-            read[name] = text
+            if shown := _given_text(changes, row, slot, position):
+                read[shown[0]] = shown[1]
         for other in grounding.outputs:
             if other < count and other not in cells and not layout.outputs[other].sequence:
                 read[_cell_name(layout, other)] = _cell_text(layout, answer, other)
@@ -159,13 +164,45 @@ def _also_read(changes: AnswerChanges, row: int, rule: int, cells: list[int]) ->
     return read
 
 
-def _given_text(changes: AnswerChanges, row: int, slot: int, position: int) -> tuple[str, str]:
-    """The name and the value of the given at `slot` of the layout's givens."""
+def _given_text(changes: AnswerChanges, row: int, slot: int, position: int) -> tuple[str, str] | None:
+    """The name and the value of the given at `slot` of the layout's givens, as a user would write them.
+
+    A text is no longer at hand, so it is shown by the tests that the rules make of it. None for one with no words.
+    """
     layout = changes.model.rules.layout
-    declared = next(given for given in reversed(layout.of_kind("given")) if layout.first[given.name] <= slot)
-    name = layout.givens[slot]
-    values = changes.given[declared.name][row]
-    if declared.sequence:
-        name += f"[{position}]"
+    declared = [given.name for given in layout.of_kind("given")]
+    name = next(name for name in reversed([*declared, *layout.derived]) if layout.first[name] <= slot)
+    entry = slot - layout.first[name]
+    derived = layout.derived.get(name)
+    source = layout.declared[name if derived is None else derived.sources[0]]
+    is_test = derived is not None and source.type == "text"
+    if derived is not None and derived.function in ("lookup", "fingerprint") and len(derived.sources) > 1:
+        return None
+    values = changes.given.get(name if is_test else source.name)
+    if values is None:
+        return None
+    shown = layout.givens[layout.first[source.name] + entry]
+    values = values[row]
+    if source.sequence:
+        shown += f"[{position}]"
         values = values[position]
-    return name, f"{float(values.flatten()[slot - layout.first[declared.name]]):.6g}"
+    value = float(values.flatten()[entry])
+    if derived is None or not is_test:
+        return shown, _value_text(source, value)
+    if derived.function == "lookup":
+        words = [str(key[0]) for key, number in derived.entries.items() if number == value]
+        return shown, listing(words, 3).replace('" and "', '" or "') or "another text"
+    if derived.function == "fingerprint":
+        return None
+    return f"{derived.function}({', '.join([shown, *map(in_quotes, derived.texts)])})", "yes" if value else "no"
+
+
+def _value_text(given: Declaration, value: float) -> str:
+    """An encoded number, date or category."""
+    if math.isnan(value):
+        return "missing"
+    if given.type == "date":
+        return str(EPOCH + timedelta(days=math.floor(value)))
+    if given.type == "category" and not all(isinstance(each, int) for each in given.values):
+        return str(given.values[int(value)])
+    return f"{value:.6g}"

@@ -1,0 +1,53 @@
+"""Files that could be read without an error, and wrongly."""
+
+import pandas as pd
+import pytest
+
+from logicnet.errors import InputError
+from logicnet.io.features import days
+from logicnet.io.files import DataFile
+from logicnet.io.table import Table
+from logicnet.io.table_files import read_table
+from logicnet.models.row_roles import RowRoles
+
+
+def cities(tmp_path, names, encoding):
+    (tmp_path / "t.csv").write_text("city,n\n" + "".join(f"{name},1\n" for name in names.split()), encoding)
+    return tmp_path / "t.csv"
+
+
+@pytest.mark.parametrize(
+    ("names", "encoding"),
+    [
+        ("Łódź Kraków", "cp1250"),
+        ("Plzeň Praha Třebíč", "cp1250"),
+        ("Győr Pécs Gödöllő", "cp1250"),
+        ("Brăila Iaşi Piteşti", "cp1250"),
+        ("Poreč Đakovo Šibenik", "cp1250"),
+        ("İzmir Muğla Çankırı", "cp1254"),
+    ],
+)
+def test_another_latin_code_page_is_refused_with_its_name(tmp_path, names, encoding):
+    path = cities(tmp_path, names, encoding)
+    with pytest.raises(InputError, match=f'encoding="{encoding}"'):
+        read_table(path)
+    assert read_table(DataFile(path, encoding)).raw_text("city") == names.split()
+
+
+@pytest.mark.parametrize(
+    "names", ["Köln Besançon Málaga Tromsø Logroño", "Forlì Cefalù", "São Camões", "Ísafjörður", "m³ £5"]
+)
+def test_western_names_need_no_option(tmp_path, names):
+    assert read_table(cities(tmp_path, names, "cp1252")).raw_text("city") == names.split()
+
+
+def test_where_a_date_is_expected_a_serial_number_is_one():
+    table = Table(pd.DataFrame({"day": ["2024-03-11", "45362", "45362.0", "20240311"], "r": ["19793"] * 4}), "t")
+    assert days(table, "day", None).tolist() == [19793] * 4
+    with pytest.raises(InputError, match="is not a date"):  # it may count from 1970
+        days(table, "r", None)
+
+
+def test_the_weights_of_an_arff_file(tmp_path):
+    (tmp_path / "t.arff").write_text("@relation r\n@attribute x numeric\n@data\n1,{2.5}\n2\n{0 3}, {4}\n")
+    assert RowRoles().weights(read_table(tmp_path / "t.arff")).tolist() == [2.5, 1, 4]
