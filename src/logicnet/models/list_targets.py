@@ -109,7 +109,7 @@ class ListReader:
         if len(ends) > 1:
             advice = f' Write its whole path, such as "{ends[0]}".'
         else:
-            advice = did_you_mean(item[:200], [label for label in self.found.labels if label[:1] == item[:1]][:5000])
+            advice = did_you_mean(item[:200], [name for name in self._positions if name[:1] == item[:1]][:5000])
         place = f'{table.where(row)}: column "{self.found.column}"'
         return InputError(f'{place} names "{item:.200}", which is no label of the rules.{advice}')
 

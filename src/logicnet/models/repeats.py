@@ -68,6 +68,7 @@ class Repeats:
         total = len(self._table)
         row_codes = pd.factorize(self._keys)[0]
         alike = np.bincount(row_codes)[row_codes[rows]]
+        distinct_rows = np.unique(row_codes, return_index=True)[1]
         log_chance = np.full(len(rows), np.log(total))
         for name in self._columns:
             column = feature_column(self._table, name)
@@ -75,8 +76,13 @@ class Repeats:
             counts = np.bincount(codes)
             shares = counts[codes[rows]] / total
             # A value that only these rows have may be rarer than one in `total`: a long text or a measurement is.
+            own = counts[codes[rows]] == alike
             if _is_fine_grained(self._table, column):
-                shares = np.where(counts[codes[rows]] == alike, shares * CHANCE / total, shares)
+                shares[own] *= CHANCE / total
+            elif len(self._columns) > 1 and (singles := int((counts == 1).sum())):
+                # Good and Turing's estimate, from how many values turn up again in another kind of row.
+                again = int((np.bincount(codes[distinct_rows]) == 2).sum())
+                shares[own] = np.minimum(shares[own], 2 * (again + 1) / (singles * total))
             log_chance += np.log(shares)
         # A row that fills much of the table is a common case, such as a blank form, and no accident of copying.
         return (log_chance < np.log(CHANCE)) & (alike <= max(0.01 * total, 10))
