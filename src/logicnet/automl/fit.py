@@ -23,6 +23,7 @@ from logicnet.automl.summary.rule_stats import findings
 from logicnet.automl.thresholds import with_offsets
 from logicnet.automl.trainer import MethodTrainer, Trained
 from logicnet.automl.variants import Variant, scored_variant
+from logicnet.automl.weak.fit import fit_from_rules, learns_from_rules
 from logicnet.errors import InputError, Intractable, Message, Option
 from logicnet.models.blend import Blend
 from logicnet.models.networks import BaseNetwork
@@ -64,6 +65,8 @@ def fit(
     methods = method_names(options.methods, rules)
     with seeded(options.seed):
         start = build()
+    if learns_from_rules(rules, start, data, options):
+        return fit_from_rules(rules, start, data, valid, test, options)
     if options.weights == "local":
         require_local_features(rules, start)
     blends = _blends(start, options)

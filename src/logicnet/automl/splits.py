@@ -93,15 +93,25 @@ class Splits:
 
 
 def split(
-    rules: Rules, start: BaseNetwork, data: Source, valid: Source | None, test: Source | None, options: FitOptions
+    rules: Rules,
+    start: BaseNetwork,
+    data: Source,
+    valid: Source | None,
+    test: Source | None,
+    options: FitOptions,
+    fewest_labelled: int = 0,
 ) -> Splits:
-    """Read the rows, and hold some out if there are no `valid` ones. What is amiss in them goes to `options.note`."""
+    """Read the rows, and hold some out if there are no `valid` ones. What is amiss in them goes to `options.note`.
+
+    With `fewest_labelled`, `data` needs no targets, and no row is held out unless so many have some.
+    """
     roles = options.roles
     if roles != RowRoles() and not isinstance(data, Table):
         raise InputError(f"{data.source}: holds sentences, and weights, groups and times are for the rows of a table.")
-    written = _examples(start, data, roles, required=True)
+    written = _examples(start, data, roles, required=not fewest_labelled)
     obeying = without_broken_targets(rules, written, start, options.note)
-    _require_targets(obeying)
+    if not fewest_labelled:
+        _require_targets(obeying)
     repeats = None
     counts = {}
     if isinstance(data, Table) and isinstance(start, TableNetwork):
@@ -120,6 +130,8 @@ def split(
         _note_unscored(rules, written, rows, name, options)
         others[name] = rows
 
+    if "valid" not in others and (obeying.targets.count_known() > 0).sum() < fewest_labelled:
+        return Splits(written, obeying, (_fold(np.zeros(len(written), bool)),), others.get("test"), counts)
     if "valid" not in others:
         if counts.get("train"):
             options.note(f"{counts['train']:,} training rows repeat an earlier one. A row is held out with its copies.")

@@ -23,6 +23,7 @@ from logicnet.cli.options import (
 )
 from logicnet.cli.output import note, print_json
 from logicnet.cli.training import CheckpointEvery, Device, job_for, report_on
+from logicnet.cli.weak_summary import print_weak_summary
 
 Names = list[str] | None
 
@@ -175,6 +176,8 @@ def fit(
     summary = {key: value for key, value in fitted.summary.items() if key not in ("curves", "findings")}
     if json:
         print_json({**summary, "model": str(out), "report": report})
+    elif "weak" in summary:
+        print_weak_summary(summary, out)
     else:
         print_summary(summary, out)
 
