@@ -24,11 +24,16 @@ from logicnet.models.table_network import MANY_OUTPUTS, TableNetwork
 
 # Shares of the work that is left when each learner's turn comes. The network has the rest.
 LINEAR_SHARE = 0.1
-TREES_SHARE = 0.5
-EXTRA_TREES_SHARE = 0.45
+TREES_SHARE = 0.42
+EXTRA_TREES_SHARE = 0.38
 ONE_OUTPUT_SHARE = 0.15  # for trees through the rules, where those can only rule values out
 TREES_ALONE = 4.0  # times the usual work, if trees were asked for
-USUAL_ROUNDS = 60  # that boosting must have time for in every fold, or the rows are held out only once
+# Rows are cross-validated if boosting has time for so many rounds in every fold. Few are enough where one fold would
+# hold out too little to judge by.
+USUAL_ROUNDS = 250
+FEW_ROUNDS = 50
+FEW_HELD_OUT = 300  # rows, or for a label twice those with its rarer value
+NOISY = 0.7
 CROSS_VALIDATED_ROWS = 20_000  # at most
 STACKED_CELLS = 1_000_000  # logits of held-out rows that set the weights
 
@@ -55,10 +60,18 @@ class BlendTrainer:
         """With every row held out once, if that is quick. The mean of the folds' models then stands for a refit."""
         if not self.refits or self._has_many_outputs or len(self.splits.written) > CROSS_VALIDATED_ROWS:
             return self
-        if FOLDS * USUAL_ROUNDS * self._learners("plain").round_seconds(False) > TREES_SHARE * self._seconds:
+        rounds = FEW_ROUNDS if self._evidence() < FEW_HELD_OUT else USUAL_ROUNDS
+        if FOLDS * rounds * self._learners("plain").round_seconds(False) > TREES_SHARE * self._seconds:
             return self
         splits = self.splits.cross_validated()
         return replace(self, splits=splits, refits=len(splits.folds) == 1)
+
+    def _evidence(self) -> int:
+        """How many rows the held-out ones are worth."""
+        codes = self.splits.written.targets.cells()[self.splits.held_rows]
+        if self.trainer.scoring.is_binary:
+            return 2 * min(int((codes == 0).sum()), int((codes == 1).sum()))
+        return len(codes)
 
     def train(self, method: str) -> Trained:
         """The blend for a method."""
@@ -90,8 +103,9 @@ class BlendTrainer:
         )
 
     def noise(self) -> float:
-        """The share of a constant model's loss that the best plain member leaves, or else a linear model."""
-        members = self._members.get("plain") or [self._learners("plain").linear(LINEAR_SHARE * self._seconds)]
+        """The share of a constant model's loss that the best plain member leaves, networks aside, or else a linear model."""
+        members = [member for member in self._members.get("plain", []) if member.history is None]
+        members = members or [self._learners("plain").linear(LINEAR_SHARE * self._seconds)]
         loss = RowLoss(self.trainer.model("plain"), self.splits.scored["valid"])
         constant = loss.total(loss.constant().expand_as(loss.wanted))
         lowest = min(loss.total(member.held_logits) for member in members)
@@ -146,7 +160,7 @@ class BlendTrainer:
                 seconds -= member.seconds
 
         if self.trainer.options.model == "trees":
-            seconds = max(TREES_ALONE * seconds, 2 * USUAL_ROUNDS * learners.round_seconds(False) * learners.runs)
+            seconds = max(TREES_ALONE * seconds, USUAL_ROUNDS * learners.round_seconds(False) * learners.runs)
             add(learners.trees(TREES_SHARE * seconds, extra=False))
             add(learners.trees(seconds, extra=True))
             if not members:
@@ -168,7 +182,13 @@ class BlendTrainer:
             add(learners.trees(TREES_SHARE * seconds, extra=False))
             if method == "plain":
                 add(learners.trees(EXTRA_TREES_SHARE * seconds, extra=True))
-        add(learners.network(math.inf if self._has_many_outputs else seconds, self.noise()))
+        noise = self.noise()
+        add(learners.network(math.inf if self._has_many_outputs else seconds, noise))
+        # On many noisy labels networks stop early, and two that err differently rank them better than either.
+        network = members[-1].first
+        is_periodic = isinstance(network, TableNetwork) and network.settings.frequencies
+        if self._has_many_outputs and method == "plain" and noise > NOISY and is_periodic:
+            add(learners.network(math.inf, noise, smooth=True))
 
     def _weights(self, method: str, members: list[Member]) -> Tensor:
         width = self.trainer.rules.width

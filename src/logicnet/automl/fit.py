@@ -137,7 +137,7 @@ def _fit_by_plan(
         blender = blender.cross_validated()
         splits = blender.splits
     elif isinstance(start, TableNetwork) and _reads_columns(start) and splits.judges_every_output:
-        adapted = start.adapted(blender.noise(), len(splits.written), torch.inf, options.seed)
+        adapted = start.adapted(blender.noise(), torch.inf, options.seed)
         blender.trainer = replace(trainer, start=adapted)
 
     # No weight enters the plain model's training, so the one that weighs the rules is also the one in the table.

@@ -35,7 +35,7 @@ class Member:
     """A trained model for a blend.
 
     Attributes:
-        learner: Its kind: "linear", "trees", "extra trees" or "network".
+        learner: Its kind: "linear", "trees", "extra trees", "network" or "smooth network".
         method: How it was trained.
         predictor: The mean of every fold's model.
         first: The first fold's model.
@@ -91,7 +91,7 @@ class Learners:
 
     @property
     def runs(self) -> float:
-        """How many times a member is trained. A refit counts as one: it has more rows, and stops sooner."""
+        """How many times trees are grown. A refit counts as one: it has more rows, and stops sooner."""
         return len(self.splits.folds) + self.refits
 
     def loss_of(self, examples: Dataset) -> RowLoss:
@@ -198,35 +198,48 @@ class Learners:
             return frequency_bias(self.trainer.teacher_rules, sample.targets.cells(), through_rules=True)
         return self.loss_of(sample).constant()
 
-    def network(self, seconds: float, noise: float) -> Member:
+    def network(self, seconds: float, noise: float, smooth: bool = False) -> Member:
         """Networks that suit the `noise` of the targets. The first fold finds how long to train the others.
 
-        With infinite `seconds` there is one fold, and training stops only when the score does.
+        With infinite `seconds` there is one fold, and training stops only when the score does. Otherwise the network
+        is not refitted, since training twice as long gains it more. A `smooth` one has no periodic embedding.
         """
         examples = self.examples
         assert isinstance(self.trainer.start, TableNetwork)
-        start = self.trainer.start.adapted(noise, self.rows, seconds / self.runs, self.trainer.options.seed)
+        fold_seconds = seconds / len(self.splits.folds)
+        start = self.trainer.start.adapted(noise, fold_seconds, self.trainer.options.seed, smooth)
         trainer = replace(self.trainer, start=start)
         first, *others = self.splits.folds
         settings = None
         if math.isfinite(seconds) and trainer.options.epochs is None:
-            settings = self._settings_within(trainer.settings(self.rows), start, seconds / self.runs)
+            settings = self._settings_within(trainer.settings(self.rows), start, fold_seconds)
         valid = self.splits.written.take(first.held)
         model, history = trainer.train(self.method, examples.take(first.training), valid, settings)
         epochs = history.best_epoch + 1
         networks = [model.network]
         for number, fold in enumerate(others, 1):
             training = examples.take(fold.training)
-            fixed = trainer.settings_for(epochs, len(training), settings)
+            fixed = replace(trainer.settings(len(training)), epochs=epochs, progress=False)
+            if settings is not None and settings.steps is not None:
+                fixed = replace(settings, steps=settings.steps // settings.epochs * epochs, epochs=1, progress=False)
             networks.append(trainer.reseeded(number).train(self.method, training, None, fixed)[0].network)
         folds = zip(networks, self.splits.folds, strict=True)
         held_logits = torch.cat([predicted(network.cpu(), examples.take(fold.held)) for network, fold in folds])
 
         def refit(share: float) -> Predictor:
-            return trainer.refit(self.method, examples, epochs, settings, share).network.cpu()
+            if settings is not None:
+                return networks[0]
+            return trainer.refit(self.method, examples, epochs, share).network.cpu()
 
         return Member(
-            "network", self.method, TableNetwork.mean_of(networks), networks[0], held_logits, seconds, refit, history
+            "smooth network" if smooth else "network",
+            self.method,
+            TableNetwork.mean_of(networks),
+            networks[0],
+            held_logits,
+            seconds,
+            refit,
+            history,
         )
 
     def _settings_within(self, usual: Settings, network: TableNetwork, seconds: float) -> Settings:
@@ -237,4 +250,6 @@ class Learners:
         steps = min(steps, max(60 * pass_steps, 600))
         between = max(steps // 40, STEPS_BETWEEN_SCORES)
         epochs = steps // between
-        return replace(usual, steps=epochs * between, epochs=epochs, patience=6)
+        return replace(
+            usual, steps=epochs * between, epochs=epochs, patience=5, progress=usual.progress and seconds > 5
+        )

@@ -81,12 +81,12 @@ def _plain(model: RuleModel, batch: Dataset, epoch: float) -> Tensor:
     return _supervised(model, batch, model.logits(batch))
 
 
-def _distilled(model: RuleModel, batch: Dataset, epoch: float) -> Tensor:
+def _distilled(model: RuleModel, batch: Dataset, epoch: float, imitation: float | None = None) -> Tensor:
     """A row with gaps tells its teacher the targets that it has, so that the rules can fill in the others."""
     logits, given = model.forward(batch)
     gaps = batch.targets.has_gaps()
     known = batch.targets.without(~gaps).discrete() if gaps.any() else None
-    loss = DistillationLoss(model.teacher_rules, model.strength)
+    loss = DistillationLoss(model.teacher_rules, model.strength, imitation)
     arguments = logits, batch.targets.discrete(), given, batch.mask(), known
     return _weighted_mean(partial(loss, *arguments, weights=model.weights(batch), epoch=epoch), batch)
 
@@ -155,6 +155,13 @@ _ALIASES = {
     "fuzzy+projection": "fuzzy",
     "dl2+projection": "dl2",
 }
+
+
+def objective_of(name: str, imitation: float | None) -> Objective:
+    """A method's loss. An `imitation` weight takes the place of distillation's schedule."""
+    if name == "distill":
+        return partial(_distilled, imitation=imitation)
+    return METHODS[name].objective
 
 
 def method_names(asked: Sequence[str], rules: Rules) -> list[str]:

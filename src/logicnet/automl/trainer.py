@@ -1,5 +1,6 @@
 """Training one network by one method, from a start that every method shares."""
 
+import math
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
@@ -9,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from logicnet.automl.methods import METHODS
+from logicnet.automl.methods import METHODS, objective_of
 from logicnet.automl.metrics import Scoring
 from logicnet.automl.model import RuleModel
 from logicnet.automl.options import FitOptions
@@ -113,12 +114,14 @@ class MethodTrainer:
         network.head.bias.data = frequency_bias(self.teacher_rules, examples.targets.cells(), method.bare is None)
         groups = network.to(self.options.job.device).parameter_groups(settings.learning_rate)
 
+        objective = objective_of(name, self.options.imitation)
+
         def loss(step: Step) -> Tensor:
             if not len(step.rows):
                 return torch.zeros(())
             batch = examples.take(step.rows)
             with batch.located():
-                return method.objective(model, batch, step.number * batch_size / len(examples))
+                return objective(model, batch, step.number * batch_size / len(examples))
 
         with seeded(self.options.seed):
             history = train(
@@ -135,33 +138,25 @@ class MethodTrainer:
             )
         return model, history
 
-    def refit(
-        self, name: str, examples: Dataset, epochs: int, searched: Settings | None = None, share: float = 1.0
-    ) -> RuleModel:
+    def refit(self, name: str, examples: Dataset, epochs: int, share: float = 1.0) -> RuleModel:
         """Train for a fixed time. Many labels are ranked better by the mean of several networks, if that is cheap.
 
-        Args:
-            name: The method.
-            examples: All the rows.
-            epochs: How long, in the epochs of the training that was `searched`.
-            searched: Its settings, if they were not the usual ones.
-            share: The network's part in its blend, and so in the networks that may be trained.
+        A network that has only a `share` of its blend gets that share of them.
         """
         rows = len(examples if METHODS[name].uses_unlabelled else examples.labelled())
-        settings = self.settings_for(epochs, rows, searched)
+        settings = replace(self.settings(rows), epochs=epochs)
         model, _ = self.train(name, examples, None, settings)
         network = model.network
         if not isinstance(network, TableNetwork) or network.text_encoders or self.rules.width <= MANY_OUTPUTS:
             return model
-        if searched is None:
-            for member in range(1, round(share * min(ENSEMBLE_ROWS // (epochs * len(examples)), MAX_ENSEMBLE))):
-                network.add_member(self.reseeded(member).train(name, examples, None, settings)[0].network)
+        for member in range(1, math.ceil(share * min(ENSEMBLE_ROWS // (epochs * len(examples)), MAX_ENSEMBLE))):
+            network.add_member(self.reseeded(member).train(name, examples, None, settings)[0].network)
         return model
 
     def reseeded(self, number: int) -> "MethodTrainer":
-        """The trainer of a further member of an ensemble: with other random weights, and no progress lines."""
+        """The trainer of a further member of an ensemble, which starts from other random weights."""
         assert isinstance(self.start, TableNetwork)
-        options = replace(self.options, seed=self.options.seed + number * SEED_STRIDE, progress=False)
+        options = replace(self.options, seed=self.options.seed + number * SEED_STRIDE)
         with seeded(options.seed):
             return replace(self, start=self.start.reinitialised(), options=options)
 
@@ -175,12 +170,6 @@ class MethodTrainer:
             learning_rate=float(self.options.learning_rate or usual.learning_rate),
             progress=self.options.progress,
         )
-
-    def settings_for(self, epochs: int, rows: int, searched: Settings | None) -> Settings:
-        """To train for the first `epochs` of an earlier training, which had the settings `searched` or the usual."""
-        if searched is None or searched.steps is None:
-            return replace(self.settings(rows), epochs=epochs)
-        return replace(searched, steps=searched.steps // searched.epochs * epochs, epochs=1, progress=False)
 
     def score(self, model: RuleModel, valid: Dataset) -> float:
         """What training stops on. The plain model is scored on its own answers, as it would be with no rules at all."""

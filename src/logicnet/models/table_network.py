@@ -89,7 +89,7 @@ class TableNetwork(BaseNetwork):
         )
         return cls(settings, layout, encoders)
 
-    def adapted(self, noise: float, rows: int, seconds: float, seed: int) -> "TableNetwork":
+    def adapted(self, noise: float, seconds: float, seed: int, smooth: bool = False) -> "TableNetwork":
         """An untrained network for the same features, that suits the targets and the time.
 
         Dropout suits noisy targets and ruins exact ones, so it follows the `noise`. Inputs are dropped only where there
@@ -97,9 +97,9 @@ class TableNetwork(BaseNetwork):
 
         Args:
             noise: The share of a constant model's loss that another model leaves on held-out rows.
-            rows: The training rows.
             seconds: The work that one training may take, which may be infinite.
             seed: For its weights.
+            smooth: Whether to do without the periodic embedding.
         """
         if self.features.counts_words:  # which is as noisy as text always is, whatever the targets
             return self
@@ -115,7 +115,7 @@ class TableNetwork(BaseNetwork):
             self.settings,
             hidden=hidden,
             dropout=(input_dropout, hidden_dropout),
-            frequencies=min(EMBEDDED_INPUTS // inputs, MOST_FREQUENCIES) if inputs else None,
+            frequencies=min(EMBEDDED_INPUTS // inputs, MOST_FREQUENCIES) if inputs and not smooth else None,
         )
         with seeded(seed):
             network = TableNetwork(settings, self.layout, deepcopy(self.text_encoders))
