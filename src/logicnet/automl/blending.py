@@ -103,7 +103,7 @@ class BlendTrainer:
         )
 
     def noise(self) -> float:
-        """The share of a constant model's loss that the best plain member leaves, networks aside, or else a linear model."""
+        """The share of a constant model's loss that the best of the plain linear model and trees leaves."""
         members = [member for member in self._members.get("plain", []) if member.history is None]
         members = members or [self._learners("plain").linear(LINEAR_SHARE * self._seconds)]
         loss = RowLoss(self.trainer.model("plain"), self.splits.scored["valid"])

@@ -135,7 +135,7 @@ def split(
     if "valid" not in others:
         if counts.get("train"):
             options.note(f"{counts['train']:,} training rows repeat an earlier one. A row is held out with its copies.")
-        held, deal = _hold_out(obeying, data, repeats, options)
+        held, deal = _hold_out(written, data, repeats, options)
         return Splits(written, obeying, (_fold(held),), others.get("test"), counts, deal)
     if roles.group is not None or roles.time is not None:
         hint = Message("Leave out ", Option("valid"), ", or name the column with ", Option("ignore"), " instead.")
