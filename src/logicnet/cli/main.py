@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from logicnet._version import __version__
-from logicnet.cli import apply, check, cyfa, fit, kbqa, report, stl
+from logicnet.cli import apply, check, cyfa, fit, kbqa, report, stl, suggest
 from logicnet.cli.output import as_flag, printable
 from logicnet.errors import InputError
 from logicnet.models import boosting_library
@@ -24,7 +24,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (fit.demo, fit.fit, apply.predict, check.check, apply.repair, report.report):
+for command in (fit.demo, fit.fit, apply.predict, check.check, apply.repair, suggest.suggest, report.report):
     app.command()(command)
 app.add_typer(cyfa.app, name="cyfa")
 app.add_typer(kbqa.app, name="kbqa")
