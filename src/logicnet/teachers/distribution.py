@@ -21,7 +21,7 @@ from logicnet.tensors.batch import Batch
 from logicnet.tensors.inputs import TensorLike
 from logicnet.tensors.plain import UNKNOWN
 
-MOST_VALUES = 50_000
+MOST_VALUES = 2_500  # the tables that compile the equation grow with the square of this
 VALUE = "the value asked for"  # the name of the added class
 EACH_VALUE = "each of its values"  # a variable that no user's expression binds
 
