@@ -74,7 +74,9 @@ def spectral_radius(
         marginals = rules.teacher(point, given, mask, None, strength, weights).marginals
 
         def times(vector: Tensor) -> Tensor:
-            (image,) = torch.autograd.grad(marginals, point, (scale * vector).view_as(marginals), retain_graph=True)
+            # As a scalar, since `grad_outputs` makes torch import SymPy, which takes longer than all of this.
+            projection = (marginals * (scale * vector).view_as(marginals).detach()).sum()
+            (image,) = torch.autograd.grad(projection, point, retain_graph=True)
             return scale * image.reshape(scale.shape)
 
         largest = _largest_eigenvalue(times, _noise_like(scale))
