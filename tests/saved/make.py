@@ -31,6 +31,7 @@ CASES = {
     "text": ("text.csv", "fit text.csv --rules text.rules --given has_but=has:but --epochs 5", PREDICT),
     "tagger": ("tags.conll", "fit tags.conll --scheme bio --method conditional --epochs 10", PREDICT),
     "crf": ("tags.conll", "fit tags.conll --scheme bio --method crf --epochs 10", PREDICT),
+    "intents": ("asks.conll", "fit asks.conll --scheme bio --rules asks.rules --method plain --epochs 10", PREDICT),
     "stl": ("runs.npz", "stl fit runs.npz --method search", "stl " + PREDICT),
     "bearing": ("rig", "stl fit rig/index.csv --features envelope", "stl predict model rig/index.csv --out {out}"),
     "slopes": ("ramps.ts", "stl fit ramps.ts --method both", "stl " + PREDICT),
@@ -51,7 +52,7 @@ CASES = {
 def answering(name, out):
     """The command that answers in the case's folder, and the name of the file that it writes in `out`."""
     data, _, command = CASES[name]
-    file = "answers" + {"tagger": ".conll", "crf": ".conll", "kbqa": ".jsonl"}.get(name, ".csv")
+    file = "answers" + {"tagger": ".conll", "crf": ".conll", "intents": ".conll", "kbqa": ".jsonl"}.get(name, ".csv")
     return shlex.split(command.format(data=Path(data).name, out=shlex.quote(str(out / file)))), file
 
 
@@ -77,6 +78,11 @@ def write_data():
     Path("text.rules").write_text("label good\ngiven has_but\n@ 0.1: has_but -> good\n")
     names = random.choice(["Ada", "Bo", "Cy", "Di"], (30, 2))
     Path("tags.conll").write_text("".join(f"{a} B-PER\n{b} I-PER\nsaw O\n{b}ton B-LOC\n\n" for a, b in names))
+    asks = ["# intent = call\ncall O\n{} B-PER\n\n", "# intent = go\nto O\n{}ton B-LOC\n\n"]
+    Path("asks.conll").write_text("".join(asks[i % 2].format(name) for i, name in enumerate(names[:, 0])))
+    Path("asks.rules").write_text(
+        'class intent\nhidden label far\nfar <-> intent = go\nforall t: tag[t] = "B-LOC" -> far\n'
+    )
     y = np.arange(30) % 2
     np.savez("runs.npz", X=(random.normal(size=(30, 1, 12)) + 4 * y[:, None, None] * (np.arange(12) > 7)).round(2), y=y)
     app(["kbqa", "example", "labs"], standalone_mode=False)

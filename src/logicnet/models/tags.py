@@ -95,15 +95,6 @@ def scheme_tags(corpora: Iterable[Corpus], scheme: str) -> list[str]:
     return [OUTSIDE, *(_name(prefix, kind) for kind in types for prefix in _prefixes(scheme))]
 
 
-def scheme_rules(types: Sequence[str], scheme: str, repeats: float | None) -> str:
-    """The text of the scheme's rules for spans of these types. With a weight, repeated names share a type."""
-    names = [OUTSIDE, *(_name(prefix, kind) for kind in types for prefix in _prefixes(scheme))]
-    text = tagging(names, scheme)
-    if repeats is not None:
-        text += same_type_rule(names, scheme, repeats)
-    return text
-
-
 def tag_rules(tags: Sequence[str], scheme: str, repeats: float | None, name: str) -> str:
     """The text of the scheme's rules for the output `name`. With a weight, repeated names share a type."""
     text = tagging(tags, scheme, name=name)
