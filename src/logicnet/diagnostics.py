@@ -158,6 +158,12 @@ def teacher_gap(
     """
     arguments = (_wide(rules, logits), given, mask, None, strength, weights)
     batch = rules.batch(*arguments)
+    if rules.has_hidden:  # the energy is then no function of the visible outputs
+        teacher = rules.teacher(*arguments)
+        columns = batch.columns()
+        marginals = batch.without_unread(teacher.column_marginals().reshape(columns.shape))
+        cross_entropy = batch.index.cross_entropy(columns, marginals, batch.cells(rules.width).to(columns))
+        return cross_entropy.sum(1).reshape(batch.shape) - teacher.entropy()
     violations = rules.expected_violations(*arguments).reshape(batch.rows, len(rules.names))
     energy = (batch.rule_weights() * violations).sum(1).reshape(batch.shape)
     gap = rules.semantic_loss(*arguments, reduction="none") - energy

@@ -14,11 +14,12 @@ from torch import Tensor
 from logicnet._compat import no_compile, refuse_tracing
 from logicnet._serialization import allow_in_checkpoints, blank_rules, dump_as_text
 from logicnet.capture.hooks import capturable
+from logicnet.checks import Checks
 from logicnet.compiler import storage
 from logicnet.compiler.compile import BUDGET
 from logicnet.errors import RuleError
-from logicnet.evaluation.checker import Checker, passes
-from logicnet.evaluation.comparisons import LOSS_MARGIN, STRICT_MARGIN, TOLERANCE, lower_comparisons
+from logicnet.evaluation.checker import Checker
+from logicnet.evaluation.comparisons import LOSS_MARGIN, STRICT_MARGIN, TOLERANCE
 from logicnet.io.files import PathLike
 from logicnet.language import presets
 from logicnet.language.allocation import collector_paused
@@ -34,7 +35,6 @@ from logicnet.teachers.engine import Engine
 from logicnet.teachers.exact import Teacher
 from logicnet.teachers.expanded.engine import ExpandedEngine
 from logicnet.teachers.expanded.teacher import ExpandedTeacher
-from logicnet.teachers.expanded.witness import Witness
 from logicnet.teachers.violations import expected_violations
 from logicnet.tensors.arrays import Arrays, from_arrays, holds_arrays, to_arrays
 from logicnet.tensors.batch import Batch
@@ -128,6 +128,7 @@ class Rules:
         # Stored rules were checked when they were compiled, so without givens they need not be read at all.
         groundings = self.groundings if stored is None or self.layout.givens else []
         self.givens: Givens = Givens(self.layout, self._source.rules, groundings)
+        self._checks = Checks(self._source, self.givens, budget, self._use_kernel)
         try:
             if self.has_hidden or self.layout.mixed:
                 self._engine = ExpandedEngine(self._source, self.givens, budget, self._options["tolerance"])
@@ -662,7 +663,7 @@ class Rules:
         >>> Rules("label bird, animal; bird -> animal").check([[1, 1], [1, 0], [1, -100]]).flatten()
         tensor([ True, False,  True])
         """
-        return self._check(self.checker, y, given, mask, tolerance, skip_nan)
+        return self._checks.holds(self.checker, y, given, mask, tolerance, skip_nan)
 
     @no_compile
     def undecided(
@@ -674,15 +675,7 @@ class Rules:
         >>> rules.undecided([[1], [0], [1]], {"income": [None, None, 20000]}).flatten()
         tensor([ True, False, False])
         """
-        return ~self._check(self._decided_checker, y, given, mask, TOLERANCE, True)
-
-    def _check(
-        self, checker: Checker, y: Any, given: Given, mask: TensorLike | None, tolerance: float, skip_nan: bool
-    ) -> Any:
-        as_arrays = holds_arrays(y)
-        outputs = from_arrays(y, "y") if as_arrays else y
-        holds = passes(self._violations(checker, outputs, given, mask, tolerance, True, skip_nan))
-        return to_arrays(holds) if as_arrays else holds
+        return ~self._checks.holds(self._checks.decided, y, given, mask, TOLERANCE, True)
 
     @no_compile
     def violations(
@@ -700,8 +693,8 @@ class Rules:
         >>> Rules("label x[3]; @ 1: forall i: x[i]").violations([1, 0, 0]).tolist()
         [2.0]
         """
-        checker = self._worst_checker if worst else self.checker
-        return self._violations(checker, y, given, mask, TOLERANCE, False, False)
+        checker = self._checks.at_worst if worst else self.checker
+        return self._checks.violations(checker, y, given, mask)
 
     @no_compile
     def activations(self, y: Logits | TensorLike, given: Given = None, mask: TensorLike | None = None) -> Tensor:
@@ -712,24 +705,7 @@ class Rules:
         >>> Rules("label bird, animal; bird -> animal").activations([[1, 1], [0, 1]]).tolist()
         [[1.0], [0.0]]
         """
-        return self._violations(self._premise_checker, y, given, mask, TOLERANCE, False, True)
-
-    def _violations(
-        self,
-        checker: Checker,
-        y: Any,
-        given: Given,
-        mask: TensorLike | None,
-        tolerance: float,
-        crisp: bool,
-        skip_nan: bool,
-    ) -> Tensor:
-        if y is None:
-            y, given, mask = self.givens.with_unknown_outputs(given, mask)
-            skip_nan = True
-        if self.has_hidden:
-            y, mask = self._witness.completed(y, given, mask)
-        return checker.violations(y, given, mask, tolerance, crisp, skip_nan)
+        return self._checks.violations(self._checks.of_premises, y, given, mask, skip_nan=True)
 
     # The parts behind those methods, for the rest of the package. All but the engine are built on first use.
 
@@ -740,16 +716,15 @@ class Rules:
             raise self._refusal.prefixed()  # a copy, so that tracebacks do not pile up on the one that is kept
         return self._engine
 
-    @cached_property
+    @property
     def lowered_groundings(self) -> list[Grounding]:
         """The groundings, with comparisons in the form that the checker, the penalties and the projector read."""
-        return lower_comparisons(self._source.layout, self.document.rules, self.groundings)
+        return self._checks.lowered_groundings
 
-    @cached_property
+    @property
     def checker(self) -> Checker:
         """What `check` and `violations` run."""
-        givens = Givens(self._source.layout, self.document.rules, self.groundings) if self.has_hidden else self.givens
-        return Checker(len(self.document.rules), self.lowered_groundings, givens)
+        return self._checks.at_best
 
     @cached_property
     def penalties(self) -> "Penalties":
@@ -775,25 +750,6 @@ class Rules:
                 f"{method} needs a probability for every output, and a hidden one has none.",
                 hint="Use semantic_loss, ConditionalLoss or predict, which sum it out.",
             )
-
-    @cached_property
-    def _witness(self) -> Witness:
-        return Witness(self._source, self.givens, self._options["budget"], self._use_kernel)
-
-    @cached_property
-    def _worst_checker(self) -> Checker:
-        return Checker(len(self.document.rules), self.lowered_groundings, self.checker.givens, worst=True)
-
-    @cached_property
-    def _decided_checker(self) -> Checker:
-        lowered = lower_comparisons(self._source.layout, self.document.rules, self._source.decided_groundings)
-        checker = Checker(len(self.document.rules), lowered, self.checker.givens)
-        checker.continuous = self.checker.continuous
-        return checker
-
-    @cached_property
-    def _premise_checker(self) -> Checker:
-        return self.checker.of_premises()
 
     @cached_property
     def _one_by_one(self) -> list["Rules"]:

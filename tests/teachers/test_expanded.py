@@ -16,6 +16,7 @@ from torch.nn.functional import logsigmoid
 from torch.testing import assert_close
 
 import logicnet as ln
+from logicnet.diagnostics import teacher_gap
 from logicnet.teachers.expanded import search
 
 DECLARATIONS = "class tag[*]: O, B, I; class intent: play, book, ask; label urgent; given g[*], vip\n"
@@ -209,6 +210,7 @@ def test_predict_sums_over_the_hidden_outputs():
     rules = ln.Rules("label a; hidden label h[2]; any(h) -> a")
     assert rules.predict(torch.tensor([[-1.0], [-1.5]])).tolist() == [[1], [0]]
     assert_close(rules.teacher(torch.zeros(1)).marginals, torch.tensor([0.8]))
+    assert teacher_gap(rules, torch.zeros(1)).item() == pytest.approx(0.8 * math.log(1.6) + 0.2 * math.log(0.4))
 
 
 def test_a_search_that_is_cut_short_warns_once_and_stays_valid(monkeypatch):

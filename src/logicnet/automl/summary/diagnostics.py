@@ -24,7 +24,7 @@ def cheap_diagnostics(model: RuleModel, examples: Dataset) -> dict[str, Any] | N
         return None
     cost = diagnostics.circuit_cost(rules)
     found: dict[str, Any] = {"circuit": asdict(cost) | {"approximated": len(cost.approximated)}}
-    if not rules.exact:
+    if not rules.exact or rules.has_hidden:
         return found
     batch = examples.take(torch.arange(min(len(examples), ROWS)))
     with torch.no_grad():
@@ -32,7 +32,7 @@ def cheap_diagnostics(model: RuleModel, examples: Dataset) -> dict[str, Any] | N
     products = cost.products * logits[..., 0].numel()
     if products > MOST_PRODUCTS:
         return found
-    if cost.groundings <= FEW_GROUNDINGS and not rules.has_hidden:
+    if cost.groundings <= FEW_GROUNDINGS:
         regions = diagnostics.flat_share(rules, logits, given=given, mask=batch.mask())
         found["flat"] = float(regions.flat.mean())
         found["stuck"] = float(regions.stuck.mean())

@@ -14,7 +14,7 @@ from torch import Tensor
 FIRST_LISTED = 4
 GROWTH = 4
 MOST_LISTED = 16_384
-WORK = 300_000_000  # of one round, in terms of the circuit
+WORK = 50_000_000  # of one round, in terms of the circuit
 ROUNDING = 1e-9
 
 

@@ -119,7 +119,7 @@ class ExpandedTeacher(Teacher):
         log_z = (log_z + self.placement.log_odds_lost()).flatten()
         if not self.engine.hidden_count:
             log_z = pytorch.capped(log_z, inputs.extras)
-        return (log_z if scale is None else log_z.sum() * scale), unusual
+        return (log_z if scale is None else log_z.sum() * scale + 0.0), unusual  # adding zero turns -0.0 into 0.0
 
     def _marginals(self, inputs: CircuitInputs) -> Answer:
         marginals, unusual = self._ask(inputs, lambda teacher, own: teacher._marginals(own))

@@ -21,7 +21,7 @@ from logicnet.tensors.outputs import read_outputs
 HARD_WEIGHT = 1e6
 
 
-class Witness:
+class Completion:
     """Finds the hidden outputs that break the fewest hard groundings, and then cost the least under the soft ones.
 
     That is the best answer under the same rules, all made soft, with the visible outputs known.
