@@ -14,6 +14,7 @@ from torch.utils.data import DataLoader, SubsetRandomSampler, TensorDataset, Wei
 
 import logicnet as ln
 from logicnet.cyfa import FrozenClassifier, GraphClassifier, NodeClassifier, batches, load
+from logicnet.cyfa.text import embed_texts
 
 WORDS = ["good", "fine", "bad", "poor", "film", "a"]
 TEXTS = ["a good film", "fine", "a bad film", "poor film", "good good", "a fine film", "bad", "poor poor a"] * 3
@@ -139,8 +140,9 @@ def test_text_is_the_mean_of_its_tokens_and_the_folder_holds_the_encoder(bert, t
     for model in models:
         np.testing.assert_allclose(model.predict_proba(TEXTS), expected, atol=1e-3)
     assert network.training
-    empty, ends_well, ends_badly = models[0].predict_proba(["", "a " * 20 + "good " * 9, "a " * 20 + "bad " * 9])[:, 0]
-    assert 0 <= empty <= 1 and ends_well > ends_badly  # the endings lie past the model's 16 positions
+    # The endings lie past the model's 16 positions.
+    empty, good, bad = embed_texts(models[0].module_, ["", "a " * 20 + "good", "a " * 20 + "bad"])
+    assert not empty.any() and np.abs(good - bad).max() > 0.01
     with pytest.raises(ln.InputError, match="x holds None"):
         models[0].predict(["good", None])
     with pytest.raises(ln.InputError, match="Pass one as tokenizer="):

@@ -17,6 +17,7 @@ from logicnet.language.layout import Output
 from logicnet.losses.conditional import ConditionalLoss
 from logicnet.rules import Rules
 from logicnet.teachers.exact import Teacher
+from logicnet.tensors.inputs import as_tensor
 from logicnet.tensors.links import Pairs
 from logicnet.tensors.plain import UNKNOWN
 
@@ -34,7 +35,7 @@ class RuleHeadTargets(HeadTargets):
     """
 
     rules: Rules
-    given: dict[str, np.ndarray]
+    given: dict[str, Tensor]
     filled: np.ndarray
     complete: int
 
@@ -85,14 +86,16 @@ def with_edges(rules: Rules, given: Givens, edges: np.ndarray) -> Givens:
     return dict.fromkeys(unbound, pairs) | dict(given or {})
 
 
-def _row_givens(rules: Rules, given: Givens, size: int) -> dict[str, np.ndarray]:
-    """The givens that are no links, as encoded arrays with a row for each of `size` rows."""
+def _row_givens(rules: Rules, given: Givens, size: int) -> dict[str, Tensor]:
+    """The givens that are no links, encoded, with a row for each of `size` rows."""
     plain = {name: values for name, values in (given or {}).items() if name not in _links(rules)}
-    arrays = {name: as_array(values) for name, values in rules.givens.encode(plain).items()}
-    for name, values in arrays.items():
-        if values.shape[:1] != (size,):
-            raise InputError(f'given["{name}"] must have {size} rows, one for each prediction; got {values.shape}.')
-    return arrays
+    tensors = {}
+    for name, values in rules.givens.encode(plain).items():
+        tensors[name] = as_tensor(as_array(values), f'given["{name}"]', None)
+        shape = tuple(tensors[name].shape)
+        if shape[:1] != (size,):
+            raise InputError(f'given["{name}"] must have {size} rows, one for each prediction; got {shape}.')
+    return tensors
 
 
 def as_assignment(rules: Rules, labels: np.ndarray) -> np.ndarray:

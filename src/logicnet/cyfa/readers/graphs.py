@@ -58,7 +58,7 @@ class GraphData:
     starts: np.ndarray | None = None
     edge_attr: np.ndarray | None = None
     edge_weight: np.ndarray | None = None
-    given: dict[str, np.ndarray] = field(default_factory=dict)
+    given: dict[str, Any] = field(default_factory=dict)
     notes: list[Message] = field(default_factory=list)
 
 

@@ -1,5 +1,7 @@
 """One graph as two tables: a row for each node, and a row for each edge."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from scipy import sparse
@@ -86,16 +88,15 @@ def read_graph_tables(
     )
 
 
-def _givens(table: Table, layout: Layout | None) -> tuple[dict[str, np.ndarray], list[str]]:
+def _givens(table: Table, layout: Layout | None) -> tuple[dict[str, Any], list[str]]:
     """The givens of the rules, encoded, and the columns that they came from."""
     if layout is None:
         return {}, []
     from logicnet.models.declared_columns import entry_names, need_column
     from logicnet.models.table_givens import read_givens  # loads torch
 
-    given = {name: values.numpy() for name, values in read_givens(table, layout).items()}
     names = [name for declaration in layout.of_kind("given") for name in entry_names(declaration)]
-    return given, [need_column(table, name, ", which the rules read") for name in names]
+    return read_givens(table, layout), [need_column(table, name, ", which the rules read") for name in names]
 
 
 def _node_names(table: Table, column: str) -> pd.Series:
