@@ -26,6 +26,7 @@ from logicnet.compiler.forward import forward
 from logicnet.compiler.large_classes import ValueCases, large_classes
 from logicnet.compiler.layer_order import LayerOrder, layer_orders
 from logicnet.compiler.leaves import HARD, LeafNodes
+from logicnet.compiler.masks import Mask
 from logicnet.compiler.parts import Part, independent_parts
 from logicnet.compiler.sparse_automata import backward
 from logicnet.compiler.tabulation import tabulate
@@ -126,7 +127,7 @@ class PartCompiler:
         store = self.store
         if not HOPELESS_ASSIGNMENT <= len(part.variables) <= len(part.formulas):
             return False
-        values = set()
+        values: set[Mask] = set()
         for formula in part.formulas:
             if store.kind[formula] != COUNT or len(store.scope[formula]) < len(part.variables):
                 return False

@@ -1,5 +1,6 @@
 """What each kind of term computes. Operands are [operands, terms, rows, time]; a single one drops the first axis."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from math import inf
 from typing import Any
@@ -22,6 +23,12 @@ FEW_OPERANDS = 4
 NARROW_SPAN = 1e12
 WIDE_SPAN = 1e3
 SMALLEST = 1e-30  # of a joint product that is not zero, and its inverse the largest, so that float32 can hold it
+# How `_match` extends a sequence by one position.
+_EXTENSIONS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+    "chance": torch.mul,
+    "total": torch.add,
+    "worst": torch.maximum,
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -171,9 +178,8 @@ def _match(x: Tensor, alive: Tensor, automaton: ValueAutomaton, accepted: bool, 
     states = x.new_full((len(automaton.targets), *x.shape[1:-1]), nothing)
     states[0] = float(how == "chance")
     targets = torch.from_numpy(automaton.targets).to(x.device).view(-1, 1, 1).expand(-1, *x.shape[1:-1])
-    extend = {"chance": torch.mul, "total": torch.add, "worst": torch.maximum}[how]
     for symbols, is_alive in zip(x.unbind(-1), alive.unbind(-1), strict=True):
-        moves = extend(states[:, None], symbols).flatten(0, 1)
+        moves = _EXTENSIONS[how](states[:, None], symbols).flatten(0, 1)
         arrivals = torch.full_like(states, nothing).scatter_reduce(
             0, targets, moves, "sum" if how == "chance" else "amin"
         )
