@@ -40,6 +40,7 @@ if TYPE_CHECKING:
     from logicnet.weights.imitation import GatedImitation as GatedImitation
     from logicnet.weights.learned import LearnedWeights as LearnedWeights
     from logicnet.weights.local import LocalWeights as LocalWeights
+    from logicnet.weights.unlabelled.label_model import LabelModel as LabelModel
 
 _serialization.allow_in_checkpoints(_serialization.blank_rules)
 
@@ -63,6 +64,7 @@ _HOMES = {
     "SoftmaxWeights": "weights.adaptive",
     "LearnedWeights": "weights.learned",
     "LocalWeights": "weights.local",
+    "LabelModel": "weights.unlabelled.label_model",
     "GatedImitation": "weights.imitation",
     "starting_bias": "weights.biases",
     "HiddenLoss": "losses.hidden",
