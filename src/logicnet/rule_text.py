@@ -39,8 +39,8 @@ def joined(first: Document, second: Document | str) -> Document:
 def _with_tables(document: Document, folder: Path) -> Document:
     tables = {table.name: table for table in document.tables}
     defined = {definition.name for definition in document.definitions if definition.parameters}
-    for statement in (*document.definitions, *document.rules):
-        for part in ast.subexpressions(statement.body):
+    for body in [each.body for each in document.definitions] + [rule.body for rule in document.rules]:
+        for part in ast.subexpressions(body):
             match part:
                 case ast.CallExpr(function, (ast.NameExpr(name, ()),)) if function.lower() == "table":
                     if name not in tables and function not in defined:

@@ -1,6 +1,6 @@
 """Several sets of rules as one."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import TypeVar
 
 from logicnet.errors import RuleError
@@ -8,7 +8,7 @@ from logicnet.language.ast import Declaration, Definition, Document, Rule, RuleT
 from logicnet.language.definitions import definition_used
 from logicnet.language.scope import free_parts
 
-Named = TypeVar("Named", Declaration, Definition, RuleTable)
+Named = TypeVar("Named", bound=Declaration | Definition | RuleTable)
 
 
 def combined(first: Document, second: Document) -> Document:
@@ -52,7 +52,7 @@ def refuse_new_meanings(whole: Document, other: Document) -> None:
                 raise RuleError(f'One set defines "{name}", and the other uses it in another sense. Rename it.')
 
 
-def _merged(first: Iterable[Named], second: Iterable[Named]) -> tuple[Named, ...]:
+def _merged(first: Sequence[Named], second: Sequence[Named]) -> tuple[Named, ...]:
     by_name = {each.name: each for each in first}
     added = [each for each in second if each.name not in by_name]  # one that is there twice is reported later
     for each in second:

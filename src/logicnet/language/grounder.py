@@ -14,6 +14,7 @@ from logicnet.language.expansion import Expander
 from logicnet.language.ir import FALSE, TRUE, Grounding, Node
 from logicnet.language.lark_utils import RuleTextError, error_at
 from logicnet.language.layout import Layout
+from logicnet.language.lists import Lists
 from logicnet.language.node_store import MAX_STEPS, NodeStore, exact
 from logicnet.language.operations import FUNCTIONS as OPERATIONS
 from logicnet.language.operations import Operations
@@ -22,7 +23,6 @@ from logicnet.language.parser import parse_expression
 from logicnet.language.quantifiers import Quantifiers
 from logicnet.language.relations import RELATIONS, Relations, is_table
 from logicnet.language.scope import (
-    NO_VALUE,
     UNBOUND,
     BareWord,
     Bindings,
@@ -36,9 +36,7 @@ from logicnet.language.scope import (
     OutsideList,
     Tupled,
     WordGiven,
-    array_index,
     is_word,
-    is_written_out,
     whole_number,
 )
 from logicnet.language.typed_givens import GIVEN_FUNCTIONS
@@ -94,8 +92,8 @@ class Grounder:
         self.operations = Operations(layout, self.nodes, self.names)
         self.quantifiers = Quantifiers(self, self.operations)
         self.relations = Relations(self, self.operations, self.quantifiers, document.tables)
+        self.lists = Lists(self)
         self.graded = self.operations.arithmetic.graded
-        self._written_out: dict[int, tuple[Expr, bool]] = {}
         for definition in document.definitions:
             if definition.name in layout.declared:
                 raise error_at(definition.line, definition.column, f'"{definition.name}" is both declared and defined.')
@@ -163,13 +161,14 @@ class Grounder:
             self.graded.crisp_givens.clear()
             node = self.truth(expr, bindings)
             if tests:
-                node = self.nodes.implies(self.nodes.conjoin([self.truth(test, bindings) for test in tests]), node)
+                passes = [self.quantifiers.passes(test, bindings) for test in tests]
+                node = self.nodes.implies(self.nodes.conjoin(passes), node)
             if node is not TRUE:
                 crisp_givens = frozenset(self.graded.crisp_givens)
                 yield Grounding(rule, node, bindings.clock is not None, bindings.link, crisp_givens)
             return
         for bound in self.quantifiers.leading(expr, bindings):
-            passes = TRUE if expr.condition is None else self.truth(expr.condition, bound)
+            passes = self.quantifiers.passes(expr.condition, bound)
             if passes is TRUE or expr.condition is None:
                 yield from self._instances(rule, expr.body, bound, tests)
             elif passes is not FALSE:
@@ -184,9 +183,9 @@ class Grounder:
                 variable = bindings.variable(expr)
                 if variable is not None and not expr.indices:
                     return self.names.resolved(variable)
-                indices = [self._index(index, bindings) for index in expr.indices]
                 if isinstance(variable, Tupled):
-                    return self.names.resolved(_item_of(variable, indices, expr))
+                    return self.names.resolved(self.lists.part_of(variable, expr, bindings))
+                indices = [self.index(index, bindings) for index in expr.indices]
                 return self.names.look_up(expr, indices, bindings)
             case ast.LogicExpr():
                 return self._logic(expr, bindings)
@@ -217,7 +216,7 @@ class Grounder:
             case ast.TupleExpr():
                 return Tupled(tuple(item for part in expr.items for item in self.members(part, bindings)))
             case ast.ItemExpr():
-                return self.names.resolved(self._list_item(expr, bindings))
+                return self.names.resolved(self.lists.item(expr, bindings))
             case ast.RangeExpr():
                 first, last = self._ends(expr, bindings)
                 self.nodes.spend(max(last - first, 0))
@@ -227,7 +226,7 @@ class Grounder:
             case _:
                 assert_never(expr)
 
-    def _index(self, expr: Expr, bindings: Bindings) -> Meaning:
+    def index(self, expr: Expr, bindings: Bindings) -> Meaning:
         """Like `meaning`, but a variable with a fixed value, which most indices are, counts as no work."""
         if isinstance(expr, ast.NameExpr) and not expr.indices:
             item = bindings.variable(expr)
@@ -242,9 +241,9 @@ class Grounder:
             if not expr.indices:
                 return BareWord(expr) if variable is None else variable
             if isinstance(variable, Tupled):
-                return _item_of(variable, [self._index(index, bindings) for index in expr.indices], expr)
+                return self.lists.part_of(variable, expr, bindings)
         if isinstance(expr, ast.ItemExpr):
-            return self._list_item(expr, bindings)
+            return self.lists.item(expr, bindings)
         return self.meaning(expr, bindings)
 
     def items(self, exprs: Sequence[Expr], bindings: Bindings) -> list[Item]:
@@ -261,7 +260,9 @@ class Grounder:
         """The items of a range, a set or an array. Bare names are kept as words, which may be class values."""
         if isinstance(domain, ast.SetExpr):
             return [member for item in domain.items for member in self.members(item, bindings)]
-        if isinstance(domain, ast.ItemExpr) and isinstance(part := self._written_item(domain, bindings), ast.SetExpr):
+        if isinstance(domain, ast.ItemExpr) and isinstance(
+            part := self.lists.written_item(domain, bindings), ast.SetExpr
+        ):
             return self.members(part, bindings)
         found = self.operand(domain, bindings)
         if isinstance(found, BareWord) and found.expr.name in self.layout.declared:
@@ -272,35 +273,6 @@ class Grounder:
 
     def truth(self, expr: Expr, bindings: Bindings) -> Node:
         return self.operations.as_truth(self.meaning(expr, bindings), expr)
-
-    def _written_item(self, expr: ast.ItemExpr, bindings: Bindings) -> Expr | None:
-        """The expression at these indices, if the lists on the way are written out and hold it.
-
-        This spares grounding a long list again for each of its items.
-        """
-        part = expr.items
-        for index in expr.indices:
-            if id(part) not in self._written_out:
-                self._written_out[id(part)] = part, is_written_out(part)  # holding it keeps its id from being reused
-            items = ast.children(part) if self._written_out[id(part)][1] else ()
-            at = array_index(self._index(index, bindings), len(items))
-            if at is None or not 0 <= at < len(items):
-                return None
-            part = items[at]
-        return part
-
-    def _list_item(self, expr: ast.ItemExpr, bindings: Bindings) -> Meaning:
-        if (part := self._written_item(expr, bindings)) is not None:
-            return self.operand(part, bindings)
-        indices = [self._index(index, bindings) for index in expr.indices]
-        return _item_of(self._nested(expr.items, bindings), indices, expr)
-
-    def _nested(self, expr: Expr, bindings: Bindings) -> Item:
-        """A list as a tuple, with the lists inside it kept apart."""
-        if is_written_out(expr):
-            return Tupled(tuple(self._nested(item, bindings) for item in ast.children(expr)))
-        found = self.members(expr, bindings) if isinstance(expr, ast.SetExpr) else self.operand(expr, bindings)
-        return Tupled(tuple(found)) if isinstance(found, list) else found
 
     def _call(self, expr: ast.CallExpr, bindings: Bindings) -> Meaning:
         function = expr.function.lower()
@@ -376,18 +348,16 @@ class Grounder:
         if isinstance(subject, WordGiven) and subject.declaration.type == "text":
             return self.operations.typed.text_among(subject, self.members(expr.domain, bindings), expr)
         domains = expr.domain.items if isinstance(expr.domain, ast.SetExpr) else (expr.domain,)
+        is_numeric_class = self.operations.is_numeric_class(subject)
         tests = []
         for domain in domains:
-            is_range = isinstance(domain, ast.RangeExpr)
-            if is_range and isinstance(subject, ClassRef) and self.operations.is_numeric_class(subject):
-                assert isinstance(domain, ast.RangeExpr)
+            if isinstance(domain, ast.RangeExpr) and isinstance(subject, Dated):
+                between = (domain.first, expr.subject, domain.last)
+                tests.append(
+                    self.truth(ast.CompareExpr(between, ("<=", "<="), line=expr.line, column=expr.column), bindings)
+                )
+            elif isinstance(domain, ast.RangeExpr) and is_numeric_class and isinstance(subject, ClassRef):
                 tests.append(self.operations.class_within(subject, *self._ends(domain, bindings)))
-            elif is_range and isinstance(subject, Dated):
-                first, last = (self.operand(end, bindings) for end in ast.children(domain))
-                ends = [
-                    self.operations.compare("<=", *pair, expr, bindings) for pair in ((first, subject), (subject, last))
-                ]
-                tests.append(self.nodes.conjoin(ends))
             else:
                 members = self.members(domain, bindings)
                 tests += [self.operations.compare("=", subject, member, expr, bindings) for member in members]
@@ -399,22 +369,6 @@ class Grounder:
                 values = ValueSet.of_ranges(bounds for atom in own for bounds in atom.values.ranges)
                 return self.nodes.atom(subject.output, values, subject.place)
         return self.nodes.disjoin(tests)
-
-
-def _item_of(item: Item, indices: Sequence[Meaning], expr: ast.NameExpr | ast.ItemExpr) -> Item:
-    """The part of a tuple, or of a list that is held as one, at these indices."""
-    for index in indices:
-        if not isinstance(item, Tupled):
-            raise Misuse(expr, f'"{expr.name}" has too many indices.')
-        at = array_index(index, len(item.items))
-        if at is None:
-            raise Misuse(expr, f'an index of "{expr.name}" is not a fixed whole number.')
-        if not 0 <= at < len(item.items):
-            if expr.optional:
-                return NO_VALUE
-            raise OutsideList(expr, at, len(item.items))
-        item = item.items[at]
-    return item
 
 
 def _in_rule(error: RuleError, rule: Rule) -> RuleError:

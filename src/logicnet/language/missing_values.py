@@ -67,7 +67,8 @@ class MissingValues:
         if isinstance(node, ir.GivenValue):
             return Bounds(node, node, self.is_missing(node.slot, node.place))
         unknown = self._anywhere(node, [arg.unknown for arg in args])
-        low = high = node
+        low: Node = node
+        high: Node = node
         if any(arg.low is not arg.high for arg in args):
             ends = self._ends(node, args)
             if ends is None:

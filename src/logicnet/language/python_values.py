@@ -82,7 +82,7 @@ def _plain(value: Any) -> Any:
     if isinstance(value, np.ndarray | np.datetime64) and value.dtype.kind == "M":
         return value.astype("datetime64[D]").tolist()
     if isinstance(value, Mapping):
-        pairs = []
+        pairs: list[tuple[Any, Any]] = []
         for key, found in value.items():
             found = _plain(found)
             pairs += [(key, each) for each in found] if isinstance(found, list | tuple | range) else [(key, found)]

@@ -1,21 +1,36 @@
 """Binding the variables of quantifiers and generators."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Protocol
 
 from logicnet.errors import did_you_mean
 from logicnet.language import ast
 from logicnet.language.ast import Binder, Expr
-from logicnet.language.ir import FALSE, TRUE, Node
+from logicnet.language.ir import FALSE, TRUE, Atom, Const, Node, NumberOutput
 from logicnet.language.node_store import MAX_STEPS
 from logicnet.language.operations import Operations
-from logicnet.language.scope import Bindings, EachStep, Item, LinkEnd, Meaning, Misuse, Tupled, indexed_axis
+from logicnet.language.scope import (
+    BareWord,
+    Bindings,
+    ClassRef,
+    EachStep,
+    Item,
+    LinkEnd,
+    Meaning,
+    Misuse,
+    Position,
+    Tupled,
+    indexed_axis,
+)
 
 Binding = ast.QuantifierExpr | ast.GeneratorExpr
 
 
 class ExpressionGrounder(Protocol):
     """The grounder, as its parts see it."""
+
+    def index(self, expr: Expr, bindings: Bindings) -> Meaning: ...
 
     def operand(self, expr: Expr, bindings: Bindings) -> Meaning: ...
 
@@ -59,7 +74,7 @@ class Quantifiers:
         """
         items: list[Item] = []
         for bound in self._bind(expr.binders, expr, bindings):
-            passes = TRUE if expr.condition is None else self.grounder.truth(expr.condition, bound)
+            passes = self.passes(expr.condition, bound)
             if passes is FALSE:
                 continue
             found = self.grounder.items([expr.body], bound)
@@ -73,6 +88,37 @@ class Quantifiers:
                     raise Misuse(expr.body, "it runs over two free positions.")
                 items.append((at_each_step or self.operations.at_each_step)(item, expr.body))
         return items
+
+    def passes(self, test: Expr | None, bindings: Bindings) -> Node:
+        """The truth of the filter after an `if`."""
+        if test is None:
+            return TRUE
+        if not all(isinstance(item, Const | Position) for item in bindings.variables.values()):
+            test = self._by_identity(test, bindings)
+        return self.grounder.truth(test, bindings)
+
+    def _by_identity(self, test: Expr, bindings: Bindings) -> Expr:
+        """In `forall u, v in {a, b, c} if u != v`, the filter asks which outputs they are, and not their values."""
+        if isinstance(test, ast.LogicExpr | ast.NotExpr):
+            return ast.map_children(test, lambda part: self._by_identity(part, bindings))
+        if not isinstance(test, ast.CompareExpr) or len(test.operands) != 2:
+            return test
+        names = [side for side in test.operands if isinstance(side, ast.NameExpr) and not side.indices]
+        if len(names) < 2 or all(bindings.variable(name) is None for name in names):
+            return test
+        left, right = (self._declared(self.grounder.operand(name, bindings)) for name in names)
+        if left is None or type(left) is not type(right):
+            return test
+        if test.marks[0] not in ("=", "!="):
+            raise Misuse(test, f'"{test}" would compare their values. For each pair once, run over indices.')
+        is_true = (left == right) == (test.marks[0] == "=")
+        return replace(test, operands=(ast.NumberExpr(int(is_true)), ast.NumberExpr(1)), marks=("=",))
+
+    def _declared(self, item: Meaning) -> Meaning | None:
+        """The single output that the item stands for, if it does."""
+        if isinstance(item, BareWord) and item.expr.name in self.layout.declared:
+            item = self.operations.names.resolved(item)
+        return item if isinstance(item, Atom | NumberOutput | ClassRef) else None
 
     def _filtered(self, expr: Binding, passes: Node, item: Item) -> Node:
         """The body of a quantifier, under a filter that depends on the row."""

@@ -322,7 +322,7 @@ class Relations:
             allowed[key][tuple([row[at] for at in others])] = None
         self.nodes.spend(len(rows) // 10)
         numbers: dict[frozenset[tuple[Hashable, ...]], int] = {}
-        entries = {}
+        entries: dict[tuple, int] = {}
         grouped = []
         for key, rests in allowed.items():
             count = len(numbers)
