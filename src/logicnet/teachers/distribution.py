@@ -70,7 +70,7 @@ def with_value(document: Document, layout: Layout, text: str, batch: Batch) -> t
             )
         values = tuple(range(math.ceil(low / unit), math.floor(high / unit) + 1))
         number = int if unit.denominator == 1 else float
-        meant = [number(value * unit) for value in values]
+        meant = [number(int(value) * unit) for value in values]
         scaled = _times(expr, unit.denominator)
         equation = _equal(_times(added, unit.numerator), scaled)
         if any(isinstance(node, ir.Total) for node in ir.walk([meaning])):
@@ -139,7 +139,7 @@ def _product(left: _Multiples, right: _Multiples) -> _Multiples:
 
 def _sum(terms: list[_Multiples]) -> _Multiples:
     lows, highs, units = zip(*terms, strict=True)
-    return _Multiples(sum(lows), sum(highs), _common_unit(*units))
+    return _Multiples(Fraction(sum(lows)), Fraction(sum(highs)), _common_unit(*units))
 
 
 class _Ranges:

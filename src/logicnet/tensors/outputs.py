@@ -6,7 +6,7 @@ that is valid is taken, and a tensor that is valid in both is refused.
 """
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor
@@ -17,6 +17,7 @@ from logicnet.tensors.by_name import joined_targets
 from logicnet.tensors.inputs import (
     Assignment,
     BatchShape,
+    Logits,
     TensorLike,
     as_tensor,
     in_declared_order,
@@ -62,7 +63,7 @@ def read_outputs(layout: Layout, y: Assignment, mask: TensorLike | None, by_colu
     if layout.mixed and isinstance(y, Mapping):
         y = joined_targets(layout, tensors_by_name(y, "y", None), "y")
     if isinstance(y, Mapping):
-        tensor = read_logits(layout, y, "y")
+        tensor = read_logits(layout, cast(Logits, y), "y")
         holds_values = True
     else:
         tensor = as_tensor(in_declared_order(layout, y, "y"), "y", None)
