@@ -37,13 +37,12 @@ BUT_OPTIONS = ["--given", "has_but=has:but", "--given", "s=after:but:positive", 
 
 
 def grid_rules(use_removed: bool = True) -> str:
-    """The chosen edges form a path between the two ends, and maybe separate cycles."""
-    ends = [(4 * (e // 3) + e % 3, 4 * (e // 3) + e % 3 + 1) for e in range(12)]
-    ends += [(4 * (k % 3) + k // 3, 4 * (k % 3) + k // 3 + 4) for k in range(12)]
-    lines = ["label edge[24]", "given present[24], end[16]", *["forall e: edge[e] -> present[e]"] * use_removed]
-    for node in range(16):
-        around = ", ".join(f"edge[{e}]" for e, pair in enumerate(ends) if node in pair)
-        lines += [f"end[{node}] -> exactly(1, {around})", f"not end[{node}] -> count({around}) in {{0, 2}}"]
+    """The chosen edges form one path between the two ends. The data lists the downward edges column by column."""
+    pairs = [(4 * (e // 3) + e % 3, 4 * (e // 3) + e % 3 + 1) for e in range(12)]
+    pairs += [(4 * (k % 3) + k // 3, 4 * (k % 3) + k // 3 + 4) for k in range(12)]
+    lines = ["label edge[24]", "given present[24], end[16]", f"path(edge, {pairs}, end)"]
+    if use_removed:
+        lines.append("forall e: edge[e] -> present[e]")
     return "\n".join(lines)
 
 
