@@ -2,7 +2,8 @@
 
 python benchmarks/accuracy.py DATA eisen_FUN grid --seeds 3 [-- more options for fit]
 
-DATA holds the folders hmc, grid-shortest-path, sst2, wnut17, wikigold and glove-50d, as docs/benchmarks/tables.md describes.
+DATA holds the folders hmc, grid-shortest-path, sst2, wnut17, wikigold and glove-50d, as
+docs/benchmarks/tables.md describes.
 """
 
 import argparse
@@ -93,7 +94,7 @@ def arguments(data: Path, name: str, seed: int, scratch: Path) -> list[str]:
         for file, table in zip(files, tables, strict=True):
             table.to_csv(file, index=False)
         (scratch / "rules").write_text(BUT_RULES if sst else grid_rules(name == "grid"))
-        options = ["--rules", str(scratch / "rules"), *(BUT_OPTIONS if sst else ["--givens-as-features"])]
+        options = ["--rules", str(scratch / "rules"), *(BUT_OPTIONS if sst else [])]
     options += ["--scheme", "bio"] if name in ("wnut17", "wikigold") else []
     named = [
         word for flag, file in zip(("--valid", "--test"), files[1:], strict=True) if file for word in (flag, str(file))

@@ -8,12 +8,14 @@ from typing import Any
 from torch import Tensor
 
 from logicnet.automl.model import RuleModel
+from logicnet.automl.nearest.marginals import implications
 from logicnet.crf.trellis import Trellis
 from logicnet.errors import InputError, did_you_mean, listing
 from logicnet.language.ir import CONTINUOUS
 from logicnet.losses.conditional import ConditionalLoss
 from logicnet.losses.distillation import DistillationLoss
 from logicnet.models.dataset import Dataset
+from logicnet.models.table_network import MANY_OUTPUTS
 from logicnet.rules import Rules
 from logicnet.tensors.layout_index import layout_index_of
 from logicnet.weights.imitation import hu_schedule
@@ -200,7 +202,8 @@ def methods_that_differ(methods: list[str], rules: Rules, examples: Dataset, ble
 
     With no rules, every method is the plain one. On a table whose rows all have their targets, a penalty or a student
     can add only what soft rules say about several outputs: the labels show the hard ones already, and with one output
-    the rules are applied afterwards without loss.
+    the rules are applied afterwards without loss. On a large hierarchy, training through the rules has doubled the time
+    and never ranked the labels better.
     """
     if not rules.names:
         return ["plain"]
@@ -210,6 +213,8 @@ def methods_that_differ(methods: list[str], rules: Rules, examples: Dataset, ble
     has_soft = not all(rules.hard)
     if rules.continuous:
         return methods if has_gaps or has_soft else ["plain"]
+    if not has_gaps and len(rules.outputs) > MANY_OUTPUTS and implications(rules) is not None:
+        return ["plain"]
     teaches = (has_gaps and has_soft) if len(rules.outputs) == 1 else (has_gaps or has_soft)
     return methods if teaches else ["plain", "conditional"]
 

@@ -52,7 +52,7 @@ def nearest_marginals(
     if len(rules.layout.outputs) == 1 or not rules.exact:
         return rules.teacher(logits, given, strength=strength, weights=weights).marginals
     index = layout_index_of(rules.layout)
-    edges = _implications(rules)
+    edges = implications(rules)
     if edges is None:
         return _MirrorDescent(rules, logits, given, strength, weights).solve().to(logits.dtype)
     # Labels that pool meet at the mean of their logits, so the projection is least squares on those.
@@ -64,7 +64,7 @@ def nearest_marginals(
 
 
 @lru_cache(maxsize=16)
-def _implications(rules: Rules) -> np.ndarray | None:
+def implications(rules: Rules) -> np.ndarray | None:
     """[n, 2]: the columns of a and b in each `a -> b`, if the rules are all hard implications between two labels."""
     outputs = rules.layout.outputs
     if not all(rules.hard):
