@@ -117,13 +117,16 @@ def _rescaled(number: NumericFeature, record: ColumnRecord, scaled: np.ndarray) 
     # The fewer the rows, the further out they must lie.
     margin = 0.5 * span if len(values) >= FEWEST_ROWS else 3 * span
     outside = ((values < record.low - margin) | (values > record.high + margin)).mean() >= 0.5
+    low, high = np.quantile(values, [0.01, 0.99])
     size = magnitude(values)
     resized = False
     if size and record.magnitude and np.count_nonzero(values) >= FEWEST_ROWS:
-        resized = not 1 / SCALE_FACTOR < size / record.magnitude < SCALE_FACTOR
+        # The extremes must move too: the typical size of values around 0 may be small by chance.
+        ratios = size / record.magnitude, max(-low, high) / max(-record.low, record.high)
+        grown = ratios[0] > SCALE_FACTOR and ratios[1] > 2
+        resized = grown or (ratios[0] < 1 / SCALE_FACTOR and ratios[1] < 1 / 4)
     if not (outside or resized):
         return None
-    low, high = np.quantile(values, [0.01, 0.99])
     message = (
         f'"{record.name}" seems to be on another scale: it runs from about {_short(low)} to {_short(high)}, and ran '
         f"from {_short(record.low)} to {_short(record.high)} in training."
