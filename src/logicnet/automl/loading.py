@@ -16,6 +16,7 @@ from logicnet.io.table import Table
 from logicnet.io.table_files import read_table
 from logicnet.language import presets
 from logicnet.language.ast import Document
+from logicnet.language.parser import MAX_CHARACTERS
 from logicnet.language.presets import scheme_name
 from logicnet.models.tabular import expected_columns
 from logicnet.models.tags import in_scheme, span_types
@@ -120,5 +121,11 @@ def _read_tables(
         raise InputError(
             f"{request.path}: declares only givens, so there is nothing to predict.",
             hint=Message('Add a line such as "label approved", or give ', Option("target", "COLUMN"), "."),
+        )
+    if (targets.lists or request.loaded.is_taxonomy) and len(str(rules)) > MAX_CHARACTERS:
+        raise InputError(
+            f"{request.path or paths[0]}: the rules of these {len(rules.outputs):,} labels pass {MAX_CHARACTERS:,} "
+            "characters, which is the limit for a saved model.",
+            hint="Keep only the branches that the data uses, or name the labels by their ids.",
         )
     return Sources(rules, [None if table is None else replace(table, targets=targets) for table in tables], None)
