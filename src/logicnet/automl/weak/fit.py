@@ -13,7 +13,7 @@ from logicnet.automl.splits import Source, Splits, identify, split
 from logicnet.automl.summary.rule_stats import findings
 from logicnet.automl.variants import scored_variant
 from logicnet.automl.weak.features import Matrix, Origins, probe_features
-from logicnet.automl.weak.student import SoftTargets, trained_network, trained_trees, usual_imitation
+from logicnet.automl.weak.student import SoftTargets, trained_student, usual_imitation
 from logicnet.automl.weak.teaching import note_gaps, teach, teacher_summary, weighed_rules
 from logicnet.errors import InputError, Message, Option
 from logicnet.io.table import Table
@@ -135,21 +135,8 @@ def _taught(
     teacher = teach(rules, examples, features, options)
     untrained = RuleModel(rules, weighed_rules(teacher), start, METHOD, options.strength)
     targets = SoftTargets.of(untrained, examples, teacher.probabilities, imitation)
-    if _uses_trees(start, options) and (model := trained_trees(untrained, examples, targets, options)):
-        return _Taught(model, teacher, examples, imitation, None)
-    model, history = trained_network(untrained, examples, targets, options, title)
+    model, history = trained_student(untrained, examples, targets, options, title)
     return _Taught(model, teacher, examples, imitation, history)
-
-
-def _uses_trees(start: BaseNetwork, options: FitOptions) -> bool:
-    """With no labels to choose on, trees read a table of numbers and categories, and the network reads the rest."""
-    has_columns = isinstance(start, TableNetwork) and start.has_columns
-    if options.model == "trees" and not has_columns:
-        hint = Message("Give ", Option("model", "network"), ".")
-        raise InputError("Trees read numbers, dates and categories, and this model must read text.", hint=hint)
-    if options.model != "auto" or not isinstance(start, TableNetwork):
-        return options.model == "trees"
-    return has_columns and not start.features.texts and not start.features.counts_words and not options.methods
 
 
 def _with_summary(

@@ -11,8 +11,10 @@ from logicnet.automl.model import RuleModel
 from logicnet.automl.options import FitOptions
 from logicnet.automl.row_losses import RowLoss, row_weights
 from logicnet.automl.splits import Fold
+from logicnet.errors import InputError, Message, Option
 from logicnet.models.blend import Blend
 from logicnet.models.dataset import Dataset
+from logicnet.models.networks import BaseNetwork
 from logicnet.models.table_network import TableNetwork
 from logicnet.tensors.inputs import BatchShape
 from logicnet.tensors.layout_index import layout_index_of
@@ -64,7 +66,27 @@ def usual_imitation(examples: Dataset) -> float:
     return len(examples) / (len(examples) + LABELLED_ROWS * labelled)
 
 
-def trained_network(
+def trained_student(
+    untrained: RuleModel, examples: Dataset, targets: SoftTargets, options: FitOptions, title: str
+) -> tuple[RuleModel, History | None]:
+    """The model once it is trained, and the history of its network unless it has trees instead."""
+    if _uses_trees(untrained.network, options) and (model := _trained_trees(untrained, examples, targets, options)):
+        return model, None
+    return _trained_network(untrained, examples, targets, options, title)
+
+
+def _uses_trees(start: BaseNetwork, options: FitOptions) -> bool:
+    """With no labels to choose on, trees read a table of numbers and categories, and the network reads the rest."""
+    has_columns = isinstance(start, TableNetwork) and start.has_columns
+    if options.model == "trees" and not has_columns:
+        hint = Message("Give ", Option("model", "network"), ".")
+        raise InputError("Trees read numbers, dates and categories, and this model must read text.", hint=hint)
+    if options.model != "auto" or not isinstance(start, TableNetwork):
+        return options.model == "trees"
+    return has_columns and not start.features.texts and not start.features.counts_words and not options.methods
+
+
+def _trained_network(
     untrained: RuleModel, examples: Dataset, targets: SoftTargets, options: FitOptions, title: str
 ) -> tuple[RuleModel, History]:
     """The model with a trained copy of its network."""
@@ -111,7 +133,7 @@ def _settings(model: RuleModel, rows: int, options: FitOptions) -> Settings:
     )
 
 
-def trained_trees(
+def _trained_trees(
     untrained: RuleModel, examples: Dataset, targets: SoftTargets, options: FitOptions
 ) -> RuleModel | None:
     """The model with boosted trees in place of its network. None if no feature varies."""
