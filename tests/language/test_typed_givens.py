@@ -157,6 +157,28 @@ def test_the_parts_of_a_date_are_the_calendars():
     assert all(holds("given d: date; given y, m, n, w", rule, d=days, w=[d.isoweekday() for d in days], **parts))
 
 
+@pytest.mark.parametrize("optional", ["", "?"])
+def test_a_datetime_is_compared_to_the_second(optional):
+    start = pd.Series(pd.date_range("1969-12-31 20:00", "2040-01-01", periods=60).floor("s"))
+    end = start + pd.to_timedelta([-1, 0, 1, 3599, 3600, 3601] * 10, "s")
+    expected = {
+        "a < b": start < end,
+        "b - a <= 1 / 24": end - start <= pd.Timedelta(hours=1),
+        "abs(a - b) * 24 * 60 >= 60": end - start >= pd.Timedelta(hours=1),
+        "max(a, b) = a": end <= start,
+        "hour(b) < 6 or weekday(a) = 3": (end.dt.hour < 6) | (start.dt.day_of_week == 2),
+        'a < date("1970-01-01") or a in {date("2040-01-01")}': (start.dt.year < 1970) | (start.dt.year == 2040),
+    }
+    zoned = end.dt.tz_localize("UTC").dt.tz_convert("Asia/Tokyo")
+    for rule, truths in expected.items():
+        rules = ln.Rules(f"label y; given a{optional}, b: datetime; given x; y <-> x > 0 and ({rule})")
+        for cells in end, end.astype(str), zoned, zoned.astype(str):
+            given = {"a": start, "b": cells, "x": torch.ones(60)}
+            assert rules.teacher(torch.zeros(60, 1), given).marginals[:, 0].round().tolist() == truths.tolist(), rule
+        assert rules.check(torch.tensor(truths.to_numpy()).long()[:, None], given).all(), rule
+    assert holds("given t?: datetime", "missing(t)", t=[None, "2024-02-01 09:30"]) == [True, False]
+
+
 def test_arithmetic_on_dates():
     given = {"a": ["2024-02-28", "2023-02-28"], "b": ["2024-03-01", "2023-03-01"]}
     assert holds("given a, b: date", "b - a = 2", **given) == [True, False]
@@ -270,6 +292,7 @@ def test_a_given_of_the_wrong_kind_is_refused(change, message):
         ('given d: date\nd < date("2023-13-01")', "column 10: .* not a day of the calendar"),
         ('given d: date\nd < date("1 May")', "column 10: .* is not a date"),
         ("given d: date\nd < 2023", "needs a date"),
+        ("given d: date\nhour(d) < 6", 'Declare it as "given d: datetime"'),
         ("given d, e: date\nd + e > d", "no meaning for dates"),
         ('given d\nd < date("2023-01-01")', 'Declare it as "given d: date"'),
         ("given x\nmissing(x)", 'Write "given x\\?"'),

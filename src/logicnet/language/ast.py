@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import groupby
-from typing import Literal, assert_never, final
+from typing import Literal, assert_never, final, get_args
 
 from logicnet.language.lark_utils import in_quotes, quote
 
@@ -13,8 +13,8 @@ RESERVED = frozenset(
     + ["label", "class", "number", "given", "link"]
 )
 Value = int | str
-GivenType = Literal["number", "category", "text", "date"]
-GIVEN_TYPES: dict[str, GivenType] = {"number": "number", "category": "category", "text": "text", "date": "date"}
+GivenType = Literal["number", "category", "text", "date", "datetime"]
+GIVEN_TYPES: dict[str, GivenType] = {name: name for name in get_args(GivenType)}
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,8 +7,10 @@ from typing import TypeVar
 
 from logicnet.language import ast
 from logicnet.language.ast import Expr
-from logicnet.language.derived import DatePart
-from logicnet.language.ir import Node
+from logicnet.language.derived import SECONDS_PER_DAY, DatePart
+from logicnet.language.ir import FALSE, OUTPUTS, TRUE, Node
+from logicnet.language.linear_form import LinearForm
+from logicnet.language.node_store import NodeStore
 from logicnet.language.scope import BareWord, Dated, Meaning, Misuse, NoValue
 
 EPOCH = datetime.date(1970, 1, 1)
@@ -29,7 +31,7 @@ def days_of(word: BareWord) -> int:
 
 
 def part_of(days: int, part: DatePart) -> int | None:
-    """The year, month, day or weekday of a fixed date; None outside the years 1 to 9999. Monday is 1.
+    """A part of a fixed date, at its midnight; None outside the years 1 to 9999. Monday is 1.
 
     >>> part_of(0, "weekday")
     4
@@ -38,7 +40,7 @@ def part_of(days: int, part: DatePart) -> int | None:
         date = EPOCH + datetime.timedelta(days)
     except OverflowError:
         return None
-    return {"year": date.year, "month": date.month, "day": date.day, "weekday": date.isoweekday()}[part]
+    return {"year": date.year, "month": date.month, "day": date.day, "weekday": date.isoweekday(), "hour": 0}[part]
 
 
 def is_date_sum(items: Sequence[Meaning], signs: Sequence[int], expr: ast.ArithmeticExpr) -> bool:
@@ -52,6 +54,20 @@ def is_date_sum(items: Sequence[Meaning], signs: Sequence[int], expr: ast.Arithm
 def as_days(items: Sequence[Some]) -> list[Some | Node | NoValue]:
     """The items, with each date as its days."""
     return [item.days if isinstance(item, Dated) else item for item in items]
+
+
+def in_seconds(terms: Sequence[Node], nodes: NodeStore) -> list[Node] | None:
+    """Terms in days as seconds, if they read a datetime and no output.
+
+    A fraction of a day is rounded, so `max(a, b) = a` holds only if the maximum is taken of whole seconds.
+    """
+    if any(term.uses & OUTPUTS for term in terms):
+        return None
+    forms = [LinearForm.of_difference(term, FALSE) for term in terms]
+    if all(weight.denominator != SECONDS_PER_DAY for form in forms for weight in form.weights.values()):
+        return None
+    sums = [{**form.weights, TRUE: form.constant} for form in forms]
+    return [nodes.add([nodes.scale(part, w * SECONDS_PER_DAY) for part, w in weights.items()]) for weights in sums]
 
 
 def not_a_date(expr: Expr, given: str | None) -> Misuse:

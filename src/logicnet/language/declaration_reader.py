@@ -17,7 +17,7 @@ _BAD_SIZE = "a size is a whole number from 1 up, and only the first axis may be 
 # As the only value of a given, these are surely meant as its type.
 _TYPE_FOR = {
     **dict.fromkeys(["str", "string"], "text"),
-    **dict.fromkeys(["datetime", "timestamp"], "date"),
+    "timestamp": "datetime",
     **dict.fromkeys(["int", "integer", "float", "real", "numeric", "bool", "boolean"], "number"),
 }
 

@@ -13,9 +13,10 @@ from typing import Literal, get_args
 
 from logicnet.language.ast import Value
 
-DatePart = Literal["year", "month", "day", "weekday"]
+DatePart = Literal["year", "month", "day", "weekday", "hour"]
 Function = Literal["missing", "contains", "matches", "fingerprint", "lookup", DatePart]
 DATE_PARTS: dict[str, DatePart] = {part: part for part in get_args(DatePart)}
+SECONDS_PER_DAY = 86_400
 MAX_SPELLED = 100  # characters of phrases or of a pattern that a name holds in full
 # `torch.export` pastes the keys of a dict into Python source, where quotes and backslashes would break it.
 _UNSAFE = re.compile(r"""["'\\{},%\x00-\x1f]""")

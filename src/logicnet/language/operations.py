@@ -5,12 +5,14 @@ A new function goes into `FUNCTIONS` and `Operations.call`.
 
 from collections.abc import Sequence
 from dataclasses import replace
+from fractions import Fraction
 
 from logicnet.language import ast, dates, ir
 from logicnet.language.all_different import LARGE_CLASS
 from logicnet.language.arithmetic import Arithmetic
 from logicnet.language.ast import Expr
 from logicnet.language.class_values import MIRRORED, ClassValues, Mark
+from logicnet.language.derived import SECONDS_PER_DAY
 from logicnet.language.ir import FALSE, TRUE, Const, Node
 from logicnet.language.layout import Layout
 from logicnet.language.node_store import NodeStore
@@ -149,6 +151,12 @@ class Operations:
         terms = _with_values([self.as_number(item, expr, bindings) for item in items])
         if len(terms) < len(items):
             return NO_VALUE
+        if seconds := dates.in_seconds(terms, nodes):
+            return nodes.scale(self._of_numbers(function, seconds), Fraction(1, SECONDS_PER_DAY))
+        return self._of_numbers(function, terms)
+
+    def _of_numbers(self, function: str, terms: list[Node]) -> Node:
+        nodes = self.nodes
         if function == "abs":
             return nodes.absolute(terms[0])
         return {"min": nodes.minimum, "max": nodes.maximum, "norm": nodes.norm}[function](terms)

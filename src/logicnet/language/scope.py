@@ -2,12 +2,14 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 from itertools import product
 from math import prod
 
 from logicnet.errors import RuleError, did_you_mean, listing
 from logicnet.language import ast, ir
 from logicnet.language.ast import Declaration, Expr, NameExpr
+from logicnet.language.derived import SECONDS_PER_DAY
 from logicnet.language.ir import FALSE, HERE, TRUE, Const, Node, Place
 from logicnet.language.lark_utils import quote
 from logicnet.language.layout import Layout
@@ -66,9 +68,10 @@ class WordGiven:
 
 @dataclass(frozen=True)
 class Dated:
-    """A date, as its days since 1970-01-01."""
+    """A date, as its days since 1970-01-01. If it is a given, `given` is its encoding: in seconds for a datetime."""
 
     days: "Node | NoValue"
+    given: ir.GivenValue | None = None
 
 
 @dataclass(frozen=True)
@@ -278,7 +281,11 @@ class Names:
             return ClassRef(declaration, slot if inside else None, place)
         if declaration.type != "number":
             value = self.nodes.make(ir.GivenValue, slot, place) if inside else None
-            return Dated(value or NO_VALUE) if declaration.type == "date" else WordGiven(declaration, value)
+            if declaration.type in ("text", "category"):
+                return WordGiven(declaration, value)
+            if value is not None and declaration.type == "datetime":  # whole seconds keep comparisons exact
+                return Dated(self.nodes.scale(value, Fraction(1, SECONDS_PER_DAY)), value)
+            return Dated(value or NO_VALUE, value)
         if inside:
             return self._leaf(declaration, slot, place)
         if declaration.kind == "label":

@@ -37,7 +37,7 @@ from logicnet.language.scope import (
 from logicnet.language.value_set import ValueSet
 
 GIVEN_FUNCTIONS = ("contains", "matches", "missing", "date", *DATE_PARTS)
-_DECLARED_AS = {"contains": ": text", "matches": ": text", "missing": "?"}
+_DECLARED_AS = {"contains": ": text", "matches": ": text", "missing": "?", "hour": ": datetime"}
 
 
 class TypedGivens:
@@ -263,7 +263,7 @@ class TypedGivens:
         if isinstance(item, WordGiven):
             value = item.value
         elif isinstance(item, Dated):
-            value = item.days
+            value = item.given or item.days
         elif isinstance(item, EachStep):
             value = item.node
         if value is None or isinstance(value, NoValue):
@@ -311,11 +311,15 @@ class TypedGivens:
 
     def _date_part(self, part: DatePart, item: Item, expr: ast.CallExpr) -> Item:
         if not isinstance(item, Dated):
-            raise dates.not_a_date(expr, self._line_for(item, "date"))
+            raise dates.not_a_date(expr, self._line_for(item, "datetime" if part == "hour" else "date"))
         if isinstance(item.days, NoValue):
             return NO_VALUE
-        if isinstance(item.days, ir.GivenValue):
-            return self.derived_value(Derived(part, (self.declaration_at(item.days.slot).name,)), [item.days])
+        if item.given is not None:
+            declaration = self.declaration_at(item.given.slot)
+            if part == "hour" and declaration.type == "date":
+                line = replace(declaration, type="datetime")
+                raise Misuse(expr, f'"{declaration.name}" is a date, which has no time of day. Declare it as "{line}".')
+            return self.derived_value(Derived(part, (declaration.name,)), [item.given])
         days = whole_number(item.days)
         number = None if days is None else dates.part_of(days, part)
         if number is None:

@@ -1,10 +1,12 @@
 """One given as the caller holds it, read as its distinct cells: texts, values of a category, dates or numbers."""
 
+import calendar
 import datetime
 import math
 import re
 import unicodedata
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from decimal import Decimal
 from numbers import Real
@@ -86,6 +88,10 @@ class GivenCells:
     def days(self) -> np.ndarray:
         """For each cell, its days since 1970-01-01. A time of day is dropped, in the cell's own time zone."""
         return self._spread(self._read(_days))
+
+    def seconds(self) -> np.ndarray:
+        """For each cell, its whole seconds since 1970-01-01. One with a time zone counts in UTC."""
+        return self._spread(self._read(_seconds))
 
     def numbers(self) -> np.ndarray:
         """For each cell, a float."""
@@ -189,6 +195,21 @@ def _days(cell: Any) -> int | None:
         except ValueError:
             raise _BadCell("which is not a day of the calendar.") from None
     raise _BadCell("which is not a date. Pass dates, text such as 2023-06-01, or a tensor of days since 1970-01-01.")
+
+
+def _seconds(cell: Any) -> int | None:
+    if isinstance(cell, np.datetime64):
+        return int(cell.astype("datetime64[s]").astype(np.int64))
+    if isinstance(cell, str) and cell.strip():
+        with suppress(ValueError):
+            cell = datetime.datetime.fromisoformat(cell.strip().replace("/", "-"))
+    if isinstance(cell, datetime.datetime):
+        return calendar.timegm(cell.utctimetuple())
+    if isinstance(cell, datetime.date):
+        return calendar.timegm(cell.timetuple())
+    if isinstance(cell, str) and not cell.strip():
+        return None
+    raise _BadCell("which is not a time. Pass timestamps, text such as 2023-06-01 09:30, or a tensor of Unix seconds.")
 
 
 def _number(cell: Any) -> float:

@@ -16,7 +16,7 @@ from torch import Tensor
 from logicnet._compat import is_plain_eager
 from logicnet.errors import RuleError, did_you_mean
 from logicnet.language.ast import Declaration
-from logicnet.language.derived import DATE_PARTS, DatePart, Derived, looks_derived, missing_of
+from logicnet.language.derived import DATE_PARTS, SECONDS_PER_DAY, DatePart, Derived, looks_derived, missing_of
 from logicnet.language.layout import Layout
 from logicnet.tensors.given_cells import GivenCells, counted_cells
 from logicnet.tensors.inputs import BatchShape, TensorLike, as_tensor
@@ -106,6 +106,8 @@ class GivenEncoder:
                 texts[name] = cells.texts(), cells.codes
                 encoded |= self._tests_of(name, *texts[name])
                 del encoded[name]
+            elif declaration.type == "datetime":
+                encoded[name] = torch.as_tensor(cells.seconds())
             else:
                 encoded[name] = torch.as_tensor(cells.days() if declaration.type == "date" else cells.category_codes())
         for name, derived in self.layout.derived.items():
@@ -153,7 +155,9 @@ class GivenEncoder:
             numbers[declaration.name] = value
         for name, derived in self.layout.derived.items():
             if derived.function in DATE_PARTS and derived.sources[0] in numbers:
-                numbers[name] = _date_part(numbers[derived.sources[0]], DATE_PARTS[derived.function])
+                source = derived.sources[0]
+                read = _time_part if self._declared[source].type == "datetime" else _date_part
+                numbers[name] = read(numbers[source], DATE_PARTS[derived.function])
         return numbers
 
 
@@ -206,12 +210,20 @@ def _looked_up(lookup: Derived, sources: list[Any]) -> Tensor:
     return torch.as_tensor(numbers[tuples].reshape(columns[0].shape))
 
 
+def _time_part(seconds: Tensor, part: DatePart) -> Tensor:
+    """From seconds since 1970-01-01."""
+    seconds = seconds.detach().long()
+    if part == "hour":
+        return seconds % SECONDS_PER_DAY // 3600
+    return _date_part(seconds // SECONDS_PER_DAY, part)
+
+
 def _date_part(days: Tensor, part: DatePart) -> Tensor:
     """From days since 1970-01-01, in integer arithmetic that a graph can hold.
 
     The count starts on 1 March of the year 0, so that a leap day ends its year, and repeats every 400 years.
 
-    >>> [int(_date_part(torch.tensor(19782), part)) for part in DATE_PARTS]
+    >>> [int(_date_part(torch.tensor(19782), part)) for part in ("year", "month", "day", "weekday")]
     [2024, 2, 29, 4]
     """
     days = days.detach().long()
