@@ -104,3 +104,13 @@ def test_stacking_finds_nothing_in_noise(seed):
     x, edges = rng.normal(size=(1500, 30)), rng.integers(1500, size=(2, 4000))
     model = NodeClassifier("near", rounds=8).fit(x, edges, rng.integers(2, size=1500))
     assert not model.rounds_ and model.fit_.accuracy < 0.55
+
+
+@pytest.mark.parametrize("rules", [None, ln.Rules("class side: 0..1")])
+@pytest.mark.parametrize("nodes", [50, 300, 3000])
+def test_a_backbone_that_sees_nothing_does_not_win(nodes, rules):
+    rng = np.random.default_rng(0)
+    y = rng.integers(2, size=nodes)
+    ring = np.stack([np.arange(nodes), np.roll(np.arange(nodes), 1)])  # on which all nodes have the same role
+    model = NodeClassifier(rules=rules).fit(2 * y + rng.normal(size=nodes), ring, y)
+    assert model.backbone_ != "role" and model.selection_[-1]["accuracy"] < 0.65

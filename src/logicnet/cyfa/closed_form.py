@@ -125,13 +125,13 @@ class RidgePath:
         coefficients = (shrinkage[:, None] * self.moments.T).reshape(len(shrinkage) * width, -1)
         scores = (coefficients.astype(dtype) @ rotated.T).reshape(len(shrinkage), width, -1)
 
-        # A row's residual, had it been left out, is its residual over one minus its leverage.
+        # A row's residual, had it been left out, is its residual over one minus its leverage. The intercept's part is
+        # cancelled on paper: its rounding error follows the label, and would make constant features look perfect.
         truth = (self.targets.indicators(train) - self.counts / n).T.astype(dtype, order="C")
-        residuals = truth - scores[..., : len(train)]
-        leverage = 1 / n + shrinkage.astype(dtype) @ np.square(rotated[: len(train)]).T
-        one_minus_leverage = np.maximum(1 - leverage, 1e-12 if dtype is np.float64 else 1e-6)[:, None]
-        # The last term undoes the dip that leaving a row out makes in its own class's frequency.
-        scores[..., : len(train)] = truth - residuals / one_minus_leverage + truth / max(n - 1, 1)
+        leverage = (shrinkage.astype(dtype) @ np.square(rotated[: len(train)]).T)[:, None]  # without the intercept's
+        left_out_scores = scores[..., : len(train)]
+        left_out_scores -= truth * leverage * (n / max(n - 1, 1))
+        left_out_scores /= np.maximum(1 - 1 / n - leverage, 1e-12 if dtype is np.float64 else 1e-6)
         return scores
 
     def energy(self) -> list[float]:
