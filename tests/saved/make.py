@@ -46,6 +46,9 @@ CASES = {
         "cyfa predict model nodes/nodes.csv --edges nodes/edges.csv --out {out}",
     ),
     "graphs": ("RINGS", "cyfa fit RINGS", "cyfa " + PREDICT),
+    "stacked": ("field.npz", "cyfa fit large_field.npz", "cyfa " + PREDICT),
+    "roles": ("bare.npz", "cyfa fit bare.npz --backbone role", "cyfa " + PREDICT),
+    "positions": ("bare.npz", "cyfa fit bare.npz --backbone position", "cyfa " + PREDICT),
 }
 
 
@@ -99,6 +102,7 @@ def write_data():
     np.savetxt("RINGS/RINGS_graph_labels.txt", y, "%d")
     write_overrun()
     write_signals()
+    write_graphs()
 
 
 def write_overrun():
@@ -129,6 +133,18 @@ def write_signals():
         ramp = random.normal(0, 20) + (index % 3) ** 3 * np.arange(random.integers(10, 16))
         lines.append(",".join(f"{value:.1f}" for value in ramp + random.normal(0, 0.1, len(ramp))) + f":{index % 3}")
     Path("ramps.ts").write_text("\n".join(lines) + "\n")
+
+
+def write_graphs():
+    """Rings on which some nodes count their marked neighbours, and a path beside a star, with no features."""
+    random = np.random.default_rng(3)
+    for name, size in ("large_field", 3000), ("field", 40):
+        marked = random.integers(2, size=size)
+        counts = np.roll(marked, 1) + np.roll(marked, -1)
+        x = np.eye(4, dtype=np.int8)[np.where(random.random(size) < 0.7, counts, 3)]
+        np.savez_compressed(name, x=x, edge_index=[np.arange(size), np.roll(np.arange(size), 1)], y=marked)
+    edges = [(node, node + 1) for node in range(9)] + [(10, node) for node in range(11, 20)]
+    np.savez_compressed("bare", edge_index=np.transpose(edges), y=np.arange(20) // 10)
 
 
 def main():
