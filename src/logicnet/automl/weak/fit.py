@@ -13,7 +13,7 @@ from logicnet.automl.splits import Source, Splits, identify, split
 from logicnet.automl.summary.rule_stats import findings
 from logicnet.automl.variants import scored_variant
 from logicnet.automl.weak.features import Matrix, Origins, probe_features
-from logicnet.automl.weak.student import SoftTargets, trained_student, usual_imitation
+from logicnet.automl.weak.student import SoftTargets, imitation_for, trained_student
 from logicnet.automl.weak.teaching import note_gaps, teach, teacher_summary, weighed_rules
 from logicnet.errors import InputError, Message, Option
 from logicnet.io.table import Table
@@ -57,9 +57,10 @@ def learns_from_rules(rules: Rules, start: BaseNetwork, data: Source, options: F
 
 def _labelled_share(rules: Rules, start: BaseNetwork, data: Source) -> float:
     if isinstance(data, Table):
-        assert isinstance(start, TableNetwork)
+        if isinstance(start, TableNetwork):
+            data = start.features.as_trained(data)
         givens = [declaration.name for declaration in rules.layout.of_kind("given")]
-        targets = table_examples(start.features.as_trained(data), rules.layout, "optional", skip=givens).targets
+        targets = table_examples(data, rules.layout, "optional", skip=givens).targets
         return float((targets.count_known() > 0).double().mean())
     return sum(any(tag is not None for tag in sentence.tags) for sentence in data.sentences) / len(data.sentences)
 
@@ -125,13 +126,7 @@ def _of_rows(features: tuple[Matrix, ...], examples: Dataset, rows: torch.Tensor
 def _taught(
     rules: Rules, start: BaseNetwork, examples: Dataset, features: tuple[Matrix, ...], options: FitOptions, title: str
 ) -> _Taught:
-    imitation = usual_imitation(examples) if options.imitation is None else float(options.imitation)
-    if not examples.targets.count_known().any():
-        if options.imitation == 0:
-            raise InputError(
-                Option("imitation", 0), " leaves only the labels to learn from, and no training row has one."
-            )
-        imitation = 1.0
+    imitation = imitation_for(examples, options)
     teacher = teach(rules, examples, features, options)
     untrained = RuleModel(rules, weighed_rules(teacher), start, METHOD, options.strength)
     targets = SoftTargets.of(untrained, examples, teacher.probabilities, imitation)

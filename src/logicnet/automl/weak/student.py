@@ -60,9 +60,13 @@ class SoftTargets:
         return torch.where(is_label, shares.logit(), shares.log())
 
 
-def usual_imitation(examples: Dataset) -> float:
-    """π unless the user sets it: 1 with no labels, and less the more there are."""
+def imitation_for(examples: Dataset, options: FitOptions) -> float:
+    """π: 1 with no labels. With some it is the user's, or else less the more there are."""
     labelled = int((examples.targets.count_known() > 0).sum())
+    if not labelled and options.imitation == 0:
+        raise InputError(Option("imitation", 0), " leaves only the labels to learn from, and no training row has one.")
+    if labelled and options.imitation is not None:
+        return float(options.imitation)
     return len(examples) / (len(examples) + LABELLED_ROWS * labelled)
 
 
