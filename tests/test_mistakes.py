@@ -43,7 +43,7 @@ def test_givens_may_be_a_frame_of_their_own(tickets):
 
 def test_targets_left_among_the_features_are_named(tickets):
     X, y = tickets
-    with pytest.raises(ln.InputError, match='X holds "late", which y holds too'):
+    with pytest.raises(ln.InputError, match='X holds "late", which the model is to predict'):
         ln.RuleClassifier(MIXED).fit(X.assign(late=y.late), y)
 
 

@@ -2,44 +2,46 @@
 
 import re
 import warnings
-from collections.abc import Collection
-from typing import Self
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 import torch
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import Tags, get_tags
 from sklearn.utils.validation import check_is_fitted
 
 from logicnet.automl.decoding import AnswerPart, Answers
-from logicnet.automl.estimator_inputs import (
-    GivenColumns,
-    TableLike,
-    as_rules,
-    feature_frame,
-    labelled_table,
-    unlabelled_table,
-)
+from logicnet.automl.estimator_inputs import GivenColumns, Rows, TableLike
+from logicnet.automl.estimator_options import fit_options, input_options, row_roles
+from logicnet.automl.estimator_targets import NO_TARGETS, Labels, completed_rules, declared_values, saved_spellings
 from logicnet.automl.fit import fit
 from logicnet.automl.metrics import Scoring
 from logicnet.automl.model import RuleModel
-from logicnet.automl.options import MAX_SEED, FitOptions, bad_option, is_whole
-from logicnet.errors import InputError, Message
+from logicnet.automl.own_model.fit import OwnFit, with_logits
+from logicnet.automl.own_model.scorer import Scorer
+from logicnet.automl.row_losses import row_weights
+from logicnet.errors import InputError, Message, Option, listing
 from logicnet.io.files import PathLike
-from logicnet.models.answer_columns import value_frame
+from logicnet.io.table import Table
+from logicnet.models.dataset import Dataset, TargetUse
+from logicnet.models.drift import Drift
 from logicnet.models.networks import InputOptions
 from logicnet.models.table_network import TableNetwork
 from logicnet.rules import Rules
-from logicnet.training.job import Job
+from logicnet.weights.unlabelled.votes import voter_names
 
 
 class RuleClassifier(ClassifierMixin, BaseEstimator):
-    """What `logicnet fit` does, on arrays and DataFrames. Its answers never break a hard rule.
+    """What `logicnet fit` does, on arrays and DataFrames, or rules on top of your own scikit-learn model.
 
-    As in scikit-learn, the parameters are checked by `fit`, which raises `InputError` for one that it cannot use.
+    Its answers never break a hard rule. As in scikit-learn, the parameters are checked by `fit`, which raises
+    `InputError` for one that it cannot use.
 
     Args:
-        rules: A `Rules`, or its text.
+        rules: A `Rules`, or its text. Text that declares no output takes the outputs from `y`, and so does None.
         method: "plain", "distill", "conditional", "semantic", "fuzzy" or "dl2". By default several are compared.
         strength: Multiplies the weight of every soft rule.
         epochs: The most passes over the rows.
@@ -48,18 +50,31 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
         weights: "learned" lowers a soft rule's weight where the labels break it, "local" does so by region, and
             "written" keeps it.
         device: Where it trains. It answers on the CPU.
+        estimator: A classifier or pipeline to use in place of the default models, or a regressor for number outputs.
+            It gets `X` as it is, and the rules read the same raw columns.
+        model: "network", "trees", or "auto" for a blend of those and a linear model.
+        metric: What to choose on: "log_loss", "accuracy", "balanced_accuracy", "f1", "auprc", "auc", "r2", "rmse" or
+            "mae". By default it suits the targets.
+        group: A column of `X`, such as a patient or a shop, whose rows are held out together. It is no feature.
+        time: A column of `X` by which the latest rows are held out. It is no feature.
+        imitation: How much the model imitates its teacher and not the labels, from 0 to 1.
+        balance: With few labels or none, each value's share: "uniform", or a dict such as `{"spam": 0.1}`.
+        ignore: Columns that are not features. The rules may still read them.
+        keep: Columns that are features, though they look like an identifier or a copy of a target.
+        categorical: Columns of codes, not amounts.
+        text: Columns of text, if they are not found.
 
     Attributes:
-        summary_: Compares the variants that were trained.
+        summary_: Compares the variants that were trained, as `logicnet fit --json` does.
         model_: The one that was kept.
+        estimators_: The fitted copies of `estimator`: one for each output that varies, or one for them all.
         classes_: The sorted values of a single output, or a list with the values of each output.
 
-    >>> X = np.linspace(-1, 1, 40)[:, None]
-    >>> y = np.hstack([X > 0.5, X > 0])
-    >>> model = RuleClassifier("label bird, animal; bird -> animal", method="plain", epochs=2).fit(X, y)
-    >>> bird, animal = model.predict(X).T
-    >>> bool((bird <= animal).all())
-    True
+    >>> from sklearn.linear_model import LogisticRegression
+    >>> X = pd.DataFrame({"age": [15, 17, 25, 40, 30, 50], "income": [9, 1, 8, 9, 2, 1]})
+    >>> model = RuleClassifier("label approved; given age; age < 18 -> not approved", estimator=LogisticRegression())
+    >>> model.fit(X, [0, 0, 1, 1, 0, 0]).predict(pd.DataFrame({"age": [17, 18], "income": 50})).tolist()
+    [0, 1]
     """
 
     def __init__(
@@ -72,6 +87,18 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
         random_state: int | np.random.RandomState | None = 0,
         weights: str = "learned",
         device: str | None = None,
+        *,
+        estimator: Any = None,
+        model: str = "auto",
+        metric: str | None = None,
+        group: str | None = None,
+        time: str | None = None,
+        imitation: float | None = None,
+        balance: str | Mapping[Any, float] | Sequence[float] | None = None,
+        ignore: str | Sequence[str] = (),
+        keep: str | Sequence[str] = (),
+        categorical: str | Sequence[str] = (),
+        text: str | Sequence[str] = (),
     ) -> None:
         self.rules = rules
         self.method = method
@@ -81,36 +108,69 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
         self.random_state = random_state
         self.weights = weights
         self.device = device
+        self.estimator = estimator
+        self.model = model
+        self.metric = metric
+        self.group = group
+        self.time = time
+        self.imitation = imitation
+        self.balance = balance
+        self.ignore = ignore
+        self.keep = keep
+        self.categorical = categorical
+        self.text = text
 
-    def fit(self, X: TableLike, y: TableLike, given: GivenColumns = None) -> Self:
+    def fit(
+        self,
+        X: TableLike,
+        y: TableLike = None,
+        given: GivenColumns = None,
+        *,
+        sample_weight: Any = None,
+        groups: Any = None,
+        times: Any = None,
+    ) -> Self:
         """Train, compare the methods on held-out rows, and keep the best.
 
         Args:
             X: [rows, features]. A DataFrame may hold categories, dates, text and the givens.
             y: [rows, outputs], or [rows] for one output: 0 or 1 for a label, the value itself for a class or a
-                number, and NaN or None where it is unknown (for a label or class, also -100). The columns of a
-                DataFrame go by name, and those of an array are in the order of `rules.outputs`.
-            given: The givens and links that are not columns of `X`, by name, each with a value for each row.
+                number, and NaN or None where it is unknown (for a label or class, also -1 or -100). The columns of a
+                DataFrame go by name, and those of an array are in the order of `rules.outputs`. With None or few
+                labels, the model learns from the rules that read givens.
+            given: Givens and links by name, each with a value for each row, in place of columns of `X`.
+            sample_weight: [rows]: how much each row counts.
+            groups: [rows], in place of the column `group`.
+            times: [rows], in place of the column `time`.
 
         Returns:
             This estimator.
         """
-        if self.device is not None and not isinstance(self.device, str | torch.device):
-            raise bad_option("device", 'a name such as "cpu" or "cuda"', self.device)
-        options = FitOptions(
-            methods=[] if self.method is None else [self.method],
-            seed=_seed(self.random_state),
-            strength=self.strength,
-            epochs=self.epochs,
-            refit=self.refit,
-            weights=self.weights,
-            note=_warn,
-            job=Job(self.device),
-        )
-        rules = as_rules(self.rules)
-        table = labelled_table(rules, X, y, given)
-        model = fit(rules, lambda: TableNetwork.of(table, rules.layout, InputOptions()), table, options=options)
-        return self._fitted(model, feature_frame(X).shape[1])
+        parameters = self.get_params(deep=False)
+        rows = Rows.of(X, given, as_columns=self.estimator is None)
+        roles, role_columns = row_roles(len(rows), sample_weight, groups, times, self.group, self.time)
+        options = fit_options(parameters, roles, _warn)
+        inputs = input_options(parameters, roles)
+        rules = completed_rules(self.rules, rows, y)
+        if y is None and not voter_names(rules):
+            raise InputError(NO_TARGETS, hint="Without labels it learns from rules that read givens, and none does.")
+        rows = rows.for_rules(rules.layout)
+        labels = Labels.of(rules, rows, y, _warn)
+        rows.require_fit_for(rules.layout)
+        table = labels.table(rows, role_columns)
+        scorer = None
+        seen = None
+        if self.estimator is None:
+            model = fit(rules, lambda: _network(table, rules, inputs), table, options=options)
+        else:
+            seen = rows.columns_besides([*roles.columns(table), *map(table.need, inputs.ignore)])
+            model, scorer = OwnFit(self.estimator, rules, rows.only(seen), table, inputs, labels.spelled, options).run()
+            self.estimators_ = [part.estimator for part in scorer.parts]
+        vars(self).pop("feature_names_in_", None)
+        if rows.names is not None:
+            self.feature_names_in_ = np.array(rows.names, object)
+        # Without the held-out rows, which a pickle of the estimator would otherwise carry along.
+        return self._fitted(replace(model, held_out=None), rows.width, labels.spelled, scorer, seen)
 
     def predict(self, X: TableLike, given: GivenColumns = None) -> np.ndarray:
         """The likeliest answers that obey the hard rules.
@@ -125,12 +185,15 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
         Raises:
             Unsatisfiable: If a row's givens leave no valid answer. `row` is its index, and `rules` has the conflict.
         """
-        assignments = self._answer(X, given, ["assignments"]).assignments
-        values = value_frame(self.model_.rules.layout, assignments).to_numpy()
-        return values[:, 0] if values.shape[1] == 1 else values
+        assignments = self._answer(X, given, ["assignments"]).assignments.numpy()
+        columns = {}
+        for output, values, codes in zip(self.model_.rules.layout.outputs, self._values, assignments.T, strict=True):
+            columns[output.name] = codes if output.kind == "number" else values[codes.astype(int)]
+        answers = pd.DataFrame(columns).to_numpy(copy=True)
+        return answers[:, 0] if len(columns) == 1 else answers
 
     def predict_proba(self, X: TableLike, given: GivenColumns = None) -> np.ndarray:
-        """The teacher's marginals.
+        """Probabilities that agree with the rules.
 
         Args:
             X: [rows, features], as in `fit`.
@@ -145,21 +208,24 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
         """
         marginals = self._answer(X, given, ["probabilities"]).probabilities.numpy()
         layout = self.model_.rules.layout
-        if layout.single_class:
-            return marginals[:, np.argsort(np.array(layout.outputs[0].values))]
-        if layout.width == 1 and layout.outputs[0].kind == "label":
-            return np.hstack([1 - marginals, marginals])
-        return marginals
+        if len(layout.outputs) > 1 or layout.outputs[0].kind == "number":
+            return marginals
+        if layout.outputs[0].kind == "label":
+            marginals = np.hstack([1 - marginals, marginals])
+        return marginals[:, self._values[0].argsort()]
 
-    def score(self, X: TableLike, y: TableLike, given: GivenColumns = None) -> float:
+    def score(self, X: TableLike, y: TableLike, given: GivenColumns = None, *, sample_weight: Any = None) -> float:
         """The share of rows whose known targets are all right. With number outputs, the score that `fit` stops on.
 
         The arguments are as in `fit`.
         """
-        check_is_fitted(self)
-        self._require_width(X)
+        rows = self._rows(X, given)
         model = self.model_
-        examples = model.network.examples(labelled_table(model.rules, X, y, given), "required")
+        roles, role_columns = row_roles(len(rows), sample_weight)
+        table = Labels.of(model.rules, rows, y, lambda message: None).table(rows, role_columns)
+        examples = self._examples(rows, table, "required")
+        if (weights := roles.weights(table)) is not None:
+            examples.inputs["weight"] = torch.tensor(weights)
         if not examples.targets.count_known().any():
             raise InputError("y has no known target, so there is nothing to score.")
         if examples.targets.has_numbers:
@@ -167,12 +233,19 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
             return scoring.main(model.answer(examples, parts=scoring.main_parts, strict=True), examples)
         codes = examples.targets.cells()
         known = codes >= 0
-        right = model.answer(examples, parts=["assignments"]).assignments == codes
-        return float((right | ~known).all(1)[known.any(1)].double().mean())
+        right = (model.answer(examples, parts=["assignments"]).assignments == codes) | ~known
+        return float(np.average(right.all(1), weights=row_weights(examples).double() * known.any(1)))
 
     def save(self, path: PathLike) -> None:
         """Write the folder that `logicnet predict` reads. An array's columns are named x0, x1, and so on."""
         check_is_fitted(self)
+        if self._scorer is not None:
+            raise InputError(
+                "A model's folder holds no code, so it cannot hold your own ",
+                Option("estimator"),
+                ".",
+                hint="Keep this RuleClassifier as you would that estimator, for example with joblib.dump.",
+            )
         self.model_.save(path)
 
     @classmethod
@@ -181,44 +254,81 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
         model = RuleModel.load(path)
         if not isinstance(model.network, TableNetwork):
             raise InputError(f"{path}: holds a tagger, and this estimator is for tables.")
-        estimator = cls(model.rules, model.method, model.strength)
+        estimator = cls(model.rules, model.method if model.blend is None else None, model.strength)
         features = model.network.features
         # An array has no names, and its width counts the columns that were left out, but not the givens.
         unnamed = [record for record in features.columns if re.fullmatch(r"x\d+", record.name)]
-        return estimator._fitted(model, len(unnamed or features.names))
+        spelled = saved_spellings(model.rules.layout, features.targets)
+        return estimator._fitted(model, len(unnamed or features.names), spelled)
 
-    def _answer(self, X: TableLike, given: GivenColumns, parts: Collection[AnswerPart]) -> Answers:
-        check_is_fitted(self)
-        self._require_width(X)
-        examples = self.model_.network.examples(unlabelled_table(X, given), "ignored")
-        return self.model_.answer(examples, parts=parts, strict=True)
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        tags.input_tags.sparse = True
+        tags.input_tags.string = True
+        if isinstance(self.estimator, BaseEstimator):
+            tags.input_tags = get_tags(self.estimator).input_tags
+        tags.target_tags.multi_output = True
+        tags.classifier_tags.multi_label = True
+        return tags
 
-    def _require_width(self, X: TableLike) -> None:
-        """An array's columns have no names to be checked by."""
-        if isinstance(X, pd.DataFrame):
-            return
-        width = feature_frame(X).shape[1]
-        if width != self.n_features_in_:
-            raise InputError(f"X has {width} features, and the model was trained on {self.n_features_in_}.")
-
-    def _fitted(self, model: RuleModel, features: int) -> Self:
+    def _fitted(
+        self,
+        model: RuleModel,
+        width: int,
+        spelled: dict[str, np.ndarray],
+        scorer: Scorer | None = None,
+        seen: list[str] | None = None,
+    ) -> Self:
         self.model_ = model
         self.summary_ = model.summary
-        self.n_features_in_ = features
-        classes = [np.array(output.values or (0, 1)) for output in model.rules.layout.outputs]
+        self.n_features_in_ = width
+        self._scorer = scorer
+        self._seen = seen
+        self._values = [spelled.get(output.name, declared_values(output)) for output in model.rules.layout.outputs]
         # Sorted, because log_loss and roc_auc_score take that for granted in the columns of predict_proba.
-        self.classes_ = np.sort(classes[0]) if len(classes) == 1 else classes
+        self.classes_ = np.sort(self._values[0]) if len(self._values) == 1 else self._values
         return self
 
+    def _rows(self, X: TableLike, given: GivenColumns) -> Rows:
+        """New rows. A DataFrame is read by its names, and an array by position."""
+        check_is_fitted(self)
+        rows = Rows.of(X, given, as_columns=self._scorer is None)
+        may_be_ragged = self._scorer is not None and isinstance(rows.X, list | tuple)  # of dicts, or of tokens
+        if rows.names is None and not may_be_ragged and rows.width != self.n_features_in_:
+            raise InputError(
+                f"X has {rows.width} features, but {type(self).__name__} is expecting {self.n_features_in_} features "
+                "as input."
+            )
+        if rows.names is None and hasattr(self, "feature_names_in_"):
+            _warn(f"X has no column names, so its columns are taken for {listing(list(self.feature_names_in_))}.")
+            rows = Rows.of(Rows.of(X, None).features.set_axis(self.feature_names_in_, axis=1), given)
+        return rows.for_rules(self.model_.rules.layout)
 
-def _seed(random_state: int | np.random.RandomState | None) -> int:
-    if random_state is None:
-        return int(np.random.default_rng().integers(2**31))
-    if isinstance(random_state, np.random.RandomState):
-        return int(random_state.randint(2**31 - 1))
-    if not is_whole(random_state, 0, MAX_SEED):
-        raise bad_option("random_state", "a whole number from 0 up, a RandomState or None", random_state)
-    return int(random_state)
+    def _examples(self, rows: Rows, table: Table, targets: TargetUse) -> Dataset:
+        network = self.model_.network
+        examples = network.examples(table, targets)
+        if self._scorer is not None:
+            return with_logits(examples, self._scorer.logits(rows.only(self._seen), len(rows)))
+        assert isinstance(network, TableNetwork)
+        drift = Drift(network.features)
+        drift.add(table, examples.tensor("raw").numpy())
+        for change in drift.changes():
+            _warn(change.message)
+        return examples
+
+    def _answer(self, X: TableLike, given: GivenColumns, parts: Collection[AnswerPart]) -> Answers:
+        rows = self._rows(X, given)
+        return self.model_.answer(self._examples(rows, rows.table(), "ignored"), parts=parts, strict=True)
+
+
+def _network(table: Table, rules: Rules, inputs: InputOptions) -> TableNetwork:
+    """The untrained network. Of its notes on the columns, those that offer a way out are worth a warning."""
+    network = TableNetwork.of(table, rules.layout, inputs)
+    for message in network.features.notes():
+        if any(isinstance(part, Option) for part in message.parts):
+            _warn(message)
+    return network
 
 
 def _warn(message: str | Message) -> None:

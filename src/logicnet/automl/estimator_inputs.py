@@ -1,110 +1,194 @@
-"""The arguments of a scikit-learn estimator, as the rules and the table that `fit` takes."""
+"""The rows that a scikit-learn estimator is given, as the table that `fit` takes."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from numbers import Number
 from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 from scipy.sparse import issparse
+from sklearn.utils import check_array
 
-from logicnet.automl.options import bad_option
 from logicnet.errors import InputError, did_you_mean, listing
 from logicnet.io.table import Table
 from logicnet.io.typed_tables import from_frame
-from logicnet.models.tabular import find_column, rule_columns
-from logicnet.rules import Rules
+from logicnet.language.layout import Layout
+from logicnet.models.declared_columns import find_column
+from logicnet.models.tabular import given_columns, rule_columns
 
 # Whatever `pandas.DataFrame` takes, or a sparse matrix.
 TableLike: TypeAlias = Any
 GivenColumns: TypeAlias = Mapping[str, Any] | pd.DataFrame | None
 
-
-def as_rules(rules: object) -> Rules:
-    """An estimator's `rules` parameter, which may be text."""
-    if isinstance(rules, Rules):
-        return rules
-    if not isinstance(rules, str):
-        raise bad_option("rules", 'a Rules or its text, such as "label bird, animal; bird -> animal"', rules)
-    return Rules(rules)
+SCALED_WITHIN = 1e-5  # of what a scaler aims for; measured values do not come so near by chance
 
 
-def feature_frame(X: TableLike) -> pd.DataFrame:
-    """`X` with a name for every column. Those of an array are x0, x1, and so on."""
-    frame = pd.DataFrame(X.toarray() if issparse(X) else X).infer_objects()
-    return frame.rename(columns=lambda name: name if isinstance(name, str) else f"x{name}")
+@dataclass(frozen=True)
+class Rows:
+    """An estimator's `X` and `given`.
+
+    Attributes:
+        X: A DataFrame, a Series, an array, a list or a CSR matrix.
+        features: The columns of `X`. Those of an array are named x0, x1, and so on.
+        given: A column for each entry of the argument `given`.
+    """
+
+    X: TableLike
+    features: pd.DataFrame
+    given: pd.DataFrame
+
+    @classmethod
+    def of(cls, X: TableLike, given: GivenColumns, *, as_columns: bool = True) -> "Rows":
+        """Without `as_columns`, a sparse matrix or an array of images is left whole, and `features` has no column."""
+        X = _checked(X, allow_nd=not as_columns)
+        if not as_columns and (issparse(X) or getattr(X, "ndim", 2) > 2):
+            features = pd.DataFrame(index=range(X.shape[0]))
+        else:
+            features = pd.DataFrame(X.toarray() if issparse(X) else X).infer_objects().reset_index(drop=True)
+            features = features.rename(columns=lambda name: name if isinstance(name, str) else f"x{name}")
+        if not len(features):
+            raise InputError("X has no rows.")
+        return cls(X, features, _given_frame(given, len(features)))
+
+    def __len__(self) -> int:
+        return len(self.features)
+
+    @property
+    def width(self) -> int:
+        """How many features there are."""
+        return self.X.shape[1] if getattr(self.X, "ndim", 1) > 1 else self.features.shape[1]
+
+    @property
+    def names(self) -> list[str] | None:
+        """The headings of `X`, if it has any."""
+        if isinstance(self.X, pd.DataFrame) and all(isinstance(name, str) for name in self.X.columns):
+            return list(self.X.columns)
+        return None
+
+    def for_rules(self, layout: Layout) -> "Rows":
+        """A bare list of texts has no heading, so it is named after the one text that the rules read."""
+        texts = [given.name for given in layout.of_kind("given") if given.type == "text"]
+        texts = [name for name in texts if name not in self.given]
+        if len(texts) == 1 and list(self.features.columns) == ["x0"]:
+            return replace(self, features=self.features.set_axis(texts, axis=1))
+        return self
+
+    def columns_besides(self, unseen: Collection[str]) -> list[str] | None:
+        """The columns of `X` that are not `unseen`. None if that is all of an array."""
+        seen = [name for name in self.features.columns if name.strip() not in unseen]
+        return None if self.names is None and len(seen) == self.features.shape[1] else seen
+
+    def only(self, columns: list[str] | None) -> TableLike:
+        """`X` with these columns in this order, or with None as it is."""
+        if columns is None:
+            return self.X
+        if missing := [name for name in columns if name not in self.features]:
+            raise InputError(f"X has no column {listing(missing)}, which the model was trained on.")
+        return self.features[columns].to_numpy() if self.names is None else self.X[columns]
+
+    def table(self, *more: pd.DataFrame) -> Table:
+        """The features, the givens and `more` columns, side by side. A given replaces a feature of its name."""
+        for frame in more:
+            if len(frame) != len(self):
+                names = listing(list(frame.columns), 3)
+                raise InputError(
+                    f"X has {len(self):,} rows, and there are {len(frame):,} for {names}.",
+                    hint="They should have the same number of rows.",
+                )
+        features = self.features.drop(columns=self.given.columns, errors="ignore")
+        frames = [frame.reset_index(drop=True) for frame in (features, self.given, *more)]
+        return from_frame(pd.concat(frames, axis=1), "X")
+
+    def require_fit_for(self, layout: Layout) -> None:
+        """Refuse training rows that would silently give a wrong model."""
+        if len(self) == 1:
+            raise InputError("X has only 1 sample, which is too few to learn from.")
+        features = from_frame(self.features.head(1), "X")
+        leaked = [output.name for output in layout.outputs if find_column(features, output.name)]
+        if leaked and self.names is not None:
+            raise InputError(
+                f"X holds {listing(leaked)}, which the model is to predict.", hint="Drop the targets from X."
+            )
+        for name in self.given.columns:
+            _require_declared(layout, self.given[[name]])
+        read = given_columns(features, layout).intersection(self.features.columns).difference(self.given.columns)
+        if scaled := [name for name in sorted(read) if _was_scaled(self.features, name)]:
+            raise InputError(
+                f"The rules read {listing(scaled)}, which a scaler has changed, so they would not see the raw values.",
+                hint="Put the scaler inside: RuleClassifier(rules, estimator=make_pipeline(scaler, classifier)). "
+                "The default model needs none. If the rules are meant for these values, pass them in `given`.",
+            )
 
 
-def unlabelled_table(X: TableLike, given: GivenColumns) -> Table:
-    """The features and the givens, side by side."""
-    return _side_by_side([feature_frame(X), *_given_frames(given)])
+def _checked(X: TableLike, allow_nd: bool) -> TableLike:
+    """Frames, and lists of rows, texts or dicts, stay as they are. The rest become arrays."""
+    if hasattr(X, "to_pandas"):  # Polars and Arrow
+        X = X.to_pandas()
+    if isinstance(X, Mapping) and not issparse(X):
+        X = pd.DataFrame(X)
+    if isinstance(X, pd.DataFrame | pd.Series):
+        return X
+    if isinstance(X, list | tuple) and len(X) and not isinstance(X[0], Number):
+        return X
+    try:
+        if not issparse(X):
+            X = np.asarray(X)
+        is_text = X.ndim == 1 and X.dtype.kind in "OU"
+        return check_array(
+            X, accept_sparse="csr", dtype=None, ensure_all_finite=False, ensure_2d=not is_text, allow_nd=allow_nd
+        )
+    except (TypeError, ValueError) as error:
+        raise InputError(f"X cannot be used. {error}") from None
 
 
-def labelled_table(rules: Rules, X: TableLike, y: TableLike, given: GivenColumns) -> Table:
-    """The features, the givens and the targets, side by side."""
-    targets = _target_frame(rules, y)
-    if isinstance(X, pd.DataFrame):
-        leaked = [str(name) for name in targets if name in X.columns]
-        if leaked:
-            raise InputError(f"X holds {listing(leaked)}, which y holds too.", hint="Drop the targets from X.")
-    givens = _given_frames(given)
-    for frame in givens:
-        _require_declared(rules, frame)
-    return _side_by_side([feature_frame(X), *givens, targets])
-
-
-def _target_frame(rules: Rules, y: TableLike) -> pd.DataFrame:
-    """Named columns go by their names. Only those of an array, or a single one, go by position."""
-    if y is None:
-        raise InputError("y should hold the targets; got None.")
-    targets = pd.DataFrame(y.toarray() if issparse(y) else y)
-    outputs = rules.outputs
-    several = len(outputs) > 1 or targets.shape[1] > 1
-    if several and any(isinstance(name, str) for name in targets.columns):
-        table = from_frame(targets.head(1), "y")
-        own = rule_columns(table, rules.layout)
-        missing = [name for name in outputs if find_column(table, name) is None]
-        if missing:
-            advice = did_you_mean(missing[0], [name for name in table.columns if name not in own]).strip()
-            hint = advice or "Name its columns after the outputs, or pass an array whose columns are in their order."
-            raise InputError(f"y has no column for {listing(missing)}.", hint=hint)
-        # Any other column would be taken for a feature, which no later X could supply.
-        others = [name for name in table.columns if name not in own]
-        if others:
-            raise InputError(f"y holds {listing(others)}, which the rules do not declare.", hint="Drop it from y.")
-        return targets
-    if targets.shape[1] != len(outputs):
-        raise InputError(f"y should have {len(outputs)} column(s), one for each output; got {targets.shape[1]}.")
-    return targets.set_axis(outputs, axis=1)
-
-
-def _given_frames(given: GivenColumns) -> list[pd.DataFrame]:
+def _given_frame(given: GivenColumns, rows: int) -> pd.DataFrame:
     if given is None:
-        return []
+        given = {}
     if not isinstance(given, Mapping | pd.DataFrame):
         raise InputError(f"given should be a dict by name, or a DataFrame; got {type(given).__name__}.")
-    frames = []
-    for name, values in given.items():
-        array = np.asarray(values)
-        if array.ndim == 0:
-            raise InputError(f'given["{name}"] should have a value for each row; got {values!r:.80}.')
-        frames.append(pd.DataFrame({name: array.tolist()}))
-    return frames
+    columns = {name: one_per_row(f'given["{name}"]', values, rows) for name, values in given.items()}
+    return pd.DataFrame(columns, index=range(rows))
 
 
-def _require_declared(rules: Rules, given: pd.DataFrame) -> None:
+def one_per_row(argument: str, values: Any, rows: int, *, flat: bool = False) -> pd.Series:
+    """An `argument` that has an entry for each of the `rows`. Unless it is `flat`, an entry may be an array."""
+    if not isinstance(values, pd.Series | pd.Categorical):
+        # As objects, or NumPy would turn a gap among words into the word "nan".
+        array = np.asarray(values, object if isinstance(values, list | tuple) else None)
+        if array.ndim == 0 or (flat and array.ndim > 1):
+            raise InputError(f"{argument} should have a value for each row; got {values!r:.80}.")
+        values = array.tolist() if array.ndim > 1 else array
+    if len(values) != rows:
+        raise InputError(f"X and {argument} should have the same number of rows; got {rows:,} and {len(values):,}.")
+    return pd.Series(values).infer_objects().reset_index(drop=True)
+
+
+def _require_declared(layout: Layout, given: pd.DataFrame) -> None:
     """A given that no rule can read would silently become a feature."""
     table = from_frame(given.head(1), "given")
-    if set(table.columns) - rule_columns(table, rules.layout):
+    if set(table.columns) - rule_columns(table, layout):
         name = str(given.columns[0])
-        declared = [declaration.name for declaration in rules.layout.of_kind("given", "link")]
+        declared = [declaration.name for declaration in layout.of_kind("given", "link")]
         hint = (
             did_you_mean(name, set(declared) - {name}).strip() or "Check its shape, or put it in X if it is a feature."
         )
         raise InputError(f'given holds "{name}", which matches no given that the rules declare.', hint=hint)
 
 
-def _side_by_side(frames: list[pd.DataFrame]) -> Table:
-    lengths = [len(frame) for frame in frames]
-    if len(set(lengths)) > 1:
-        raise InputError(f"X, the givens and y should have the same number of rows; got {lengths}.")
-    return from_frame(pd.concat([frame.reset_index(drop=True) for frame in frames], axis=1), "X")
+def _was_scaled(features: pd.DataFrame, name: str) -> bool:
+    """Whether a column bears the mark of a scaler that was fitted on these very rows, as one in a pipeline is."""
+
+    def is_near(found: list[float], wanted: list[float]) -> bool:
+        return np.allclose(found, wanted, rtol=0, atol=SCALED_WITHIN)
+
+    fractions = features.select_dtypes("floating").astype(float)
+    fractions = fractions.loc[:, (fractions % 1 > 0).any()]
+    if name not in fractions:
+        return False
+    values = fractions[name]
+    lower, median, upper = values.quantile([0.25, 0.5, 0.75])
+    if is_near([values.mean(), values.std(ddof=0)], [0, 1]) or is_near([median, upper - lower], [0, 1]):
+        return True
+    # One column may well be a share that runs from 0 to 1, but not every column of several.
+    return fractions.shape[1] > 1 and is_near([*fractions.min(), *(1 - fractions.max())], [0])

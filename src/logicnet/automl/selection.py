@@ -1,9 +1,9 @@
 """Choosing the features that tell where rules apply, and where they fail."""
 
+import warnings
 from typing import Self, TypeAlias
 
 import numpy as np
-import pandas as pd
 from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.ensemble import ExtraTreesRegressor
@@ -11,7 +11,8 @@ from sklearn.feature_selection import SelectorMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from logicnet.automl.estimator_inputs import GivenColumns, TableLike, as_rules, labelled_table
+from logicnet.automl.estimator_inputs import GivenColumns, Rows, TableLike
+from logicnet.automl.estimator_targets import NO_TARGETS, Labels, completed_rules
 from logicnet.automl.options import bad_option, is_whole
 from logicnet.errors import InputError
 from logicnet.models.dataset import Dataset
@@ -20,7 +21,7 @@ from logicnet.rules import Rules
 
 MOST_SIGNALS = 40
 MOST_ROWS = 5_000  # for each signal
-FEWEST_ROWS = 20  # in which a signal must be known
+FEWEST_ROWS = 20  # in which a signal must be known, unless the table has fewer
 TREES = 60
 MARGIN = 1.5  # by which a feature has to beat every shuffled one
 LEADING = 0.1  # of the best feature's importance for a signal; far weaker ones only echo it
@@ -63,11 +64,16 @@ class RuleSelector(SelectorMixin, BaseEstimator):
 
     def fit(self, X: TableLike, y: TableLike, given: GivenColumns = None) -> Self:
         """Rank the columns of `X` [rows, features]. `y` and `given` are as for `RuleClassifier.fit`."""
-        rules = as_rules(self.rules)
-        # Only givens are read from X here, and a sparse one has no names to find them by.
-        named = pd.DataFrame(index=range(X.shape[0])) if sparse.issparse(X) else X
-        examples = table_examples(labelled_table(rules, named, y, given), rules.layout, "required")
-        X = validate_data(self, X, accept_sparse="csr", dtype=np.float32, ensure_all_finite="allow-nan")
+        if y is None:
+            raise InputError(NO_TARGETS)
+        rows = Rows.of(X, given, as_columns=False)  # only the givens are read from the columns
+        X = validate_data(
+            self, X, accept_sparse="csr", dtype=np.float32, ensure_all_finite="allow-nan", ensure_min_samples=2
+        )
+        rules = completed_rules(self.rules, rows, y)
+        labels = Labels.of(rules, rows, y, warnings.warn)
+        rows.require_fit_for(rules.layout)
+        examples = table_examples(labels.table(rows), rules.layout, "required")
         if sparse.issparse(X) and np.isnan(X.data).any():  # trees take gaps only when dense
             X = X.toarray()
         features = X.shape[1]
@@ -123,7 +129,7 @@ def _signals(rules: Rules, examples: Dataset) -> np.ndarray:
 def _variation(signal: np.ndarray) -> float:
     """The sum of squares about the mean, or 0 for a signal that is known in too few rows."""
     known = signal[~np.isnan(signal)]
-    return known.var() * len(known) if len(known) >= FEWEST_ROWS else 0.0
+    return known.var() * len(known) if len(known) >= min(FEWEST_ROWS, len(signal)) else 0.0
 
 
 def _importances(X: Matrix, signal: np.ndarray, random: np.random.RandomState) -> np.ndarray:

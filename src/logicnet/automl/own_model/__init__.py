@@ -1,0 +1,1 @@
+"""Rules on top of a scikit-learn estimator that the user brings."""
