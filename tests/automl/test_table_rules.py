@@ -120,6 +120,49 @@ def test_a_first_attempt_gets_its_place_and_a_line(run, rules, place, line):
 @pytest.mark.parametrize(
     ("written", "offered"),
     [
+        ("if cut is Very Good then net price > 5", 'cut = "Very Good" -> "Net Price" > 5'),
+        ("cut = Never-cut -> capital-gain > 5", 'cut = "Never-cut" -> "capital-gain" > 5'),
+    ],
+)
+def test_names_with_spaces_and_hyphens_are_offered_in_quotes(run, written, offered):
+    Path("t.csv").write_text("cut,Net Price,capital-gain,gain\nVery Good,1,2,3\nNever-cut,4,5,6\n")
+    Path("r.rules").write_text(written)
+    assert run("check", "t.csv", "--rules", "r.rules")[2].endswith(f"\n  {offered}\n")
+
+
+def test_times_of_day_are_offered_kept_or_remarked_on(run):
+    Path("t.csv").write_text("start,end\n13/01/2024 09:00:01,13/01/2024 09:00:02\n13/01/2024 10:00,13/01/2024 09:00\n")
+    Path("r.rules").write_text("start < end")
+    assert run("check", "t.csv", "--rules", "r.rules")[2].endswith("given start: datetime\n  given end: datetime\n")
+    Path("r.rules").write_text("given start, end: datetime\nstart < end")
+    _, out, err = run("check", "t.csv", "--rules", "r.rules")
+    assert "line 3: breaks" in out and "1 of 2 rows" in out and not err
+    Path("r.rules").write_text("given start, end: date\nstart < end")
+    assert 'declare "given end: datetime"' in run("check", "t.csv", "--rules", "r.rules")[2]
+
+
+@pytest.mark.parametrize(("declared", "options"), [("given country: category", []), ("", ["--target", "country"])])
+def test_values_from_a_column_are_not_ranked_by_the_alphabet(run, declared, options):
+    Path("r.rules").write_text(f"label review\n{declared}\ncountry >= FR -> review")
+    status, _, err = run("check", "loans.csv", "--rules", "r.rules", *options)
+    assert status == 2 and "r.rules, line 3" in err and "from the least to the most" in err
+
+
+def test_a_text_that_no_row_has_is_remarked_on_if_one_is_near(run):
+    Path("r.rules").write_text('given note: text\nnote not in {"Defrauded once", "Fraud, they say", "void"}')
+    err = run("check", "loans.csv", "--rules", "r.rules")[2]
+    assert err == 'No row has exactly "Defrauded once" as its "note". Did you mean "defrauded once"?\n'
+
+
+def test_an_arff_hierarchy_may_be_named_as_the_target(run):
+    Path("t.arff").write_text("@attribute x real\n@attribute class hierarchical 1,1/1,2\n@data\n1,1/1\n2,2\n")
+    named, unnamed = (read_sources(["t.arff"], None, None, None, print, targets=each) for each in (["class"], []))
+    assert named.rules == unnamed.rules and named.rules.columns == ["1", "1/1", "2"]
+
+
+@pytest.mark.parametrize(
+    ("written", "offered"),
+    [
         ("review if note LIKE '%fraud%'", 'contains(note, "fraud") -> review'),
         (
             "low: IF pay < 15k AND land IN ('DE', 'FR') THEN NOT ok",
@@ -129,6 +172,7 @@ def test_a_first_attempt_gets_its_place_and_a_line(run, rules, place, line):
         ("age between 18 and 25 -> ok", "18 <= age <= 25 -> ok"),
         ("land = DE or FR -> ok", "land in {DE, FR} -> ok"),
         ('note contains "it is over" -> ok', 'contains(note, "it is over") -> ok'),
+        ("code like 'A%' -> ok", 'matches(code, "^A") -> ok'),
         ("count(a, b) <= 1", None),
         ("what is this then ???", None),
     ],

@@ -51,3 +51,29 @@ def test_where_a_date_is_expected_a_serial_number_is_one():
 def test_the_weights_of_an_arff_file(tmp_path):
     (tmp_path / "t.arff").write_text("@relation r\n@attribute x numeric\n@data\n1,{2.5}\n2\n{0 3}, {4}\n")
     assert RowRoles().weights(read_table(tmp_path / "t.arff")).tolist() == [2.5, 1, 4]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("n;m\n950;1\n1.250;2\n", None),
+        ("n;m\n2.125;39,90\n1.255;2\n", None),
+        ("n;m\n950;1\n1.255;2\n", [950, 1.255]),
+        ("n;m\n2.000;1\n1.250;2\n", [2, 1.25]),
+        ("n;m;k\n2.125;3,17;0.5\n1.255;2;1\n", [2.125, 1.255]),
+    ],
+)
+def test_a_point_that_may_well_group_thousands_is_refused(tmp_path, text, expected):
+    (tmp_path / "t.csv").write_text(text)
+    table = read_table(tmp_path / "t.csv")
+    if expected:
+        assert table.numbers("n").tolist() == expected
+    else:
+        with pytest.raises(InputError, match="could have a decimal point or a thousands point"):
+            table.numbers("n")
+
+
+@pytest.mark.parametrize("row", ['$9,"Pots, Pans"', "9e+00,Kites", "red,Kites"])
+def test_a_row_that_names_a_label_is_no_header(tmp_path, row):
+    (tmp_path / "t.csv").write_text("price,category\n" + f"{row}\n" * 3)
+    assert read_table(tmp_path / "t.csv", ["Pots, Pans", "Kites"]).columns == ["price", "category"]

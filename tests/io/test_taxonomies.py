@@ -68,6 +68,7 @@ def edges(path):
         ("t.txt", "# v1\n7 - Toys\n8 - Toys > Kites\n9 - toys>Kites  > Box\n\n3 - Home > Pots, Pans\n", PATHS),
         ("t.csv", 'id,path\n1,Toys > Kites > Box\n2,"Home > Pots, Pans"\n', PATHS),
         ("t.csv", 'level 1,level 2,level 3\nToys,Kites,Box\nHome,"Pots, Pans",\n', PATHS),
+        ("t.csv", 'L3,L2,L1\nBox,Kites,Toys\n,"Pots, Pans",Home\n', PATHS),
     ],
 )
 def test_each_form_gives_its_edges(tmp_path, name, text, expected):

@@ -11,7 +11,7 @@ from logicnet.automl.label_checks import broken_rules, undecided_rules
 from logicnet.automl.loading import rule_request
 from logicnet.automl.sentence_rules import open_classes, rules_for_sentences, tag_test
 from logicnet.automl.streaming import sentences_together
-from logicnet.automl.table_rules import RuleRequest, rules_for_tables
+from logicnet.automl.table_rules import Note, RuleRequest, rules_for_tables
 from logicnet.errors import InputError, Message, Option
 from logicnet.io.cells import fold
 from logicnet.io.chunks import Chunks
@@ -53,6 +53,8 @@ def check_file(
     scheme: str | None,
     targets: Sequence[str] = (),
     single_path: bool = False,
+    *,
+    note: Note = lambda message: None,
 ) -> tuple[Rules, Iterator[CheckedRows]]:
     """The rules, and the file's rows checked against them.
 
@@ -62,13 +64,14 @@ def check_file(
         scheme: A tag scheme, whose rules are added.
         targets: Columns of a table that the rules need not declare, as for `fit`.
         single_path: Whether a row has exactly one path through the taxonomy, from a root to a leaf.
+        note: Is told what a target column was taken for, and of rules that seem to miss their column.
 
     Raises:
         InputError: While iterating, also if the file passes only because it has no target at all.
     """
     request = rule_request(path, rules_path, targets, single_path, scheme)
     if scheme is None and not request.is_about_sequences:
-        return _check_table(path, request)
+        return _check_table(path, request, note)
     if scheme is not None or open_classes(request):
         rules, corpora = _from_whole_file(path, request, None if scheme is None else scheme_name(scheme))
     else:
@@ -111,9 +114,9 @@ def _unless_vacuous(checked: Iterable[CheckedRows], error: InputError) -> Iterat
         raise error
 
 
-def _check_table(path: PathLike, request: RuleRequest) -> tuple[Rules, Iterator[CheckedRows]]:
+def _check_table(path: PathLike, request: RuleRequest, note: Note) -> tuple[Rules, Iterator[CheckedRows]]:
     chunks = Chunks.read(path, request.columns, request.width + len(request.loaded.document.rules) // 8)
-    rules, spelling = rules_for_tables(request, [next(iter(chunks))], literal=True)
+    rules, spelling = rules_for_tables(request, [next(iter(chunks))], note, literal=True)
     reads_inputs_alone = any(not grounding.node.uses & (DISCRETE | CONTINUOUS) for grounding in rules.groundings)
 
     def work(table: Table) -> list[np.ndarray]:

@@ -103,6 +103,14 @@ def label_list(table: Table, name: str, taxonomy: Taxonomy, aliases: dict[str, s
     return msgspec.structs.replace(found, written=written, separator=_separator(cells, reader))
 
 
+def names_one_leaf(table: Table, found: LabelList) -> bool:
+    """Whether each of a sample of the column's cells names one label, which has no children."""
+    reader = ListReader(found)
+    inner = {parent for parents in found.parents for parent in parents}
+    paths = [[reader.find(item) for item in reader.items(cell)] for cell in _sample(table, found.column)]
+    return bool(paths) and all(len(each) == 1 and each[0] and each[0][-1] not in inner for each in paths)
+
+
 def _paths(taxonomy: Taxonomy, step: str) -> list[str]:
     """For each label, the path to it through first parents."""
     paths = list(taxonomy.labels)

@@ -121,6 +121,12 @@ def class_values(tables: Sequence[Table], name: str) -> tuple[Value, ...]:
     return values
 
 
+def has_times(table: Table, column: str) -> bool:
+    """Whether some cell of a column of dates has a time of day other than midnight."""
+    times = table.text(column).str.replace(r"[ T]00:00(:00(\.0+)?)?(Z| ?[-+][\d:]+)?$", "", regex=True)
+    return bool(times.str.contains(r"\d:\d\d").any())
+
+
 def given_for(table: Table, name: str, as_text: bool = False) -> Declaration:
     """The given that reads the column `name` as it stands. `as_text` asks for text, whatever it holds."""
     column = table.need(name)

@@ -4,9 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from logicnet.automl.column_types import column_values, given_for
+from logicnet.automl.column_types import column_values, given_for, has_times
 from logicnet.automl.name_uses import NameUse, name_uses
 from logicnet.automl.respelling import offered_lines
+from logicnet.automl.unquoted_names import TableNames
 from logicnet.errors import RuleError, did_you_mean, listing
 from logicnet.io.files import PathLike
 from logicnet.io.table import Table
@@ -17,6 +18,11 @@ _NOTHING = {"", "null", "nan", "missing"}  # as in `income = null`
 
 def advised(error: RuleError, document: Document, rules_path: PathLike, table: Table) -> RuleError:
     """The error of rules that did not compile. If their declarations do not fit the table, one that says what does."""
+    offered = offered_lines(rules_path, TableNames(table))
+    if offered != offered_lines(
+        rules_path, None
+    ):  # `net-price` was read as a difference, so its names mislead
+        return RuleError(f"{rules_path}: a name that has a hyphen or another sign goes in double quotes.", hint=offered)
     declared = {declaration.name: declaration for declaration in document.declarations}
     uses = name_uses(document)
     for name, use in list(uses.items()):  # in `paid = due`, both may be columns
@@ -42,15 +48,27 @@ def advised(error: RuleError, document: Document, rules_path: PathLike, table: T
         if worded := [name for name in labels if {"yes", "no"} & set(map(str.lower, uses[name].words))]:
             hint = f'But "{worded[0]}" is a label, so write "{worded[0]}" for yes and "not {worded[0]}" for no.'
             return RuleError(error.message, "\n", hint, rules=error.rules)
-        return _with_advice(error, [name for name in uses if name not in declared], rules_path, table)
-    hints = [note for each in (*added, *changed) for note in _strange_values(table, each, uses[each.name])]
+        return _with_advice(error, [name for name in uses if name not in declared], offered, table)
+    hints = [note for each in (*added, *changed) for note in _strange_values(table, each, uses)]
+    hints += [order_advice(each) for each in (*added, *changed) if lacks_order(each, uses)]
     if added:
         hints.append(_lines("Add this line:" if len(added) == 1 else "Add these lines:", added))
     if changed:
         hints.append(_lines(f"Declare {listing(each.name for each in changed)} like this:", changed))
-    if lines := offered_lines(rules_path):
-        hints.append(lines)
+    if offered:
+        hints.append(offered)
     return RuleError(f"{rules_path}, {cause}", hint="\n".join(hints))
+
+
+def lacks_order(declaration: Declaration, uses: dict[str, NameUse]) -> bool:
+    """Whether rules rank values that came from a column, where words have only the order of the alphabet."""
+    has_words = any(isinstance(value, str) for value in declaration.values)
+    return has_words and declaration.name in uses and uses[declaration.name].ordered
+
+
+def order_advice(declaration: Declaration) -> str:
+    """The sentence for `lacks_order`."""
+    return f'The rules rank the values of "{declaration.name}", so list them from the least to the most.'
 
 
 def _is_column(table: Table, word: str, subject: str) -> bool:
@@ -68,6 +86,8 @@ def _given(table: Table, name: str, use: NameUse) -> Declaration:
     given = replace(
         given, optional=given.optional or use.as_missing or not _NOTHING.isdisjoint(map(str.lower, use.words))
     )
+    if given.type == "date" and use.as_time and has_times(table, table.need(name)):
+        return replace(given, type="datetime")
     if use.as_date:
         return replace(given, type="date", values=())
     words = sorted(word for word in use.words if not table.find(word) and word.lower() not in _NOTHING)
@@ -85,12 +105,13 @@ def _fits_better(new: Declaration, old: Declaration, use: NameUse) -> bool:
     return old.type == "number" and (new.type != "number" or (new.optional and not old.optional))
 
 
-def _strange_values(table: Table, declaration: Declaration, use: NameUse) -> list[str]:
+def _strange_values(table: Table, declaration: Declaration, uses: dict[str, NameUse]) -> list[str]:
     """A sentence for each value that the rules name and no row has."""
     if not declaration.values:
         return []
     known = [str(value) for value in column_values([table], declaration.name)]
-    strange = sorted(word for word in use.words - set(known) if word.lower() not in _NOTHING)
+    words = uses[declaration.name].words.difference(known, uses)
+    strange = sorted(word for word in words if word.lower() not in _NOTHING)
     return [f'No row has "{word}" as its "{declaration.name}".{did_you_mean(word, known)}' for word in strange]
 
 
@@ -109,10 +130,10 @@ def _known_numbers(table: Table, name: str) -> np.ndarray:
     return values[~np.isnan(values)]
 
 
-def _with_advice(error: RuleError, unknown: list[str], rules_path: PathLike, table: Table) -> RuleError:
+def _with_advice(error: RuleError, unknown: list[str], offered: str, table: Table) -> RuleError:
     """Offer a line in the language's own style, or the nearest column for a name that is none."""
-    if lines := offered_lines(rules_path):
-        return RuleError(error.message, "\n", lines, rules=error.rules)
+    if offered:
+        return RuleError(error.message, "\n", offered, rules=error.rules)
     for name in unknown:
         if near := did_you_mean(name, table.columns):
             return RuleError(error.message, f'\nBut {table.source} has no column "{name}".{near}', rules=error.rules)

@@ -40,7 +40,7 @@ def rule_request(
 ) -> RuleRequest:
     """The rules file, or else the hierarchy in an ARFF file's header, or else no rules with `targets` or a `scheme`."""
     if rules_path is not None:
-        with offering_lines(rules_path):
+        with offering_lines(rules_path, path):
             loaded = read_rules(rules_path, single_path=single_path, strict=not targets)
         return RuleRequest(loaded, rules_path, targets, single_path)
     if hierarchy := read_hierarchy(path) if file_format(path) == ".arff" else None:

@@ -1,7 +1,8 @@
 """How rules use each name, read from their syntax tree before anything is declared or compiled."""
 
+import re
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from logicnet.language import ast
@@ -16,6 +17,8 @@ class NameUse:
         line: Where it first stands.
         as_text: Whether it is searched, by `contains` or `matches`.
         as_date: Whether it is compared with a `date`.
+        as_time: Whether `hour` reads it, or it stands in a comparison with another name.
+        ordered: Whether it is one side of a `<` or the like.
         as_missing: Whether `missing` asks about it.
         as_truth: Whether it stands alone as a formula.
         words: The names that it is compared with for equality.
@@ -25,6 +28,8 @@ class NameUse:
     line: int = 0
     as_text: bool = False
     as_date: bool = False
+    as_time: bool = False
+    ordered: bool = False
     as_missing: bool = False
     as_truth: bool = False
     words: set[str] = field(default_factory=set)
@@ -78,6 +83,9 @@ class _Walker:
             case ast.CallExpr(operands=(NameExpr() as given,)) if expr.function.lower() == "missing":
                 if given.name not in bound:
                     self.uses[given.name].as_missing = True
+            case ast.CallExpr(operands=(NameExpr() as given,)) if expr.function.lower() == "hour":
+                if given.name not in bound:
+                    self.uses[given.name].as_time = True
             case ast.CompareExpr(operands=(NameExpr() as left, NameExpr() as right), marks=("=" | "!=",)):
                 if right.name in self._declared and left.name not in self._declared:
                     left, right = right, left
@@ -87,12 +95,23 @@ class _Walker:
                 parts = (text,)
             case ast.InExpr(subject=NameExpr() as subject, domain=ast.SetExpr() as domain):
                 parts = (subject, *self._values(subject, list(domain.items), bound))
-        if isinstance(expr, ast.CompareExpr) and any(map(_is_date, parts)):
-            for part in parts:
-                if isinstance(part, NameExpr) and part.name not in bound:
-                    self.uses[part.name].as_date = True
+        if isinstance(expr, ast.CompareExpr):
+            self._note_sides(expr, parts, bound)
         for part in parts:
             self.visit(part, bound, concluded, isinstance(expr, ast.LogicExpr | ast.NotExpr | ast.QuantifierExpr))
+
+    def _note_sides(self, expr: ast.CompareExpr, sides: Sequence[Expr], bound: Collection[str]) -> None:
+        """`sides` leaves out the words that are values."""
+        for side in sides:
+            if isinstance(side, NameExpr) and side.name not in bound and not _is_date(side):
+                self.uses[side.name].as_date |= any(map(_is_date, expr.operands))
+                self.uses[side.name].ordered |= not {"=", "!="}.issuperset(expr.marks)
+        parts = [part for side in sides for part in ast.subexpressions(side)]
+        names = {part.name for part in parts if isinstance(part, NameExpr) and not _is_date(part)}.difference(bound)
+        if len(names) > 1:
+            for part in parts:
+                if isinstance(part, NameExpr) and part.name in names:
+                    self.uses[part.name].as_time = True
 
     def _values(self, subject: NameExpr, items: list[Expr], bound: Collection[str]) -> list[Expr]:
         """Note the words among the items as values of the subject, and return the other items."""
@@ -107,4 +126,6 @@ class _Walker:
 
 
 def _is_date(expr: Expr) -> bool:
+    if isinstance(expr, NameExpr):
+        return bool(re.fullmatch(r"\d{4}-\d\d-\d\d", expr.name))
     return isinstance(expr, ast.CallExpr) and expr.function.lower() == "date"

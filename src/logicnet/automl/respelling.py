@@ -3,9 +3,11 @@
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import date
 from itertools import islice
 from pathlib import Path
 
+from logicnet.automl.unquoted_names import TableNames
 from logicnet.errors import Message, RuleError
 from logicnet.io.files import PathLike, open_text
 from logicnet.language.lark_utils import RuleTextError
@@ -43,11 +45,13 @@ _SYNTAX: tuple[Rewrite, ...] = (
     (rf"({_NAME})\s+is\s+not\s+{_NOTHING}(?!\w)|({_NAME})\.not(?:na|null)\(\)", r"not missing(\1\2)"),
     (rf"({_NAME})\s+is\s+{_NOTHING}(?!\w)|({_NAME})\.is(?:na|null)\(\)", r"missing(\1\2)"),
     (rf'({_NAME})\s+like\s+"%([^"%]+)%"', r'contains(\1, "\2")'),
+    (rf'({_NAME})\s+like\s+"([\w ]+)%"|({_NAME})(?:\.str)?\.startswith\("([\w ]+)"\)', r'matches(\1\3, "^\2\4")'),
+    (rf'({_NAME})\s+like\s+"%([\w ]+)"|({_NAME})(?:\.str)?\.endswith\("([\w ]+)"\)', r'matches(\1\3, "\2\4$")'),
     (rf"({_NAME})\s+does\s+not\s+contain\s+({_WORD})", r"not contains(\1, \2)"),
     (rf"({_NAME})\s+(?:contains|has|mentions|includes)\s+({_WORD})", r"contains(\1, \2)"),
     (rf"({_NAME})(?:\.str)?\.contains\(({_WORD})\)", r"contains(\1, \2)"),
     (rf'({_NAME})\s+(?:matches|=?~)\s+("[^"]*")', r"matches(\1, \2)"),
-    (rf"({_NAME})\.(?:dt\.)?(year|month|day)\b", r"\2(\1)"),
+    (rf"({_NAME})\.(?:dt\.)?(year|month|day|hour)\b", r"\2(\1)"),
     (rf"({_NAME})\.isin\((\[[^]]*\])\)", r"\1 in \2"),
     (rf"({_NAME})\s+(?:is\s+)?between\s+(\S+)\s+and\s+(\S+)", r"\2 <= \1 <= \3"),
     (r"\s+(?:is\s+)?(?:before|under|below|less\s+than)\s+", " < "),
@@ -59,6 +63,7 @@ _SYNTAX: tuple[Rewrite, ...] = (
 # For any line. These parse, and mean nothing unless the rules declare their words.
 _MEANING: tuple[Rewrite, ...] = (
     (r"\b(?:is_?(?:null|nan?|empty|blank|missing)|empty)\(", "missing("),
+    (r"\b(?:today|now)\(\)", lambda match: f'date("{date.today()}")'),  # a rule means the same on every day
     (r"\bnot_?(?:null|na)\(", "not missing("),
     (rf'({_NAME})\s*==?\s*(?:null|nan|missing|""){_END}', r"missing(\1)"),
     (rf'({_NAME})\s*(?:!=|<>)\s*(?:null|nan|missing|""){_END}', r"not missing(\1)"),
@@ -68,8 +73,8 @@ _MEANING: tuple[Rewrite, ...] = (
 )
 
 
-def respelled(line: str) -> str | None:
-    """The line as the rule language has it, if it seems to be written in another style.
+def respelled(line: str, names: TableNames | None = None) -> str | None:
+    """The line as the rule language has it, if it seems to be written in another style or has `names` unquoted.
 
     >>> respelled("if income < $15,000 or note contains 'fraud' then not approved")
     'income < 15000 or contains(note, "fraud") -> not approved'
@@ -78,9 +83,11 @@ def respelled(line: str) -> str | None:
     line = re.sub(r'("[^"]*")|#.*', r"\1", line).strip()
     if len(line) > LONGEST_LINE:
         return None
-    new = _rewritten(line, _SYNTAX)
-    if new != line and _parses(line):
-        new = line
+    new = line if names is None else names.quoted(line)
+    if not _parses(new):
+        new = _rewritten(new, _SYNTAX)
+        if names is not None:  # `cut is Very Good` shows a value only now
+            new = names.quoted(new)
     new = _rewritten(new, _MEANING)
     return new if new != line and _parses(new) else None
 
@@ -103,22 +110,25 @@ def _parses(line: str) -> bool:
     return True
 
 
-def offered_lines(path: PathLike) -> str:
+def offered_lines(path: PathLike, names: TableNames | None) -> str:
     """Advice with each line of a rules file that `respelled` can mend; empty if there is none."""
     if not Path(path).is_file():  # a pipe cannot be read again
         return ""
     with open_text(path) as stream:
         lines = stream.read(CHARACTERS_READ).split("\n")
-    mended = ((number, new) for number, line in enumerate(lines, 1) if (new := respelled(line)))
+    mended = ((number, new) for number, line in enumerate(lines, 1) if (new := respelled(line, names)))
     return "\n".join(f"Write line {number} like this:\n  {new}" for number, new in islice(mended, MOST_OFFERED))
 
 
 @contextmanager
-def offering_lines(path: PathLike) -> Iterator[None]:
-    """Add `offered_lines` to any error in the text of that file which is raised inside the block."""
+def offering_lines(path: PathLike, data: PathLike) -> Iterator[None]:
+    """Add `offered_lines` to any error in the text of that file which is raised inside the block.
+
+    `data` is the file that the rules are for.
+    """
     try:
         yield
     except RuleTextError as error:
-        if advice := offered_lines(path):
+        if advice := offered_lines(path, TableNames.in_file(data)):
             raise RuleTextError(Message(error.message, "\n", advice), rules=error.rules) from None
         raise

@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 from math import prod
 from typing import Any, cast, get_args
 
-from logicnet.automl.column_lists import find_list, label_list, labels_in, share_named
+from logicnet.automl.column_lists import find_list, label_list, labels_in, names_one_leaf, share_named
+from logicnet.automl.column_remarks import column_remarks
 from logicnet.automl.column_types import TargetKind, class_values, column_values, target_kind, truth_words
-from logicnet.automl.declaration_advice import advised
+from logicnet.automl.declaration_advice import advised, lacks_order, order_advice
 from logicnet.automl.name_uses import name_uses
 from logicnet.errors import InputError, Message, Option, RuleError, Unsatisfiable, listing
 from logicnet.io.files import PathLike
@@ -82,7 +83,7 @@ def rules_for_tables(
     Args:
         request: The rules and the targets.
         tables: The training table, which decides what each column holds, and then others that may add values.
-        note: Is told what each target was taken for.
+        note: Is told what each target was taken for, and of rules that seem to miss their column.
         literal: Whether a list names all its labels. Otherwise a rule `cat -> pet` makes "cat" stand for both, as a
             taxonomy file always does.
         has_targets: Whether the tables hold targets, and not scores.
@@ -103,13 +104,16 @@ def rules_for_tables(
     draft.fill_values()
     try:
         with in_file(request.path):
-            return Rules(draft.document, **options), TargetFormat(draft.lists, draft.truths)
+            rules = Rules(draft.document, **options)
     except Unsatisfiable:
         raise
     except RuleError as error:
         if request.path is None or request.loaded.is_taxonomy:
             raise
         raise advised(error, draft.document, request.path, tables[0]) from None
+    for remark in column_remarks(draft.document, tables[0]):
+        note(remark)
+    return rules, TargetFormat(draft.lists, draft.truths)
 
 
 def _name_and_kind(table: Table, target: str) -> tuple[str, TargetKind | None]:
@@ -175,7 +179,17 @@ class _Draft:
         if kind == "class" and all(isinstance(value, int) for value in values) and len(values) > 2:
             other_way = Message(" For an amount, give ", Option("target", f"{column}:number"), ".")
         self.note(Message(f'Target "{column}": {described}.', other_way))
-        self._extend(Document((Declaration(kind, name, values=values),), ()))
+        self._extend(Document((self._unless_ranked(Declaration(kind, name, values=values)),), ()))
+
+    def _unless_ranked(self, declaration: Declaration) -> Declaration:
+        """A declaration whose values came from a column, which cannot say whether Good is more than Fair."""
+        if declaration.values and lacks_order(declaration, uses := name_uses(self.document)):
+            place = f"{self.request.path}, line {uses[declaration.name].line}"
+            raise RuleError(
+                f'{place}: {self.table.source} does not show the order of "{declaration.name}".',
+                hint=f"{order_advice(declaration)}\n  {declaration}",
+            )
+        return declaration
 
     def _declare_list(self, name: str) -> None:
         found, single_path = labels_in([each.whole_columns(list_columns(each, name)) for each in self.tables], name)
@@ -236,7 +250,12 @@ class _Draft:
     def _add_list(self, name: str, taxonomy: Taxonomy) -> None:
         self.lists.append(label_list(self.table, name, taxonomy, self.request.loaded.aliases))
         form = "one path through" if taxonomy.single_path else "any of"
-        self.note(f'Target "{self.lists[-1].column}": {form} {len(taxonomy.labels):,} labels.')
+        advice = Message()
+        if self.request.loaded.is_taxonomy and not taxonomy.single_path and names_one_leaf(self.table, self.lists[-1]):
+            advice = Message(
+                " Its cells name one leaf each. To make that a rule, give ", Option("single_path", True), "."
+            )
+        self.note(Message(f'Target "{self.lists[-1].column}": {form} {len(taxonomy.labels):,} labels.', advice))
 
     def fill_values(self) -> None:
         """Give each class and category that lists no values those of its column."""
@@ -260,4 +279,4 @@ class _Draft:
             for name in names:
                 column = find_column(self.table, name) or self.table.need(name, ", from which it takes its values")
                 values += column_values(self.tables, column)
-        return replace(declaration, values=tuple(dict.fromkeys(values)))
+        return self._unless_ranked(replace(declaration, values=tuple(dict.fromkeys(values))))

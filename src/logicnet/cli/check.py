@@ -18,7 +18,7 @@ from logicnet.cli.options import (
     Target,
     TokenColumn,
 )
-from logicnet.cli.output import print_table, printable
+from logicnet.cli.output import note, print_table, printable
 
 if TYPE_CHECKING:
     from logicnet.automl.check import CheckedRows
@@ -46,7 +46,7 @@ def check(
     from logicnet.io.files import DataFile
 
     file = DataFile(data, encoding, sheet, token_column, tag_column)
-    loaded, checked = check_file(file, rules, scheme, target or (), single_path)
+    loaded, checked = check_file(file, rules, scheme, target or (), single_path, note=note)
     listing = _JsonListing(loaded) if json else _TextListing(loaded)
     # Nothing is printed until the whole file has been read, since its last line may still be an error.
     for rows in checked:

@@ -15,7 +15,7 @@ from logicnet.io.lines import CellRow
 
 TITLE_ROWS = 30  # wanted names are looked for this far down
 _TOTAL = r"(?i)^\s*(grand\s*)?total:?\s*$"
-_NUMBER = re.compile(r"\s*[+-]?\d[\d.,]*\s*")
+_NUMBER = re.compile(r"\W*\d[\d.,]*([eE][+-]?\d+)?\W*")
 
 
 def filled_rows(rows: Iterable[CellRow]) -> Iterator[CellRow]:
@@ -135,13 +135,15 @@ def _is_data(row: Sequence[str], above: Sequence[str], body: list[Sequence[str]]
     def has_number(cells: Sequence[str]) -> bool:
         return any(_NUMBER.fullmatch(cell) and fold(cell) not in wanted for cell in cells)
 
-    def names_in(column: int) -> set[str]:
-        cells = {cells[column] for cells in body if column < len(cells)}
-        return {name for cell in cells for name in map(fold, re.split("[;,|]", cell)) if name in wanted}
+    def holds_names(column: int) -> bool:
+        """A heading stands in its column once, or once for each file that was joined."""
+        cells = [cells[column] for cells in body if column < len(cells)]
+        names = [{fold(part) for part in (cell, *re.split("[;,|]", cell)) if fold(part) in wanted} for cell in cells]
+        return len(set().union(*names)) > 1 or sum(map(bool, names)) > max(len(cells) / 2, 1)
 
     if has_number(row) and not has_number(above):
         return True
-    return all(len(names_in(column)) > 1 for column, cell in enumerate(row) if fold(cell) in wanted)
+    return all(holds_names(column) for column, cell in enumerate(row) if fold(cell) in wanted)
 
 
 def refusing_totals(blocks: Iterable[Block], source: str) -> Iterator[Block]:

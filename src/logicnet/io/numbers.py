@@ -11,13 +11,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from logicnet.io.arrow_columns import normalized, to_numpy
+from logicnet.io.arrow_columns import holds, normalized, to_numpy
 from logicnet.io.cells import TRUTHS
 
 # The clues.
 DECIMAL_COMMA = "decimal comma"  # a comma that cannot be grouping thousands, or points that must be
 GROUPING_COMMA = "grouping comma"  # something shows that commas group thousands
 DECIMAL_POINT = "decimal point"  # a point that cannot be grouping thousands
+PADDED = "padded"  # three digits after a point, of which the last is 0
+POINTLESS = "pointless"  # a whole number other than 0, under 1,000
 NO_UNIT = "no unit"  # a number other than 0 that has no unit
 UNIT = "unit "  # followed by a currency or "%"
 
@@ -67,6 +69,25 @@ def plain_numbers(cells: pa.Array) -> np.ndarray | None:
         return to_numpy(cells.cast(pa.float64()))
     except pa.ArrowInvalid:
         return None
+
+
+def points_may_group(cells: pa.Array) -> bool:
+    """Whether text cells have points, and all would read as well if those grouped thousands, as in 950 and 1.250."""
+    pattern = r"^(?:[+-]?(?:[1-9]\d{0,2}\.\d{3}|\d{1,3}))?$"
+    if pc.match_substring_regex(cells[:20], pattern).false_count or not holds(cells, "."):
+        return False
+    return not pc.match_substring_regex(cells, pattern).false_count
+
+
+def point_clues(cells: pa.Array) -> set[str]:
+    """What text cells show about their points, going only by cells that are plain numbers."""
+    patterns = {
+        DECIMAL_POINT: r"^[+-]?(?:\d*\.(?:\d{1,2}|\d{4,})|(?:0|\d{4,})?\.\d+)$",
+        DECIMAL_COMMA: r"^[+-]?\d[\d.]*,\d{1,2}$",
+        PADDED: r"^[+-]?[1-9]\d{0,2}\.\d\d0$",
+        POINTLESS: r"^[+-]?[1-9]\d{0,2}$",
+    }
+    return {clue for clue, pattern in patterns.items() if pc.match_substring_regex(cells, pattern).true_count}
 
 
 def may_have_units(cells: pa.Array) -> bool:

@@ -10,9 +10,23 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from logicnet.errors import InputError, MessagePart, did_you_mean
-from logicnet.io.arrow_columns import arrow_cells, holds, normalized, spelled
+from logicnet.io.arrow_columns import arrow_cells, holds, normalized, spelled, to_numpy
 from logicnet.io.cells import MISSING, PARTS, fold, label_text
-from logicnet.io.numbers import DECIMAL_COMMA, may_have_units, number_clues, plain_numbers, read_numbers, unit_conflict
+from logicnet.io.files import WORKBOOK_FORMATS, file_format
+from logicnet.io.numbers import (
+    DECIMAL_COMMA,
+    DECIMAL_POINT,
+    PADDED,
+    POINTLESS,
+    ParsedNumbers,
+    may_have_units,
+    number_clues,
+    plain_numbers,
+    point_clues,
+    points_may_group,
+    read_numbers,
+    unit_conflict,
+)
 from logicnet.io.target_format import TargetFormat
 
 # What some rows show about how a column is written, such as that its dates start with the day.
@@ -179,8 +193,12 @@ class Table:
         cells = self.cells(column)
         values = plain_numbers(cells)
         if values is not None and not self._has_decimal_comma(column):
-            return values, np.zeros(len(self), bool)
-        reading = read_numbers(cells, self.missing, self._number_clues(column) if self.whole else None)
+            if not (points_may_group(cells) and self._doubts_points(column)):
+                return values, np.zeros(len(self), bool)
+            pointed = to_numpy(pc.match_substring(cells.fill_null(""), "."))
+            reading = ParsedNumbers(values, np.zeros(len(self), bool), pointed)
+        else:
+            reading = read_numbers(cells, self.missing, self._number_clues(column) if self.whole else None)
         if lenient:
             return np.where(reading.ambiguous, np.nan, reading.values), reading.bad | reading.ambiguous
         if reading.ambiguous.any():
@@ -189,6 +207,25 @@ class Table:
             reason = f"could have a decimal {mark} or a thousands {mark}. Save numbers as 1234.5."
             raise self.bad_cell(row, column, reason)
         return reading.values, reading.bad
+
+    def _doubts_points(self, column: str) -> bool:
+        """Whether something speaks against reading the column's 1.250 as it would usually be read, as 1.25."""
+        clues = self.clues(column, _find_point_clues)
+        if DECIMAL_POINT in clues:
+            return False
+        # A program that pads decimals with zeros does so in every cell, and a workbook's numbers have no padding.
+        if PADDED in clues and (POINTLESS in clues or file_format(self.source) in WORKBOOK_FORMATS):
+            return True
+        return self._writes_decimal_commas
+
+    @cached_property
+    def _writes_decimal_commas(self) -> bool:
+        """Whether some column has a decimal comma, and none a decimal point."""
+        texts = [column for column in self.columns if self.frame[column].dtype.kind == "O"]
+        if not (self.whole.commas if self.whole else any(holds(self.cells(column), ",") for column in texts)):
+            return False
+        clues = {clue for column in texts for clue in self.clues(column, _find_point_clues)}
+        return DECIMAL_COMMA in clues and DECIMAL_POINT not in clues
 
     def _has_decimal_comma(self, column: str) -> bool:
         """Whether another chunk has one, which makes this chunk's 1.234 over a thousand."""
@@ -225,3 +262,7 @@ class Table:
 
 def _find_number_clues(table: Table, column: str) -> set[str]:
     return number_clues(table.cells(column))
+
+
+def _find_point_clues(table: Table, column: str) -> set[str]:
+    return point_clues(table.cells(column))

@@ -197,7 +197,10 @@ def read_taxonomy_table(path: PathLike) -> TaxonomyFile:
         _add_pairs(found, columns, *pair, lines)
         return found
     with_paths = [column for column, cells in columns.items() if any(map(_ARROW.search, [column, *cells]))]
-    levels = [column for column in columns if re.fullmatch(r"(level|lvl|l|tier|cat|category)\d+", fold_heading(column))]
+    levels = [
+        column for column in columns if re.fullmatch(r"(level|lvl|l|tier|cat|category)\d{1,4}", fold_heading(column))
+    ]
+    levels.sort(key=lambda column: int(re.sub(r"\D", "", fold_heading(column))))
     if len(with_paths) == 1:
         cells = columns[with_paths[0]]
         if _ARROW.search(with_paths[0]):  # the file has no header

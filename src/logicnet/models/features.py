@@ -189,8 +189,8 @@ class _Chooser:
         self.givens = given_columns(table, layout)
         # A column is what the rules declare it to be, though its cells may be plain numbers.
         for declaration in layout.of_kind("given"):
-            if declaration.type in ("category", "date") and (column := find_column(table, declaration.name)):
-                self.kinds.setdefault(column, "date" if declaration.type == "date" else "category")
+            if declaration.type not in ("number", "text") and (column := find_column(table, declaration.name)):
+                self.kinds.setdefault(column, "category" if declaration.type == "category" else "date")
         self.matcher = TargetMatcher(table, layout)
 
     def add(self, features: Features, column: str, keep: bool) -> None:

@@ -12,6 +12,7 @@ from logicnet.io.cells import spelling_key
 from logicnet.io.features import days, kind_of
 from logicnet.io.table import Table
 from logicnet.language.ast import Declaration
+from logicnet.language.derived import SECONDS_PER_DAY
 from logicnet.language.layout import Layout
 from logicnet.models.declared_columns import entry_names, need_column, read_values
 from logicnet.tensors.given_encoder import encode_givens
@@ -43,7 +44,7 @@ def read_givens(table: Table, layout: Layout, skip: Collection[str] = ()) -> dic
 
 
 def _read(table: Table, column: str, declaration: Declaration, layout: Layout) -> np.ndarray:
-    """Numbers and days with NaN for a gap, or else words with None."""
+    """Numbers, days and seconds with NaN for a gap, or else words with None."""
     if declaration.type == "text":
         return _texts(table, column, declaration, layout)
     if declaration.type == "category":
@@ -53,6 +54,9 @@ def _read(table: Table, column: str, declaration: Declaration, layout: Layout) -
     else:
         if declaration.type == "date":
             cells = np.floor(days(table, column, table.day_first.get(column), local=True))
+        elif declaration.type == "datetime":
+            elapsed = days(table, column, table.day_first.get(column))
+            cells = np.floor((elapsed * SECONDS_PER_DAY).round(4))  # a fraction of a day is not exact
         else:
             cells = _numbers(table, column, declaration)
         gaps = np.isnan(cells)
