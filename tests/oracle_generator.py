@@ -195,7 +195,7 @@ class Generator:
 
     def given_truth(self, context):
         text, read = self.reference("g" if context.fractions and self.rng.random() < 0.7 else "h", context)
-        return text, lambda w: read(w) or 0
+        return text, lambda w: w.bound.get("as truth", float)(read(w) or 0)
 
     def class_value(self, context):
         text, read = self.reference("n", context, None if self.shape == "sequence" else 0)

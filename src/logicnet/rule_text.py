@@ -15,6 +15,13 @@ from logicnet.language.parser import MAX_TEXT, parse
 from logicnet.language.python_values import defined_by
 
 
+class SavedText(str):
+    """Rule text out of a saved model or a pickle. It holds the cells of its tables, so no file is read for it.
+
+    A model may come from anyone, and must not be able to pull the reader's own files into its rules or its errors.
+    """
+
+
 def read_text(text: str, let: Mapping[str, Any] | None = None, folder: PathLike = "") -> Document:
     """Parse rules, and read the tables that they name.
 
@@ -23,7 +30,9 @@ def read_text(text: str, let: Mapping[str, Any] | None = None, folder: PathLike 
         folder: Where a table's relative path starts.
     """
     document = parse(text, None if let is None else defined_by(let))
-    return _with_tables(document, Path(folder)) if "table" in text.lower() else document
+    if isinstance(text, SavedText) or "table" not in text.lower():
+        return document
+    return _with_tables(document, Path(folder))
 
 
 def joined(first: Document, second: Document | str) -> Document:

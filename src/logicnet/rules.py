@@ -29,7 +29,7 @@ from logicnet.language.layout import Layout
 from logicnet.language.migration import migrate_rules
 from logicnet.language.source import RuleSource
 from logicnet.rule_files import in_file, read_rules
-from logicnet.rule_text import joined, read_text
+from logicnet.rule_text import SavedText, joined, read_text
 from logicnet.teachers.distribution import Distribution, distribution_of, with_value
 from logicnet.teachers.engine import Engine
 from logicnet.teachers.exact import Teacher
@@ -122,18 +122,16 @@ class Rules:
 
     def _compile(self, text: str | Document, arrays: Mapping[str, np.ndarray] | None) -> None:
         budget = self._options["budget"]
-        restored = storage.from_arrays(arrays, text, budget) if arrays else None
-        self._source, stored = restored or (RuleSource(text if isinstance(text, Document) else read_text(text)), None)
+        stored = storage.from_arrays(arrays, text, budget, read_text) if arrays else None
+        self._source = stored.source if stored else RuleSource(text if isinstance(text, Document) else read_text(text))
         self.layout: Layout = self._source.layout.visible
         # Stored rules were checked when they were compiled, so without givens they need not be read at all.
         groundings = self.groundings if stored is None or self.layout.givens else []
         self.givens: Givens = Givens(self.layout, self._source.rules, groundings)
         self._checks = Checks(self._source, self.givens, budget, self._use_kernel)
+        engine_class = ExpandedEngine if self.has_hidden or self.layout.mixed else Engine
         try:
-            if self.has_hidden or self.layout.mixed:
-                self._engine = ExpandedEngine(self._source, self.givens, budget, self._options["tolerance"])
-            else:
-                self._engine = Engine(self._source, self.givens, budget, self._options["tolerance"], stored)
+            self._engine = engine_class(self._source, self.givens, budget, self._options["tolerance"], stored)
         except RuleError as error:
             if self.has_hidden:
                 raise error.prefixed("Hidden outputs need the teacher. ") from None
@@ -141,7 +139,7 @@ class Rules:
         if self._engine is None:
             self._require_feasible_numbers()
             return
-        if stored is None:
+        if not self._engine.is_restored:
             self._engine.require_satisfiable()
         if isinstance(self._engine, ExpandedEngine):
             self._teacher_class = ExpandedTeacher
@@ -242,10 +240,10 @@ class Rules:
         >>> Rules(str(rules), compiled=rules.compiled_arrays()) == rules
         True
         """
-        if self._engine is None or isinstance(self._engine, ExpandedEngine):
+        if self._engine is None:
             return {}
         with collector_paused():
-            return storage.to_arrays(self._source, self._engine.compiled, self._options["budget"])
+            return storage.to_arrays(self._source, self._engine.ground, self._engine.compiled, self._options["budget"])
 
     # What the rules are.
 
@@ -788,7 +786,7 @@ class Rules:
             text = migrate_rules(text)
         else:
             options = {**options, "compiled": safetensors.numpy.load(options["compiled"])}
-        Rules.__init__(self, text, **options)
+        Rules.__init__(self, SavedText(text), **options)
 
     def __deepcopy__(self, memo: Any) -> "Rules":
         return self

@@ -467,7 +467,7 @@ def test_implied_rules_are_found(text):
         ("path(e[0], grid(2, 2), 0, 4)", "the end of its path is not a node"),
         ("path(e[0], {(0, 1), (1, 1), (1, 2), (2, 3)}, 0, 3)", "edge 1 of its graph joins a node to itself"),
         ("path(e[0], grid(1000, 1000), 0, 3)", "at most 100,000 nodes"),
-        ("(tag[0], tag[1]) in {(O, O, O)}", "3"),
+        ("(tag[0], tag[1]) in {(O, O, O)}", "a tuple of 2 items"),
     ],
 )
 def test_faults_are_refused_with_their_place(rule, message):

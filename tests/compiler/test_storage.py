@@ -7,12 +7,18 @@ import pytest
 import scale_jobs
 import torch
 from teachers.test_contract import match_enumeration, satisfiable_rows
+from teachers.test_expanded import MASK, Sentences
 
 import logicnet as ln
+from logicnet.automl.model import RuleModel
 from logicnet.compiler import storage
 
 TEXT = "label a, b, c; given g; a -> b; near @ 2: g and b -> c"
 LOGITS, GIVEN = torch.tensor([1.5, -1.0, 0.5]), {"g": 0.7}
+
+
+def is_used(arrays):
+    return ln.Rules(TEXT, compiled=arrays).engine.is_restored
 
 
 def forbid(patch, name):
@@ -65,13 +71,13 @@ def test_the_arrays_of_other_rules_are_passed_over(other):
 
 def test_damaged_arrays_are_passed_over():
     arrays = ln.Rules(TEXT).compiled_arrays()
-    assert storage.from_arrays(arrays, TEXT, 3_000_000) is not None
+    assert is_used(arrays)
     for name, array in arrays.items():
         flipped = array.copy()
         flipped.ravel()[array.size // 2 :][:1] ^= 1
         for damaged in (flipped, array[:-1], array.astype(np.float64), np.append(array, 1)):
             if damaged.tobytes() != array.tobytes() and (name, len(damaged)) != ("header", len(array) + 1):
-                assert storage.from_arrays(arrays | {name: damaged}, TEXT, 3_000_000) is None, name
+                assert not is_used(arrays | {name: damaged}), name
 
 
 @pytest.mark.parametrize("name", ["step.operands", "step.outputs", "step.runs", "final.outputs"])
@@ -80,10 +86,65 @@ def test_slots_out_of_bounds_never_reach_the_kernel_even_with_a_good_checksum(na
     monkeypatch.setattr(storage, "_checksum", lambda arrays: 0)
     arrays = ln.Rules(TEXT).compiled_arrays()
     arrays[name].ravel()[0] = value
-    assert storage.from_arrays(arrays, TEXT, 3_000_000) is None
+    assert not is_used(arrays)
 
 
 @pytest.mark.parametrize("text", ["label x[2]; forall i: x[i] -> (i = 0 <-> i = 1)", "label a, b; a or mean(1, 0)"])
 def test_constants_that_the_grounder_left_are_kept(text):
     rules = ln.Rules(text)
     assert torch.equal(pickle.loads(pickle.dumps(rules)).semantic_loss(LOGITS[:2]), rules.semantic_loss(LOGITS[:2]))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_hidden_outputs_and_row_outputs_beside_sequences_are_kept(seed):
+    case = Sentences(seed, hidden=seed % 2 == 1)
+    loaded = pickle.loads(pickle.dumps(case.rules))
+    assert loaded.engine.is_restored
+    mask = MASK | torch.tensor([False, True, False])
+    logits = {name: values.nan_to_num() for name, values in case.logits.items()}
+    given = {name: values.nan_to_num() for name, values in case.given.items()}
+    found, expected = (rules.teacher(logits, given, mask) for rules in (loaded, case.rules))
+    torch.testing.assert_close((found.marginals, found.mode), (expected.marginals, expected.mode))
+
+
+WITH_TABLE = 'class make: fiat, kia; class model: panda, rio; (make, model) in table("allowed.csv")'
+
+
+@pytest.fixture
+def allowed(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "allowed.csv").write_text("make,model\nfiat,panda\nkia,rio\n")
+    return tmp_path / "allowed.csv"
+
+
+def test_a_circuit_serves_the_text_that_names_its_table_until_the_file_changes(allowed):
+    rules = ln.Rules(WITH_TABLE)
+    pickled = pickle.dumps(rules)
+    assert ln.Rules(WITH_TABLE, compiled=rules.compiled_arrays()).engine.is_restored
+    allowed.write_text("make,model\nfiat,rio\n")
+    logits = torch.tensor([1.0, 0, 1, 0])
+    assert ln.Rules(WITH_TABLE, compiled=rules.compiled_arrays()).predict(logits).tolist() == [0, 1]
+    assert pickle.loads(pickled).predict(logits).tolist() == [0, 0]
+
+
+def test_a_pickle_reads_no_table_file(allowed):
+    rules = ln.Rules(WITH_TABLE)
+    with pytest.raises(ln.RuleError, match="Saved rules read no file"):
+        ln.Rules.__new__(ln.Rules).__setstate__((WITH_TABLE, rules.__getstate__()[1]))
+
+
+def test_a_saved_model_holds_its_table_whole_and_reads_no_file(allowed, run):
+    allowed.write_text("make,model,remark\n" + f"fiat,panda,{'x' * 1000}\n" * 5000 + "kia,rio,last\n")
+    folder = allowed.parent
+    (folder / "cars.rules").write_text(WITH_TABLE)
+    (folder / "cars.csv").write_text(
+        "x,make,model\n" + "".join(f"{x},fiat,panda\n{x + 50},kia,rio\n" for x in range(20))
+    )
+    options = ["--model", "network", "--method", "plain", "--epochs", "1"]
+    assert run("fit", "cars.csv", "--rules", "cars.rules", "--out", "model", *options)[0] == 0
+    assert (folder / "model" / "rules.txt").stat().st_size > 5_000_000
+    allowed.write_text("make,model\nfiat,rio\n")
+    assert RuleModel.load("model").rules.check([[1, 1], [0, 1]]).tolist() == [[True], [False]]
+    (folder / "model" / "rules.txt").write_text(WITH_TABLE)
+    with pytest.raises(ln.RuleError, match="rules.txt, line 1, .* Saved rules read no file"):
+        RuleModel.load("model")

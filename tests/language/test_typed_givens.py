@@ -301,3 +301,25 @@ def test_a_given_of_the_wrong_kind_is_refused(change, message):
 def test_a_faulty_rule_is_refused_with_its_place(text, message):
     with pytest.raises(ln.RuleError, match=f"^line 2, .*{message}"):
         ln.Rules(text)
+
+
+def test_encoding_makes_tensors_of_plain_numbers_too():
+    rules = ln.Rules("label a; given x, y; given size: S, M; x > y and size = M -> a")
+    encoded = rules.givens.encode({"x": [1, 2], "y": pd.Series([0.5, 3]), "size": ["M", "M"]})
+    losses = torch.vmap(rules.semantic_loss)(torch.zeros(2, 1), encoded)
+    assert losses.exp().tolist() == pytest.approx([2, 1])
+
+
+def test_a_text_of_the_wrong_shape_is_named_as_it_was_passed():
+    rules = ln.Rules('label a; given note: text; contains(note, "late") -> a')
+    with pytest.raises(ln.RuleError, match=r'"note" should have shape \(3,\)'):
+        rules.predict(torch.zeros(3, 1), {"note": ["late", "early"]})
+
+
+def test_an_amortised_teacher_reads_typed_and_missing_givens():
+    rules = ln.Rules("""label a, b, c; given note: text; given tier?, unread: 1, 3; given income?
+                        contains(note, "late") -> a; tier = 3 -> b; income < 5 -> c""")
+    given = {"note": ["late", "fine"] * 6, "tier": [None, 1, 3] * 4, "income": [None, 2, 9, None] * 3}
+    logits = -torch.linspace(4, 5, 36).view(12, 3)
+    stand_in = ln.AmortisedTeacher(rules, hidden=4).fit(logits, given, steps=1)
+    assert torch.equal(rules.predict(logits, given, amortised=stand_in), rules.predict(logits, given))

@@ -192,8 +192,8 @@ def test_check_and_violations_match_the_rules_as_written(seed, sequence):
         full[:, row["mask"]] = ys
         _, arguments = data.arguments([row] * len(ys))
         full, given = full if sequence else full[:, 0], row["given"][row["mask"]]
-        for method, values in ((rules.violations, given), (rules.check, given.round())):
-            worlds = [World(y, values.tolist(), float(row["age"])) for y in ys.tolist()]
+        for method, as_truth in ((rules.violations, float), (rules.check, round)):
+            worlds = [World(y, given.tolist(), float(row["age"])).binding("as truth", as_truth) for y in ys.tolist()]
             expected = torch.tensor([[float(f(w)) for _, f in data.case.rules] for w in worlds], dtype=torch.float64)
             found = method(full, arguments["given"], arguments["mask"])
             close(found, expected < 1e-9 if found.dtype == torch.bool else expected, 1e-9)

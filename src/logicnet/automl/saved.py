@@ -15,7 +15,8 @@ from logicnet.io.model_folder import SavedModel
 from logicnet.language.ast import Document
 from logicnet.language.lark_utils import RuleTextError
 from logicnet.language.migration import migrate_rules
-from logicnet.language.parser import MAX_CHARACTERS, parse
+from logicnet.language.parser import MAX_TEXT, parse
+from logicnet.rule_text import SavedText
 
 KIND = "rules"
 RULES_FILE = "rules.txt"
@@ -57,9 +58,9 @@ class RuleFile:
     def __init__(self, saved: SavedModel, name: str) -> None:
         self.path = saved.folder / name
         with open_text(self.path) as stream:
-            self._as_saved = stream.read(MAX_CHARACTERS + 1)
+            self._as_saved = stream.read(MAX_TEXT + 1)
         with self.located():
-            self.text = migrate_rules(self._as_saved) if saved.version == 1 else self._as_saved
+            self.text = SavedText(migrate_rules(self._as_saved) if saved.version == 1 else self._as_saved)
 
     @cached_property
     def document(self) -> Document:

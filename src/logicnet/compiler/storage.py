@@ -7,7 +7,8 @@ or were made from other rules or by another version.
 import hashlib
 import json
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from fractions import Fraction
 from math import inf
 from typing import assert_never
@@ -23,10 +24,11 @@ from logicnet.language import ir
 from logicnet.language.ast import Declaration, Document
 from logicnet.language.ir import OUTPUTS, Node, walk
 from logicnet.language.node_store import NodeStore, exact
-from logicnet.language.source import RuleSource
+from logicnet.language.source import Compilable, RuleSource
 
 MAX_HEADER_BYTES = 1 << 28
 _PROGRAMS = ("step", "final")
+_DAMAGE = (LookupError, ValueError, ZeroDivisionError, zlib.error, msgspec.DecodeError)
 
 
 class _StoredNode(msgspec.Struct, tag=True, array_like=True):
@@ -78,8 +80,12 @@ class _CircuitHeader(msgspec.Struct):
     oversized: list[int]
 
 
-def to_arrays(source: RuleSource, compiled: Compiled, budget: int) -> dict[str, np.ndarray]:
-    """The arrays from which `from_arrays` makes the source and what it compiled to again."""
+def to_arrays(source: RuleSource, ground: Compilable, compiled: Compiled, budget: int) -> dict[str, np.ndarray]:
+    """The arrays from which `from_arrays` makes the source and its circuit again.
+
+    Args:
+        ground: What the compiler was given: the source itself, or its expanded form.
+    """
     circuit = compiled.circuit
     arrays = {"initial": circuit.initial.astype(np.int32)}
     for name, program in zip(_PROGRAMS, (circuit.step, circuit.final), strict=True):
@@ -87,14 +93,14 @@ def to_arrays(source: RuleSource, compiled: Compiled, budget: int) -> dict[str, 
         arrays[f"{name}.operands"] = program.operands.astype(np.int32)
         arrays[f"{name}.outputs"] = program.outputs.astype(np.int32)
     # With no such leaves, loading need not ground the rules to find the nodes that they refer to.
-    own = [] if all(isinstance(weight.truth, ir.Const) for weight in compiled.leaf_weights) else _own_nodes(source)
+    own = [] if all(isinstance(weight.truth, ir.Const) for weight in compiled.leaf_weights) else _own_nodes(ground)
     numbers = {node: number for number, node in enumerate(own)}
     derived = []
     for node in walk(weight.truth for weight in compiled.leaf_weights):
         if node not in numbers:
             derived.append(_stored(node, [numbers[arg] for arg in node.args]))
             numbers[node] = len(numbers)
-    rule_numbers = {id(rule): number for number, rule in enumerate(source.rules)}
+    rule_numbers = {id(rule): number for number, rule in enumerate(ground.rules)}
     header = _CircuitHeader(
         fingerprint=_fingerprint(source, budget),
         text_digest=_digest(source.text, budget),
@@ -110,10 +116,30 @@ def to_arrays(source: RuleSource, compiled: Compiled, budget: int) -> dict[str, 
     return {"header": np.frombuffer(zlib.compress(msgspec.json.encode(header), 1), np.uint8).copy(), **arrays}
 
 
+@dataclass(frozen=True)
+class StoredCircuit:
+    """Arrays that were made from the rules of `source`."""
+
+    source: RuleSource
+    header: _CircuitHeader
+    arrays: Mapping[str, np.ndarray]
+
+    def restored(self, ground: Compilable) -> Compiled | None:
+        """What `ground` compiled to, or None if the arrays are damaged."""
+        try:
+            return _restored(self.header, self.arrays, ground)
+        except _DAMAGE:
+            return None
+
+
 def from_arrays(
-    arrays: Mapping[str, np.ndarray], rules: str | Document, budget: int
-) -> tuple[RuleSource, Compiled] | None:
-    """What `to_arrays` was given, or None if the arrays cannot stand for these rules."""
+    arrays: Mapping[str, np.ndarray], rules: str | Document, budget: int, read: Callable[[str], Document]
+) -> StoredCircuit | None:
+    """The arrays with their rules, or None if they cannot stand for these rules.
+
+    Args:
+        read: Parses a text that is not, letter for letter, the one that the arrays were made from.
+    """
     try:
         stream = zlib.decompressobj()
         encoded = stream.decompress(arrays["header"].tobytes(), MAX_HEADER_BYTES)
@@ -122,32 +148,32 @@ def from_arrays(
         if isinstance(rules, str) and header.text_digest == _digest(rules, budget):
             source = RuleSource(rules, header.declarations)
         else:
-            source = RuleSource(rules)
+            source = RuleSource(read(rules) if isinstance(rules, str) else rules)
             _require(header.fingerprint == _fingerprint(source, budget))
-        return source, _restored(header, arrays, source)
-    except (LookupError, ValueError, ZeroDivisionError, zlib.error, msgspec.DecodeError):
+        return StoredCircuit(source, header, arrays)
+    except _DAMAGE:
         return None
 
 
-def _restored(header: _CircuitHeader, arrays: Mapping[str, np.ndarray], source: RuleSource) -> Compiled:
+def _restored(header: _CircuitHeader, arrays: Mapping[str, np.ndarray], ground: Compilable) -> Compiled:
     programs = {name: array for name, array in arrays.items() if name != "header"}
     _require(header.checksum == _checksum(programs) and all(array.dtype == np.int32 for array in programs.values()))
-    nodes = _own_nodes(source) if header.own_nodes else []
+    nodes = _own_nodes(ground) if header.own_nodes else []
     _require(header.own_nodes == len(nodes))
     store = NodeStore()
     for stored in header.derived_nodes:
         nodes.append(_node(stored, nodes, store))
-    _require(all(HARD <= rule < len(source.rules) for _, rule, _ in header.leaf_weights))
+    _require(all(HARD <= rule < len(ground.rules) for _, rule, _ in header.leaf_weights))
     leaf_weights = [LeafWeight(nodes[truth], rule, share) for truth, rule, share in header.leaf_weights]
 
     initial = arrays["initial"].astype(bool)
     _require(initial.ndim == 1 and len(initial) > 0)
-    leaves = 2 + sum(source.layout.sizes) + len(leaf_weights) + len(initial)
+    leaves = 2 + sum(ground.layout.sizes) + len(leaf_weights) + len(initial)
     step, final = (_program(arrays, name, leaves) for name in _PROGRAMS)
     _require(step.outputs.shape == initial.shape and final.outputs.shape == (1,))
-    circuit = Circuit(output_sizes(source.layout), len(leaf_weights), initial, step, final)
-    yes_or_no = {slot: source.rules[rule] for slot, rule in header.yes_or_no.items()}
-    lowered = LoweredRules(source.layout, source.rules, lambda: source.groundings)
+    circuit = Circuit(output_sizes(ground.layout), len(leaf_weights), initial, step, final)
+    yes_or_no = {slot: ground.rules[rule] for slot, rule in header.yes_or_no.items()}
+    lowered = LoweredRules(ground.layout, ground.rules, lambda: ground.groundings)
     return Compiled(lowered, circuit, leaf_weights, yes_or_no, header.oversized, [])
 
 
@@ -190,9 +216,9 @@ def _checksum(arrays: Mapping[str, np.ndarray]) -> int:
     return total
 
 
-def _own_nodes(source: RuleSource) -> list[Node]:
+def _own_nodes(ground: Compilable) -> list[Node]:
     """The nodes of the rules that read no output."""
-    return [node for node in walk(grounding.node for grounding in source.groundings) if not node.uses & OUTPUTS]
+    return [node for node in walk(grounding.node for grounding in ground.groundings) if not node.uses & OUTPUTS]
 
 
 def _stored(node: Node, operands: list[int]) -> _Derived:

@@ -6,6 +6,7 @@ import msgspec
 
 from logicnet.errors import InputError
 from logicnet.hf.extending import Extension, extend
+from logicnet.rule_text import SavedText
 from logicnet.rules import Rules
 
 KEY = "logicnet"
@@ -29,7 +30,7 @@ class SavedRules(msgspec.Struct, forbid_unknown_fields=True):
 
     def compile(self) -> Rules:
         """The rules, with the options that they were made with."""
-        return Rules(self.rules, budget=self.budget, tolerance=self.tolerance, backend=self.backend)
+        return Rules(SavedText(self.rules), budget=self.budget, tolerance=self.tolerance, backend=self.backend)
 
 
 class GuardedConfig(Extension):

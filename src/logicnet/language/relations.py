@@ -182,7 +182,8 @@ class Relations:
     def _table(self, expr: ast.CallExpr) -> RuleTable:
         name = table_name(expr)
         if name not in self._tables:
-            raise Misuse(expr, f'the table "{name}" is not part of these rules. Make them from text or from a file.')
+            advice = "Saved rules read no file. Load the rules with Rules.load, and use the text that they print."
+            raise Misuse(expr, f'the cells of the table "{name}" are not part of these rules. {advice}')
         return self._tables[name]
 
     def _members_of(self, table: RuleTable) -> list[Item]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from logicnet.language.ast import Declaration, Document, Rule
 from logicnet.language.grounder import ground, ground_decided
@@ -45,6 +45,17 @@ class RuleSource:
     def decided_groundings(self) -> list[Grounding]:
         """Groundings that are broken just where a missing value leaves one of `groundings` undecided."""
         return ground_decided(self.document, self.layout)
+
+
+class GroundRules(NamedTuple):
+    """Rules that have no text: what an engine reads of a `RuleSource`."""
+
+    layout: Layout
+    rules: Sequence[Rule]
+    groundings: list[Grounding]
+
+
+Compilable = RuleSource | GroundRules
 
 
 class _UnreadRules(Sequence[Rule]):

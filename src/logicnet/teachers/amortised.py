@@ -1,7 +1,6 @@
 """A small network that stands in for the teacher, where that is too slow."""
 
 from dataclasses import replace
-from math import prod
 from typing import Any
 
 import torch
@@ -181,7 +180,7 @@ class AmortisedTeacher(nn.Module):
         marginals = []
         for start in range(0, len(logits), TEACHER_ROWS):
             some = slice(start, start + TEACHER_ROWS)
-            given = _givens_by_name(self.rules, facts.some(some))
+            given = self.rules.givens.by_name(facts.some(some))
             marginals.append(self.rules.teacher(logits[some], given, strength=self.strength).marginals)
         return torch.cat(marginals)
 
@@ -203,17 +202,7 @@ class AmortisedTeacher(nn.Module):
                 "known outputs, and cannot follow others."
             )
         corrected = self._uncovered.batch(self._corrected_batch(batch), batch.given, strength=self.strength)
-        return _CorrectedTeacher(self._uncovered, corrected, rules, self.errors[1])
-
-
-def _givens_by_name(rules: Rules, facts: Facts) -> dict[str, Tensor]:
-    """The givens with one axis of rows, each in the precision that it came in, which decides `dose <= 0.1`."""
-    found = {}
-    for declared in rules.layout.of_kind("given"):
-        first = rules.layout.first[declared.name]
-        values = facts.givens[first : first + prod(declared.shape), :, 0].T.reshape(len(facts.alive), *declared.shape)
-        found[declared.name] = values.float() if first in facts.single else values
-    return found
+        return _CorrectedTeacher(self._uncovered, corrected, rules, batch, self.errors[1])
 
 
 class _CorrectedTeacher(Teacher):
@@ -221,15 +210,16 @@ class _CorrectedTeacher(Teacher):
 
     exact = False
 
-    def __init__(self, uncovered: Rules, corrected: Batch, rules: Rules, worst: Tensor) -> None:
+    def __init__(self, uncovered: Rules, corrected: Batch, rules: Rules, asked: Batch, worst: Tensor) -> None:
         super().__init__(uncovered.engine, corrected, uncovered.options["backend"] == "auto")
         self._rules = rules
+        self._asked = asked
         self._worst = worst
 
     def _mode(self, inputs: CircuitInputs) -> Answer:
         layout = self._rules.layout
         mode = self._answered(*super()._mode(inputs)).reshape(self.batch.rows, *self.event_shape)
-        given = _givens_by_name(self._rules, self.batch.facts())
+        given = self._rules.givens.by_name(self._asked.facts())
         return repaired(self._rules, mode, lambda: self.column_marginals().reshape(-1, layout.width), given), None
 
     def _error(self) -> Tensor:

@@ -2,27 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple
 
-from logicnet.compiler.compile import Compiled, compile_rules
+from logicnet.compiler.compile import compile_rules
+from logicnet.compiler.storage import StoredCircuit
 from logicnet.errors import RuleError, Unsatisfiable
 from logicnet.language.ast import Rule
 from logicnet.language.ir import CONTINUOUS, Grounding, Probability, walk
 from logicnet.language.layout import Layout
-from logicnet.language.source import RuleSource
+from logicnet.language.source import Compilable
 from logicnet.teachers.leaf_weights import LeafWeigher
 from logicnet.tensors.givens import Givens
 
 # The name of the rule that `teachers.expanded` adds. It is not the user's, so messages leave it out.
 CARRYING = "a row output has one value"
-
-
-class GroundRules(NamedTuple):
-    """Rules that have no text: what an engine reads of a `RuleSource`."""
-
-    layout: Layout
-    rules: Sequence[Rule]
-    groundings: list[Grounding]
 
 
 class Engine:
@@ -41,20 +33,22 @@ class Engine:
 
     def __init__(
         self,
-        source: RuleSource | GroundRules,
+        source: Compilable,
         givens: Givens,
         budget: int,
         tolerance: float,
-        stored: Compiled | None = None,
+        stored: StoredCircuit | None = None,
     ) -> None:
-        self._source = source
+        self.ground = source
         self.layout = source.layout
         self.rules = source.rules
         self.givens = givens
         self.tolerance = tolerance
-        if stored is None:
+        restored = None if stored is None else stored.restored(source)
+        self.is_restored = restored is not None
+        if not self.is_restored:
             _refuse_numbers(self.layout, self.rules, self.groundings)
-        self.compiled = stored or compile_rules(self.layout, self.rules, self.groundings, budget)
+        self.compiled = restored or compile_rules(self.layout, self.rules, self.groundings, budget)
         self.circuit = self.compiled.circuit
         self.links: dict[str, list[Grounding]] = defaultdict(list)
         if self.layout.of_kind("link"):
@@ -66,7 +60,7 @@ class Engine:
 
     @property
     def groundings(self) -> list[Grounding]:
-        return self._source.groundings
+        return self.ground.groundings
 
     def require_satisfiable(self) -> None:
         """Raise `Unsatisfiable` if the hard rules contradict each other whatever the givens are."""

@@ -82,7 +82,7 @@ class Batch(BatchShape):
         self.rules = rules
         self.givens = givens
         self.logits = tensor
-        self.given = None if given is None else givens.encode(given, mask)  # so that no text is searched twice
+        self.given = None if given is None else givens.encode_typed(given, mask)  # no text is searched twice
         if known is not None:
             self.known = read_assignment(self, known, "known")
         self.strength = strength

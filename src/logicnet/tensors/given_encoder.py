@@ -24,7 +24,7 @@ from logicnet.tensors.text_search import find_patterns, find_phrases, fingerprin
 
 
 def encode_givens(layout: Layout, given: Any, mask: TensorLike | None = None) -> Mapping[str, Any]:
-    """`Givens.encode`, for a caller that has only the layout of rules that were grounded."""
+    """`Givens.encode_typed`, for a caller that has only the layout of rules that were grounded."""
     return GivenEncoder(layout).encode(given, mask)
 
 
@@ -80,8 +80,18 @@ class GivenEncoder:
             name = next((source for source in sources if source not in given), sources[0])
         return RuleError(f'The rules need the given "{name}".', hint=f'Pass given={{"{name}": ...}}.')
 
+    def as_tensors(self, given: Any, mask: TensorLike | None) -> Mapping[str, Any]:
+        """See `Givens.encode`. Links and intervals stay as they are."""
+        encoded = dict(self.encode(given, mask))
+        for declaration in self.layout.of_kind("given"):
+            value = encoded.get(declaration.name)
+            if value is not None and not isinstance(value, Tensor) and not hasattr(value, "low"):
+                keep = None if mask is None else as_tensor(mask, "mask", None).bool()
+                encoded[declaration.name] = _numbers(declaration, value, keep)
+        return encoded
+
     def encode(self, given: Any, mask: TensorLike | None) -> Mapping[str, Any]:
-        """See `Givens.encode`."""
+        """See `Givens.encode_typed`."""
         given = self.by_name(given)
         if not self._has_derived:
             return given

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from logicnet.errors import RuleError
 from logicnet.language.ast import Declaration, Rule
+from logicnet.language.derived import missing_of
 from logicnet.language.ir import GIVEN, Compare, CountLimit, GivenTruth, GivenValue, Grounding, walk
 from logicnet.language.layout import Layout
 from logicnet.tensors.facts import Facts
@@ -118,7 +119,7 @@ class Givens:
         return self._encoder.by_name(given)
 
     def encode(self, given: Given, mask: TensorLike | None = None) -> Mapping[str, Any]:
-        """The givens with their texts, categories and dates as tensors, which every call takes in their place.
+        """The givens as tensors, texts, categories and dates among them, which every call takes in their place.
 
         Encode a data set once and slice the tensors, so that no text is searched again in each epoch. A compiled or
         exported graph needs this form.
@@ -135,7 +136,27 @@ class Givens:
         >>> rules.givens.encode({"note": ["Late again", "later"], "size": ["M", "S"]})
         {'size': tensor([1, 0]), 'contains(note, late)': tensor([ True, False])}
         """
+        return self._encoder.as_tensors(given, mask)
+
+    def encode_typed(self, given: Given, mask: TensorLike | None) -> Mapping[str, Any]:
+        """As `encode`, but plain numbers stay as they came, since a call reads them straight onto its device."""
         return self._encoder.encode(given, mask)
+
+    def by_name(self, facts: Facts) -> dict[str, Tensor]:
+        """Encoded givens again, from the facts of rows with no sequence.
+
+        Each has the precision that it came in, which decides `dose <= 0.1`.
+        """
+        found = {}
+        for declaration in self.declarations:
+            if declaration.type != "text" and declaration.name in self._needed:
+                slots = self.slots(declaration)
+                values = facts.givens[slots.start : slots.stop, :, 0].T.reshape(len(facts.alive), *declaration.shape)
+                found[declaration.name] = values.float() if slots.start in facts.single else values
+        for name, values in found.items():
+            if (flags := found.get(missing_of(name).name)) is not None:
+                found[name] = values.masked_fill(flags.bool(), math.nan)
+        return found
 
     def numeric(self, batch: BatchShape, given: Given) -> Mapping[str, Any]:
         """A value for each of `declarations` that the caller's givens settle, with 0 for what is missing."""
@@ -187,9 +208,16 @@ class Givens:
             elif isinstance(value, Interval):
                 return None
             else:
-                column = shaped_given(batch, declaration, value)
+                column = self._shaped(batch, declaration, value)
                 tensors.append(column if declaration.sequence else column[:, :1])
         return tensors
+
+    def _shaped(self, batch: BatchShape, declaration: Declaration, value: object) -> Tensor:
+        """An error about a derived given names its source, which is what the caller passed."""
+        derived = self.layout.derived.get(declaration.name)
+        if derived is not None:
+            declaration = self.layout.declared[derived.sources[0]]
+        return shaped_given(batch, declaration, value)
 
     def value(self, given: Mapping[str, Any], name: str) -> Any:
         """A given that no rule reads may be left out."""
@@ -218,7 +246,7 @@ class Givens:
         columns = []
         single = []
         for declaration in self.declarations:
-            column = shaped_given(batch, declaration, self.value(given, declaration.name))
+            column = self._shaped(batch, declaration, self.value(given, declaration.name))
             if column.is_floating_point() and column.itemsize < 8:
                 single.append(self.slots(declaration))
             columns.append(batch.without_masked(column) if declaration.sequence else column)

@@ -8,8 +8,7 @@ from torch import Tensor
 
 from logicnet.errors import RuleError
 from logicnet.language.ast import Rule
-from logicnet.language.source import RuleSource
-from logicnet.teachers.engine import GroundRules
+from logicnet.language.source import GroundRules, RuleSource
 from logicnet.teachers.expanded.engine import ExpandedEngine, reading_hidden
 from logicnet.teachers.expanded.teacher import ExpandedTeacher
 from logicnet.tensors.batch import Batch

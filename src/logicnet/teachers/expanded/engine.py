@@ -6,12 +6,13 @@ from functools import cached_property
 
 import numpy as np
 
+from logicnet.compiler.storage import StoredCircuit
 from logicnet.errors import Intractable, Message, Option, RuleError
 from logicnet.language.ast import Declaration, NumberExpr, Rule
 from logicnet.language.ir import Grounding
 from logicnet.language.layout import Layout
-from logicnet.language.source import RuleSource
-from logicnet.teachers.engine import CARRYING, Engine, GroundRules
+from logicnet.language.source import Compilable, GroundRules
+from logicnet.teachers.engine import CARRYING, Engine
 from logicnet.teachers.expanded.rewriting import along_the_sequence, of_empty_sequence, with_second_copy
 from logicnet.tensors.givens import Givens
 
@@ -26,7 +27,9 @@ class ExpandedEngine(Engine):
         warned: Whether a best answer has been given without proof.
     """
 
-    def __init__(self, source: RuleSource | GroundRules, givens: Givens, budget: int, tolerance: float) -> None:
+    def __init__(
+        self, source: Compilable, givens: Givens, budget: int, tolerance: float, stored: StoredCircuit | None = None
+    ) -> None:
         self.written = source.layout
         self.carried: set[int] = set()
         self.hidden_count = len(self.written.outputs) - len(self.written.visible.outputs)
@@ -36,7 +39,7 @@ class ExpandedEngine(Engine):
         if self.written.mixed:
             groundings, self.carried = along_the_sequence(self.written, groundings, len(source.rules))
         rules = [*source.rules, Rule(name=CARRYING, weight=None, body=NumberExpr(1))]
-        super().__init__(GroundRules(self.written.expanded(), rules, groundings), givens, budget, tolerance)
+        super().__init__(GroundRules(self.written.expanded(), rules, groundings), givens, budget, tolerance, stored)
 
     def _engine_of(self, layout: Layout, groundings: list[Grounding]) -> Engine:
         return Engine(GroundRules(layout, self.rules, groundings), self.givens, self._budget, self.tolerance)
