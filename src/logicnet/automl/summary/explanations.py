@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from datetime import timedelta
+from datetime import datetime, time, timedelta
 from typing import Any
 
 import torch
@@ -203,6 +203,8 @@ def _value_text(given: Declaration, value: float) -> str:
         return "missing"
     if given.type == "date":
         return str(EPOCH + timedelta(days=math.floor(value)))
+    if given.type == "datetime":
+        return str(datetime.combine(EPOCH, time()) + timedelta(seconds=math.floor(value)))
     if given.type == "category" and not all(isinstance(each, int) for each in given.values):
         return str(given.values[int(value)])
     return f"{value:.6g}"
