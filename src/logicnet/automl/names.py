@@ -1,6 +1,6 @@
 """The plain names that the terminal and the report give to what a summary holds. This loads no torch."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 BASELINE_NAME = "no features"  # the same answer for every row: the commonest class, or the mean
 
@@ -57,3 +57,31 @@ def score_name(key: str) -> ScoreName:
     'accuracy where has_but'
     """
     return SCORE_NAMES.get(key) or ScoreName(f"accuracy where {key.removeprefix('on_')}", True)
+
+
+def scored_rows(summary: dict[str, Any], part: str) -> str:
+    """The rows that the "test" or the "valid" scores are on.
+
+    >>> scored_rows({"rows": {"valid": 1200}, "folds": 5}, "valid")
+    '1,200 rows, each held out in one of 5 folds'
+    """
+    count = summary["rows"][part]
+    rows = "row" if count == 1 else "rows"
+    if part == "test":
+        return f"{count:,} test {rows}"
+    if summary.get("folds", 1) > 1:
+        return f"{count:,} rows, each held out in one of {summary['folds']} folds"
+    return f"{count:,} validation {rows}"
+
+
+def recipe(saved: dict[str, Any]) -> str:
+    """What the model in a summary's "saved" consists of. Empty for a lone network that was trained once."""
+    weights: dict[str, float] = {}
+    for member in saved.get("members", []):
+        if member["weight"]:
+            weights[member["learner"]] = weights.get(member["learner"], 0) + member["weight"]
+    ranked = sorted(weights, key=lambda learner: -weights[learner])
+    facts = [", ".join(f"{weights[learner] / sum(weights.values()):.0%} {learner}" for learner in ranked)]
+    if saved["refitted"]:
+        facts.append("refitted with the validation rows")
+    return "; ".join(filter(None, facts))

@@ -19,7 +19,7 @@ def report(
         typer.Option(metavar="FILE.html", help="The page. [default: DIR/report.html, or none with --data]"),
     ] = None,
     data: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Count and trace the rules on this file, and show its cells.")
+        Path | None, typer.Option(metavar="FILE", help="Score the model and trace its rules on this file.")
     ] = None,
     row: Annotated[int | None, typer.Option(metavar="N", help="Explain this row of --data; the first is 1.")] = None,
     line: Annotated[int | None, typer.Option(metavar="N", help="Explain the row on this line of --data.")] = None,
@@ -42,6 +42,8 @@ def report(
         print_json(result)
         return
     if row is None and line is None:
+        if result.get("score"):
+            _say(result["score"]["text"])
         _print_verdicts(result["verdicts"])
     else:
         _print_row(result["row"])
@@ -78,7 +80,7 @@ def _print_row(row: dict[str, Any]) -> None:
     for rule in row["broken_after"][:SHOWN_RULES]:
         _say(f'The answer breaks the soft rule "{rule["name"]}".')
     if row["raw"]:
-        note("This network was trained through the rules and leans on them, so its own answers are only raw scores.")
+        note("This model was trained through the rules and leans on them, so its own answers are only raw scores.")
 
 
 def _output_line(output: dict[str, Any], words: list[str] | None) -> dict[str, Any]:
@@ -89,10 +91,10 @@ def _output_line(output: dict[str, Any], words: list[str] | None) -> dict[str, A
     if output["changed"] and not causes:
         causes = "no single rule"
     return line | {
-        "network": output["before"],
+        "model alone": output["before"],
         "answer": output["after"],
         "label": output["target"],
-        "p_network": output.get("p_before"),
-        "p_answer": output.get("p_after"),
+        "p alone": output.get("p_before"),
+        "p with rules": output.get("p_after"),
         "changed by": causes,
     }

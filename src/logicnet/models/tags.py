@@ -1,9 +1,11 @@
 """Tag schemes: the rules for a corpus, gold tags brought into the scheme, and scores over spans."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from itertools import chain
+
+from torch import Tensor
 
 from logicnet.errors import InputError, Message, Option, RuleError
 from logicnet.io.conll import Corpus
@@ -11,6 +13,7 @@ from logicnet.language.ast import RESERVED
 from logicnet.language.lark_utils import quote
 from logicnet.language.layout import Layout
 from logicnet.language.presets import SCHEMES, split_tag, tagging
+from logicnet.models.targets import Targets
 
 REPEATS = "repeats"
 OUTSIDE = "O"
@@ -200,6 +203,34 @@ def span_f1(gold: list[list[str]], predicted: list[list[str]], scheme: str) -> d
         "strict_f1": _f1(_only_valid(true_spans), _only_valid(found_spans)),
         "lenient_f1": _f1(set(true_spans), set(found_spans)),
     }
+
+
+def span_counts(gold: list[list[str]], predicted: list[list[str]], scheme: str) -> dict[str, tuple[int, int, int]]:
+    """By type, how many valid spans there are, how many were predicted, and how many of those are right.
+
+    >>> span_counts([["B-PER", "I-PER", "B-PER"]], [["B-PER", "O", "B-PER"]], "bio")
+    {'PER': (2, 2, 1)}
+    """
+    true_spans = _only_valid(_spans(gold, scheme))
+    found_spans = _only_valid(_spans(predicted, scheme))
+    actual, named, right = (
+        Counter(kind for *_, kind in spans) for spans in (true_spans, found_spans, true_spans & found_spans)
+    )
+    return {kind: (actual[kind], named[kind], right[kind]) for kind in sorted(actual | named)}
+
+
+def tagged_sentences(layout: Layout, targets: Targets, assignments: Tensor) -> tuple[list[list[str]], list[list[str]]]:
+    """The true tags and those of `assignments` [tokens, outputs], for the sentences that have every tag."""
+    names = tag_names(layout)
+    at = tag_position(layout)
+    lengths = [len(sentence) for sentence in targets.codes]
+    gold = []
+    predicted = []
+    for wanted, found in zip(targets.codes, assignments.split(lengths), strict=True):
+        if (wanted[:, at] >= 0).all():
+            gold.append([names[code] for code in wanted[:, at].tolist()])
+            predicted.append([names[code] for code in found[:, at].tolist()])
+    return gold, predicted
 
 
 def _spans(sentences: list[list[str]], scheme: str) -> dict[Span, bool]:

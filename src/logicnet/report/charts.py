@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from math import ceil, floor, isfinite, log10
-from typing import Any
+from typing import Any, Literal
 
 from logicnet.report.wording import number
 
@@ -21,12 +21,13 @@ Point = tuple[float, float]
 
 @dataclass(frozen=True)
 class Line:
-    """One curve of a chart. `kept` is the x of the point to mark."""
+    """One curve of a chart. `kept` is the x of the point to mark, and a `dotted` curve has every point marked."""
 
     name: str
     xs: Sequence[float]
     ys: Sequence[float]
     kept: float | None = None
+    dotted: bool = False
 
 
 def by_epoch(histories: Mapping[str, Mapping], field: str) -> list[Line]:
@@ -45,6 +46,7 @@ def line_chart(
     *,
     falling_log: bool = False,
     shares: bool = False,
+    x_kind: Literal["count", "amount", "share"] = "count",
     rug: Sequence[float] = (),
 ) -> dict[str, Any] | None:
     """What the `chart` macro draws, or None if there is no point to draw.
@@ -54,8 +56,9 @@ def line_chart(
         x_label: Under the x axis.
         y_label: Beside the y axis.
         lines: The curves. A point whose y is not finite is left out.
-        falling_log: Makes x logarithmic, from high to low. Otherwise x counts in whole numbers.
+        falling_log: Makes x logarithmic, from high to low.
         shares: Writes y as percentages, from 0.
+        x_kind: Otherwise, whether x is in whole numbers, in any numbers, or in percent.
         rug: Values of x to mark on the axis.
 
     >>> line_chart("Loss", "epoch", "loss", [Line("plain", [1, 2], [1.0, 0.0])])["lines"][0]["points"]
@@ -70,13 +73,13 @@ def line_chart(
         return None
     xs = [x for curve in curves for x, _ in curve]
     ys = [y for curve in curves for _, y in curve]
-    x_ticks = _ticks(min(xs), max(xs), least_step=1)
+    x_ticks = _ticks(min(xs), max(xs), least_step=1 if x_kind == "count" else 0)
     y_ticks = _ticks(0 if shares else min(ys), max(ys), least_step=0)
     across = _placing(x_ticks, LEFT, RIGHT)
     up = _placing(y_ticks, BOTTOM, TOP)
     drawn = []
     for line, curve in zip(lines, curves, strict=True):
-        marks = []
+        marks = [(across(x), up(y)) for x, y in curve if line.dotted]
         if line.kept is not None and curve:
             x, y = _nearest(curve, scaled(line.kept))
             marks.append((across(x), up(y)))
@@ -88,10 +91,16 @@ def line_chart(
         "size": (WIDTH, HEIGHT),
         "plot": (LEFT, RIGHT, TOP, BOTTOM),
         "lines": drawn,
-        "x_ticks": [(across(x), f"{10**-x:g}" if falling_log else number(x)) for x in x_ticks],
-        "y_ticks": [(up(y), f"{100 * y:g}%" if shares else f"{y:g}") for y in y_ticks],
+        "x_ticks": [(across(x), f"{10**-x:g}" if falling_log else _tick(x, x_kind == "share")) for x in x_ticks],
+        "y_ticks": [(up(y), _tick(y, shares)) for y in y_ticks],
         "rug": sorted({across(scaled(x)) for x in rug}),
     }
+
+
+def _tick(value: float, is_share: bool) -> str:
+    if is_share:
+        return f"{100 * value:g}%"
+    return number(value) if 1000 <= abs(value) < 1e7 and value == round(value) else f"{value:g}"
 
 
 def _nearest(curve: list[Point], x: float) -> Point:

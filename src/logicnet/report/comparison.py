@@ -1,63 +1,60 @@
-"""The table that compares `fit`'s methods, and the verdict on what the rules gained."""
+"""The table that compares `fit`'s models, and the verdict on what the rules gained."""
 
 import math
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
-from logicnet.report.wording import Level, Verdict, counted, number, percent
+from logicnet.automl.names import BASELINE_NAME, SCORE_NAMES, VARIANT_NAMES, score_name, scored_rows
+from logicnet.report.wording import Level, Verdict, number, percent
 
-
-class ScoreColumn(NamedTuple):
-    """A score's heading, and whether it is a share."""
-
-    heading: str
-    is_share: bool
-
-    def cell(self, value: float | None) -> str:
-        """How the table writes one of its values."""
-        if self.is_share:
-            return percent(value)
-        if value is None or math.isnan(value):
-            return number(value)
-        return f"{value:.4f}"
+NOTABLE = 0.01  # of a score: a fall by less is only noted
 
 
-# The first score that a model has is its headline, but see `gain_verdict`.
-SCORES = {
-    "strict_f1": ScoreColumn("strict F1", True),
-    "lenient_f1": ScoreColumn("lenient F1", True),
-    "r2": ScoreColumn("R²", False),
-    "rmse": ScoreColumn("RMSE", False),
-    "accuracy": ScoreColumn("accuracy", True),
-    "auprc": ScoreColumn("AU(PRC)", False),
-    "exact": ScoreColumn("whole row right", True),
-    "broken": ScoreColumn("breaks a hard rule", True),
-    "soft_broken": ScoreColumn("breaks a soft rule", True),
-}
+def score_text(key: str, value: float | None) -> str:
+    """How the page writes a score.
+
+    >>> score_text("accuracy", 0.5), score_text("auprc", 0.5), score_text("rmse", 1234.5678)
+    ('50.0%', '0.5000', '1,235')
+    """
+    if score_name(key).is_share:
+        return percent(value)
+    if value is None or math.isnan(value) or key in ("rmse", "mae"):
+        return number(value)
+    return f"{round(value, 4) + 0.0:.4f}"  # adding 0.0 turns -0.0 into 0.0
+
+
+def gain(key: str, before: float | None, after: float | None) -> float:
+    """How much better a score became, which for a loss is how much lower. 0 if either is unknown."""
+    if before is None or after is None or math.isnan(after - before):
+        return 0.0
+    return after - before if score_name(key).rises else before - after
 
 
 @dataclass(frozen=True)
 class VariantRow:
-    """One way to answer: its validation `score`, its other scores as `values` and as text, and whether it was saved."""
+    """One way to answer: its `name`, its `scores` by key, and whether it was `saved`."""
 
-    variant: str
-    score: float | None
-    values: list[float]
-    cells: list[str]
-    saved: bool
+    name: str
+    scores: dict[str, float | None]
+    saved: bool = False
+
+    def text(self, key: str) -> str:
+        """One score, as the page writes it."""
+        return score_text(key, self.scores.get(key))
 
 
 @dataclass(frozen=True)
 class MethodComparison:
-    """The table of methods.
+    """The table of models.
 
     Attributes:
         set: What the scores are on, as in "500 test rows".
         tested: Whether those are test rows, and not the validation rows.
-        keys: Each column's name in the summary.
-        columns: Each column's heading.
-        rows: One for each variant, and one for the refitted model if it was tested.
-        plain: The row of the network with no rules, if that was trained.
+        headline: The key of the score that matters most.
+        columns: The heading of each score by its key, with the headline first.
+        rows: The baseline, each variant, and the refitted model if it was tested.
+        baseline: The row of giving every row the same answer, if that is known.
+        plain: The row of the model with no rules, if that was trained.
         chosen: The row that won, before any refitting.
         refitted: Whether the winner was trained again.
         exact: Whether inference was exact.
@@ -65,13 +62,19 @@ class MethodComparison:
 
     set: str
     tested: bool
-    keys: list[str]
-    columns: list[str]
+    headline: str
+    columns: dict[str, str]
     rows: list[VariantRow]
+    baseline: VariantRow | None
     plain: VariantRow | None
     chosen: VariantRow
     refitted: bool
     exact: bool
+
+    @property
+    def saved(self) -> VariantRow:
+        """The row of the model in the folder, or of the one that it was refitted from."""
+        return next(row for row in self.rows if row.saved)
 
 
 def compare_methods(summary: dict[str, Any]) -> MethodComparison:
@@ -79,62 +82,60 @@ def compare_methods(summary: dict[str, Any]) -> MethodComparison:
     saved = summary["saved"]
     tested = "test" in summary["rows"]
     part = "test" if tested else "valid"
-    # A score that is not listed is the accuracy on some of the rows, and goes before "exact".
-    keys = sorted(summary["variants"][0][part], key=lambda key: list(SCORES).index(key if key in SCORES else "exact"))
-    columns = [SCORES.get(key, ScoreColumn(f"accuracy where {key.removeprefix('on_')}", True)) for key in keys]
-    if "accuracy" in keys and "auprc" in keys:  # the labels are then left to AU(PRC)
-        columns[keys.index("accuracy")] = ScoreColumn("class accuracy", True)
+    was_tested_again = saved["refitted"] and tested
+    by_variant = {}
+    for variant in summary["variants"]:
+        key = variant["variant"]
+        is_saved = key == saved["variant"] and not was_tested_again
+        by_variant[key] = VariantRow(VARIANT_NAMES[key], variant[part], is_saved)
+    chosen = by_variant[saved["variant"]]
+    rows = list(by_variant.values())
+    if was_tested_again:
+        rows.append(VariantRow(f"{chosen.name}, refitted", saved[part], saved=True))
+    baseline = None
+    if trivial := summary.get("baseline", {}).get(part) or summary.get("performance", {}).get("baseline"):
+        baseline = VariantRow(BASELINE_NAME, trivial)
+        rows.insert(0, baseline)
 
-    variants = list(summary["variants"])
-    saved_name = saved["variant"]
-    if saved["refitted"] and tested:
-        saved_name += ", refitted"
-        variants.append({**saved, "variant": saved_name, "score": None})
-    rows = {}
-    for variant in variants:
-        name = variant["variant"]
-        values = [variant[part].get(key) for key in keys]
-        cells = [column.cell(value) for column, value in zip(columns, values, strict=True)]
-        rows[name] = VariantRow(name, variant["score"], values, cells, saved=name == saved_name)
+    # A score that is not listed is the accuracy on some of the rows, and goes before "exact".
+    keys = sorted(chosen.scores, key=lambda key: list(SCORE_NAMES).index(key if key in SCORE_NAMES else "exact"))
+    headline = summary.get("headline") or _usual_headline(keys)
     return MethodComparison(
-        set=counted(summary["rows"][part], "test row" if tested else "validation row"),
+        set=scored_rows(summary, part),
         tested=tested,
-        keys=keys,
-        columns=[column.heading for column in columns],
-        rows=list(rows.values()),
-        plain=rows.get("plain"),
-        chosen=rows[saved["variant"]],
+        headline=headline,
+        columns={key: score_name(key).heading for key in [headline, *keys]},
+        rows=rows,
+        baseline=baseline,
+        plain=by_variant.get("plain"),
+        chosen=chosen,
         refitted=saved["refitted"],
         exact=summary["exact_inference"],
     )
 
 
-def gain_verdict(comparison: MethodComparison, plain: VariantRow) -> Verdict:
-    """The chosen method against no rules, before any refitting, so that both saw the same rows."""
-    chosen = comparison.chosen
-    saved = next(row for row in comparison.rows if row.saved)
-    column = 0
-    what = comparison.columns[0]
-    # Class accuracy says nothing of the labels beside the classes, which may be all that the rules are about.
-    if comparison.keys[:3] == ["accuracy", "auprc", "exact"]:
-        column = 2
-        what = "the share of wholly right rows"
-    gain = chosen.values[column] - plain.values[column]
-    if plain.cells[column] == chosen.cells[column]:
-        change = f"stays at {plain.cells[column]}"
-    else:
-        direction = "rises" if gain > 0 else "falls"
-        change = f"{direction} from {plain.cells[column]} to {chosen.cells[column]}"
+def _usual_headline(keys: list[str]) -> str:
+    """For a summary that names none. The accuracy of classes says nothing of the labels beside them."""
+    return "exact" if keys[:3] == ["accuracy", "auprc", "exact"] else keys[0]
 
-    text = f'That is "{chosen.variant}" against the plain network, in one run, on {comparison.set}'
-    if comparison.tested:
-        text += "."
+
+def gain_verdict(comparison: MethodComparison, plain: VariantRow) -> Verdict:
+    """The chosen model against no rules, before any refitting, so that both saw the same rows."""
+    chosen = comparison.chosen
+    key = comparison.headline
+    what = "the share of wholly right rows" if key == "exact" else comparison.columns[key]
+    before = plain.scores[key]
+    after = chosen.scores[key]
+    level: Level = "note"
+    if plain.text(key) == chosen.text(key) or before is None or after is None:
+        change = f"stays at {chosen.text(key)}"
     else:
-        text += ", which also chose it. Give fit a test file for a fair figure."
-    if saved is not chosen:
-        text += f" The saved model, trained again with the validation rows, gets {saved.cells[column]}."
-    broken = comparison.keys.index("broken")
-    if plain.values[broken]:
-        text += f" Answers that break a hard rule go from {plain.cells[broken]} to {chosen.cells[broken]}."
-    level: Level = "good" if gain > 0 and saved.values[column] > plain.values[column] else "note"
+        change = f"{'rises' if after > before else 'falls'} from {plain.text(key)} to {chosen.text(key)}"
+        if gain(key, before, after) > 0 and gain(key, before, comparison.saved.scores[key]) > 0:
+            level = "good"
+        elif gain(key, before, after) < -NOTABLE * abs(before):
+            level = "warning"
+    text = f'That is "{chosen.name}" against "{plain.name}", on the same features and rows, in one run.'
+    if plain.scores["broken"]:
+        text += f" Answers that break a hard rule go from {plain.text('broken')} to {chosen.text('broken')}."
     return Verdict("gain", level, f"With the rules, {what} {change}", text)

@@ -7,8 +7,11 @@ import torch
 
 from logicnet.automl.loading import read_rows
 from logicnet.automl.methods import METHODS
+from logicnet.automl.metrics import Scoring
 from logicnet.automl.model import RuleModel
 from logicnet.automl.summary.explanations import explain
+from logicnet.automl.summary.importance import importances
+from logicnet.automl.summary.performance import performance, trivial_scores
 from logicnet.automl.summary.rule_stats import about_rules, in_answers, in_data
 from logicnet.errors import InputError
 from logicnet.io.conll import Corpus, read_conll
@@ -31,7 +34,7 @@ def rules_alone(folder: PathLike) -> dict[str, Any]:
 
 @torch.no_grad()
 def examine(folder: PathLike, path: PathLike, row: int | None, line: int | None) -> dict[str, Any]:
-    """Findings on a file, with "data" only if it has targets, and with the "cells" of the rows shown, by line.
+    """Findings on a file, with the "cells" of the rows shown. If it has targets, also "data" and "performance".
 
     Args:
         folder: A model from `fit`.
@@ -54,7 +57,23 @@ def examine(folder: PathLike, path: PathLike, row: int | None, line: int | None)
     found["cells"] = dict(zip(shown, _cells(model, source, list(shown.values())), strict=True))
     if examples.targets.count_known().any():
         found["data"] = in_data(model, examples)
+        found["performance"] = _performance(model, examples)
     return found
+
+
+def _performance(model: RuleModel, examples: Dataset) -> dict[str, Any]:
+    """As `fit` describes its held-out rows, with the "scores" too."""
+    examples = examples.labelled()
+    # Where probabilities are approximate they may be refused, and the answers never are.
+    scoring = Scoring.for_fit(model.rules, model.network, examples, model.rules.exact, None)
+    answers = model.answer(examples, parts=scoring.all_parts)
+    return performance(model, examples, answers, scoring) | {
+        "rows": len(examples),
+        "headline": scoring.headline,
+        "scores": scoring.all(answers, examples),
+        "baseline": trivial_scores(scoring, examples),
+        "importance": importances(model, examples, len(examples)),
+    }
 
 
 def _read(model: RuleModel, path: PathLike) -> Table | Corpus:

@@ -22,6 +22,7 @@ class RuleEntry:
         weight: As written; None for a hard rule.
         acts: Whether it can change an answer.
         weighed: Its entry in the summary's weights, if it has one.
+        votes: Its line in the summary of a fit from rules, if it has one: coverage, overlap, conflict and so on.
         data: Its counts in the labels, if there are any.
         answers: Its counts in the answers, if there are any.
         implied_by: The numbers of the rules that imply it; empty if it is always true, and None if neither.
@@ -35,6 +36,7 @@ class RuleEntry:
     weight: float | None
     acts: bool
     weighed: dict[str, Any] = field(default_factory=dict)
+    votes: dict[str, Any] = field(default_factory=dict)
     data: dict[str, Any] = field(default_factory=dict)
     answers: dict[str, Any] = field(default_factory=dict)
     implied_by: list[int] | None = None
@@ -45,16 +47,23 @@ class RuleEntry:
     def hard(self) -> bool:
         return self.weight is None
 
+    @property
+    def learned(self) -> float | None:
+        """The weight that the model uses."""
+        return self.votes.get("weight", self.weighed.get("learned", self.weight))
 
-def rule_entries(rules: Sequence[Rule], found: dict[str, Any], weights: list[dict[str, Any]]) -> list[RuleEntry]:
-    """An entry for each rule, in the order of the file, from a summary's findings and its `weights`."""
+
+def rule_entries(rules: Sequence[Rule], found: dict[str, Any], summary: dict[str, Any]) -> list[RuleEntry]:
+    """An entry for each rule, in the order of the file, from some findings and from how `fit` weighed the rules."""
     idle = set(found["idle"])
-    weighed = {entry["rule"]: entry for entry in weights}
+    weighed = {entry["rule"]: entry for entry in summary.get("weights", [])}
+    votes = {line["rule"]: line for line in summary["weak"]["rules"]} if "weak" in summary else {}
     entries = []
     for index, rule in enumerate(rules):
         entry = RuleEntry(index + 1, rule.title, str(rule.body), rule.weight, acts=index not in idle)
         if not entry.hard:
             entry.weighed = weighed.get(entry.name, {})
+        entry.votes = votes.get(entry.name, {})
         entries.append(entry)
     if found.get("data"):
         _add_data(entries, found["data"])

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from math import sqrt
+from statistics import median
 from typing import Any
 
 from logicnet.errors import listing
@@ -13,12 +14,14 @@ SURE = 2  # standard errors
 FEWEST = 3  # breaks, before a rule is doubted
 NEAR_CHANCE = 0.7  # of the breaks that chance gives, from which a rule does no better than chance
 MANY = 0.1  # of the rows that try a hard rule: more breaks than slips in labelling explain
+DISTRUSTED = 0.1  # of the median weight of the rules that vote
 # Each kind of verdict that is about rules, and its badge in their table.
 FLAGS = {
     "contradicted": "contradicted",
     "harmful": "does harm",
     "broken_in_data": "broken by labels",
     "doubtful": "partly true",
+    "distrusted": "distrusted",
     "never_fires": "never fires",
     "implied": "implied",
 }
@@ -100,11 +103,18 @@ def _tests(entries: list[RuleEntry], found: dict[str, Any], fresh: bool) -> list
         ),
         _RuleTest("doubtful", "warning", ("1 rule is only partly true", "{} rules are only partly true"), "", _doubt),
     ]
+    if weights := [entry.learned for entry in entries if entry.votes.get("coverage") and entry.learned]:
+        least = DISTRUSTED * median(weights)
+        titles = "1 rule was given next to no weight", "{} rules were given next to no weight"
+        text = "The other evidence does not bear it out, or it only repeats another rule. Look at rows where it fires."
+        tests.append(_RuleTest("distrusted", "warning", titles, text, lambda entry: _distrust(entry, least)))
     seen = []
     if "data" in found:
         seen.append(f"the labels of {counted(found['data']['rows'], 'row')}")
     if "answers" in found:
         seen.append(f"the answers of {counted(found['answers']['rows'], 'row')}")
+    if any(entry.votes for entry in entries):
+        seen = ["the rows that were looked at"]
     if seen:
         text = (
             f"The premise is never true in {' or in '.join(seen)}, so nothing here tests it. It is rare, or mistyped."
@@ -155,7 +165,7 @@ def _soft_contradiction(entry: RuleEntry, fresh: bool) -> str | None:
     text = _how_often_broken(entry)
     if chance is not None:
         text += f" Shuffled labels break it in {chance:,}."
-    if entry.acts:
+    if entry.acts and entry.learned:
         text += " The model still follows it."
     return text
 
@@ -193,9 +203,16 @@ def _doubt(entry: RuleEntry) -> str | None:
     return text
 
 
+def _distrust(entry: RuleEntry, least: float) -> str | None:
+    if not entry.votes.get("coverage") or entry.learned is None or entry.learned >= least:
+        return None
+    conflict = percent(entry.votes["conflict"] / entry.votes["coverage"])
+    return f"Another rule contradicts {conflict} of its votes. Its weight is {number(entry.learned)}."
+
+
 def _silence(entry: RuleEntry) -> str | None:
     always_true = entry.implied_by == []
-    if entry.data.get("fired") or entry.answers.get("fired") or always_true:
+    if entry.data.get("fired") or entry.answers.get("fired") or entry.votes.get("coverage") or always_true:
         return None
     return ""
 
