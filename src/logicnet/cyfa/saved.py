@@ -200,10 +200,11 @@ def _rules(saved: SavedModel, settings: CyfaSettings) -> "Rules | None":
     if settings.rules is None:
         return None
     from logicnet.language.migration import migrate_rules
+    from logicnet.rule_text import SavedText
     from logicnet.rules import Rules
 
     text = migrate_rules(settings.rules) if saved.version == 1 else settings.rules
-    return Rules(text, **settings.rule_options)
+    return Rules(SavedText(text), **settings.rule_options)
 
 
 def _module(saved: SavedModel, settings: CyfaSettings, backbone: Any) -> "nn.Module | None":
