@@ -26,6 +26,7 @@ def plain(data, seed):
 
 
 def grouped(data, seed, coarse):
+    """Fitted with the coarse labels of the first `coarse` groups."""
     y = data["y"]
     group = np.random.default_rng(seed).permutation(y.max() + 1) % GROUPS
     implications = "; ".join(f"topic = {topic} -> area = {area}" for topic, area in enumerate(group))
@@ -33,7 +34,7 @@ def grouped(data, seed, coarse):
     labels = np.stack([y, group[y]], axis=1)
     rest = np.setdiff1d(np.arange(len(y)), np.concatenate([data[f"{part}_idx"] for part in ("train", "val", "test")]))
     labels[rest, 0] = -100
-    train = np.concatenate([data["train_idx"], rest]) if coarse else data["train_idx"]
+    train = np.concatenate([data["train_idx"], rest[group[y[rest]] < coarse]])
     model = NodeClassifier(rules=rules, seed=seed).fit(data["x"], data["edge_index"], labels, train, data["val_idx"])
     return model.predict(data["x"], data["edge_index"])[:, 0]
 
@@ -71,8 +72,9 @@ def label_propagation(data, seed):
 
 ROWS = {
     "Default": plain,
-    "Rules that group the classes": lambda data, seed: grouped(data, seed, coarse=False),
-    "- with coarse labels": lambda data, seed: grouped(data, seed, coarse=True),
+    "Rules that group the classes": lambda data, seed: grouped(data, seed, coarse=0),
+    "- with coarse labels": lambda data, seed: grouped(data, seed, coarse=GROUPS),
+    "- with those of one group only": lambda data, seed: grouped(data, seed, coarse=1),
     "A rule that neighbours agree": linked,
     "No node features": featureless,
     "Label propagation": label_propagation,

@@ -112,6 +112,16 @@ def test_coarse_labels_raise_the_accuracy_of_fine_ones(seed):
     assert np.array_equal(with_coarse.predict(x, known=y)[:, 0] // 2, fine // 2)
 
 
+def test_coarse_labels_of_one_group_do_not_tilt_the_answers_to_it():
+    rng = np.random.default_rng(0)
+    fine = np.arange(3000) % 4
+    x = 1.5 * np.eye(4, 10)[fine] + rng.normal(size=(3000, 10))
+    y = np.stack([np.where(np.arange(3000) < 200, fine, -100), fine // 2], axis=1)
+    train = np.r_[:100, 200 + np.flatnonzero(fine[200:2000] < 2)]
+    model = FrozenClassifier(rules=GROUPED).fit(x, y, train, val_idx=range(100, 200))
+    assert (model.predict(x[2000:])[:, 1] == 0).mean() == pytest.approx(0.5, abs=0.1)
+
+
 def test_a_link_stands_for_the_edges_unless_it_is_given(tmp_path):
     y = np.arange(60) // 3 % 2  # paths of three nodes, each of one class
     x = y + 0.7 * np.random.default_rng(0).normal(size=60)

@@ -40,12 +40,12 @@ def fit_rule_head(features: np.ndarray, targets: RuleHeadTargets, norm: Norm, qu
     path = RidgePath(features, targets, norm)
     if not fits or not quick:
         # A few complete rows can mislead, so the frequencies are a second start.
-        fits.append(_fit_readout(path, targets, scored, validation))
+        fits.append(_fit_readout(path, targets, scored, validation, len(validation)))
         if fits[-1] is min(fits, key=_mean_loss):
             filled = _filled_in(targets, _left_out_logits(path, fits[-1], partial))
     for _ in range(1 if quick else EM_ROUNDS):
         path.aim_at(filled)
-        fits.append(_fit_readout(path, filled, scored, validation))
+        fits.append(_fit_readout(path, filled, scored, validation, len(validation)))
         if fits[-1] is not min(fits, key=_mean_loss):
             break
         filled = _filled_in(targets, _left_out_logits(path, fits[-1], partial))
@@ -67,7 +67,7 @@ def _fit_complete_rows(
     rows = np.concatenate([np.arange(complete), scored[scored >= complete], validation])
     some = targets.take(rows, complete, complete)
     path = RidgePath(features[rows], some, norm)
-    fit = _fit_readout(path, some, scored[scored < complete], np.arange(complete, len(rows)))
+    fit = _fit_readout(path, some, scored[scored < complete], np.arange(complete, len(rows)), len(validation))
     return replace(fit, validation=len(validation)), fit.head.logits(features[complete : targets.train])
 
 
@@ -92,8 +92,14 @@ def _left_out_logits(path: RidgePath, fit: HeadFit, rows: np.ndarray) -> np.ndar
     return logits
 
 
-def _fit_readout(path: RidgePath, targets: RuleHeadTargets, training: np.ndarray, validation: np.ndarray) -> HeadFit:
-    """A ridge calibration, then a scale and a bias for each logit, trained through the rules on held-out scores."""
+def _fit_readout(
+    path: RidgePath, targets: RuleHeadTargets, training: np.ndarray, validation: np.ndarray, representative: int = 0
+) -> HeadFit:
+    """A ridge calibration, then a scale and a bias for each logit, trained through the rules on held-out scores.
+
+    Partial labels often cover some classes only. So the last `representative` rows, if any, are taken for a fair
+    sample. The others get an offset that the head does not keep, lest their mix of classes become its bias.
+    """
     rows = np.concatenate([training, validation])
     scores = path.held_out(training, validation)
     frequency = (path.counts + 0.5) / (targets.train + 1)
@@ -101,18 +107,22 @@ def _fit_readout(path: RidgePath, targets: RuleHeadTargets, training: np.ndarray
     spread = max(np.sqrt(np.square(scores[penalty]).mean()), 1e-12)
     inputs = torch.tensor(scores[penalty].T / spread, dtype=torch.float32)
     prior = torch.from_numpy(frequency_logits(targets.rules, frequency))
-    readout = nn.ParameterList([torch.zeros(()), torch.zeros(targets.width), torch.zeros(targets.width)])
-    shared_log_scale, own_log_scale, shift = readout
+    readout = nn.ParameterList([torch.zeros(()), *(torch.zeros(targets.width) for _ in range(3))])
+    shared_log_scale, own_log_scale, shift, offset = readout
+    has_offset = torch.zeros(len(rows), 1)
+    if representative:
+        has_offset[:-representative] = 1
 
     def scale() -> Tensor:
         return (shared_log_scale + own_log_scale).exp()
 
     def logits() -> Tensor:
-        return inputs * scale() + prior + shift
+        return inputs * scale() + prior + shift + has_offset * offset
 
     def loss(_: object) -> Tensor:
         # A unit Gaussian prior keeps the scales and biases of rare columns sensible.
-        return targets.loss(logits(), rows) + (own_log_scale.square().sum() + shift.square().sum()) / (2 * len(rows))
+        squares = torch.cat([own_log_scale, shift, offset]).square().sum()
+        return targets.loss(logits(), rows) + squares / (2 * len(rows))
 
     train(readout, loss, 1, READOUT, batches=lambda: [torch.zeros(1)])  # an epoch is one step on all the rows
     with torch.no_grad():

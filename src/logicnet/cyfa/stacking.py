@@ -84,13 +84,15 @@ def fit_rounds(
     fits = [first]
     while len(fits) <= most:
         last = fits[-1]
+        features = round_features(graph, logits, probabilities)
+        fit = fit_head(features[rows])
+        if _worse_on_validation(fit, last):
+            break
         # The last head has seen the training labels, which flatters any head on its logits. So a round is measured
         # against one on those logits alone. Leave-one-out logits would be worse: beside the features that they came
         # from, they give the label away.
         plain = fit_head(logits[rows])
-        features = round_features(graph, logits, probabilities)
-        fit = fit_head(features[rows])
-        if not clearly_better(fit.losses, plain.losses) or _worse_on_validation(fit, last):
+        if not clearly_better(fit.losses, plain.losses):
             break
         fits.append(replace(fit, accuracy=min(last.accuracy + fit.accuracy - plain.accuracy, 1.0)))
         logits = fit.head.logits(features)
