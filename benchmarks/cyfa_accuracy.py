@@ -102,8 +102,9 @@ class Benchmark:
             grid = [replace(self.tuned(name, run, "Back-propagation"), **change) for change in BASELINES[row]]
         return max(grid, key=lambda c: sum(self.measure(name, r, c)[0] for r in ([run] if pooled else [0, 1])))
 
-    def row(self, name, row):
-        return np.array([self.measure(name, r, row if row in FROZEN else self.tuned(name, r, row)) for r in range(10)])
+    def row(self, name, row, runs):
+        settings = [row if row in FROZEN else self.tuned(name, run, row) for run in range(runs)]
+        return np.array([self.measure(name, run, setting) for run, setting in enumerate(settings)])
 
 
 def main():
@@ -111,6 +112,7 @@ def main():
     parser.add_argument("data", type=Path)
     parser.add_argument("--results", type=Path, help="file that keeps finished runs")
     parser.add_argument("--sets", nargs="+", default=SETS)
+    parser.add_argument("--runs", type=int, default=10, help="seeds, or folds")
     parser.add_argument(
         "--rows", nargs="+", default=[*BASELINES, *FROZEN], choices=[*BASELINES, *FROZEN], metavar="ROW"
     )
@@ -123,7 +125,7 @@ def main():
     benchmark, seconds = Benchmark(options.data, options.results), {}
     print("| Method |", " | ".join(options.sets), "|\n| ---" + " | ---" * len(options.sets), "|")
     for row in options.rows:
-        runs = [benchmark.row(name, row) for name in options.sets]
+        runs = [benchmark.row(name, row, options.runs) for name in options.sets]
         seconds[row] = np.array([run[:, 2].mean() for run in runs])
         cells = (f"{100 * r[:, 1].mean():.1f} ± {100 * r[:, 1].std(ddof=1):.1f} ({r[:, 2].mean():.2f})" for r in runs)
         print(f"| {row} |", " | ".join(cells), "|", flush=True)

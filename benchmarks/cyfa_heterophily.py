@@ -28,6 +28,8 @@ PLAIN = [baselines.Config(2, 0.01, dropout, 5e-4) for dropout in (0.2, 0.5)]
 RESIDUAL = [
     baselines.Config(layers, 0.01, dropout, 5e-4, residual=True) for layers, dropout in product((2, 5, 10), (0.2, 0.5))
 ]
+# One deep network on Minesweeper takes as long as a whole search on the others, so it gets a single setting.
+GRIDS = {"minesweeper": [baselines.Config(10, 0.01, 0.2, 5e-4, residual=True)]}
 PARTS = ("train", "val", "test")
 
 
@@ -117,7 +119,7 @@ def main():
         graph = Graph(options.data, name, options.results)
         if "gcn" in options.rows:
             show(graph, "Plain GCN", *graph.tuned(PLAIN))
-            show(graph, "Tuned GCN", *graph.tuned(PLAIN + RESIDUAL))
+            show(graph, "Tuned GCN", *graph.tuned(GRIDS.get(name, PLAIN + RESIDUAL)))
         if "default" in options.rows:
             show(graph, "Default without stacking", *graph.default(rounds=0))
             show(graph, "Default", *graph.default())

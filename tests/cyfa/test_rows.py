@@ -19,6 +19,15 @@ from logicnet.cyfa.text import embed_texts
 WORDS = ["good", "fine", "bad", "poor", "film", "a"]
 TEXTS = ["a good film", "fine", "a bad film", "poor film", "good good", "a fine film", "bad", "poor poor a"] * 3
 MOODS = ["glad", "glad", "sad", "sad"] * 6
+FITTING_CHECKS = [
+    "check_fit_score_takes_y",
+    "check_estimators_overwrite_params",
+    "check_dont_overwrite_parameters",
+    "check_estimators_fit_returns_self",
+    "check_readonly_memmap_input",
+    "check_n_features_in_after_fitting",
+    "check_positive_only_tag_during_fit",
+]
 
 
 @pytest.fixture
@@ -48,6 +57,15 @@ def test_scikit_learns_checks(estimator, check):
     check(estimator)
 
 
+@parametrize_with_checks(
+    [NodeClassifier(), GraphClassifier()],
+    legacy=False,
+    expected_failed_checks=lambda _: dict.fromkeys(FITTING_CHECKS, "It fits on a matrix, with no graph."),
+)
+def test_scikit_learns_checks_that_need_no_matrix(estimator, check):
+    check(estimator)
+
+
 def test_search_over_modules_and_graphs(rows, trees):
     search = GridSearchCV(FrozenClassifier(), {"backbone": [nn.Threshold(99, 0), nn.ReLU()]}, cv=3)
     search.fit(rows[0].numpy(), rows[1].numpy())
@@ -60,7 +78,8 @@ def test_a_node_classifier_is_cloned_and_scored(network):
     model = clone(NodeClassifier("near", rounds=2)).set_params(backbone="far", random_state=np.random.RandomState(0))
     with pytest.raises(NotFittedError):
         model.predict(g.x, g.edges)
-    model.fit(g.x, g.edges, g.y, g.train)
+    options = model.get_params()
+    assert model.fit(g.x, g.edges, g.y, g.train) is model and model.get_params() == options
     assert (model.backbone_, model.n_features_in_) == ("far", 6)
     assert model.score(g.x, g.edges, g.y, g.test) == (model.predict(g.x, g.edges) == g.y)[g.test].mean()
 
