@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from logicnet.automl.effort import allowance
+from logicnet.automl.kernel_fit import kernel_member
 from logicnet.automl.learners import Learners, Member, predicted
 from logicnet.automl.model import RuleModel
 from logicnet.automl.row_losses import RowLoss
@@ -26,6 +27,8 @@ from logicnet.models.table_network import MANY_OUTPUTS, TableNetwork
 LINEAR_SHARE = 0.1
 TREES_SHARE = 0.42
 EXTRA_TREES_SHARE = 0.38
+KERNEL_SHARE = 0.4
+BESIDE_KERNEL_SHARE = 0.2  # for the network, if there are many outputs
 ONE_OUTPUT_SHARE = 0.15  # for trees through the rules, where those can only rule values out
 TREES_ALONE = 4.0  # times the usual work, if trees were asked for
 # Rows are cross-validated if boosting has time for so many rounds in every fold. Few are enough where one fold would
@@ -103,7 +106,7 @@ class BlendTrainer:
         )
 
     def noise(self) -> float:
-        """The share of a constant model's loss that the best of the plain linear model and trees leaves."""
+        """The share of a constant model's loss that the best plain member other than a network leaves."""
         members = [member for member in self._members.get("plain", []) if member.history is None]
         members = members or [self._learners("plain").linear(LINEAR_SHARE * self._seconds)]
         loss = RowLoss(self.trainer.model("plain"), self.splits.scored["valid"])
@@ -129,7 +132,7 @@ class BlendTrainer:
         examples = self.splits.written
         texts = [column for name, column in examples.inputs.items() if name.startswith("text ")]
         words = sum(len(text) for column in texts for text in column)
-        return allowance(len(examples), len(self.trainer.rules.outputs), words, self.methods)
+        return allowance(len(examples), len(self.trainer.rules.outputs), words, self.methods) * self.trainer.options.effort
 
     def _learners(self, method: str) -> Learners:
         return Learners(self.trainer, self.splits, method, self.refits, partial(self._score, method))
@@ -182,13 +185,19 @@ class BlendTrainer:
             add(learners.trees(TREES_SHARE * seconds, extra=False))
             if method == "plain":
                 add(learners.trees(EXTRA_TREES_SHARE * seconds, extra=True))
+        if method == "plain":
+            add(kernel_member(learners, KERNEL_SHARE * seconds))
         noise = self.noise()
-        add(learners.network(math.inf if self._has_many_outputs else seconds, noise))
+        if self._has_many_outputs:
+            # Noisy labels soon stop a network. Exact ones would keep it going for minutes, to add little to a kernel.
+            has_kernel = any(member.learner == "kernel" for member in self._members["plain"])
+            seconds = BESIDE_KERNEL_SHARE * seconds if has_kernel and noise <= NOISY else math.inf
+        add(learners.network(seconds, noise))
         # On many noisy labels networks stop early, and two that err differently rank them better than either.
         network = members[-1].first
         is_periodic = isinstance(network, TableNetwork) and network.settings.frequencies
         if self._has_many_outputs and method == "plain" and noise > NOISY and is_periodic:
-            add(learners.network(math.inf, noise, smooth=True))
+            add(learners.network(math.inf, noise, whitened=True))
 
     def _weights(self, method: str, members: list[Member]) -> Tensor:
         width = self.trainer.rules.width

@@ -19,6 +19,12 @@ MOST_ROUNDS = 3_000
 CHECK_EVERY = 5  # rounds
 PATIENCE = 2.0  # without a better score, in rounds times the learning rate
 LARGE = 100_000  # rows, from which LightGBM builds its histograms faster by row than by column
+# Seconds on one core: see `logicnet.automl.effort`.
+PER_ROUND = 1.5e-4  # the gradient's trip through Python
+PER_TREE = 4e-5
+PER_CELL_AND_LEVEL = 1.1e-9  # building histograms. Sorting a row into its leaf costs as much as six features.
+PER_BIN_AND_LEAF = 9e-9  # searching for a split
+PER_BIN_AND_EXTRA_LEAF = 4e-9
 
 
 @dataclass(frozen=True)
@@ -43,10 +49,10 @@ class TreeRecipe:
 
     def seconds(self, rows: int, values: np.ndarray, width: int) -> float:
         """About what one round takes on one core. `values` has the number of distinct ones in each feature."""
-        histograms = rows * (len(values) * self.feature_share + 6) * math.log2(self.leaves) * 1.1e-9
+        histograms = rows * (len(values) * self.feature_share + 6) * math.log2(self.leaves) * PER_CELL_AND_LEVEL
         bins = values.clip(max=self.bins).sum() * self.feature_share
-        splits = min(self.leaves, rows / 10) * bins * (4e-9 if self.extra else 9e-9)
-        return 1.5e-4 + width * (4e-5 + histograms + splits)
+        splits = min(self.leaves, rows / 10) * bins * (PER_BIN_AND_EXTRA_LEAF if self.extra else PER_BIN_AND_LEAF)
+        return PER_ROUND + width * (PER_TREE + histograms + splits)
 
     def parameters(self, raw: np.ndarray, seed: int) -> dict[str, Any]:
         """LightGBM's, for the features `raw` [rows, features]."""

@@ -2,6 +2,9 @@
 
 Work is counted in the seconds that it would take on one core, as estimated from the sizes and never read off a clock.
 So a seed gives the same model on a busy machine as on an idle one.
+
+Each learner's module has the seconds that its parts take. They were fitted to timings over tables of several shapes, on
+one core of a server, and only their proportions decide how the work is shared. docs/benchmarks/tables.md has real times.
 """
 
 from collections.abc import Iterator

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from logicnet.automl.boosting import MOST_ROUNDS, TreeRecipe, boost
-from logicnet.automl.linear_fit import MOST_PASSES, PENALTIES, LinearProblem
+from logicnet.automl.linear_fit import MOST_PASSES, PENALTIES, PER_PASS, LinearProblem, row_seconds
 from logicnet.automl.row_losses import ConditionalRowLoss, RowLoss
 from logicnet.automl.splits import Fold, Splits
 from logicnet.automl.trainer import MethodTrainer
@@ -28,6 +28,9 @@ FEWEST_LINEAR_ROWS = 1_000
 FEWEST_STEPS = 40
 STEPS_BETWEEN_SCORES = 10  # at least
 PREDICTED_ROWS = 4_096  # at a time
+# Seconds on one core: see `logicnet.automl.effort`.
+PER_TEACHER = 2e-4
+PER_GROUNDING = 5e-9  # and row. A row's own work is that of ten groundings.
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,7 @@ class Member:
     """A trained model for a blend.
 
     Attributes:
-        learner: Its kind: "linear", "trees", "extra trees", "network" or "smooth network".
+        learner: Its kind: "linear", "trees", "extra trees", "kernel", "network" or "whitened network".
         method: How it was trained.
         predictor: The mean of every fold's model.
         first: The first fold's model.
@@ -103,13 +106,13 @@ class Learners:
         """A linear model, on a sample of the rows if they are many."""
         examples = self.examples
         width = self.trainer.rules.width
-        inputs = LinearInputs.of(self._sample(self.splits.folds[0].training, MOST_LINEAR_ROWS))
-        pass_seconds = width * ((len(inputs.low) + len(inputs.level_rows)) * 1e-10 + 2e-8)  # for each row
+        inputs = LinearInputs.of(self.sample(self.splits.folds[0].training, MOST_LINEAR_ROWS))
+        pass_seconds = row_seconds(inputs, width)
         affordable = seconds / (pass_seconds * MOST_PASSES * (self.runs + 2))
         rows = int(min(max(affordable, FEWEST_LINEAR_ROWS), MOST_LINEAR_ROWS))
 
         def problem_of(training: Tensor) -> LinearProblem:
-            sample = self._sample(training, rows)
+            sample = self.sample(training, rows)
             return LinearProblem(inputs, sample, self.loss_of(sample))
 
         problems = [problem_of(fold.training) for fold in self.splits.folds]
@@ -133,11 +136,11 @@ class Learners:
             LinearModel(inputs, torch.stack(weights).mean(0)),
             LinearModel(inputs, weights[0]),
             torch.cat([x @ weight for x, weight in zip(held_inputs, weights, strict=True)]),
-            sum(problem.passes for problem in problems) * (5e-4 + min(rows, self.rows) * pass_seconds),
+            sum(problem.passes for problem in problems) * (PER_PASS + min(rows, self.rows) * pass_seconds),
             lambda share: LinearModel(inputs, problem_of(torch.arange(len(examples))).solve(penalty)),
         )
 
-    def _sample(self, rows: Tensor, most: int) -> Dataset:
+    def sample(self, rows: Tensor, most: int) -> Dataset:
         """Some of these rows that have a target."""
         rows = rows[self.examples.targets.count_known()[rows] > 0]
         if len(rows) > most:
@@ -157,7 +160,7 @@ class Learners:
         recipe = TreeRecipe.of(self.rows, len(self._distinct_values), extra)
         seconds = recipe.seconds(self.rows, self._distinct_values, self.trainer.rules.width)
         if self.method == "conditional":
-            seconds += 2e-4 + self.rows * (len(self.trainer.teacher_rules.groundings) + 10) * 5e-9
+            seconds += PER_TEACHER + self.rows * (len(self.trainer.teacher_rules.groundings) + 10) * PER_GROUNDING
         return seconds
 
     def trees(self, seconds: float, extra: bool) -> Member | None:
@@ -193,21 +196,21 @@ class Learners:
         )
 
     def _bias(self) -> Tensor:
-        sample = self._sample(self.splits.folds[0].training, MOST_LINEAR_ROWS)
+        sample = self.sample(self.splits.folds[0].training, MOST_LINEAR_ROWS)
         if self.method == "conditional" and len(self.trainer.rules.outputs) > 1:
             return frequency_bias(self.trainer.teacher_rules, sample.targets.cells(), through_rules=True)
         return self.loss_of(sample).constant()
 
-    def network(self, seconds: float, noise: float, smooth: bool = False) -> Member:
+    def network(self, seconds: float, noise: float, whitened: bool = False) -> Member:
         """Networks that suit the `noise` of the targets. The first fold finds how long to train the others.
 
         With infinite `seconds` there is one fold, and training stops only when the score does. Otherwise the network
-        is not refitted, since training twice as long gains it more. A `smooth` one has no periodic embedding.
+        is not refitted, since training twice as long gains it more. `whitened` is as in `TableNetwork.adapted`.
         """
         examples = self.examples
         assert isinstance(self.trainer.start, TableNetwork)
         fold_seconds = seconds / len(self.splits.folds)
-        start = self.trainer.start.adapted(noise, fold_seconds, self.trainer.options.seed, smooth)
+        start = self.trainer.start.adapted(noise, fold_seconds, self.trainer.options.seed, whitened)
         trainer = replace(self.trainer, start=start)
         first, *others = self.splits.folds
         settings = None
@@ -232,7 +235,7 @@ class Learners:
             return trainer.refit(self.method, examples, epochs, share).network.cpu()
 
         return Member(
-            "smooth network" if smooth else "network",
+            "whitened network" if whitened else "network",
             self.method,
             TableNetwork.mean_of(networks),
             networks[0],

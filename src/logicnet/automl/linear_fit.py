@@ -11,6 +11,15 @@ from logicnet.training.optimizers import EagerLBFGS
 PENALTIES = (300.0, 30.0, 3.0, 0.3, 0.01)  # on half the squared weights, against the loss summed over the rows
 MOST_PASSES = 20
 MOST_WHITENED = 600  # columns, past which their correlations are not worth working out
+# Seconds on one core: see `logicnet.automl.effort`.
+PER_PASS = 5e-4  # the optimiser's own work
+PER_WEIGHT_AND_ROW = 1e-10
+PER_LOGIT = 2e-8  # the loss and its gradient
+
+
+def row_seconds(inputs: LinearInputs, width: int) -> float:
+    """About what each row adds to a pass, for so many logit columns."""
+    return width * ((len(inputs.low) + len(inputs.level_rows)) * PER_WEIGHT_AND_ROW + PER_LOGIT)
 
 
 class LinearProblem:

@@ -19,6 +19,7 @@ METRIC_ALIASES = {"logloss": "log_loss", "average_precision": "auprc", "ap": "au
 MAX_SEED = 2**63
 MAX_STRENGTH = 1e6
 MAX_LEARNING_RATE = 10
+EFFORTS = 0.1, 100
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class FitOptions:
         weights: "learned" lowers a soft rule's weight where the labels break it, "local" does so by region, and
             "written" keeps it.
         model: "network", "trees", or "auto" for a blend of those and a linear model.
+        effort: Multiplies the work that a blend is allowed.
         metric: What to stop and to choose on, from `METRICS`. By default it suits the targets.
         roles: The columns with the rows' weights, groups and times. They must also be kept from the features.
         imitation: The weight of imitating the teacher in "distill", from 0 to 1, in place of a schedule.
@@ -58,6 +60,7 @@ class FitOptions:
     refit: bool | None = None
     weights: str = "learned"
     model: str = "auto"
+    effort: float = 1.0
     metric: str | None = None
     roles: RowRoles = field(default_factory=RowRoles)
     imitation: float | None = None
@@ -80,6 +83,8 @@ class FitOptions:
         rate = self.learning_rate
         if rate is not None and (not _is_real(rate, 0, MAX_LEARNING_RATE) or rate == 0):
             raise bad_option("learning_rate", f"above 0, and {MAX_LEARNING_RATE} at most", rate)
+        if not _is_real(self.effort, *EFFORTS):
+            raise bad_option("effort", f"a number from {EFFORTS[0]} to {EFFORTS[1]}", self.effort)
         if self.refit is not None and not isinstance(self.refit, bool | np.bool_):
             raise bad_option("refit", "True, False or None", self.refit)
         if self.imitation is not None and not _is_real(self.imitation, 0, 1):

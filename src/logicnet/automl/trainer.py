@@ -112,6 +112,8 @@ class MethodTrainer:
         settings = settings or self.settings(len(examples))
         batch_size = settings.batch_size
         network.head.bias.data = frequency_bias(self.teacher_rules, examples.targets.cells(), method.bare is None)
+        if isinstance(network, TableNetwork):
+            network.prepare(examples)
         groups = network.to(self.options.job.device).parameter_groups(settings.learning_rate)
 
         objective = objective_of(name, self.options.imitation)

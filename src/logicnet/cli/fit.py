@@ -39,8 +39,11 @@ def fit(
     ] = None,
     test: Annotated[Path | None, typer.Option(metavar="FILE", help="Rows to report on. They decide nothing.")] = None,
     model: Annotated[
-        str, typer.Option(metavar="KIND", help="network, trees, or auto to blend those and a linear model.")
+        str, typer.Option(metavar="KIND", help="network, trees, or auto to blend those and others.")
     ] = "auto",
+    effort: Annotated[
+        float, typer.Option(metavar="TIMES", help="Multiplies the work that a blend may take: from 0.1 to 100.")
+    ] = 1.0,
     metric: Annotated[
         str | None,
         typer.Option(
@@ -132,6 +135,7 @@ def fit(
             refit=refit,
             weights=weights.lower(),
             model=model.lower(),
+            effort=effort,
             metric=metric,
             roles=roles,
             imitation=imitation,

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from logicnet.models.dataset import Dataset
+from logicnet.models.kernel import KernelModel
 from logicnet.models.linear import LinearModel
 from logicnet.models.network_settings import TableSettings
 from logicnet.models.table_network import TableNetwork
@@ -17,12 +18,14 @@ from logicnet.models.trees import Trees
 
 # Gives a batch's logits [rows, width]. A number output is in units of its spread, from its centre.
 Predictor = Callable[[Dataset], Tensor]
+Kind = Literal["linear", "trees", "kernel", "network"]
+KINDS: dict[type, Kind] = {LinearModel: "linear", Trees: "trees", KernelModel: "kernel"}
 
 
 class MemberSettings(msgspec.Struct, omit_defaults=True):
     """What rebuilds a member. A network with no settings is the model's own, which also reads the data."""
 
-    kind: Literal["linear", "trees", "network"]
+    kind: Kind
     network: TableSettings | None = None
 
 
@@ -30,7 +33,7 @@ class MemberSettings(msgspec.Struct, omit_defaults=True):
 class Blend:
     """The members' logits, each times its row of `weights` [members, width], added up.
 
-    Any `Predictor` can be a member. Linear models, trees and table networks can also be saved.
+    Any `Predictor` can be a member. Linear and kernel models, trees and table networks can also be saved.
 
     >>> Blend([lambda batch: torch.ones(1, 2)] * 2, torch.tensor([[0.5, 1.0], [0.25, 0.0]]))(None)
     tensor([[0.7500, 1.0000]])
@@ -59,8 +62,8 @@ class Blend:
             if isinstance(member, TableNetwork):
                 settings.append(MemberSettings("network", member.settings))
                 parts = {name: tensor.numpy() for name, tensor in member.state_dict().items()}
-            elif isinstance(member, Trees | LinearModel):
-                settings.append(MemberSettings("trees" if isinstance(member, Trees) else "linear"))
+            elif isinstance(member, Trees | LinearModel | KernelModel):
+                settings.append(MemberSettings(KINDS[type(member)]))
                 parts = member.arrays()
             else:
                 raise TypeError(f"A blend with a {type(member).__name__} cannot be saved without pickle.")
@@ -80,6 +83,8 @@ class Blend:
                 members.append(Trees.restored(parts, len(features.numbers) + len(features.categories), width))
             elif member.kind == "linear":
                 members.append(LinearModel.restored(parts, len(features.numbers), width))
+            elif member.kind == "kernel":
+                members.append(KernelModel.restored(parts, features.width, width))
             elif member.network is None:
                 members.append(own)
             else:

@@ -46,9 +46,21 @@ class LinearInputs:
     def __call__(self, batch: Dataset) -> Tensor:
         """[rows, columns], of which the last is 1."""
         numbers = batch.tensor("raw")[:, : len(self.low)]
-        levels = batch.tensor("categories")[:, self.level_columns] == self.level_rows
         clipped = numbers.nan_to_num().clamp(self.low, self.high)
-        return torch.cat([clipped, numbers[:, self.gaps].isnan(), levels, torch.ones(len(batch), 1)], 1)
+        return torch.cat([clipped, numbers[:, self.gaps].isnan(), self.levels(batch), torch.ones(len(batch), 1)], 1)
+
+    def levels(self, batch: Dataset) -> Tensor:
+        """[rows, levels]: whether each row has each of the levels with a column."""
+        return batch.tensor("categories")[:, self.level_columns] == self.level_rows
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        """What is saved."""
+        return {name: tensor.numpy() for name, tensor in vars(self).items()}
+
+    @classmethod
+    def restored(cls, arrays: dict[str, np.ndarray]) -> "LinearInputs":
+        """From `arrays`."""
+        return cls(*(torch.from_numpy(arrays[field.name]) for field in fields(cls)))
 
 
 @dataclass(frozen=True)
@@ -63,12 +75,12 @@ class LinearModel:
 
     def arrays(self) -> dict[str, np.ndarray]:
         """What is saved."""
-        return {name: tensor.numpy() for name, tensor in (*vars(self.inputs).items(), ("weight", self.weight))}
+        return self.inputs.arrays() | {"weight": self.weight.numpy()}
 
     @classmethod
     def restored(cls, arrays: dict[str, np.ndarray], numbers: int, width: int) -> "LinearModel":
         """From `arrays`, for so many numeric features and logit columns."""
-        inputs = LinearInputs(*(torch.from_numpy(arrays[field.name]) for field in fields(LinearInputs)))
+        inputs = LinearInputs.restored(arrays)
         columns = numbers + len(inputs.gaps) + len(inputs.level_rows) + 1
         if len(inputs.low) != numbers or arrays["weight"].shape != (columns, width):
             raise ValueError("its linear model does not match its features and outputs")

@@ -30,6 +30,7 @@ class TableSettings(msgspec.Struct, tag="table", tag_field="kind"):
         ensemble: How many further networks have their logits averaged with this one's.
         scaling: The units of the number outputs.
         frequencies: The cosines of each numeric input. With None there is no periodic embedding.
+        whitened: Whether the numeric inputs pass through `NoisyWhitening`.
     """
 
     features: FeatureSettings
@@ -40,6 +41,7 @@ class TableSettings(msgspec.Struct, tag="table", tag_field="kind"):
     ensemble: Annotated[int, msgspec.Meta(ge=0, le=2**31)] = msgspec.field(name="peers")
     scaling: NumberScaling = msgspec.field(default_factory=NumberScaling)
     frequencies: Annotated[int, msgspec.Meta(ge=0, le=64)] | None = None
+    whitened: bool = False
 
     def __post_init__(self) -> None:
         if len(self.text_encoders) != len(self.features.texts):

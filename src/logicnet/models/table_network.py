@@ -22,6 +22,7 @@ from logicnet.models.periodic import PeriodicEmbedding
 from logicnet.models.tabular import given_columns, table_examples
 from logicnet.models.targets import Targets
 from logicnet.models.text_encoders import BagOfNgrams, TextEncoder, build_text_encoder, restore_text_encoder
+from logicnet.models.whitening import NoisyWhitening
 from logicnet.tensors.layout_index import layout_index_of
 from logicnet.training.loop import Settings, seeded
 
@@ -30,6 +31,11 @@ MANY_OUTPUTS = 32  # past this many logits a network is wider, and drops more
 EMBEDDED_INPUTS = 320  # that the cosines of the numeric features may add up to
 MOST_FREQUENCIES = 3
 SHORT_STEPS = 3_000  # with time for fewer, a network is narrow and takes long strides
+# Seconds on one core: see `logicnet.automl.effort`.
+PER_STEP = 1.1e-3  # Python's and autograd's own work, and again for each text encoder
+PER_WEIGHT_AND_ROW = 1e-10  # the matrix products, forward and back
+PER_UNIT_AND_ROW = 9e-9  # activations and dropout
+PER_PARAMETER = 2e-9  # the optimiser and the moving average
 
 
 class TableNetwork(BaseNetwork):
@@ -61,6 +67,7 @@ class TableNetwork(BaseNetwork):
         self.periodic: nn.Module = nn.Identity()
         if settings.frequencies is not None:
             self.periodic = PeriodicEmbedding(self.features.width, settings.frequencies)
+        self.whitening = NoisyWhitening(self.features.width) if settings.whitened else nn.Identity()
         width = self.features.width * (1 + (settings.frequencies or 0)) + EMBEDDING * len(self.features.categories)
         if self.has_columns:
             for _ in range(1 if self.features.counts_words else 2):
@@ -89,7 +96,7 @@ class TableNetwork(BaseNetwork):
         )
         return cls(settings, layout, encoders)
 
-    def adapted(self, noise: float, seconds: float, seed: int, smooth: bool = False) -> "TableNetwork":
+    def adapted(self, noise: float, seconds: float, seed: int, whitened: bool = False) -> "TableNetwork":
         """An untrained network for the same features, that suits the targets and the time.
 
         Dropout suits noisy targets and ruins exact ones, so it follows the `noise`. Inputs are dropped only where there
@@ -99,7 +106,7 @@ class TableNetwork(BaseNetwork):
             noise: The share of a constant model's loss that another model leaves on held-out rows.
             seconds: The work that one training may take, which may be infinite.
             seed: For its weights.
-            smooth: Whether to do without the periodic embedding.
+            whitened: Whether to whiten the numbers and add noise, in place of embedding and dropping them.
         """
         if self.features.counts_words:  # which is as noisy as text always is, whatever the targets
             return self
@@ -114,8 +121,9 @@ class TableNetwork(BaseNetwork):
         settings = msgspec.structs.replace(
             self.settings,
             hidden=hidden,
-            dropout=(input_dropout, hidden_dropout),
-            frequencies=min(EMBEDDED_INPUTS // inputs, MOST_FREQUENCIES) if inputs and not smooth else None,
+            dropout=(0.0 if whitened else input_dropout, hidden_dropout),
+            frequencies=min(EMBEDDED_INPUTS // inputs, MOST_FREQUENCIES) if inputs and not whitened else None,
+            whitened=whitened,
         )
         with seeded(seed):
             network = TableNetwork(settings, self.layout, deepcopy(self.text_encoders))
@@ -147,7 +155,8 @@ class TableNetwork(BaseNetwork):
         dense = sum(module.weight.numel() for module in self.modules() if isinstance(module, nn.Linear))
         units = sum(module.in_features for module in self.modules() if isinstance(module, nn.Linear))
         stored = sum(parameter.numel() for parameter in self.parameters())
-        return 1.1e-3 * (1 + len(self.text_encoders)) + batch_size * (dense * 1e-10 + units * 9e-9) + stored * 2e-9
+        per_row = dense * PER_WEIGHT_AND_ROW + units * PER_UNIT_AND_ROW
+        return PER_STEP * (1 + len(self.text_encoders)) + batch_size * per_row + stored * PER_PARAMETER
 
     @property
     def betas(self) -> tuple[float, float]:  # type: ignore[override]
@@ -172,6 +181,11 @@ class TableNetwork(BaseNetwork):
         spread = (targets.numbers - centre).square().nanmean(0).sqrt().nan_to_num()
         scaling = NumberScaling(centre.tolist(), spread.masked_fill(spread == 0, 1).tolist())
         self.settings = msgspec.structs.replace(self.settings, scaling=scaling)
+
+    def prepare(self, examples: Dataset) -> None:
+        """Before training, take from the training rows what is not learned by gradient."""
+        if isinstance(self.whitening, NoisyWhitening):
+            self.whitening.fit(examples.tensor("numbers"))
 
     def examples(self, data: Table, targets: TargetUse) -> Dataset:
         data = self.features.as_trained(data)
@@ -201,7 +215,8 @@ class TableNetwork(BaseNetwork):
         if self.has_columns:
             device = self.head.weight.device
             categories = self.levels(batch.tensor("categories").to(device)).flatten(1)
-            pieces.append(self.body(torch.cat([self.periodic(batch.tensor("numbers").to(device)), categories], 1)))
+            numbers = self.periodic(self.whitening(batch.tensor("numbers").to(device)))
+            pieces.append(self.body(torch.cat([numbers, categories], 1)))
         logits = self.head(torch.cat(pieces, 1)).cpu()
         if not self.ensemble:
             return logits

@@ -1,5 +1,6 @@
 """Gradient-boosted trees that give logits. LightGBM grows and walks them, and they are kept in its text format."""
 
+import re
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -38,7 +39,9 @@ class Trees:
     @cached_property
     def boosters(self) -> list[Any]:
         """The models as `lightgbm.Booster`s."""
-        return [load_lightgbm().Booster(model_str=text) for text in self.texts]
+        # Told the trees' sizes, LightGBM parses them on every core, and no option of the call holds it to one.
+        texts = [re.sub(r"^tree_sizes=.*\n", "", text, count=1, flags=re.MULTILINE) for text in self.texts]
+        return [load_lightgbm().Booster(model_str=text) for text in texts]
 
     def __call__(self, batch: Dataset) -> Tensor:
         raw = batch.tensor("raw").numpy()
