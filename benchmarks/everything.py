@@ -87,6 +87,8 @@ def commands(size: str, folder: Path, only: str) -> Iterator[Case]:
 
 
 def calls(size: str, folder: Path, only: str) -> Iterator[Case]:
+    import everything_forms  # noqa: F401  (these two add their cases)
+    import everything_methods  # noqa: F401
     from everything_calls import CALLS
 
     os.chdir(folder)

@@ -1,4 +1,4 @@
-"""The public calls that everything.py times. Each entry takes `large`, builds its inputs, and gives the call."""
+"""The calls of the rules that everything.py times. Each entry takes `large`, builds its inputs, and gives the call."""
 
 import pickle
 from collections.abc import Callable
@@ -182,77 +182,3 @@ add(
         "find_input": lambda s: ln.find_input(s.query, s.model, "x"),
     },
 )
-
-
-def estimator(large: bool, fitted: bool = False) -> SimpleNamespace:
-    x, y = inputs.labelled(*((10_000, 60) if large else (200, 20)))
-    model = ln.RuleClassifier(inputs.catalogue(y.shape[1] - 1, False), method="conditional", epochs=2)
-    return SimpleNamespace(model=model.fit(x[:200], y[:200]) if fitted else model, x=x, y=y)
-
-
-add(estimator, {"RuleClassifier.fit": lambda s: s.model.fit(s.x, s.y)})
-add(partial(estimator, fitted=True), {"RuleClassifier.predict": lambda s: s.model.predict(s.x)})
-
-
-def traces(large: bool) -> SimpleNamespace:
-    walks = inputs.signals(*((256, 4000) if large else (16, 100)))[0]
-    text = "always[0,30](x > 0.2 -> (y < 1 until[2,12] x < 0)) and eventually[5,60] historically[0,4](y > 0)"
-    x, y = torch.tensor(walks, dtype=torch.float32, requires_grad=True).unbind(1)
-    learnable = ln.stl.LearnableFormula("always[a,b](x > c)", {"a": 2.5, "b": 40, "c": 0})
-    signals = {"x": x, "y": y}
-    return SimpleNamespace(text=text, formula=ln.stl.parse(text), signals=signals, learnable=learnable, walks=walks)
-
-
-add(
-    traces,
-    {
-        "stl.parse": lambda s: ln.stl.parse(s.text),
-        "stl robustness": lambda s: back(s.formula.robustness(s.signals).clamp(-9, 9)),
-        "stl robustness, agm": lambda s: back(s.formula.robustness(s.signals, "agm").clamp(-9, 9)),
-        "stl robustness, logsumexp": lambda s: back(s.formula.robustness(s.signals, "logsumexp").clamp(-9, 9)),
-        "stl holds": lambda s: s.formula.holds(s.signals),
-        "stl.FormulaLoss": lambda s: ln.stl.FormulaLoss(s.formula)(s.signals).backward(),
-        "stl.LearnableFormula": lambda s: back(s.learnable(s.signals)),
-        "stl.VibrationFeatures": lambda s: ln.stl.VibrationFeatures(rate=8000, bands=4).transform(s.walks),
-    },
-)
-
-
-def learner(large: bool, fitted: bool = False) -> SimpleNamespace:
-    x, y = inputs.signals(*((2000, 200) if large else (60, 40)))
-    model = ln.stl.FormulaClassifier(method="search").fit(x[:60], y[:60]) if fitted else ln.stl.FormulaClassifier()
-    return SimpleNamespace(model=model, x=x, y=y)
-
-
-add(learner, {"stl.FormulaClassifier.fit": lambda s: s.model.fit(s.x, s.y)})
-add(partial(learner, fitted=True), {"stl.FormulaClassifier.predict": lambda s: s.model.predict(s.x)})
-
-
-def answerer(large: bool, fitted: bool = False) -> SimpleNamespace:
-    triples, questions = inputs.knowledge(50_000 if large else 150)
-    model = ln.kbqa.QuestionAnswerer(steps=5 if fitted else 20)
-    return SimpleNamespace(model=model.fit(triples, questions) if fitted else model, data=(triples, questions))
-
-
-add(answerer, {"kbqa.QuestionAnswerer.fit": lambda s: s.model.fit(*s.data)})
-add(partial(answerer, fitted=True), {"kbqa.QuestionAnswerer.ask": lambda s: s.model.ask("who wrote Book 7?")})
-
-
-def nodes(large: bool, fitted: bool = False) -> SimpleNamespace:
-    x, edges, y = inputs.graph(20_000 if large else 200)
-    model, data = ln.cyfa.NodeClassifier(), (x, edges, y, range(100), range(100, 200))
-    return SimpleNamespace(model=model.fit(*data) if fitted else model, data=data)
-
-
-def graphs(large: bool) -> SimpleNamespace:
-    from torch_geometric.data import Data
-
-    sizes = torch.randint(5, 40, (1000 if large else 40,)).tolist()
-    found = [Data(x=torch.randn(n, 4), edge_index=torch.randint(n, (2, 3 * n))) for n in sizes]
-    return SimpleNamespace(graphs=found, y=[n > 20 for n in sizes])
-
-
-add(nodes, {"cyfa.NodeClassifier.fit": lambda s: s.model.fit(*s.data)})
-add(nodes, {"cyfa.FrozenClassifier.fit": lambda s: ln.cyfa.FrozenClassifier(torch.nn.ReLU()).fit(*s.data[:3:2])})
-add(partial(nodes, fitted=True), {"cyfa.NodeClassifier.predict": lambda s: s.model.predict(*s.data[:2])})
-add(graphs, {"cyfa.GraphClassifier.fit": lambda s: ln.cyfa.GraphClassifier().fit(s.graphs, s.y)})

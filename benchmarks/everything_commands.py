@@ -21,6 +21,29 @@ def tables(folder: Path, large: bool) -> None:
     (folder / "table.rules").write_text(inputs.catalogue(size))
 
 
+def loans(folder: Path, large: bool) -> None:
+    inputs.loans(50_000 if large else 500).to_csv(folder / "loans.csv", index=False)
+    (folder / "desk.rules").write_text(inputs.LOAN_DESK)
+
+
+def messages(folder: Path, large: bool) -> None:
+    (folder / "messages.csv").write_text("\n".join(["text", *inputs.messages(100_000 if large else 500)[0]]))
+    (folder / "keywords.rules").write_text(inputs.KEYWORDS)
+
+
+def products(folder: Path, large: bool) -> None:
+    rows, size = (10_000, 400) if large else (300, 12)
+    paths = ["n0"]
+    for child, parent in enumerate(inputs.parents(size)[1:], 1):
+        paths.append(f"{paths[parent]} > n{child}")
+    random = np.random.default_rng(0)
+    chosen = random.integers(size, size=rows)
+    features = random.normal(size=(size, 8))[chosen] + random.normal(size=(rows, 8)) / 2
+    lines = [",".join([*(f"{x:.3f}" for x in row), paths[at]]) for row, at in zip(features, chosen, strict=True)]
+    (folder / "products.csv").write_text("\n".join(["a,b,c,d,e,f,g,h,category", *lines]))
+    (folder / "taxonomy.txt").write_text("\n".join(paths))
+
+
 def sentences(folder: Path, large: bool) -> None:
     random, lines = np.random.default_rng(0), []
     for words in random.zipf(1.3, (3000 if large else 50, 15)) % 5000:
@@ -72,6 +95,21 @@ GROUPS = [
             predict="predict model table.csv --out answers.csv",
             report="report model --data table.csv --out report.html",
         ),
+    ),
+    (
+        loans,
+        _lines(
+            check_loans="check loans.csv --rules desk.rules",
+            suggest="suggest loans.csv --target approved review --out found.rules --force",
+            fit_one_target="fit loans.csv --target approved --ignore review --ignore note --out approver",
+            fit_loans="fit loans.csv --rules desk.rules --out desk",
+            predict_loans="predict desk loans.csv --out decisions.csv",
+        ),
+    ),
+    (messages, _lines(fit_no_labels="fit messages.csv --rules keywords.rules --out sorter")),
+    (
+        products,
+        _lines(fit_taxonomy="fit products.csv --rules taxonomy.txt --target category --out shelver --epochs 3"),
     ),
     (
         sentences,

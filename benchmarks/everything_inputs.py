@@ -1,8 +1,23 @@
 """Generated inputs for everything.py. None of them is a job of another benchmark, or was used to tune anything."""
 
+from typing import Any
+
 import numpy as np
 
 TAGS = ["O", *(f"{side}-{kind}" for kind in ("PER", "ORG", "LOC", "DATE", "LAW", "ART") for side in "BI")]
+
+LOAN_DESK = """label approved, review
+given age, income?
+given country: DE, FR, UK, US
+given signup: date
+given note: text
+age < 18 or income < 15000 -> not approved
+contains(note, "fraud") or matches(note, "charge ?back") -> review
+@ 1: country = US and signup > date("2025-01-01") -> review"""
+TOPICS = 5
+KEYWORDS = f"class topic: 0..{TOPICS - 1}; given text: text\n" + "\n".join(
+    f'@ 1: contains(text, "w{word}") -> topic = {word % TOPICS}' for word in range(10, 50)
+)
 
 
 def parents(size: int) -> np.ndarray:
@@ -36,6 +51,43 @@ def labelled(rows: int, size: int) -> tuple[np.ndarray, np.ndarray]:
     for child, parent in enumerate(parents(size)):
         labels[:, child] &= labels[:, parent]
     return features, np.column_stack([labels, 3 + features[:, :3].argmax(1)])
+
+
+def loans(rows: int) -> Any:
+    """A DataFrame of categories, dates, gaps and text, whose targets obey `LOAN_DESK`."""
+    import pandas as pd
+
+    random = np.random.default_rng(6)
+    words = np.array(["thanks", "car", "late", "refund", "house", "urgent", "again", "fraud", "charge back"])
+    table = pd.DataFrame(
+        {
+            "age": random.integers(15, 80, rows),
+            "income": np.where(random.random(rows) < 0.1, np.nan, random.lognormal(10.3, 0.6, rows).round()),
+            "country": random.choice(["DE", "FR", "UK", "US"], rows),
+            "signup": (np.datetime64("2022-01-01") + random.integers(1500, size=rows)).astype(str),
+            "note": [" ".join(some) for some in words[random.zipf(1.6, (rows, 6)) % len(words)]],
+        }
+    )
+    wanted = table.income.fillna(30_000) * random.lognormal(0, 0.3, rows) > 25_000
+    table["approved"] = wanted & (table.age >= 18) & ~(table.income < 15_000)
+    table["review"] = table.note.str.contains("fraud|charge back") | (random.random(rows) < 0.1)
+    return table
+
+
+def messages(rows: int) -> tuple[list[str], np.ndarray]:
+    """Texts and their topics. Half of a text's words have a number that leaves its topic over, as `KEYWORDS` expect."""
+    random = np.random.default_rng(7)
+    topics = random.integers(TOPICS, size=rows)
+    remainders = np.where(random.random((rows, 10)) < 0.5, topics[:, None], random.integers(TOPICS, size=(rows, 10)))
+    words = random.zipf(1.2, (rows, 10)) % 2000 * TOPICS + remainders
+    return [" ".join(f"w{word}" for word in row) for row in words.tolist()], topics
+
+
+def combinations(count: int) -> str:
+    """Three classes, and about so many tuples that they may take."""
+    size = round(count**0.5)
+    tuples = np.unique(np.random.default_rng(8).integers(size, size=(count, 3)), axis=0)
+    return f"class a, b, c: 0..{size - 1}\n(a, b, c) in {{{', '.join(map(str, map(tuple, tuples.tolist())))}}}"
 
 
 def signals(count: int, steps: int) -> tuple[np.ndarray, np.ndarray]:
