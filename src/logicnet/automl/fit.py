@@ -19,6 +19,7 @@ from logicnet.automl.plans import TrainingPlan
 from logicnet.automl.row_losses import RowLoss
 from logicnet.automl.rule_weights import Weighing, require_local_features, weigh
 from logicnet.automl.splits import Source, Splits, identify, split
+from logicnet.automl.summary.performance import with_performance
 from logicnet.automl.summary.rule_stats import findings
 from logicnet.automl.thresholds import with_offsets
 from logicnet.automl.trainer import MethodTrainer, Trained
@@ -66,7 +67,7 @@ def fit(
     with seeded(options.seed):
         start = build()
     if learns_from_rules(rules, start, data, options):
-        return fit_from_rules(rules, start, data, valid, test, options)
+        return with_performance(fit_from_rules(rules, start, data, valid, test, options))
     if options.weights == "local":
         require_local_features(rules, start)
     blends = _blends(start, options)
@@ -85,7 +86,7 @@ def fit(
     while True:
         try:
             with threads_suited_to(cells):
-                return _fit_by_plan(plan, start, splits, blends, options)
+                return with_performance(_fit_by_plan(plan, start, splits, blends, options))
         except Intractable as refusal:
             # One process may meet a row that the others do not, and they could not all start again together.
             if options.job.launch.count > 1:

@@ -12,7 +12,7 @@ from logicnet.errors import InputError, Option, listing
 from logicnet.models.dataset import Dataset
 from logicnet.models.networks import BaseNetwork
 from logicnet.models.table_network import TableNetwork
-from logicnet.models.tags import span_f1, tag_names, tag_position
+from logicnet.models.tags import span_f1, tagged_sentences
 from logicnet.models.targets import Targets, output_mask
 from logicnet.rules import Rules
 from logicnet.tensors.layout_index import layout_index_of
@@ -282,16 +282,7 @@ class Scoring:
 
     def _spans(self, answers: Answers, targets: Targets, scheme: str) -> dict[str, float]:
         """F1 over the sentences that have every tag."""
-        names = tag_names(self.rules.layout)
-        at = tag_position(self.rules.layout)
-        lengths = [len(sentence) for sentence in targets.codes]
-        gold = []
-        predicted = []
-        for wanted, found in zip(targets.codes, answers.assignments.split(lengths), strict=True):
-            if (wanted[:, at] >= 0).all():
-                gold.append([names[code] for code in wanted[:, at].tolist()])
-                predicted.append([names[code] for code in found[:, at].tolist()])
-        return span_f1(gold, predicted, scheme)
+        return span_f1(*tagged_sentences(self.rules.layout, targets, answers.assignments), scheme)
 
 
 def average_precision(truth: np.ndarray, scores: np.ndarray, weights: np.ndarray | None = None) -> float:

@@ -4,7 +4,7 @@ import math
 from pathlib import Path
 from typing import Any
 
-from logicnet.automl.names import BASELINE_NAME, SCORE_NAMES, score_name
+from logicnet.automl.names import BASELINE_NAME, SCORE_NAMES, recipe, score_name, scored_rows
 from logicnet.cli.output import print_table
 
 # Shown only if the fit is about them, or for the last three, if a class is rare. `--json` always has them.
@@ -21,13 +21,14 @@ def print_summary(summary: dict[str, Any], out: Path) -> None:
     if saved["refitted"] and part == "test":
         scores[f"{saved['name']}, refitted"] = saved["test"]
     keys = _columns(summary, list(scores.values()))
-    print(f"Scores on {_scored_rows(summary, part)}:")
+    print(f"Scores on {scored_rows(summary, part)}:")
     print_table(
         [{"model": name} | {score_name(key).heading: row.get(key) for key in keys} for name, row in scores.items()]
     )
     if effect := _effect_of_rules(summary, part):
         print(effect)
-    print(f'Saved "{saved["name"]}"{_recipe(summary)} in {out}')
+    made_of = f" ({recipe(saved)})" if recipe(saved) else ""
+    print(f'Saved "{saved["name"]}"{made_of} in {out}')
 
 
 def _columns(summary: dict[str, Any], rows: list[dict[str, float]]) -> list[str]:
@@ -42,15 +43,6 @@ def _columns(summary: dict[str, Any], rows: list[dict[str, float]]) -> list[str]
     order = list(SCORE_NAMES)
     keys = sorted(rows[0], key=lambda key: order.index(key if key in order else "exact"))
     return [headline, *(key for key in keys if key != headline and key not in hidden)]
-
-
-def _scored_rows(summary: dict[str, Any], part: str) -> str:
-    count = summary["rows"][part]
-    if part == "test":
-        return f"{count:,} test rows"
-    if summary["folds"] > 1:
-        return f"{count:,} rows, each held out in one of {summary['folds']} folds"
-    return f"{count:,} validation rows"
 
 
 def _effect_of_rules(summary: dict[str, Any], part: str) -> str | None:
@@ -68,18 +60,3 @@ def _effect_of_rules(summary: dict[str, Any], part: str) -> str | None:
     if f"{before:.4f}" == f"{after:.4f}":
         change = f"stays at {after:.4f}"
     return f"With the rules, {score_name(key).heading} {change}."
-
-
-def _recipe(summary: dict[str, Any]) -> str:
-    """What the saved model consists of, in brackets."""
-    saved = summary["saved"]
-    weights: dict[str, float] = {}
-    for member in saved.get("members", []):
-        if member["weight"]:
-            weights[member["learner"]] = weights.get(member["learner"], 0) + member["weight"]
-    ranked = sorted(weights, key=lambda learner: -weights[learner])
-    facts = [", ".join(f"{weights[learner] / sum(weights.values()):.0%} {learner}" for learner in ranked)]
-    if saved["refitted"]:
-        facts.append("refitted with the validation rows")
-    text = "; ".join(filter(None, facts))
-    return f" ({text})" if text else ""
