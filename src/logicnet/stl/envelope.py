@@ -7,6 +7,7 @@ Where it rings, and how loudly, differs between machines; the rate, counted in t
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -185,6 +186,12 @@ class EnvelopeFeatures:
         return np.array([inner, outer, max(spins)])
 
 
+@lru_cache(maxsize=2 * len(BANDS))
+def _hann_window(size: int) -> np.ndarray:
+    """Every window of a recording has bands of the same sizes, and the cosines cost as much as their transform."""
+    return np.hanning(size)
+
+
 def _envelope_spectrum(band: np.ndarray, bins: int) -> np.ndarray:
     """The power spectrum of a band's squared envelope, at twice the window's own resolution, up to `bins`."""
     from scipy import fft
@@ -192,7 +199,7 @@ def _envelope_spectrum(band: np.ndarray, bins: int) -> np.ndarray:
     size = fft.next_fast_len(max(2 * len(band), bins + 2))
     analytic = fft.ifft(band, size)
     envelope = analytic.real**2 + analytic.imag**2
-    spectrum = fft.rfft((envelope - envelope.mean()) * np.hanning(size), 2 * size)[: bins + 2]
+    spectrum = fft.rfft((envelope - envelope.mean()) * _hann_window(size), 2 * size)[: bins + 2]
     return spectrum.real**2 + spectrum.imag**2
 
 
