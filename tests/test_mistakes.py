@@ -54,7 +54,7 @@ def test_the_estimator_warns_in_its_own_terms(tickets):
 
 
 def test_the_report_sees_a_gain_on_labels_beside_a_class(tickets, tmp_path):
-    ln.RuleClassifier(MIXED, **QUICK).fit(*tickets).save(tmp_path / "model")
+    ln.RuleClassifier(MIXED, ignore="hint", **QUICK).fit(*tickets).save(tmp_path / "model")
     gain = next(v for v in write_report(tmp_path / "model", None)["verdicts"] if v["kind"] == "gain")
     assert "wholly right rows rises" in gain["title"]
 

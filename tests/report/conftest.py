@@ -49,7 +49,7 @@ def animals(tmp_path_factory):
         pd.DataFrame(frame).to_csv(folder / f"{name}.csv", index=False)
     (folder / "rules.txt").write_text(ANIMALS)
     files = folder / "train.csv", "--valid", folder / "valid.csv", "--rules", folder / "rules.txt"
-    command("fit", *files, "--epochs", 6, "--no-refit", "--out", folder / "model")
+    command("fit", *files, "--model", "network", "--epochs", 6, "--no-refit", "--out", folder / "model")
     return folder
 
 

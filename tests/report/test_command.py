@@ -35,15 +35,18 @@ def test_each_planted_fault_is_named_and_nothing_else(run, animals, tmp_path):
     result = report(run, animals / "model", "--out", tmp_path / "page.html")
     faults = {kind: names for kind, names in named(result).items() if names and kind not in ("doubtful", "harmful")}
     expected = {"contradicted": "planted", "broken_in_data": "young", "never_fires": "ancient", "implied": "again"}
-    assert faults == {kind: [name] for kind, name in expected.items()}
+    assert faults == {kind: [name] for kind, name in expected.items()} | {"leak": ["x3"]}  # which settles the size
     assert result["verdicts"][0]["kind"] == "contradicted"
     assert (tmp_path / "page.html").read_text() == (animals / "model/report.html").read_text()
 
 
 def test_written_weights_are_judged_from_the_counts(run, topics, tmp_path):
     status, out, _ = run("report", topics / "model", "--out", tmp_path / "page.html")
-    assert status == 0 and out.startswith("The data contradicts 1 rule.")
-    assert out.splitlines()[1].startswith('  "planted": Broken in') and "still follows it" in out
+    score, *lines = out.splitlines()
+    assert (
+        status == 0 and score.startswith("Average precision on") and lines[0].startswith("The data contradicts 1 rule.")
+    )
+    assert lines[1].startswith('  "planted": Broken in') and "still follows it" in out
 
 
 def test_a_shared_folder_holds_no_cell_and_no_path(run, animals, questions, tmp_path):
@@ -75,7 +78,7 @@ def test_a_row_is_explained_as_predict_answers_it(run, animals, tmp_path):
 
 def test_a_model_without_findings(run, animals, tmp_path):
     old = edited(animals / "model", tmp_path / "old", lambda c: [c["summary"].pop(k) for k in ("findings", "weights")])
-    assert named(report(run, old)) == {"gain": [], "implied": ["again"], "no_findings": []}
+    assert named(report(run, old)) == {"gain": [], "leak": ["x3"], "implied": ["again"], "no_findings": []}
     assert "Validation score" in (old / "report.html").read_text()
     with_data = named(report(run, old, "--data", animals / "train.csv", "--out", tmp_path / "page.html"))
     assert with_data["contradicted"] == ["planted"] and "no_findings" not in with_data
@@ -141,6 +144,7 @@ def test_bad_folders(run, animals, nodes, tmp_path):
         lambda summary: summary["findings"]["data"]["broken"].pop(),
         lambda summary: summary["findings"]["answers"].pop("moved"),
         lambda summary: summary["curves"]["plain"].update(scores=["<b>"]),
+        lambda summary: summary["performance"]["tallies"][0]["lines"][0].update(found="<b>"),
     ]
     for number, damage in enumerate(damages):
         folder = edited(animals / "model", tmp_path / str(number), lambda config, harm=damage: harm(config["summary"]))

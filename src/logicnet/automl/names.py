@@ -59,6 +59,11 @@ def score_name(key: str) -> ScoreName:
     return SCORE_NAMES.get(key) or ScoreName(f"accuracy where {key.removeprefix('on_')}", True)
 
 
+def score_phrase(key: str) -> str:
+    """The name of a score inside a sentence."""
+    return "the share of wholly right rows" if key == "exact" else score_name(key).heading
+
+
 def scored_rows(summary: dict[str, Any], part: str) -> str:
     """The rows that the "test" or the "valid" scores are on.
 
@@ -66,7 +71,8 @@ def scored_rows(summary: dict[str, Any], part: str) -> str:
     '1,200 rows, each held out in one of 5 folds'
     """
     count = summary["rows"][part]
-    rows = "row" if count == 1 else "rows"
+    noun = "sentence" if "strict_f1" in summary.get("metric", "") else "row"
+    rows = noun if count == 1 else f"{noun}s"
     if part == "test":
         return f"{count:,} test {rows}"
     if summary.get("folds", 1) > 1:

@@ -61,7 +61,8 @@ def _print_verdicts(verdicts: list[dict[str, Any]]) -> None:
         items = verdict["items"]
         for item in items[:SHOWN_RULES]:
             detail = f": {item['detail']}" if item["detail"] else ""
-            _say(f'  "{item["name"]}"{detail}')
+            name = item["name"] if '"' in item["name"] else f'"{item["name"]}"'
+            _say(f"  {name}{detail}")
         if len(items) > SHOWN_RULES:
             print(f"  ... and {len(items) - SHOWN_RULES:,} more, which --json lists.")
 

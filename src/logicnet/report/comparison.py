@@ -4,10 +4,10 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from logicnet.automl.names import BASELINE_NAME, SCORE_NAMES, VARIANT_NAMES, score_name, scored_rows
+from logicnet.automl.names import BASELINE_NAME, SCORE_NAMES, VARIANT_NAMES, score_name, score_phrase, scored_rows
 from logicnet.report.wording import Level, Verdict, number, percent
 
-NOTABLE = 0.01  # of a score: a fall by less is only noted
+NOTABLE = 0.01  # of a score: a change by less is only noted
 
 
 def score_text(key: str, value: float | None) -> str:
@@ -123,7 +123,6 @@ def gain_verdict(comparison: MethodComparison, plain: VariantRow) -> Verdict:
     """The chosen model against no rules, before any refitting, so that both saw the same rows."""
     chosen = comparison.chosen
     key = comparison.headline
-    what = "the share of wholly right rows" if key == "exact" else comparison.columns[key]
     before = plain.scores[key]
     after = chosen.scores[key]
     level: Level = "note"
@@ -131,11 +130,12 @@ def gain_verdict(comparison: MethodComparison, plain: VariantRow) -> Verdict:
         change = f"stays at {chosen.text(key)}"
     else:
         change = f"{'rises' if after > before else 'falls'} from {plain.text(key)} to {chosen.text(key)}"
-        if gain(key, before, after) > 0 and gain(key, before, comparison.saved.scores[key]) > 0:
+        notable = NOTABLE * abs(before)
+        if gain(key, before, after) > notable and gain(key, before, comparison.saved.scores[key]) > 0:
             level = "good"
-        elif gain(key, before, after) < -NOTABLE * abs(before):
+        elif gain(key, before, after) < -notable:
             level = "warning"
     text = f'That is "{chosen.name}" against "{plain.name}", on the same features and rows, in one run.'
     if plain.scores["broken"]:
         text += f" Answers that break a hard rule go from {plain.text('broken')} to {chosen.text('broken')}."
-    return Verdict("gain", level, f"With the rules, {what} {change}", text)
+    return Verdict("gain", level, f"With the rules, {score_phrase(key)} {change}", text)

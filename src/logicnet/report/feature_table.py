@@ -35,6 +35,8 @@ def feature_view(records: list[dict[str, Any]], importance: dict[str, Any] | Non
     return {
         "count": len(used),
         "used": used[:MOST_LISTED],
+        "has_gaps": any(line["missing"] for line in used),
+        "digits": 3 if most >= 0.05 else 5,
         "left_out": left_out[:MOST_LISTED],
         "measure": LOST[importance["metric"]] if importance else None,
         "rows": importance["rows"] if importance else None,

@@ -8,15 +8,16 @@ from logicnet.report.wording import Item, Verdict, counted, percent
 
 SURE = 3  # standard errors, since up to ten bins are tested
 NOTABLE_GAP = 0.05  # between a probability and how often it comes true
+HALF_PAGE = 28  # characters in the headings of a confusion matrix that fits beside its table
 FEWEST_MISSED = 10  # rows of a value that is never found, before that is a finding
 
 
-def performance_view(found: dict[str, Any]) -> dict[str, Any]:
+def performance_view(found: dict[str, Any], headline: str) -> dict[str, Any]:
     """What the template shows of a summary's "performance"."""
     return {
         "weighted": found["weighted"],
         "left_out": found["left_out"],
-        "tallies": [_tally(tally, found["positive"]) for tally in found["tallies"]],
+        "tallies": [_tally(tally, found["positive"], headline) for tally in found["tallies"]],
         "numbers": [number | {"charts": _residual_charts(number)} for number in found["numbers"]],
         "calibration": _calibration(found["calibration"], found["positive"]),
     }
@@ -38,7 +39,7 @@ def _ratio(part: float, whole: float) -> float | None:
     return part / whole if whole else None
 
 
-def _tally(tally: dict[str, Any], positive: str | None) -> dict[str, Any]:
+def _tally(tally: dict[str, Any], positive: str | None, headline: str) -> dict[str, Any]:
     lines = []
     for line in tally["lines"]:
         shares = {
@@ -49,10 +50,17 @@ def _tally(tally: dict[str, Any], positive: str | None) -> dict[str, Any]:
         lines.append(line | shares)
     names = tally["confusion"]["names"]
     matrix = []
-    for name, counts in zip([*names, None], tally["confusion"]["counts"], strict=False):  # None for the pooled rest
-        matrix.append({"name": name, "cells": [(count, _ratio(count, sum(counts)) or 0) for count in counts]})
+    counts = tally["confusion"]["counts"]
+    for name, row in zip([*names, None], counts, strict=False):  # None for the pooled rest
+        matrix.append({"name": name, "cells": [(count, _ratio(count, sum(row)) or 0) for count in row]})
     of_interest = next((line for line in lines if line["name"] == positive), None)
-    return tally | {"lines": lines, "matrix": matrix, "of_interest": of_interest}
+    return tally | {
+        "lines": lines,
+        "matrix": matrix,
+        "of_interest": of_interest,
+        "is_wide": sum(max(len(name), 4) for name in names) > HALF_PAGE,
+        "misses_most": tally["kind"] == "labels" and counts[1][0] > counts[1][1] and headline != "f1",
+    }
 
 
 def _calibration(bins: list[dict[str, Any]], positive: str | None) -> dict[str, Any] | None:
@@ -70,10 +78,10 @@ def _calibration(bins: list[dict[str, Any]], positive: str | None) -> dict[str, 
         return distance if distance > max(SURE * error, NOTABLE_GAP) else 0.0
 
     worst = max(bins, key=gap)
-    text = f"No probability is off by more than chance explains, or by more than {100 * NOTABLE_GAP:.0f} points."
+    text = f"As far as these rows show, yes. Every gap below is under {100 * NOTABLE_GAP:.0f} points, or may be chance."
     if gap(worst):
         text = (
-            f"Do not take the probabilities at face value. Where the model said about {percent(worst['said'])}, it "
+            f"Not at face value. Where the model said about {percent(worst['said'])}, it "
             f"came true in {percent(worst['true'])} of {counted(worst['count'], 'case')}."
         )
     return {"chart": chart, "text": text, "bins": bins}

@@ -1,5 +1,6 @@
 """A saved model's findings worked out afresh, which needs torch: on a user's file, or on its rules alone."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -21,8 +22,11 @@ from logicnet.models.dataset import Dataset
 from logicnet.models.table_network import TableNetwork
 from logicnet.models.tabular import rule_columns
 from logicnet.models.tags import fits_rules, fits_scheme, in_scheme
+from logicnet.training.loop import seeded
 
 EXAMPLES = 3_000  # more than a saved model keeps
+SCORED = 50_000  # rows
+SCORED_CELLS = 20_000_000  # their logits
 MOST_CELLS = 24  # shown of one row
 LONGEST_CELL = 400  # characters
 
@@ -63,12 +67,17 @@ def examine(folder: PathLike, path: PathLike, row: int | None, line: int | None)
 
 def _performance(model: RuleModel, examples: Dataset) -> dict[str, Any]:
     """As `fit` describes its held-out rows, with the "scores" too."""
-    examples = examples.labelled()
+    labelled = examples.labelled()
+    cost = len(labelled.targets.cells()) * model.rules.width / len(labelled)
+    with seeded(0):  # a batch keeps linked rows together
+        rows = replace(labelled, lengths=None).batches(max(min(SCORED, int(SCORED_CELLS / cost)), 1), shuffle=True)[0]
+    examples = labelled.take(rows)
     # Where probabilities are approximate they may be refused, and the answers never are.
     scoring = Scoring.for_fit(model.rules, model.network, examples, model.rules.exact, None)
     answers = model.answer(examples, parts=scoring.all_parts)
     return performance(model, examples, answers, scoring) | {
-        "rows": len(examples),
+        "rows": int((examples.targets.count_known() > 0).sum()),
+        "is_sample": len(examples) < len(labelled),
         "headline": scoring.headline,
         "scores": scoring.all(answers, examples),
         "baseline": trivial_scores(scoring, examples),

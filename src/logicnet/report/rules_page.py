@@ -71,7 +71,7 @@ def _model_part(summary: dict[str, Any], fresh: dict[str, Any]) -> dict[str, Any
     return {
         "score": score,
         "comparison": comparison,
-        "performance": performance_view(performance) if performance else None,
+        "performance": performance_view(performance, score.key) if performance and score else None,
         "features": feature_view(records, performance["importance"] if performance else None),
         "repeats": summary.get("repeats", {}),
         "verdicts": verdicts,
@@ -129,7 +129,8 @@ def _facts(record: FitRecord, document: Document) -> list[str]:
     outputs = [each for each in document.declarations if each.kind in ("label", "class", "number") and not each.hidden]
     facts = [f"Predicts {listing([output.name for output in outputs], 4)}"]
     if "rows" in record.summary:
-        facts.append(counted(record.summary["rows"]["train"], "training row"))
+        noun = "sentence" if any(output.sequence for output in outputs) else "row"
+        facts.append(counted(record.summary["rows"]["train"], f"training {noun}"))
     soft = sum(rule.weight is not None for rule in document.rules)
     hard = len(document.rules) - soft
     counts = [counted(count, f"{kind} rule") for kind, count in {"hard": hard, "soft": soft}.items() if count]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from logicnet.automl.names import BASELINE_NAME, score_name
+from logicnet.automl.names import BASELINE_NAME, score_phrase
 from logicnet.report.comparison import MethodComparison, VariantRow, gain
 from logicnet.report.wording import Verdict, counted
 
@@ -66,9 +66,10 @@ class Score:
     def of_file(cls, performance: dict[str, Any], name: str, headline: str | None) -> "Score":
         """On a user's file, by the fit's `headline` if that could be measured there."""
         scores = performance["scores"]
+        sample = "a sample of " if performance["is_sample"] else ""
         return cls(
             headline if headline in scores and headline else performance["headline"],
-            f"{counted(performance['rows'], 'labelled row')} of {name}",
+            f"{sample}{counted(performance['rows'], 'labelled row')} of {name}",
             VariantRow("as it was saved", scores),
             None,
             VariantRow(BASELINE_NAME, performance["baseline"]),
@@ -78,7 +79,7 @@ class Score:
     @property
     def heading(self) -> str:
         """The score's name, to begin a sentence."""
-        heading = score_name(self.key).heading
+        heading = score_phrase(self.key)
         return heading[0].upper() + heading[1:]
 
     @property

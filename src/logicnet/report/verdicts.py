@@ -165,7 +165,9 @@ def _soft_contradiction(entry: RuleEntry, fresh: bool) -> str | None:
     text = _how_often_broken(entry)
     if chance is not None:
         text += f" Shuffled labels break it in {chance:,}."
-    if entry.acts and entry.learned:
+    if entry.votes:
+        text += f" Its weight is {number(entry.learned)}."
+    elif entry.acts:
         text += " The model still follows it."
     return text
 

@@ -61,11 +61,11 @@ def importances(model: RuleModel, unseen: Dataset, training_rows: int) -> dict[s
 
 
 def _sample(examples: Dataset, size: int, random: torch.Generator) -> Dataset:
-    """At most `size` rows. The rows of a rare value are drawn more readily, and weigh less to make up for it."""
+    """From `size` rows to twice as many. The rows of a rare value are drawn more readily, and weigh less to make up for it."""
     if len(examples) <= size:
         return examples
     _, value, counts = examples.targets.cells()[:, 0].unique(return_inverse=True, return_counts=True)
-    chances = (size / len(counts) / counts).clamp(min=size / len(examples) / 2, max=1)[value]
+    chances = (size / len(counts) / counts).clamp(min=size / len(examples), max=1)[value]
     drawn = (torch.rand(len(examples), generator=random) < chances).nonzero()[:, 0]
     return replace(examples, inputs=examples.inputs | {"weight": row_weights(examples) / chances}).take(drawn)
 
