@@ -168,6 +168,20 @@ def test_text_is_the_mean_of_its_tokens_and_the_folder_holds_the_encoder(bert, t
         FrozenClassifier(network).fit(TEXTS, MOODS)
 
 
+@pytest.mark.parametrize("name", ["BertForMaskedLM", "T5EncoderModel", "T5ForConditionalGeneration"])
+def test_a_model_with_other_parts_than_the_plain_one_opens_again(bert, name, tmp_path):
+    import transformers
+
+    network, tokenizer, _ = bert
+    t5 = transformers.T5Config(vocab_size=11, d_model=24, d_kv=4, d_ff=8, num_layers=1, num_heads=2)
+    torch.manual_seed(0)
+    backbone = getattr(transformers, name)(t5 if name.startswith("T5") else network.config)
+    model = FrozenClassifier(backbone, tokenizer=tokenizer).fit(TEXTS, MOODS)
+    model.save(tmp_path / "model")
+    assert model.predict(TEXTS).tolist() == MOODS
+    np.testing.assert_allclose(load(tmp_path / "model").predict_proba(TEXTS), model.predict_proba(TEXTS), atol=1e-5)
+
+
 def test_padding_of_token_ids_changes_nothing(bert):
     network, tokenizer, _ = bert
     short, long = (tokenizer(TEXTS, padding="max_length", max_length=most, return_tensors="pt") for most in (5, 9))
@@ -184,6 +198,7 @@ def test_bad_rows(rows):
         "cannot be matched by position": lambda: model.predict(drawn),
         "read only once": lambda: model.predict(iter([])),
         "no labels": lambda: FrozenClassifier().fit(TensorDataset(x)),
+        r"or iter\(x\)": lambda: FrozenClassifier().fit(list(zip(x, y, strict=True))),
         "needs a backbone": lambda: FrozenClassifier().fit(TEXTS, MOODS),
         "a row of features for each": lambda: FrozenClassifier(lambda batch: batch[:1]).fit(x, y),
         "for one batch": lambda: FrozenClassifier(lambda batch: np.eye(len(batch)), batch_size=50).fit(x, y),

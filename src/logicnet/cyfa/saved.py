@@ -222,6 +222,6 @@ def _module(saved: SavedModel, settings: CyfaSettings, backbone: Any) -> "nn.Mod
         from logicnet.cyfa.text import restore_encoder
 
         with saved.size_limit():
-            module = restore_encoder(settings.text_encoder)
+            module = restore_encoder(settings.text_encoder, saved.arrays)
     load_weights(module, _group(saved, "module"))
     return module

@@ -1,6 +1,6 @@
 """A Hugging Face encoder as the backbone for text."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -27,11 +27,21 @@ def text_encoder(backbone: Any, tokenizer: Any) -> PooledEncoder:
     if not isinstance(backbone, nn.Module):  # a pipeline
         tokenizer = tokenizer or backbone.tokenizer
         backbone = backbone.model
-    if backbone.config.is_encoder_decoder:
-        raise InputError("The model is an encoder-decoder.", hint="Choose an encoder, such as a BERT or a RoBERTa.")
+    if backbone.config.model_type not in require("transformers", "transformers").CONFIG_MAPPING:
+        raise InputError(
+            "The model has code of its own, which a saved folder cannot hold.",
+            hint="Pass a function from a list of texts to their vectors.",
+        )
     if tokenizer is None:
         tokenizer = _tokenizer_beside(backbone)
-    return PooledEncoder(PretrainedEncoder.of(tokenizer, backbone.base_model, running_text=True))
+    return PooledEncoder(PretrainedEncoder.of(tokenizer, _encoding_part(backbone.base_model), running_text=True))
+
+
+def _encoding_part(network: Any) -> Any:
+    """The network, or of a T5 or a BART the encoder."""
+    if type(network.config) in require("transformers", "transformers").MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING:
+        return network.get_encoder()
+    return network
 
 
 def _tokenizer_beside(network: Any) -> Any:
@@ -50,9 +60,15 @@ def _tokenizer_beside(network: Any) -> Any:
     return tokenizer
 
 
-def restore_encoder(settings: dict[str, Any] | None) -> nn.Module:
+def restore_encoder(settings: dict[str, Any] | None, weight_names: Iterable[str]) -> nn.Module:
     """An encoder of the saved shape, ready for its weights."""
-    return restore_text_encoder(msgspec.convert(settings, WordReaderSettings))
+    pooled: Any = restore_text_encoder(msgspec.convert(settings, WordReaderSettings))
+    network = _encoding_part(pooled.encoder.network)
+    # Under many a task's head, the model has no pooler. It is not used here.
+    if hasattr(network, "pooler") and not any(".pooler." in name for name in weight_names):
+        network.pooler = None
+    pooled.encoder.network = network
+    return pooled
 
 
 def as_texts(batch: Any) -> list[str]:
