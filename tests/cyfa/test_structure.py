@@ -114,3 +114,12 @@ def test_a_backbone_that_sees_nothing_does_not_win(nodes, rules):
     ring = np.stack([np.arange(nodes), np.roll(np.arange(nodes), 1)])  # on which all nodes have the same role
     model = NodeClassifier(rules=rules).fit(2 * y + rng.normal(size=nodes), ring, y)
     assert model.backbone_ != "role" and model.selection_[-1]["accuracy"] < 0.65
+
+
+def test_one_label_a_class_finds_communities_and_claims_no_score(run, network, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    g = network()
+    np.savez("g.npz", edge_index=g.edges, y=g.y, train_idx=range(3), test_idx=g.test)
+    result = json.loads(run("cyfa", "fit", "g.npz", "--out", "model", "--json")[1])
+    assert (result["test_accuracy"], result["held_out_accuracy"], result["selection"]) == (1, None, [])
+    assert run("cyfa", "fit", "g.npz", "--out", "model")[0] == 0

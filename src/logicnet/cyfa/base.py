@@ -7,7 +7,7 @@ of each command.
 import copy
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 import numpy as np
@@ -237,6 +237,10 @@ class BackboneModel(FittedModel):
 
     def _fit(self, candidates: Sequence[str], data: Any, rows: np.ndarray, targets: HeadTargets) -> Any:
         """Choose a backbone and fit its head. Returns `data` as that backbone reads it."""
+        # With one label a class no row can be held out, and a score on the training rows says nothing.
+        unscored = self.rules is None and len(rows) == targets.width
+        if unscored:
+            candidates = candidates[:1]
         if "module" in candidates:
             self.module_ = cast("nn.Module", self.backbone)
         elif "gcn" in candidates:
@@ -250,7 +254,10 @@ class BackboneModel(FittedModel):
 
         # The closed form picks the backbone for the gradient method too, at a fraction of the cost.
         best, trials = self._compare(candidates, data, rows, targets)
-        self.selection_ = [trial.summary() for trial in trials]
+        if unscored:
+            best = replace(best, fit=replace(best.fit, accuracy=math.nan))
+        else:
+            self.selection_ = [trial.summary() for trial in trials]
         self.backbone_ = best.backbone
         self.state_ = best.state
         if "gcn" in candidates and best.backbone != "gcn":

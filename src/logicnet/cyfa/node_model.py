@@ -35,7 +35,8 @@ from logicnet.errors import InputError
 if TYPE_CHECKING:
     from logicnet.rules import Rules
 
-STRUCTURAL = {"role": role_features, "position": position_features}
+# With few labels the two are hard to tell apart, and communities are the more common case.
+STRUCTURAL = {"position": position_features, "role": role_features}
 SCREENING_WIDTH = 64  # principal components of word counts that backbones are ranked on
 WORTH_WIDENING = 0.95  # the loss at MIN_WIDTH, as a share of that at SCREENING_WIDTH, below which still more are tried
 
