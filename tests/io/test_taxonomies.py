@@ -1,13 +1,17 @@
 """Taxonomy files in each form, and the rules for a single path against a search of the graph."""
 
 import itertools
+import os
 import random
 import re
+from contextlib import suppress
 
 import pytest
 import torch
+from fuzzing import damaged_bytes, damaged_text
 
 import logicnet as ln
+from logicnet.io import taxonomies
 from logicnet.language.taxonomy import Taxonomy
 from logicnet.rule_files import read_rules
 
@@ -54,26 +58,51 @@ def edges(path):
     }
 
 
-@pytest.mark.parametrize(
-    ("name", "text", "expected"),
-    [
-        ("t.csv", "child,parent\npet,\ncat,pet\ndog,Pet\ntabby,cat\n", PETS),
-        ("t.csv", "Parent;Child\npet;cat\npet;dog\ncat;tabby\n", PETS),
-        ("t.txt", "parent\tchild\npet\tcat\npet\tdog\ncat\ttabby\n", PETS),
-        ("t.csv", "id,name,parent\n1,pet,NULL\n2,cat,pet\n3,dog,pet\n4,tabby,cat\n", PETS),
-        ("t.csv", "id,name,parent_id\n1,pet,\n2,cat,1.0\n3,dog,1.0\n", {("2", "1"), ("3", "1")}),
-        ("t.json", '[{"id": "a", "parents": []}, {"id": "b", "parents": ["a", "c"]}]', {("b", "a"), ("b", "c")}),
-        ("t.obo", OBO, PETS),
-        ("ontology.txt", OBO, PETS),
-        ("t.txt", "# v1\n7 - Toys\n8 - Toys > Kites\n9 - toys>Kites  > Box\n\n3 - Home > Pots, Pans\n", PATHS),
-        ("t.csv", 'id,path\n1,Toys > Kites > Box\n2,"Home > Pots, Pans"\n', PATHS),
-        ("t.csv", 'level 1,level 2,level 3\nToys,Kites,Box\nHome,"Pots, Pans",\n', PATHS),
-        ("t.csv", 'L3,L2,L1\nBox,Kites,Toys\n,"Pots, Pans",Home\n', PATHS),
-    ],
-)
+FORMS = [
+    ("t.csv", "child,parent\npet,\ncat,pet\ndog,Pet\ntabby,cat\n", PETS),
+    ("t.csv", "Parent;Child\npet;cat\npet;dog\ncat;tabby\n", PETS),
+    ("t.txt", "parent\tchild\npet\tcat\npet\tdog\ncat\ttabby\n", PETS),
+    ("t.csv", "id,name,parent\n1,pet,NULL\n2,cat,pet\n3,dog,pet\n4,tabby,cat\n", PETS),
+    ("t.csv", "id,name,parent_id\n1,pet,\n2,cat,1.0\n3,dog,1.0\n", {("2", "1"), ("3", "1")}),
+    ("t.json", '[{"id": "a", "parents": []}, {"id": "b", "parents": ["a", "c"]}]', {("b", "a"), ("b", "c")}),
+    ("t.obo", OBO, PETS),
+    ("ontology.txt", OBO, PETS),
+    ("t.txt", "# v1\n7 - Toys\n8 - Toys > Kites\n9 - toys>Kites  > Box\n\n3 - Home > Pots, Pans\n", PATHS),
+    ("t.csv", 'id,path\n1,Toys > Kites > Box\n2,"Home > Pots, Pans"\n', PATHS),
+    ("t.csv", 'level 1,level 2,level 3\nToys,Kites,Box\nHome,"Pots, Pans",\n', PATHS),
+    ("t.csv", 'L3,L2,L1\nBox,Kites,Toys\n,"Pots, Pans",Home\n', PATHS),
+]
+
+
+@pytest.mark.parametrize(("name", "text", "expected"), FORMS)
 def test_each_form_gives_its_edges(tmp_path, name, text, expected):
     (tmp_path / name).write_text(text)
     assert edges(tmp_path / name) == expected
+
+
+def test_a_damaged_file_is_refused_or_gives_rules_that_print_and_parse_back(tmp_path):
+    draw = random.Random(0)
+    runs = 150 * int(os.environ.get("FUZZ", 1))
+    accepted = 0
+    for _ in range(runs):
+        name, text, _ = draw.choice(FORMS)
+        by_token = damaged_text([text], draw).encode(errors="replace")
+        (tmp_path / name).write_bytes(draw.choice([by_token, damaged_bytes(text.encode(), draw)]))
+        rules = None
+        with suppress(ln.InputError):
+            rules = ln.Rules.load(tmp_path / name, single_path=draw.random() < 0.5)
+        if rules is not None:
+            assert ln.Rules(str(rules)) == rules
+            accepted += 1
+    assert 0.2 < accepted / runs < 0.9
+
+
+@pytest.mark.parametrize("limit", ["MAX_ROWS", "MAX_LABELS", "MAX_CHARACTERS"])
+def test_a_taxonomy_past_a_limit_is_refused(tmp_path, monkeypatch, limit):
+    monkeypatch.setattr(taxonomies, limit, 3)
+    (tmp_path / "t.csv").write_text(FORMS[0][1])
+    with pytest.raises(ln.InputError, match=" 3 .*, which is the limit"):
+        ln.Rules.load(tmp_path / "t.csv")
 
 
 def test_rules_with_comparisons_are_no_paths(tmp_path):

@@ -81,13 +81,12 @@ def respelled(line: str, names: TableNames | None = None) -> str | None:
     >>> respelled("income < 15000 -> not approved")
     """
     line = re.sub(r'("[^"]*")|#.*', r"\1", line).strip()
-    if len(line) > LONGEST_LINE:
+    if not 0 < len(line) <= LONGEST_LINE:
         return None
     new = line if names is None else names.quoted(line)
-    if not _parses(new):
-        new = _rewritten(new, _SYNTAX)
-        if names is not None:  # `cut is Very Good` shows a value only now
-            new = names.quoted(new)
+    restyled = _rewritten(new, _SYNTAX)
+    if restyled != new and not _parses(new):
+        new = restyled if names is None else names.quoted(restyled)  # `cut is Very Good` shows a value only now
     new = _rewritten(new, _MEANING)
     return new if new != line and _parses(new) else None
 

@@ -17,7 +17,7 @@ from logicnet.io.chunks import Chunks
 from logicnet.io.conll import conll_chunks
 from logicnet.io.files import TABLE_FORMATS, PathLike, file_format, writing
 from logicnet.io.table import Table
-from logicnet.io.table_writing import table_writer
+from logicnet.io.table_writing import require_room, table_writer
 from logicnet.io.target_format import TargetFormat
 from logicnet.language.layout import Layout
 from logicnet.models.answer_columns import answer_frame, read_scores, with_answers
@@ -103,6 +103,7 @@ def predict_file(model: RuleModel, path: PathLike, out: PathLike, projected: boo
     tally = WrittenRows()
     with table_writer(out) as write:
         chunks = Chunks.read(path, [*expected_columns(layout), *features.names], 2 * layout.width)
+        require_room(out, *chunks.shape)
         _answer_table(chunks, write, layout, answer_rows, tally, features.targets)
     tally.changed_columns = drift.changes()
     return tally
@@ -144,6 +145,7 @@ def repair_file(
     """
     with table_writer(out) as write:
         chunks = Chunks.read(path, request.columns, 2 * request.width)
+        require_room(out, *chunks.shape)
         rules, _ = rules_for_tables(request, [next(iter(chunks))], has_targets=False)
         if not rules.layout.outputs:
             raise InputError(f"{request.path}: declares only givens, so there is nothing to repair.")

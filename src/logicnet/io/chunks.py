@@ -85,6 +85,11 @@ class Chunks:
     def __len__(self) -> int:
         return self._columns.rows
 
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The file's rows and columns."""
+        return len(self), len(self._schema)
+
     @cached_property
     def header(self) -> Table:
         """The columns, and no rows."""

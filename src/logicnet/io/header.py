@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from logicnet.errors import InputError
-from logicnet.io.blocks import Block, check_width, text_cells
+from logicnet.io.blocks import Block, text_cells
 from logicnet.io.cells import fold
 from logicnet.io.lines import CellRow
 
@@ -44,7 +44,6 @@ class TableHeader:
     def __init__(self, head: list[CellRow], source: str, wanted: Collection[str], unit: str) -> None:
         if not head:
             raise InputError(f"{source}: is empty.")
-        check_width(max(len(cells) for _, cells in head), source)
         position = _header_position([cells for _, cells in head], wanted)
         self.source = source
         self.unit = unit

@@ -78,14 +78,16 @@ class Lines:
         return len(lines)
 
     def peek(self, count: int) -> list[Line]:
-        """The next lines, up to the last of `count` that are not blank. They stay to be read."""
+        """The next lines, up to the last of `count` that are not blank; fewer if huge. They stay to be read."""
         taken = []
         filled = 0
+        size = 0
         for line in self:
             taken.append(line)
             if line[1].strip():
                 filled += 1
-            if filled == count or len(taken) > 100 * count:
+            size += len(line[1])
+            if filled == count or len(taken) > 100 * count or size > MAX_LINE // 2:
                 break
         self.put_back(taken)
         return taken
@@ -196,7 +198,7 @@ def find_separator(lines: Lines, wanted: Collection[str] = (), width: int = 2) -
     def fit(mark: str) -> tuple[int, ...]:
         if is_inside_cells(mark):
             return (-1,)
-        names = {cell for row in cuts[mark][:20] for cell in row if wanted and fold(cell) in wanted}
+        names = {cell for row in cuts[mark][:20] for cell in set(row) if wanted and fold(cell) in wanted}
         wide_alike = max((count for size, count in widths[mark].items() if size >= width), default=0)
         alike = max(widths[mark].values(), default=0)
         is_default = mark == "," and not widths[mark]

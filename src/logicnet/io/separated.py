@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from logicnet.io.blocks import Block
+from logicnet.io.blocks import Block, check_width
 from logicnet.io.files import PathLike
 from logicnet.io.header import TableHeader, filled_rows, refusing_totals
 from logicnet.io.lines import HEAD_LINES, Line, Lines, find_separator, separated_rows
@@ -24,7 +24,11 @@ def _blocks(path: PathLike, wanted: Collection[str]) -> Iterator[Block]:
     lines = Lines(path)
     separator = find_separator(lines, wanted)
     rows = separated_rows(lines, separator)
-    header = TableHeader(list(islice(filled_rows(rows), HEAD_LINES)), str(path), wanted, "line")
+    head = []
+    for row in islice(filled_rows(rows), HEAD_LINES):
+        check_width(len(row[1]), str(path))
+        head.append(row)
+    header = TableHeader(head, str(path), wanted, "line")
     yield header.block(header.body)
     # Each block costs a fixed time for every column, so a wide table takes several at once.
     at_once = min(len(header.names) // 100 + 1, 16)

@@ -1,6 +1,7 @@
 """Tables in files of any format, compressed or not."""
 
 from collections.abc import Collection, Iterator
+from math import inf
 
 import pandas as pd
 
@@ -36,8 +37,8 @@ def read_blocks(path: PathLike, expect: Collection[str] = ()) -> Iterator[Block]
     return separated_blocks(path, wanted)
 
 
-def read_table(path: PathLike, expect: Collection[str] = ()) -> Table:
-    """The whole of `read_blocks`, in memory.
+def read_table(path: PathLike, expect: Collection[str] = (), *, most_rows: float = inf) -> Table:
+    """The whole of `read_blocks`, in memory. A file of more than `most_rows` is refused as soon as that shows.
 
     >>> import tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
@@ -45,7 +46,16 @@ def read_table(path: PathLike, expect: Collection[str] = ()) -> Table:
     ...     read_table(f"{folder}/t.csv").numbers("share").tolist()
     [0.05, 0.77]
     """
-    return joined(read_blocks(path, expect), str(path))
+    return joined(_at_most(most_rows, read_blocks(path, expect), path), str(path))
+
+
+def _at_most(most_rows: float, blocks: Iterator[Block], path: PathLike) -> Iterator[Block]:
+    rows = 0
+    for block in blocks:
+        rows += len(block.lines)
+        if rows > most_rows:
+            raise InputError(f"{path}: has more than {most_rows:,} rows, which is the limit.")
+        yield block
 
 
 def write_table(frame: pd.DataFrame, path: PathLike) -> None:

@@ -45,6 +45,20 @@ def table_writer(path: PathLike) -> Iterator[Callable[[pd.DataFrame], None]]:
         yield write
 
 
+def require_room(path: PathLike, rows: int, columns: int) -> None:
+    """Refuse a table that the file's format cannot hold. A caller that knows its size early saves the work on it."""
+    if file_format(path) != ".xlsx":
+        return
+    if rows + 1 > SHEET_ROWS:  # with the header
+        raise _past_sheet(path, f"more than {SHEET_ROWS:,} rows")
+    if columns > SHEET_COLUMNS:
+        raise _past_sheet(path, f"more than {SHEET_COLUMNS:,} columns")
+
+
+def _past_sheet(path: PathLike, what: str) -> InputError:
+    return InputError(f"{path}: an xlsx sheet cannot hold {what}.", hint="Write a .csv or a .parquet.")
+
+
 def _column(cells: pd.Series, keep_categories: bool) -> pa.Array:
     column = arrow_cells(cells)
     if pa.types.is_dictionary(column.type):  # pandas fits the codes to the categories that each piece happens to hold
@@ -164,9 +178,6 @@ def _workbook(stream: IO[bytes], schema: pa.Schema, path: PathLike) -> Iterator[
 
     rows = 1
 
-    def refuse(what: str) -> InputError:
-        return InputError(f"{path}: an xlsx sheet cannot hold {what}.", hint="Write a .csv or a .parquet.")
-
     def as_text(value: str | None) -> object:
         if not value:
             return None
@@ -188,22 +199,20 @@ def _workbook(stream: IO[bytes], schema: pa.Schema, path: PathLike) -> Iterator[
             return column.to_pylist()
         text = spelled(column)
         if pc.match_substring_regex(text, r"[\x00-\x08\x0b\x0c\x0e-\x1f\x{fffe}\x{ffff}]").true_count:
-            raise refuse("the control characters in this table's text")
+            raise _past_sheet(path, "the control characters in this table's text")
         if (pc.max(pc.utf8_length(text)).as_py() or 0) > SHEET_CHARACTERS:
-            raise refuse(f"a cell of more than {SHEET_CHARACTERS:,} characters")
+            raise _past_sheet(path, f"a cell of more than {SHEET_CHARACTERS:,} characters")
         return list(map(as_text, text.to_pylist()))
 
     def write(cells: pa.Table) -> None:
         nonlocal rows
         rows += len(cells)
-        if rows > SHEET_ROWS:
-            raise refuse(f"more than {SHEET_ROWS:,} rows")
+        require_room(path, rows - 1, len(schema))
         for batch in cells.to_batches(max(100_000 // len(schema), 1)):
             for row in zip(*map(values, batch.columns), strict=True):
                 sheet.append(row)
 
-    if len(schema) > SHEET_COLUMNS:
-        raise refuse(f"more than {SHEET_COLUMNS:,} columns")
+    require_room(path, 0, len(schema))
     book = Workbook(write_only=True)
     sheet = book.create_sheet("Sheet1")
     try:

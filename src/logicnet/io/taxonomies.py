@@ -11,8 +11,10 @@ from logicnet.io.lines import Line
 
 MAX_LABELS = 200_000
 MAX_DEPTH = 1_000
+MAX_ROWS = 500_000  # of a table
+MAX_CHARACTERS = 50_000_000  # in all names, each of which repeats the path to its parent
 STEP = " > "  # between the steps of a path, in the name of a label
-_ARROW = re.compile(r"\s*(?:(?<![-=<])>+(?!=)|[›»→])\s*")
+_ARROW = re.compile(r"(?<![-=<>])>++(?!=)|[›»→]")
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x1f]")
 _NUMBERED = re.compile(r"(\d+)\s+[-–]\s+|(\d+)\t|(gid://\S+)\s+:\s+")  # as Google's and Shopify's files start a line
 # Folded headings, the most telling first.
@@ -42,11 +44,18 @@ class TaxonomyFile:
     aliases: dict[str, str] = field(default_factory=dict)
     unit: str = "line"
     _spellings: dict[tuple[str | None, str], str] = field(default_factory=dict)
+    _characters: int = 0
 
     def add(self, label: str, parent: str | None, line: int) -> None:
         """Note a label, and its parent unless that is None."""
         if _CONTROL.search(label + (parent or "")):
             raise InputError(f"{self.source}, {self.unit} {line}: a name has a control character.", hint="Remove it.")
+        if label not in self.labels:
+            self._characters += len(label)
+        if self._characters > MAX_CHARACTERS:
+            raise InputError(
+                f"{self.source}: its labels' names pass {MAX_CHARACTERS:,} characters, which is the limit."
+            )
         if parent is not None:
             self.labels[parent] = None
             self.edges.setdefault((label, parent), line)
@@ -84,12 +93,13 @@ def path_steps(text: str) -> list[str]:
     ['Toys', 'Kites', 'Box kites']
     """
     text = " ".join(tidy(text).split())
-    return text.split(STEP) if "</" in text else _ARROW.split(text)  # the ends of HTML tags are no arrows
+    steps = text.split(STEP) if "</" in text else _ARROW.split(text)  # the ends of HTML tags are no arrows
+    return [step.strip() for step in steps]
 
 
 def is_obo(head: str) -> bool:
     """Whether the start of a file is that of an OBO ontology."""
-    return bool(re.search(r"(?im)^\s*(format-version\s*:\s*\d[\d.]*|\[Term\])\s*$", head))
+    return bool(re.search(r"(?im)^[ \t]*+(format-version\s*+:\s*+\d[\d.]*+|\[Term\])[ \t]*+$", head))
 
 
 def read_obo(path: PathLike, lines: Iterable[Line]) -> TaxonomyFile:
@@ -144,8 +154,8 @@ def _obo_terms(lines: Iterable[Line]) -> Iterator[tuple[int, list[Line]]]:
 def is_path_list(head: str) -> bool:
     """Whether the start of a file has paths, and nothing that only rules have."""
     lines = [line for line in map(str.strip, head.splitlines()) if line and not line.startswith("#")]
-    rules = re.compile(r"(?i)^(hidden\s+)?(label|class|number|given|link|let)\s+[^>]*$|->|=>|<=|>=|[→⇒≤≥]")
-    has_paths = any(re.search(r"[^\W\d_].*[>›»]\s*\S", line) for line in lines)
+    rules = re.compile(r"(?i)^(hidden\s+)?(label|class|number|given|link|let)\s[^>]*$|->|=>|<=|>=|[→⇒≤≥]")
+    has_paths = any(re.match(r"[\W\d_]*+.+[>›»]\s*\S", line) for line in lines)
     is_comparison = re.compile(r"[>›»]\s*-?[\d.]+$")
     return has_paths and not any(map(rules.search, lines)) and not all(map(is_comparison.search, lines))
 
@@ -188,7 +198,7 @@ def read_taxonomy_table(path: PathLike) -> TaxonomyFile:
     from logicnet.io.table_files import read_table  # which loads pandas
 
     headings = (*PARENT_HEADINGS, *CHILD_HEADINGS, "parent_id", "child_id", "path")
-    table = read_table(path, headings)
+    table = read_table(path, headings, most_rows=MAX_ROWS)
     found = TaxonomyFile(str(path), unit=table.unit)
     lines = table.frame.index.tolist()
     headed = [column for column in table.columns if not column.endswith("[]")]  # which only marks empty lists

@@ -51,6 +51,7 @@ class _Spreader:
     def keys(self, objects: Sequence[dict], name: str = "", place: ColumnPlace = ()) -> Iterator[_Leaf]:
         """The leaves under each key of the objects, which are the rows or else the cells of the column `name`."""
         key_orders = list(dict.fromkeys(map(tuple, objects)))
+        check_width(max(map(len, key_orders), default=0), self.source)
         columns = {}
         if len(key_orders) == 1:  # the usual case, which can be transposed at once
             values = zip(*map(dict.values, objects), strict=True)

@@ -8,7 +8,7 @@ from itertools import chain, islice
 from typing import IO, Any
 
 from logicnet.errors import InputError, Message, Option, listing
-from logicnet.io.blocks import BLOCK_CELLS, Block
+from logicnet.io.blocks import BLOCK_CELLS, Block, check_width
 from logicnet.io.cells import fold
 from logicnet.io.files import DataFile, PathLike, open_seekable
 from logicnet.io.header import TITLE_ROWS, TableHeader, filled_rows, refusing_totals
@@ -33,6 +33,7 @@ def _blocks(path: PathLike, wanted: Collection[str]) -> Iterator[Block]:
         title = _only_table(heads, wanted, path)
         _refuse_uncomputed(sheets[title], path)
         width = max(len(cells) for _, cells in heads[title])
+        check_width(width, str(path))
         head: list[CellRow] = [(number, [*cells, *[""] * (width - len(cells))]) for number, cells in heads[title]]
         header = TableHeader(head, str(path), wanted, "row")
         body = chain(header.body, rows[title])
