@@ -5,7 +5,8 @@ import pandas as pd
 import pytest
 from sklearn.ensemble import VotingClassifier
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import GridSearchCV, KFold, cross_val_predict
+from sklearn.metrics import roc_auc_score
+from sklearn.model_selection import GridSearchCV, KFold, cross_val_predict, cross_val_score
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import logicnet as ln
@@ -51,6 +52,25 @@ def test_cross_val_predict_numbers_the_classes_and_the_rules_still_know_them(tic
     assert (low[X["vip"] == 1] == 0).all() and low[y == "low"].mean() > 0.5 and high[y == "high"].mean() > 0.5
     answers = cross_val_predict(model, X, y, cv=KFold(2))
     assert (np.array(["high", "low", "medium"])[shares.argmax(1)] == answers).all()
+
+
+@pytest.mark.parametrize("rules", ["label urgent, late\nurgent -> late", "label urgent\nclass late: no, yes"])
+def test_cross_val_predict_and_scorers_on_several_outputs(tickets, rules):
+    X, y = tickets
+    targets = pd.DataFrame({"urgent": y == "high", "late": y != "low"}).astype(int)
+    model = ln.RuleClassifier(rules, estimator=LogisticRegression())
+    shares = cross_val_predict(model, X, targets, cv=2, method="predict_proba")
+    assert min(roc_auc_score(targets, shares[:, [0, -1]], average=None)) > 0.9
+    assert cross_val_score(model, X, targets, cv=2, scoring="f1_micro", error_score="raise").min() > 0.8
+    with pytest.warns(UserWarning, match="answers come in the order of the rules"):
+        model.fit(X, targets[["late", "urgent"]])
+
+
+def test_a_target_that_the_rules_leave_undeclared_keeps_its_name(tickets):
+    X, y = tickets
+    model = ln.RuleClassifier("given vip\nvip -> served", estimator=LogisticRegression())
+    shares = cross_val_predict(model, X, (y != "low").rename("served"), cv=2, method="predict_proba")
+    assert (shares[X["vip"] == 1, 1] == 1).all()
 
 
 def test_an_ensemble_numbers_the_classes_too(tickets):

@@ -13,7 +13,7 @@ from sklearn.feature_extraction import DictVectorizer
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LinearRegression, LogisticRegression, RidgeClassifier
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import FixedThresholdClassifier, GridSearchCV
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.multioutput import ClassifierChain, MultiOutputClassifier
 from sklearn.naive_bayes import GaussianNB
@@ -124,10 +124,20 @@ def test_probabilities_that_agree_with_the_rules_are_left_alone(animals):
 def test_values_and_labels_that_training_never_saw(animals):
     X, Y = animals
     rules = "label bird, fish\nclass size: small, large, huge\ngiven g\ng -> size = huge and fish"
-    y = pd.DataFrame({"size": np.where(Y[:, 1], "large", "small"), "fish": 0, "bird": Y[:, 0]})
+    y = pd.DataFrame({"bird": Y[:, 0], "fish": 0, "size": np.where(Y[:, 1], "large", "small")})
     model = ln.RuleClassifier(rules, estimator=LogisticRegression()).fit(X, y, {"g": np.zeros(200)})
     assert model.predict(X[:1], {"g": [1]})[0, 1:].tolist() == [1, "huge"]
     assert model.predict_proba(X, {"g": np.zeros(200)})[:, [1, 4]].max() < 1e-6
+
+
+def test_an_estimators_own_threshold_is_kept(loans):
+    X, y = loans
+    eager = scaled(FixedThresholdClassifier(LogisticRegression(), threshold=0.1))
+    model = ln.RuleClassifier(FLOOR, estimator=eager).fit(X, y)
+    alone = eager.fit(X, y).predict(X)
+    allowed = X["income"] >= 30_000
+    assert (model.predict(X) == alone * allowed).all() and (alone != eager.predict_proba(X).argmax(1))[allowed].any()
+    np.testing.assert_allclose(model.predict_proba(X)[allowed], eager.predict_proba(X)[allowed], atol=1e-6)
 
 
 def test_a_frozen_estimator_is_not_trained_again(loans):

@@ -68,7 +68,7 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
         summary_: Compares the variants that were trained, as `logicnet fit --json` does.
         model_: The one that was kept.
         estimators_: The fitted copies of `estimator`: one for each output that varies, or one for them all.
-        classes_: The sorted values of a single output, or a list with the values of each output.
+        classes_: The sorted values of a single output, or for each of several outputs its values.
 
     >>> from sklearn.linear_model import LogisticRegression
     >>> X = pd.DataFrame({"age": [15, 17, 25, 40, 30, 50], "income": [9, 1, 8, 9, 2, 1]})
@@ -223,7 +223,7 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
         model = self.model_
         roles, role_columns = row_roles(len(rows), sample_weight)
         table = Labels.of(model.rules, rows, y, lambda message: None).table(rows, role_columns)
-        examples = self._examples(rows, table, "required")
+        examples = self._examples(rows, table, "required", deciding=True)
         if (weights := roles.weights(table)) is not None:
             examples.inputs["weight"] = torch.tensor(weights)
         if not examples.targets.count_known().any():
@@ -286,8 +286,7 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
         self._scorer = scorer
         self._seen = seen
         self._values = [spelled.get(output.name, declared_values(output)) for output in model.rules.layout.outputs]
-        # Sorted, because log_loss and roc_auc_score take that for granted in the columns of predict_proba.
-        self.classes_ = np.sort(self._values[0]) if len(self._values) == 1 else self._values
+        self.classes_ = _classes(self._values)
         return self
 
     def _rows(self, X: TableLike, given: GivenColumns) -> Rows:
@@ -305,11 +304,11 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
             rows = Rows.of(Rows.of(X, None).features.set_axis(self.feature_names_in_, axis=1), given)
         return rows.for_rules(self.model_.rules.layout)
 
-    def _examples(self, rows: Rows, table: Table, targets: TargetUse) -> Dataset:
+    def _examples(self, rows: Rows, table: Table, targets: TargetUse, deciding: bool) -> Dataset:
         network = self.model_.network
         examples = network.examples(table, targets)
         if self._scorer is not None:
-            return with_logits(examples, self._scorer.logits(rows.only(self._seen), len(rows)))
+            return with_logits(examples, self._scorer.logits(rows.only(self._seen), len(rows), deciding))
         assert isinstance(network, TableNetwork)
         drift = Drift(network.features)
         drift.add(table, examples.tensor("raw").numpy())
@@ -319,7 +318,17 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
 
     def _answer(self, X: TableLike, given: GivenColumns, parts: Collection[AnswerPart]) -> Answers:
         rows = self._rows(X, given)
-        return self.model_.answer(self._examples(rows, rows.table(), "ignored"), parts=parts, strict=True)
+        examples = self._examples(rows, rows.table(), "ignored", deciding="assignments" in parts)
+        return self.model_.answer(examples, parts=parts, strict=True)
+
+
+def _classes(values: list[np.ndarray]) -> np.ndarray:
+    """One output's values are sorted, as `log_loss` takes for granted. `cross_val_predict` needs an array, not a list."""
+    if len(values) == 1:
+        return np.sort(values[0])
+    if len({(each.shape, each.dtype) for each in values}) == 1:
+        return np.stack(values)
+    return np.fromiter(values, object)
 
 
 def _network(table: Table, rules: Rules, inputs: InputOptions) -> TableNetwork:

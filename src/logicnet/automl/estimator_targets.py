@@ -10,6 +10,7 @@ from scipy.sparse import issparse
 from logicnet.automl.column_types import target_kind, truth_words
 from logicnet.automl.estimator_inputs import Rows, TableLike
 from logicnet.automl.label_checks import broken_rules
+from logicnet.automl.name_uses import name_uses
 from logicnet.automl.options import bad_option
 from logicnet.automl.table_rules import RuleRequest, rules_for_tables
 from logicnet.errors import InputError, did_you_mean, listing
@@ -42,7 +43,7 @@ def completed_rules(rules: object, rows: Rows, y: TableLike) -> Rules:
         return Rules(document)
     if y is None and not outputs:
         raise InputError(NO_TARGETS, hint='To learn from rules alone, declare the outputs, as in "label spam".')
-    frames = [] if y is None else [_named(_as_frame(y), outputs)]
+    frames = [] if y is None else [_named(_as_frame(y), outputs, _undeclared(document))]
     table = rows.table(*frames)
     targets = [] if outputs else [f"{name}:{_kind_of(table, name)}" for name in frames[0].columns]
     request = RuleRequest(LoadedRules(document), targets=targets)
@@ -65,11 +66,16 @@ class Labels:
 
     @classmethod
     def of(cls, rules: Rules, rows: Rows, y: TableLike, note: Callable[[str], None]) -> "Labels":
-        """Read `y`. `note` is told if it had to guess what the codes in it stand for."""
+        """Read `y`. `note` is told of what scikit-learn or the user may read otherwise."""
         if y is None:
             return cls(pd.DataFrame(index=range(len(rows))), {}, TargetFormat())
         table = _target_table(rules, y)
         frame = table.frame.copy()
+        if [find_column(table, name) for name in rules.outputs] != table.columns:
+            note(
+                f"The columns of y are read by name, but answers come in the order of the rules, {listing(rules.outputs)}. "
+                "scikit-learn's metrics and cross_val_predict go by position, so give them y in that order."
+            )
         spelled = {}
         coded = {}
         truths = {}
@@ -122,13 +128,19 @@ def _as_frame(y: TableLike) -> pd.DataFrame:
         raise InputError(f"y should be [rows] or [rows, outputs]; got {y!r:.80}.") from None
 
 
-def _named(targets: pd.DataFrame, outputs: list[str]) -> pd.DataFrame:
+def _undeclared(document: Document) -> str:
+    """The name for a lone target that has none: the one name that the rules use and do not declare, or else "y"."""
+    names = set(name_uses(document)) - {declaration.name for declaration in document.declarations}
+    return names.pop() if len(names) == 1 else "y"
+
+
+def _named(targets: pd.DataFrame, outputs: list[str], lone: str = "y") -> pd.DataFrame:
     """Named columns go by their names. Only those of an array, or a single one, go by position."""
     has_names = any(isinstance(name, str) for name in targets.columns)
     if has_names and (len(outputs) != 1 or targets.shape[1] > 1):
         return targets
     if not outputs:
-        outputs = ["y"] if targets.shape[1] == 1 else [f"y{position}" for position in range(targets.shape[1])]
+        outputs = [lone] if targets.shape[1] == 1 else [f"y{position}" for position in range(targets.shape[1])]
     if targets.shape[1] != len(outputs):
         raise InputError(f"y should have {len(outputs)} column(s), one for each output; got {targets.shape[1]}.")
     return targets.set_axis(outputs, axis=1)

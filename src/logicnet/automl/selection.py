@@ -1,6 +1,5 @@
 """Choosing the features that tell where rules apply, and where they fail."""
 
-import warnings
 from typing import Self, TypeAlias
 
 import numpy as np
@@ -71,7 +70,7 @@ class RuleSelector(SelectorMixin, BaseEstimator):
             self, X, accept_sparse="csr", dtype=np.float32, ensure_all_finite="allow-nan", ensure_min_samples=2
         )
         rules = completed_rules(self.rules, rows, y)
-        labels = Labels.of(rules, rows, y, warnings.warn)
+        labels = Labels.of(rules, rows, y, lambda message: None)
         rows.require_fit_for(rules.layout)
         examples = table_examples(labels.table(rows), rules.layout, "required")
         if sparse.issparse(X) and np.isnan(X.data).any():  # trees take gaps only when dense

@@ -10,7 +10,9 @@ from scipy.special import logit
 from sklearn import get_config
 from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
+from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
 from sklearn.pipeline import Pipeline
+from sklearn.svm import SVC, NuSVC
 from sklearn.utils import _safe_indexing, get_tags
 from sklearn.utils.validation import has_fit_parameter
 from torch import Tensor
@@ -25,6 +27,7 @@ from logicnet.models.tabular import read_target
 from logicnet.models.targets import Targets
 
 UNSEEN = 10.0  # how far the logit of a value that no training row has lies under the lowest other
+SLIGHTLY = 1e-3  # by which its own answer is put ahead, where that is not its likeliest
 SURE = 0.99  # the probability of its own answer, for an estimator that gives nothing else
 
 
@@ -106,11 +109,18 @@ class Scorer:
             return cls([part(varying)], constant)
         return cls([part([position]) for position in varying], constant)
 
-    def logits(self, X: TableLike, rows: int) -> Tensor:
-        """[rows, width], with each number in its own units."""
+    def logits(self, X: TableLike, rows: int, deciding: bool = False) -> Tensor:
+        """[rows, width], with each number in its own units.
+
+        With `deciding` they are for choosing answers, and so favour what the estimator itself would answer.
+        """
         logits = np.tile(self.constant, (rows, 1))
         for part in self.parts:
-            for output, codes, scores in zip(part.outputs, part.codes, _scores(part, X, rows), strict=True):
+            found = _scores(part, X, rows)
+            if deciding and len(found) == 1 and _has_own_decisions(part.estimator):
+                chosen = _own_answers(part.estimator, X, rows)[0]
+                found = [np.where(chosen, np.maximum(found[0], found[0].max(1, keepdims=True) + SLIGHTLY), found[0])]
+            for output, codes, scores in zip(part.outputs, part.codes, found, strict=True):
                 logits[:, _columns(output)] = scores if output.kind == "number" else _logits(output, codes, scores)
         return torch.from_numpy(logits)
 
@@ -214,11 +224,22 @@ def _scores(part: _Part, X: TableLike, rows: int) -> list[np.ndarray]:
         if margins.shape[1] > len(part.outputs):
             return [margins]
     else:
-        answers = np.asarray(estimator.predict(X)).reshape(rows, -1)
-        classes = estimator.classes_ if isinstance(estimator.classes_, list) else [estimator.classes_]
-        return [logit(SURE) * (column[:, None] == values) for column, values in zip(answers.T, classes, strict=True)]
+        return [logit(SURE) * chosen for chosen in _own_answers(estimator, X, rows)]
     # Each column is the margin of one output's second value over its first.
     return [np.stack([np.zeros(rows), column], 1) for column in margins.T]
+
+
+def _own_answers(estimator: Any, X: TableLike, rows: int) -> list[np.ndarray]:
+    """For each output, [rows, classes]: which class the estimator predicts."""
+    answers = np.asarray(estimator.predict(X)).reshape(rows, -1)
+    classes = estimator.classes_ if isinstance(estimator.classes_, list) else [estimator.classes_]
+    return [column[:, None] == values for column, values in zip(answers.T, classes, strict=True)]
+
+
+def _has_own_decisions(estimator: Any) -> bool:
+    """Whether it may predict another class than its likeliest. Only then is `predict` worth a second pass."""
+    parts = [estimator, *estimator.get_params().values()]
+    return any(isinstance(part, FixedThresholdClassifier | TunedThresholdClassifierCV | SVC | NuSVC) for part in parts)
 
 
 def _columns(output: Output) -> slice:
