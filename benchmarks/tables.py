@@ -103,18 +103,23 @@ def task_of(data: Path, name: str) -> Task:
     return Task(train, test, ["y"], f"class y: 0..{y.max()}" if y.max() > 1 else "label y", "accuracy")
 
 
+def quietly(*words: object) -> str:
+    """Run a command, and give what it printed as its result."""
+    with contextlib.redirect_stdout(io.StringIO()) as printed, contextlib.redirect_stderr(io.StringIO()):
+        app(list(map(str, words)), standalone_mode=False)
+    return printed.getvalue()
+
+
 def by_fit(task: Task, seed: int, options: list[str]) -> list[np.ndarray]:
     """For each target, the test rows' numbers or their probabilities [rows, values]."""
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         task.train.to_csv("train.csv", index=False)
         task.test.drop(columns=task.targets).to_csv("test.csv", index=False)
         Path("rules").write_text(task.rules)
-        with contextlib.redirect_stdout(io.StringIO()) as printed, contextlib.redirect_stderr(io.StringIO()):
-            words = ["fit", "train.csv", "--rules", "rules", "--out", "model", "--seed", str(seed), *options]
-            app(words, standalone_mode=False)
-            app(["predict", "model", "test.csv", "--out", "answers.csv"], standalone_mode=False)
+        printed = quietly("fit", "train.csv", "--rules", "rules", "--out", "model", "--seed", seed, *options)
+        quietly("predict", "model", "test.csv", "--out", "answers.csv")
         answers = pd.read_csv("answers.csv")
-    print(f"  seed {seed}:", printed.getvalue().splitlines()[-2], file=sys.stderr)
+    print(f"  seed {seed}:", printed.splitlines()[-1], file=sys.stderr)
     if task.score == "R²":
         return [answers[target].to_numpy() for target in task.targets]
     if task.rules.startswith("class"):
@@ -161,6 +166,13 @@ def scores_of(task: Task, found: list[np.ndarray]) -> tuple[float, float]:
     return 100 * metrics.average_precision_score(truth, np.stack(found, 1)[..., 1], average="micro"), log_loss
 
 
+def print_line(name: str, results: list[tuple[float, float]], more: str = "") -> None:
+    """The mean and the standard deviation of what `scores_of` gave."""
+    mean = np.mean(results, 0)
+    spread = np.std(results, 0)
+    print(f"  {name:12}{mean[0]:6.2f} ± {spread[0]:.2f}  {mean[1]:.4f} ± {spread[1]:.4f}  {more}", flush=True)
+
+
 def main() -> None:
     words = [*sys.argv[1:], "--"]
     ours = words[: words.index("--")]
@@ -187,15 +199,12 @@ def main() -> None:
                 else:
                     results.append(scores_of(task, by_peer(task, seed, model)))
             seconds = (time.process_time() - start) / options.seeds
-            mean = np.mean(results, 0)
-            spread = np.std(results, 0)
-            means[model].append(mean)
-            cells = f"{mean[0]:6.2f} ± {spread[0]:.2f}  {mean[1]:.4f} ± {spread[1]:.4f}  {seconds:.1f}"
-            print(f"  {model:9}{cells}", flush=True)
+            means[model].append(np.mean(results, 0))
+            print_line(model, results, f"{seconds:.1f}")
     print("The mean over the sets")
     for model, rows in means.items():
         score, log_loss = np.nanmean(rows, 0)
-        print(f"  {model:9}{score:6.2f}  {log_loss:.4f}")
+        print(f"  {model:12}{score:6.2f}  {log_loss:.4f}")
 
 
 if __name__ == "__main__":

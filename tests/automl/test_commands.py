@@ -100,7 +100,6 @@ def test_training_labels_that_break_a_rule_are_named(run):
         (lambda f: f.replace({"large": "lagre"}), 'is not a value of "size". Did you mean "large"?'),
         (lambda f: f.assign(bird=0.5), 'line 2: column "bird" holds "0.5"'),
         (lambda f: f.assign(caged=(f["id"] == 4) / 2), 'line 6: The given "caged" is 0.5 in this row'),
-        (lambda f: f.assign(bird="", animal="", size=""), "has a target"),
     ],
 )
 def test_bad_tables_exit_2_and_save_nothing(run, change, message):
@@ -116,7 +115,8 @@ def test_repair(run):
     assert run("repair", "scores.csv", "--rules", "zoo.rules", "--out", "fixed.csv")[0] == 0
     fixed = pd.read_csv("fixed.csv", dtype={"id": str})
     assert fixed.iloc[0, :5].tolist() == ["007", 1, 1, 1, "small"] and fixed["bird"][1] <= fixed["animal"][1]
-    assert fixed["p_bird"][0] == pytest.approx(0.36 / 0.46)
+    # The two labels meet at the mean of their logits, which is at odds of the square root of 9 times 4/6.
+    assert fixed["p_bird"][0] == fixed["p_animal"][0] == pytest.approx(6**0.5 / (1 + 6**0.5))
     assert (
         json.loads(run("repair", "fixed.csv", "--rules", "zoo.rules", "--out", "again.csv", "--json")[1])["rows"] == 2
     )

@@ -43,9 +43,8 @@ class TreeRecipe:
         """Trees grow with the rows, and each looks at a smaller share of many features."""
         leaves = 12 * max(rows / 5_000, 1) ** 0.4
         feature_share = min(math.sqrt(25 / features), 1.0)
-        if extra:
-            return cls(True, round(2.5 * leaves), 63, feature_share)
-        return cls(False, round(leaves), 255 if rows > 4_000 else 63, feature_share)
+        bins = 255 if rows > 3_000 else 63
+        return cls(extra, round(2.5 * leaves if extra else leaves), bins, feature_share)
 
     def seconds(self, rows: int, values: np.ndarray, width: int) -> float:
         """About what one round takes on one core. `values` has the number of distinct ones in each feature."""
@@ -65,7 +64,7 @@ class TreeRecipe:
             "max_bin": self.bins,
             "feature_fraction": self.feature_share,
             "extra_trees": self.extra,
-            "min_data_in_leaf": int(np.clip(rows // 40, 1, 3 if self.extra else 15)),
+            "min_data_in_leaf": int(np.clip(rows // 40, 1, 3 if self.extra else 10)),
             "min_data_in_bin": 1 if rows < 500 else 3,
             "bagging_fraction": 1.0 if self.extra or rows < 100 else 0.8,
             "bagging_freq": 1,

@@ -13,7 +13,7 @@ from contextlib import contextmanager
 import torch
 
 SMALL_ROWS = 10_000
-SMALL_SECONDS = 1.8  # for one target and up to `SMALL_ROWS` rows
+SMALL_SECONDS = 2.2  # for one target and up to `SMALL_ROWS` rows
 LARGE_ROWS = 1_000_000
 MOST_SECONDS = 170  # for up to `LARGE_ROWS` rows
 WORDS_PER_SHARE = 50_000  # of text, which add as much work again
@@ -24,7 +24,7 @@ def allowance(rows: int, outputs: int, words: int, methods: int) -> float:
     """The seconds for each of so many `methods`.
 
     >>> allowance(5_000, 1, 0, 1), round(allowance(1_000_000, 1, 0, 1))
-    (1.8, 170)
+    (2.2, 170)
     """
     seconds = SMALL_SECONDS * outputs**0.75 * (1 + words // WORDS_PER_SHARE)
     if rows >= SMALL_ROWS:

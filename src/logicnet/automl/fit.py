@@ -34,6 +34,13 @@ from logicnet.training.loop import seeded
 
 REFIT_ROWS = 100_000  # past this, the validation rows add too little to be worth a second run
 NETWORK_REFIT_ROWS = 20_000  # the same for a network alone, which trains for longer
+KEEPS_ROWS = Message(
+    "The model includes a kernel, which keeps a scaled copy of the training rows. ",
+    Option("model", "trees"),
+    " and ",
+    Option("model", "network"),
+    " have none.",
+)
 
 
 @torch.inference_mode(False)  # which turns gradients on too
@@ -78,9 +85,12 @@ def fit(
     start.scale_numbers(splits.obeying.targets.take(splits.folds[0].training))
     identify(rules, start, (replace(splits.written, place=""), splits.folds), options)
     if not options.methods:
-        methods = methods_that_differ(methods, rules, splits.obeying, blends)
+        methods = methods_that_differ(methods, rules, splits.obeying, blends, options.imitation is not None)
     if options.model == "trees":
         methods = _methods_for_trees(methods, rules, options)
+    if options.imitation is not None and "distill" not in methods:
+        hint = "It needs a network, rules about labels or classes, and no other method in its place."
+        raise InputError(Option("imitation"), ' is for the method "distill", which this fit does not train.', hint=hint)
     plan = TrainingPlan(rules, rules, tuple(methods))
     cells = splits.written.tensor("raw").numel() * rules.width if blends else torch.inf
     while True:
@@ -178,6 +188,8 @@ def _fit_by_plan(
         summary["weights"] = [entry.to_json() for entry in weighing.entries]
     model = chosen.model
     summary["saved"] = best.row | {"refitted": blender.refits, "members": chosen.members}
+    if any(member["learner"] == "kernel" and member["weight"] for member in chosen.members):
+        options.note(KEEPS_ROWS)
     if blender.refits:
         model = chosen.refit()
         unseen = {name: rows for name, rows in splits.scored.items() if name == "test"}

@@ -197,17 +197,17 @@ def method_names(asked: Sequence[str], rules: Rules) -> list[str]:
     return names or list(CONTINUOUS_METHODS)
 
 
-def methods_that_differ(methods: list[str], rules: Rules, examples: Dataset, blends: bool) -> list[str]:
+def methods_that_differ(methods: list[str], rules: Rules, examples: Dataset, blends: bool, distils: bool) -> list[str]:
     """Of the default `methods`, those that have something to add on these rows.
 
     With no rules, every method is the plain one. On a table whose rows all have their targets, a penalty or a student
     can add only what soft rules say about several outputs: the labels show the hard ones already, and with one output
     the rules are applied afterwards without loss. On a large hierarchy, training through the rules has doubled the time
-    and never ranked the labels better.
+    and never ranked the labels better. If the user has set how the fit `distils`, all are trained.
     """
     if not rules.names:
         return ["plain"]
-    if not blends:
+    if not blends or distils:
         return methods
     has_gaps = bool(examples.targets.has_gaps().any())
     has_soft = not all(rules.hard)

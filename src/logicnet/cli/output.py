@@ -3,7 +3,7 @@
 import json
 import math
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from logicnet.errors import Message, Option
 
@@ -41,8 +41,10 @@ def print_json(result: object) -> None:
     print(json.dumps(strict, indent=1))
 
 
-def print_table(rows: Sequence[Mapping[str, object]]) -> None:
+def print_table(rows: Sequence[Mapping[str, object]], *, right: Collection[str] = ()) -> None:
     """Print rows under their keys, text to the left and numbers to the right. Nothing is cut or wrapped.
+
+    The keys in `right` are those of numbers that are text already, such as "12.5%".
 
     >>> print_table([{"name": "plain", "score": 0.5}, {"name": "teacher"}])
     name      score
@@ -56,7 +58,7 @@ def print_table(rows: Sequence[Mapping[str, object]]) -> None:
         values = [row.get(name) for row in rows]
         cells = [_cell(value) for value in (name, *values)]
         width = max(map(cell_len, cells))
-        if any(isinstance(value, str) for value in values):
+        if name not in right and any(isinstance(value, str) for value in values):
             columns.append([cell + " " * (width - cell_len(cell)) for cell in cells])
         else:
             columns.append([" " * (width - cell_len(cell)) + cell for cell in cells])
