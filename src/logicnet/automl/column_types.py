@@ -142,7 +142,9 @@ def given_for(table: Table, name: str, as_text: bool = False) -> Declaration:
         kind = "number"
     if kind == "identifier":
         kind = "text" if table.parse(column)[1].any() else "number"
-    if as_text or kind == "text" or (kind == "category" and len(values) > MOST_LISTED):
+    if as_text:  # an empty note has no keyword in it, which leaves nothing undecided
+        return Declaration("given", name, type="text")
+    if kind == "text" or (kind == "category" and len(values) > MOST_LISTED):
         return Declaration("given", name, type="text", optional=optional)
     if kind == "category":
         return Declaration("given", name, values=values, type="category", optional=optional)
