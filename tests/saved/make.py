@@ -29,6 +29,12 @@ CASES = {
         PREDICT,
     ),
     "text": ("text.csv", "fit text.csv --rules text.rules --given has_but=has:but --epochs 5", PREDICT),
+    "typed": ("loans.csv", "fit loans.csv --rules loans.rules --model network --epochs 5 --no-refit", PREDICT),
+    "taxonomy": (
+        "goods.csv",
+        "fit goods.csv --rules goods.txt --target kind --single-path --model network --epochs 5 --no-refit",
+        PREDICT,
+    ),
     "tagger": ("tags.conll", "fit tags.conll --scheme bio --method conditional --epochs 10", PREDICT),
     "crf": ("tags.conll", "fit tags.conll --scheme bio --method crf --epochs 10", PREDICT),
     "intents": ("asks.conll", "fit asks.conll --scheme bio --rules asks.rules --method plain --epochs 10", PREDICT),
@@ -101,6 +107,7 @@ def write_data():
     np.savetxt("RINGS/RINGS_graph_indicator.txt", np.arange(120) // 4 + 1, "%d")
     np.savetxt("RINGS/RINGS_graph_labels.txt", y, "%d")
     write_overrun()
+    write_desk()
     write_signals()
     write_graphs()
 
@@ -114,6 +121,26 @@ def write_overrun():
         "label on[3]\nforall i: on[i] -> on[i-1] or on[i+1]\n"
         "@ 1: forall i: on[i] -> on[i+1]\n@ 2: forall i: on[i] -> on[i] + on[i+1] >= 1\n"
     )
+
+
+def write_desk():
+    """A given of each type, some with gaps, and a taxonomy whose rows name their leaves by number."""
+    random = np.random.default_rng(3)
+    loans = pd.DataFrame({"country": random.choice(["DE", "FR", "US"], 40), "income": random.integers(5, 50, 40)})
+    loans["income"] = loans.income.mask(random.random(40) < 0.2)
+    loans["signup"] = pd.Timestamp("2023-05-01") + pd.to_timedelta(random.integers(60, size=40), "D")
+    loans["seen"] = loans.signup + pd.to_timedelta(random.integers(24, size=40), "h")
+    loans["note"] = random.choice(["Fraud", "new car", ""], 40)
+    review = (loans.note == "Fraud") | (loans.seen.dt.hour < 4)
+    loans.assign(approved=np.where(loans.income >= 20, "yes", "no"), review=review).to_csv("loans.csv", index=False)
+    Path("loans.rules").write_text(
+        "label approved, review\ngiven country: category\ngiven income?\ngiven signup: date\ngiven seen: datetime\n"
+        'given note: text\nincome < 15 and (country != US or signup < date("2023-06-01")) -> not approved\n'
+        'contains(note, "fraud") or hour(seen) < 4 -> review\n'
+    )
+    Path("goods.txt").write_text("1 - Toys\n2 - Toys > Kites\n3 - Toys > Dice\n4 - Home > Pots, Pans\n")
+    kinds = random.integers(2, 5, 30)
+    pd.DataFrame({"size": (kinds + random.normal(0, 0.3, 30)).round(1), "kind": kinds}).to_csv("goods.csv", index=False)
 
 
 def write_signals():
