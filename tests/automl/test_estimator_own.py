@@ -19,7 +19,7 @@ from sklearn.multioutput import ClassifierChain, MultiOutputClassifier
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import MinMaxScaler, OneHotEncoder, RobustScaler, StandardScaler
+from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, OneHotEncoder, RobustScaler, StandardScaler
 from sklearn.svm import LinearSVC
 
 import logicnet as ln
@@ -79,7 +79,7 @@ def test_hard_rules_read_the_raw_values_of_a_pipeline(loans):
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(model)).predict_proba(X), model.predict_proba(X))
 
 
-@pytest.mark.parametrize("scaler", [StandardScaler(), MinMaxScaler(), RobustScaler()], ids=str)
+@pytest.mark.parametrize("scaler", [StandardScaler(), MinMaxScaler(), RobustScaler(), MaxAbsScaler()], ids=str)
 def test_a_scaler_in_front_of_the_rules_is_refused(loans, scaler):
     X, y = loans
     pipeline = make_pipeline(scaler.set_output(transform="pandas"), ln.RuleClassifier(FLOOR, estimator=GaussianNB()))
@@ -88,6 +88,13 @@ def test_a_scaler_in_front_of_the_rules_is_refused(loans, scaler):
     raw = X[["income"]]
     answers = pipeline.fit(X, y, ruleclassifier__given=raw).predict(X, given=raw)
     assert answers.any() and not answers[X["income"] < 30_000].any()
+
+
+def test_a_share_that_runs_from_0_to_1_is_not_taken_for_scaled(loans):
+    X, y = loans
+    X = X.assign(risk=np.linspace(0, 1, 300))
+    model = ln.RuleClassifier("label approved; given risk, income; risk > 0.9 and income < 9 -> not approved")
+    assert model.set_params(estimator=scaled()).fit(X, y).score(X, y) > 0.7
 
 
 @pytest.mark.parametrize(

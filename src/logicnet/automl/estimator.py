@@ -156,7 +156,7 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
             raise InputError(NO_TARGETS, hint="Without labels it learns from rules that read givens, and none does.")
         rows = rows.for_rules(rules.layout)
         labels = Labels.of(rules, rows, y, _warn)
-        rows.require_fit_for(rules.layout)
+        rows.require_fit_for(rules)
         table = labels.table(rows, role_columns)
         scorer = None
         seen = None
@@ -166,9 +166,10 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
             seen = rows.columns_besides([*roles.columns(table), *map(table.need, inputs.ignore)])
             model, scorer = OwnFit(self.estimator, rules, rows.only(seen), table, inputs, labels.spelled, options).run()
             self.estimators_ = [part.estimator for part in scorer.parts]
-        vars(self).pop("feature_names_in_", None)
         if rows.names is not None:
             self.feature_names_in_ = np.array(rows.names, object)
+        elif hasattr(self, "feature_names_in_"):
+            del self.feature_names_in_
         # Without the held-out rows, which a pickle of the estimator would otherwise carry along.
         return self._fitted(replace(model, held_out=None), rows.width, labels.spelled, scorer, seen)
 
@@ -323,7 +324,7 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
 
 
 def _classes(values: list[np.ndarray]) -> np.ndarray:
-    """One output's values are sorted, as `log_loss` takes for granted. `cross_val_predict` needs an array, not a list."""
+    """One output's values are sorted, as `log_loss` expects. `cross_val_predict` needs an array, not a list."""
     if len(values) == 1:
         return np.sort(values[0])
     if len({(each.shape, each.dtype) for each in values}) == 1:

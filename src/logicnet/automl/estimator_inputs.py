@@ -10,18 +10,18 @@ import pandas as pd
 from scipy.sparse import issparse
 from sklearn.utils import check_array
 
+from logicnet.automl.estimator_scalers import refuse_scaled_givens
 from logicnet.errors import InputError, did_you_mean, listing
 from logicnet.io.table import Table
 from logicnet.io.typed_tables import from_frame
 from logicnet.language.layout import Layout
 from logicnet.models.declared_columns import find_column
-from logicnet.models.tabular import given_columns, rule_columns
+from logicnet.models.tabular import rule_columns
+from logicnet.rules import Rules
 
 # Whatever `pandas.DataFrame` takes, or a sparse matrix.
 TableLike: TypeAlias = Any
 GivenColumns: TypeAlias = Mapping[str, Any] | pd.DataFrame | None
-
-SCALED_WITHIN = 1e-5  # of what a scaler aims for; measured values do not come so near by chance
 
 
 @dataclass(frozen=True)
@@ -100,8 +100,9 @@ class Rows:
         frames = [frame.reset_index(drop=True) for frame in (features, self.given, *more)]
         return from_frame(pd.concat(frames, axis=1), "X")
 
-    def require_fit_for(self, layout: Layout) -> None:
+    def require_fit_for(self, rules: Rules) -> None:
         """Refuse training rows that would silently give a wrong model."""
+        layout = rules.layout
         if len(self) == 1:
             raise InputError("X has only 1 sample, which is too few to learn from.")
         features = from_frame(self.features.head(1), "X")
@@ -112,13 +113,7 @@ class Rows:
             )
         for name in self.given.columns:
             _require_declared(layout, self.given[[name]])
-        read = given_columns(features, layout).intersection(self.features.columns).difference(self.given.columns)
-        if scaled := [name for name in sorted(read) if _was_scaled(self.features, name)]:
-            raise InputError(
-                f"The rules read {listing(scaled)}, which a scaler has changed, so they would not see the raw values.",
-                hint="Put the scaler inside: RuleClassifier(rules, estimator=make_pipeline(scaler, classifier)). "
-                "The default model needs none. If the rules are meant for these values, pass them in `given`.",
-            )
+        refuse_scaled_givens(rules, self.features, self.given.columns)
 
 
 def _checked(X: TableLike, allow_nd: bool) -> TableLike:
@@ -174,21 +169,3 @@ def _require_declared(layout: Layout, given: pd.DataFrame) -> None:
             did_you_mean(name, set(declared) - {name}).strip() or "Check its shape, or put it in X if it is a feature."
         )
         raise InputError(f'given holds "{name}", which matches no given that the rules declare.', hint=hint)
-
-
-def _was_scaled(features: pd.DataFrame, name: str) -> bool:
-    """Whether a column bears the mark of a scaler that was fitted on these very rows, as one in a pipeline is."""
-
-    def is_near(found: list[float], wanted: list[float]) -> bool:
-        return np.allclose(found, wanted, rtol=0, atol=SCALED_WITHIN)
-
-    fractions = features.select_dtypes("floating").astype(float)
-    fractions = fractions.loc[:, (fractions % 1 > 0).any()]
-    if name not in fractions:
-        return False
-    values = fractions[name]
-    lower, median, upper = values.quantile([0.25, 0.5, 0.75])
-    if is_near([values.mean(), values.std(ddof=0)], [0, 1]) or is_near([median, upper - lower], [0, 1]):
-        return True
-    # One column may well be a share that runs from 0 to 1, but not every column of several.
-    return fractions.shape[1] > 1 and is_near([*fractions.min(), *(1 - fractions.max())], [0])

@@ -73,8 +73,9 @@ class Labels:
         frame = table.frame.copy()
         if [find_column(table, name) for name in rules.outputs] != table.columns:
             note(
-                f"The columns of y are read by name, but answers come in the order of the rules, {listing(rules.outputs)}. "
-                "scikit-learn's metrics and cross_val_predict go by position, so give them y in that order."
+                "The columns of y are read by name, but answers come in the order of the rules: "
+                f"{listing(rules.outputs)}. scikit-learn's metrics and cross_val_predict go by position, so give them "
+                "y in that order."
             )
         spelled = {}
         coded = {}

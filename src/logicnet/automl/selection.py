@@ -71,7 +71,7 @@ class RuleSelector(SelectorMixin, BaseEstimator):
         )
         rules = completed_rules(self.rules, rows, y)
         labels = Labels.of(rules, rows, y, lambda message: None)
-        rows.require_fit_for(rules.layout)
+        rows.require_fit_for(rules)
         examples = table_examples(labels.table(rows), rules.layout, "required")
         if sparse.issparse(X) and np.isnan(X.data).any():  # trees take gaps only when dense
             X = X.toarray()

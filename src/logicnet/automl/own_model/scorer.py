@@ -99,7 +99,7 @@ class Scorer:
             y = np.stack([column for column, _ in taught], 1)
             if len(positions) == 1 and get_tags(_last_step(estimator)).target_tags.single_output:
                 y = y[:, 0]
-            arguments = {} if weights is None else {weight_keyword(estimator): weights[rows]}
+            arguments = {} if weights is None else {str(weight_keyword(estimator)): weights[rows]}
             copy = clone(estimator)
             copy.fit(X if len(rows) == len(known) else _safe_indexing(X, rows), y, **arguments)
             return _Part(copy, outputs, [codes for _, codes in taught])

@@ -61,7 +61,7 @@ def importances(model: RuleModel, unseen: Dataset, training_rows: int) -> dict[s
 
 
 def _sample(examples: Dataset, size: int, random: torch.Generator) -> Dataset:
-    """From `size` rows to twice as many. The rows of a rare value are drawn more readily, and weigh less to make up for it."""
+    """From `size` rows to twice as many. Those of a rare value are drawn more readily, and so weigh less."""
     if len(examples) <= size:
         return examples
     _, value, counts = examples.targets.cells()[:, 0].unique(return_inverse=True, return_counts=True)
