@@ -37,7 +37,7 @@ USUAL_ROUNDS = 250
 FEW_ROUNDS = 50
 FEW_HELD_OUT = 300  # rows, or for a label twice those with its rarer value
 NOISY = 0.7
-CROSS_VALIDATED_ROWS = 20_000  # at most
+CROSS_VALIDATED_ROWS = 50_000  # at most
 STACKED_CELLS = 1_000_000  # logits of held-out rows that set the weights
 
 
@@ -132,7 +132,8 @@ class BlendTrainer:
         examples = self.splits.written
         texts = [column for name, column in examples.inputs.items() if name.startswith("text ")]
         words = sum(len(text) for column in texts for text in column)
-        return allowance(len(examples), len(self.trainer.rules.outputs), words, self.methods) * self.trainer.options.effort
+        seconds = allowance(*examples.tensor("raw").shape, len(self.trainer.rules.outputs), words, self.methods)
+        return seconds * self.trainer.options.effort
 
     def _learners(self, method: str) -> Learners:
         return Learners(self.trainer, self.splits, method, self.refits, partial(self._score, method))
@@ -207,7 +208,11 @@ class BlendTrainer:
         held = self.splits.held_rows
         chosen = torch.arange(0, len(held), math.ceil(len(held) * width / STACKED_CELLS))
         loss = learners.loss_of(learners.examples.take(held[chosen]))
-        weights = blend_weights(torch.stack([member.held_logits[chosen] for member in members]), loss)
+        logits = torch.stack([member.held_logits[chosen] for member in members])
+        # Only a network reads text, and one output may hang on that while another hangs on the columns.
+        has_text = "text 0" in learners.examples.inputs
+        by_output = has_text and method != "conditional" and not self._has_many_outputs
+        weights = blend_weights(logits, loss, by_output=by_output)
         return torch.tensor(self.trainer.options.job.agreed(weights.tolist()))
 
     def _recalled(self, member: Member, part: str) -> Predictor:

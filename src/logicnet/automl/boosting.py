@@ -18,6 +18,8 @@ from logicnet.models.trees import Trees, threads_for
 MOST_ROUNDS = 3_000
 CHECK_EVERY = 5  # rounds
 PATIENCE = 2.0  # without a better score, in rounds times the learning rate
+FEWEST_SAMPLED = 5  # features, before a tree sees only some of them
+BAGGED_ROWS = range(100, 15_000)  # each tree sees a sample of so many rows. With more, that only adds noise.
 LARGE = 100_000  # rows, from which LightGBM builds its histograms faster by row than by column
 # Seconds on one core: see `logicnet.automl.effort`.
 PER_ROUND = 1.5e-4  # the gradient's trip through Python
@@ -43,6 +45,8 @@ class TreeRecipe:
         """Trees grow with the rows, and each looks at a smaller share of many features."""
         leaves = 12 * max(rows / 5_000, 1) ** 0.4
         feature_share = min(math.sqrt(25 / features), 1.0)
+        if not extra and features >= FEWEST_SAMPLED:
+            feature_share = min(feature_share, 0.7)
         bins = 255 if rows > 3_000 else 63
         return cls(extra, round(2.5 * leaves if extra else leaves), bins, feature_share)
 
@@ -66,9 +70,9 @@ class TreeRecipe:
             "extra_trees": self.extra,
             "min_data_in_leaf": int(np.clip(rows // 40, 1, 3 if self.extra else 10)),
             "min_data_in_bin": 1 if rows < 500 else 3,
-            "bagging_fraction": 1.0 if self.extra or rows < 100 else 0.8,
+            "bagging_fraction": 0.8 if rows in BAGGED_ROWS and not self.extra else 1.0,
             "bagging_freq": 1,
-            "lambda_l2": 3.0,
+            "lambda_l2": 1.0,
             "cat_smooth": min(20.0, rows / 40),
             "min_data_per_group": int(np.clip(rows // 40, 1, 30)),
             "feature_pre_filter": False,

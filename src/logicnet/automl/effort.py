@@ -17,18 +17,20 @@ SMALL_SECONDS = 2.2  # for one target and up to `SMALL_ROWS` rows
 LARGE_ROWS = 1_000_000
 MOST_SECONDS = 170  # for up to `LARGE_ROWS` rows
 WORDS_PER_SHARE = 50_000  # of text, which add as much work again
+PER_CELL = 4e-7  # seconds to read it, and to find what its column is
 THREADED_CELLS = 2_000_000
 
 
-def allowance(rows: int, outputs: int, words: int, methods: int) -> float:
-    """The seconds for each of so many `methods`.
+def allowance(rows: int, features: int, outputs: int, words: int, methods: int) -> float:
+    """The seconds for each of so many `methods`. Up to half of them go to reading a wide table.
 
-    >>> allowance(5_000, 1, 0, 1), round(allowance(1_000_000, 1, 0, 1))
-    (2.2, 170)
+    >>> allowance(5_000, 20, 1, 0, 1), round(allowance(1_000_000, 50, 1, 0, 1))
+    (2.16, 170)
     """
     seconds = SMALL_SECONDS * outputs**0.75 * (1 + words // WORDS_PER_SHARE)
     if rows >= SMALL_ROWS:
         seconds *= 2 * rows / SMALL_ROWS
+    seconds = max(seconds - rows * features * PER_CELL, seconds / 2)
     return min(seconds, MOST_SECONDS * max(rows / LARGE_ROWS, 1) / methods)
 
 

@@ -6,23 +6,26 @@ from torch import Tensor
 
 from logicnet.automl.row_losses import RowLoss
 
-PULL = 1.5  # toward equal weights, in nats over all the rows: it decides only where the rows cannot
+PULL = 8.0  # toward equal weights, in nats over all the rows: it decides only where the rows cannot
 MOST_STEPS = 8
 NUDGE = 1e-3  # of a weight, for the second derivatives
 SLIGHT = 0.03  # a smaller weight is not worth the member's time
 
 
-def blend_weights(logits: Tensor, loss: RowLoss) -> Tensor:
+def blend_weights(logits: Tensor, loss: RowLoss, *, by_output: bool = False) -> Tensor:
     """The weights [members, width], none negative, that give the sum of `logits` [members, rows, width] the least loss.
 
-    The labels and classes share one set of weights, and each number has its own. They need not add up to 1, so a blend
-    that is too sure, or not sure enough, is calibrated too.
+    Each number has its own weights. The labels and classes share theirs, unless they are found `by_output`, for which
+    the loss must be a sum over the outputs. Weights need not add up to 1, so a blend that is too sure, or not sure
+    enough, is calibrated too.
     """
     members = len(logits)
     logits = logits.double()
     weights = torch.full((members, logits.shape[2]), 1 / members, dtype=torch.float64)
-    if not loss.is_number.all():
-        weights[:, ~loss.is_number] = torch.from_numpy(_discrete_weights(logits, loss))[:, None]
+    groups = torch.from_numpy(loss.index.output * by_output)
+    for group in groups[~loss.is_number].unique():
+        columns = (groups == group) & ~loss.is_number
+        weights[:, columns] = torch.from_numpy(_discrete_weights(logits * columns, loss))[:, None]
     for column in loss.is_number.nonzero()[:, 0].tolist():
         values = logits[:, :, column].numpy()
         found = _number_weights(values, loss.wanted[:, column].numpy(), loss.weight[:, column].numpy())
@@ -34,7 +37,7 @@ def _discrete_weights(logits: Tensor, loss: RowLoss) -> np.ndarray:
     """By Newton's method. The loss is convex in the weights, and they are few."""
     members = len(logits)
     equal = np.full(members, 1 / members)
-    columns = (logits * ~loss.is_number).flatten(1)
+    columns = logits.flatten(1)
 
     def blended(weights: np.ndarray) -> Tensor:
         return (torch.from_numpy(weights) @ columns).view(logits.shape[1:])

@@ -32,7 +32,8 @@ def _report(tally: "WrittenRows", out: Path, json: bool, **counts: int) -> None:
             result["changed_columns"] = {change.column: change.kind for change in tally.changed_columns}
         print_json(result)
     else:
-        print(f"Wrote {tally.rows:,} rows to {out}", *(f"{count:,} {what}" for what, count in counts.items()), sep="; ")
+        rows = "1 row" if tally.rows == 1 else f"{tally.rows:,} rows"
+        print(f"Wrote {rows} to {out}", *(f"{count:,} {what}" for what, count in counts.items()), sep="; ")
 
 
 def predict(
