@@ -34,6 +34,10 @@ def signup(age):
     return datetime.date(2023, 11, 1) + datetime.timedelta(4 * age)
 
 
+def seen(age):
+    return datetime.datetime(2024, 2, 27) + datetime.timedelta(seconds=12_345 * age)
+
+
 def income(age):
     return None if age % 5 < 2 else age
 
@@ -45,6 +49,7 @@ def typed_givens(ages):
         "tier": [1 + age % 2 * 2 for age in ages],
         "note": [NOTES[age % 6] for age in ages],
         "signup": list(map(signup, ages)),
+        "seen": list(map(seen, ages)),
         "income": list(map(income, ages)),
     }
 
@@ -78,7 +83,7 @@ class FullGenerator(Generator):
     def __init__(self, rng, shape, numbers=False):
         super().__init__(rng, shape, numbers)
         self.declarations += "let lands = {DE, FR, US}; let most = 2\ngiven country: lands\ngiven tier: 1, 3\n"
-        self.declarations += "given note: text; given signup: date; given income?\n"
+        self.declarations += "given note: text; given signup: date; given seen: datetime; given income?\n"
         if shape == "sequence":
             self.declarations += "given word[*]: text\n"
 
@@ -168,10 +173,11 @@ class FullGenerator(Generator):
 
     def typed_test(self, context):
         rng = self.rng
-        land, tier, note, day = map(self.of_row, ["country", "tier", "note", "signup"])
+        land, tier, note, day, time = map(self.of_row, ["country", "tier", "note", "signup", "seen"])
         mark = rng.choice(MARKS)
         k = rng.randrange(3)
         when = signup(rng.randrange(10, 40))
+        moment = seen(rng.randrange(10, 40))
         search = rng.choice(list(SEARCHES))
         part, of = rng.choice(
             [("year", lambda d: d.year - 2023), ("month", lambda d: d.month), ("day", lambda d: d.day)]
@@ -187,6 +193,8 @@ class FullGenerator(Generator):
             (f'{day} {mark} date("{when}")', lambda w: compared(mark, (signup(w.age) - when).days, 0)),
             (f'max({day}, date("{when}")) - (date("{when}") - 4) > 8', lambda w: (signup(w.age) - when).days > 4),
             (f"{part}({day}) - 2023 * {int(part == 'year')} {mark} 1", lambda w: compared(mark, of(signup(w.age)), 1)),
+            (f'{time} {mark} date("{moment}")', lambda w: compared(mark, (seen(w.age) - moment).total_seconds(), 0)),
+            (f"hour({time}) {mark} {moment.hour}", lambda w: compared(mark, seen(w.age).hour, moment.hour)),
             (f"missing({self.of_row('income')})", lambda w: income(w.age) is None),
         ]
         if self.colours:

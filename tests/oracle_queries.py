@@ -1,6 +1,7 @@
 """One generated rule set through every query, against the oracle. The tests run a few, and a benchmark many."""
 
 import math
+import pickle
 import random
 
 import numpy as np
@@ -10,6 +11,7 @@ from oracle import World, random_case, random_link_case
 from oracle_forms import WORDS, typed_givens
 
 import logicnet as ln
+from logicnet.capture.exported import exported_query
 from logicnet.language.parser import parse
 
 KINDS = ["row", "sequence", "row", "sequence", "row", "numbers", "sequence of numbers", "link"]
@@ -159,6 +161,16 @@ class Trial:
         ranked = scores.topk(2).values
         close(q.topk(2).log_probs[:, 0], ranked - log_z, "topk")
         close(q.entropy()[0], torch.special.entr(scores.softmax(0)).sum(), "entropy")
+        close(ln.ConditionalLoss(rules, reduction="sum")(batch, q.mode, **arguments), log_z - ranked[0], "conditional")
+        if backend == "auto":
+            stored = pickle.loads(pickle.dumps(rules))
+            assert stored.engine.is_restored, "compiled again"
+            close(stored.teacher(batch, **arguments).marginals, q.marginals, "stored circuit")
+        else:
+            encoded = rules.givens.encode(arguments["given"], arguments["mask"])
+            call = {"self": rules, "logits": batch, "given": encoded, "mask": arguments["mask"]}
+            call |= {"known": None, "strength": 1.0, "weights": None}
+            close(exported_query("marginals", call), q.marginals, "exported")
         return f"teacher, {backend}"
 
     def check(self, rules):

@@ -50,6 +50,7 @@ RULES = [
     'forall t if w[t] = "a": (intent, slot[t]) in table("t")\ntable "t" = [["i", "s"], ["play", "O"], ["book", "B"]]',
     "label e[4]\ngiven s: 0..3\nlet ways = {(0, 1), (1, 2), (0, 2), (2, 3)}\npath(e, ways, s, 3)\n"
     "@ 1: path(e, grid(2, 2), 0, 3)\nforall (u, v) in ways: e[u] or not e[v]",
+    'label a\ngiven s?, t: datetime\nlet late = max(s, t) > date("2024-02-01 12:00") + 0.5\nlate or hour(t) < 6 -> a',
     "c note\np cnf 3 2\n1 -2 0\n2 3 0\n",
 ]
 FORMULAS = [

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Sequence
+from typing import Literal
 
 import regex
 
@@ -14,12 +15,28 @@ LETTER = rf"[[\p{{L}}\p{{N}}\p{{M}}\u200c\u200d\xad]--{UNSPACED}]"
 
 _RUN = rf"[{LETTER}_]+"
 _JOINER = r"['\-\u05f3\u05f4]"  # the last two are Hebrew's
+# Flags come first, since `\X` looks back over all the flags before it, which takes quadratic time.
+_CHARACTER = r"(?:\p{Regional_Indicator}{1,2}[\p{M}\u200c\u200d]*|\X)"
 # A word, or else one character with its marks. Neither starts with an invisible mark of direction or of spacing.
-_WORD = regex.compile(rf"(?![\s\p{{Cf}}])(?:{_RUN}(?:{_JOINER}{_RUN})*|\X)", regex.VERSION1)
+_WORD = regex.compile(rf"(?![\s\p{{Cf}}])(?:{_RUN}(?:{_JOINER}{_RUN})*|{_CHARACTER})", regex.VERSION1)
 _NEGATION = r"(?:(?<=n)'t\b)?"  # "won't" does not hold the word "won"
-_SEARCH_WORD = regex.compile(rf"(?![\s\p{{Cf}}])(?:{_RUN}{_NEGATION}|\X)", regex.VERSION1)
+_SEARCH_WORD = regex.compile(rf"(?![\s\p{{Cf}}])(?:{_RUN}{_NEGATION}|{_CHARACTER})", regex.VERSION1)
 _ASCII_SEARCH_WORD = re.compile(rf"\w+{_NEGATION}|\S")
 _UNMARKED_WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff]+(?:['-]\w+)*|\S")
+# More marks than Unicode's stream-safe format lets one letter have. The last two characters become marks in NFKC.
+_MANY_MARKS = regex.compile(r"([\p{M}\uff9e\uff9f]{31})")
+_SHORT_TEXT = 200
+
+
+def normalized(form: Literal["NFC", "NFKC"], text: str) -> str:
+    """`unicodedata.normalize` in linear time. It sorts each run of marks by insertion, so a long run is cut up.
+
+    >>> normalized("NFC", "e\\u0301") == "\\xe9"
+    True
+    """
+    if len(text) <= _SHORT_TEXT:
+        return unicodedata.normalize(form, text)
+    return "".join(unicodedata.normalize(form, piece) for piece in _MANY_MARKS.split(text))
 
 
 def _with_plain_apostrophes(text: str) -> str:
@@ -59,7 +76,7 @@ def fold_word(word: str) -> str:
     """
     if word.isascii():
         return word.lower()
-    folded = unicodedata.normalize("NFKC", _with_plain_apostrophes(word)).casefold()
+    folded = normalized("NFKC", _with_plain_apostrophes(word)).casefold()
     # Turkish İ folds to an i with a second dot, and a soft hyphen only says where a line may break.
     return folded.replace("i\u0307", "i").replace("\xad", "")
 

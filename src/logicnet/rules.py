@@ -490,14 +490,16 @@ class Rules:
         """The teacher's probability of each value of an expression. Differentiable, and compiled on first use.
 
         Args:
-            value: The name of a `let` or of a hidden output, or any other term or formula. A truth is 0 or 1.
+            value: The name of a `let` or of a hidden output, or any other term or formula. A truth is 0 or 1. Where a
+                missing given leaves it undecided, it has no value.
 
         >>> Rules("class a, b: 0..1; let total = a + b").distribution("total", torch.zeros(4))
         Distribution(values=tensor([0, 1, 2]), probs=tensor([0.2500, 0.5000, 0.2500]))
         """
-        teacher = self.teacher(logits, given, mask, known, strength, weights)
-        document, values = with_value(self.document, self._source.layout, value, teacher.batch)
-        return distribution_of(values, teacher, self._extended(document).teacher, mask)
+        batch = self.teacher(logits, given, mask, known, strength, weights).batch
+        with_texts = {**self.givens.check_names(given), **(batch.given or {})}  # the value may make new tests of them
+        document, values = with_value(self.document, value, batch, with_texts)
+        return distribution_of(values, batch, self._extended(document).teacher, with_texts, mask)
 
     @cached_property
     def _extended(self) -> Callable[[Document], "Rules"]:
@@ -757,6 +759,10 @@ class Rules:
         if not isinstance(other, Rules | str):
             return NotImplemented
         return Rules(joined(self.document, other if isinstance(other, str) else other.document), **self._options)
+
+    def __radd__(self, other: int) -> "Rules":
+        """`sum` starts from 0."""
+        return self if other == 0 else NotImplemented
 
     def __str__(self) -> str:
         return self._source.text

@@ -489,6 +489,11 @@ def test_cuts_remove_the_cycles_that_a_network_wants(rounds, monkeypatch):
     assert torch.equal(answers, exact.predict(logits)) == bool(rounds)
 
 
+def test_a_path_far_past_the_budget_is_given_up_before_any_state_is_listed(monkeypatch):
+    monkeypatch.setattr("logicnet.compiler.paths.distinct_rows", None)
+    assert not ln.Rules("label e[220]; @ 1: path(e, grid(11, 11), 0, 120)", budget=30_000).exact
+
+
 def test_what_is_too_large_to_write_out_is_refused_or_named(monkeypatch):
     monkeypatch.setattr(gate_builder, "MAX_SPELLED", 0)
     monkeypatch.setattr(fuzzy, "MAX_TABLE_CELLS", 3)

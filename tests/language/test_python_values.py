@@ -142,3 +142,8 @@ def test_sets_of_rules_add_up():
 def test_sets_that_disagree_are_refused(other, message):
     with pytest.raises(ln.RuleError, match=message):
         ln.Rules("class c: x, y; r: c = x") + ln.Rules(other)
+
+
+def test_sum_joins_a_list_of_rules():
+    parts = [ln.Rules("label a, b; a -> b"), ln.Rules("label b, c; b -> c")]
+    assert sum(parts) == ln.Rules("label a, b, c; a -> b; b -> c")

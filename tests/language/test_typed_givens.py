@@ -323,3 +323,18 @@ def test_an_amortised_teacher_reads_typed_and_missing_givens():
     logits = -torch.linspace(4, 5, 36).view(12, 3)
     stand_in = ln.AmortisedTeacher(rules, hidden=4).fit(logits, given, steps=1)
     assert torch.equal(rules.predict(logits, given, amortised=stand_in), rules.predict(logits, given))
+
+
+def test_a_fixed_time_keeps_its_time_of_day():
+    times = ["2024-02-01 11:59:59", "2024-02-01 12:00", "2024-02-01 12:00:01"]
+    assert holds("given t: datetime", 't >= date("2024-02-01 12:00")', t=times) == [False, True, True]
+    for noon in pd.Timestamp("2024-02-01 13:00+01:00"), np.datetime64("2024-02-01T12:00"):
+        rules = ln.Rules("given t: datetime; t = noon and hour(noon) = 12", let={"noon": noon})
+        assert ln.Rules(str(rules)).check(None, {"t": times}).flatten().tolist() == [False, True, False]
+
+
+@pytest.mark.parametrize("run", ["\u0301\u0316", "\U0001f1e9", "\uff9e\u0301"], ids=["marks", "flags", "half width"])
+def test_a_long_run_of_odd_characters_is_searched(run):
+    """Each of these takes minutes where the time is quadratic."""
+    notes = [f"é{run * 150_000} late"]
+    assert holds("given note: text", 'contains(note, "late") and matches(note, "late$")', note=notes) == [True]

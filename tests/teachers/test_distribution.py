@@ -63,6 +63,29 @@ def test_sequences_known_outputs_and_no_value():
 
 
 @pytest.mark.parametrize(
+    ("text", "values", "probs"),
+    [
+        ('contains(note, "soon") and a', [0, 1], [[0.5, 0.5], [1, 0]]),
+        ("month(day) + a", [1, 2, 3], [[0.5, 0.5, 0], [0, 0.5, 0.5]]),
+        ("count + a", [5000, 5001], [[0.5, 0.5], [0, 0]]),
+        ("a or count > 1", [0, 1], [[0, 1], [0, 0.5]]),
+        ("a % (month(day) - 1)", [0], [[0], [1]]),
+    ],
+)
+def test_typed_and_missing_givens_that_no_rule_reads(text, values, probs):
+    rules = ln.Rules("label a; given note: text; given day: date; given count?")
+    given = {"note": ["pay soon", "paid"], "day": ["2024-01-31", "2024-02-01"], "count": [5000, None]}
+    found = rules.distribution(text, torch.zeros(2, 1), given)
+    assert found.values.tolist() == values and found.probs.tolist() == probs
+    assert rules.layout.givens == ["note", "day", "count", "missing(count)"]
+
+
+def test_a_large_class():
+    logits = torch.randn(2, 2000)
+    assert_close(ln.Rules("class a: 1..2000").distribution("a", logits).probs, logits.softmax(1))
+
+
+@pytest.mark.parametrize(
     ("text", "message"),
     [("totl", 'Did you mean "total"'), ("a / n", "not evenly spaced"), ("100000 * a + b", "limit"), ("{a, b}", "one")],
 )

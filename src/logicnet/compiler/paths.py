@@ -6,7 +6,7 @@ state says, for each, where the other end of its piece of the path is. A mark is
 
 import heapq
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ import numpy as np
 from logicnet.compiler.arrays import distinct_rows
 from logicnet.compiler.automaton import Rank
 from logicnet.compiler.formulas import Formulas, TooLarge
-from logicnet.compiler.sparse_automata import SparseAutomaton, SparseLayer, reduced, spend_on
+from logicnet.compiler.sparse_automata import MOVES_PER_STEP, SparseAutomaton, SparseLayer, reduced, spend_on
 from logicnet.language.structures import EdgeList
 
 # A state has a byte for each place of the frontier: one of these, or the place of the piece's other end.
@@ -109,24 +109,36 @@ def _by_vertices(graph: EdgeList, order: list[int], backwards: bool) -> list[int
 
 def _estimate(graph: EdgeList, order: list[int]) -> float:
     """About how many states there are in all."""
-    read = [0] * graph.vertices
-    bits = [0.0] * graph.vertices
+    edges = [graph.pairs[edge] for edge in order if edge < len(graph.pairs)]
+    return sum(2**bits for bits in _frontier_bits(edges))
+
+
+def _frontier_bits(edges: Sequence[tuple[int, ...]]) -> Iterator[float]:
+    """After each edge, about how many bits a state holds."""
+    degrees = Counter(vertex for edge in edges for vertex in edge)
+    read = dict.fromkeys(degrees, 0)
+    bits = dict.fromkeys(degrees, 0.0)
     width = 0.0
-    total = 0.0
-    for edge in order:
-        if edge >= len(graph.pairs):
-            continue
-        for vertex in graph.pairs[edge]:
+    for edge in edges:
+        for vertex in edge:
             read[vertex] += 1
             width -= bits[vertex]
-            bits[vertex] = _BITS_BY_FEWEST_EDGES[min(read[vertex], len(graph.around[vertex]) - read[vertex], 2)]
+            bits[vertex] = _BITS_BY_FEWEST_EDGES[min(read[vertex], degrees[vertex] - read[vertex], 2)]
             width += bits[vertex]
-        total += 2 ** min(width, 200)
-    return total
+        yield min(width, 200)
+
+
+def _is_hopeless(steps: Sequence[PathStep], store: Formulas) -> bool:
+    """Whether the work is past the limit even with 0.6 of the estimated bits. A grid has about two thirds."""
+    edges = [step.vertices for step in steps if len(step.vertices) == 2]
+    states = sum(2 ** (0.6 * bits) for bits in _frontier_bits(edges))
+    return 2 * states / MOVES_PER_STEP > store.limit - store.work
 
 
 def path_automaton(steps: Sequence[PathStep], store: Formulas) -> SparseAutomaton:
     """The reduced automaton of `ir.Path`, which reads the steps in their order."""
+    if _is_hopeless(steps, store):
+        raise TooLarge
     left = Counter(vertex for step in steps for vertex in step.vertices)
     places: dict[int, int] = {}
     states = np.zeros((1, 8), np.int8)

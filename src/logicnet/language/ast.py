@@ -282,12 +282,17 @@ class RuleTable:
 
 @dataclass(frozen=True, slots=True)
 class Rule:
-    """A statement that should hold. A rule with no weight is hard."""
+    """A statement that should hold. A rule with no weight is hard.
+
+    With `must_be_decided`, a grounding that a missing value leaves undecided fails. No text says so: it is for the
+    rules that a query adds.
+    """
 
     body: Expr
     name: str | None = None
     weight: float | None = None
     line: int = field(default=0, compare=False)
+    must_be_decided: bool = False
 
     @property
     def title(self) -> str:

@@ -1,16 +1,19 @@
 """Dates in rules. A date is grounded as its days since 1970-01-01, and its type keeps it apart from other numbers."""
 
+import calendar
 import datetime
+import math
 import re
 from collections.abc import Sequence
+from fractions import Fraction
 from typing import TypeVar
 
 from logicnet.language import ast
 from logicnet.language.ast import Expr
 from logicnet.language.derived import SECONDS_PER_DAY, DatePart
-from logicnet.language.ir import FALSE, OUTPUTS, TRUE, Node
+from logicnet.language.ir import FALSE, OUTPUTS, TRUE, Exact, Node
 from logicnet.language.linear_form import LinearForm
-from logicnet.language.node_store import NodeStore
+from logicnet.language.node_store import NodeStore, exact
 from logicnet.language.scope import BareWord, Dated, Meaning, Misuse, NoValue
 
 EPOCH = datetime.date(1970, 1, 1)
@@ -19,28 +22,30 @@ EXAMPLE = 'date("2023-06-01")'
 Some = TypeVar("Some", bound=Meaning)
 
 
-def days_of(word: BareWord) -> int:
-    """The days since 1970-01-01 of a date that is written as year, month and day."""
+def days_of(word: BareWord) -> Exact:
+    """The days since 1970-01-01 of a year, month and day, with a fraction if a time of day follows."""
     text = word.expr.name
-    if not re.fullmatch(r"[0-9]{4}-[0-9]{2}-[0-9]{2}", text):
+    if not re.fullmatch(r"[0-9]{4}-[0-9]{2}-[0-9]{2}([ T][0-9]{2}(:[0-9]{2}){1,2})?", text):
         raise Misuse(word.expr, f'"{text}" is not a date. Write its year, month and day, as in {EXAMPLE}.')
     try:
-        return (datetime.date.fromisoformat(text) - EPOCH).days
+        seconds = calendar.timegm(datetime.datetime.fromisoformat(text).timetuple())
     except ValueError:
-        raise Misuse(word.expr, f'"{text}" is not a day of the calendar.') from None
+        what = "a day of the calendar at a time of the clock" if ":" in text else "a day of the calendar"
+        raise Misuse(word.expr, f'"{text}" is not {what}.') from None
+    return exact(Fraction(seconds, SECONDS_PER_DAY))
 
 
-def part_of(days: int, part: DatePart) -> int | None:
-    """A part of a fixed date, at its midnight; None outside the years 1 to 9999. Monday is 1.
+def part_of(days: Exact, part: DatePart) -> int | None:
+    """A part of a fixed date; None outside the years 1 to 9999. Monday is 1.
 
     >>> part_of(0, "weekday")
     4
     """
     try:
-        date = EPOCH + datetime.timedelta(days)
+        at = datetime.datetime(1970, 1, 1) + datetime.timedelta(seconds=math.floor(days * SECONDS_PER_DAY))
     except OverflowError:
         return None
-    return {"year": date.year, "month": date.month, "day": date.day, "weekday": date.isoweekday(), "hour": 0}[part]
+    return {"year": at.year, "month": at.month, "day": at.day, "weekday": at.isoweekday(), "hour": at.hour}[part]
 
 
 def is_date_sum(items: Sequence[Meaning], signs: Sequence[int], expr: ast.ArithmeticExpr) -> bool:

@@ -2,12 +2,12 @@
 
 import math
 import re
-import unicodedata
 from collections.abc import Iterator
 from typing import Literal, TypedDict
 
 from lark import Token, Tree
 
+from logicnet._words import normalized
 from logicnet.errors import RuleError
 from logicnet.language import ast
 from logicnet.language.ast import Expr
@@ -47,7 +47,7 @@ def fail(at: Token | ast.Located, message: str) -> RuleError:
 
 
 def name_of(token: str) -> str:
-    return unicodedata.normalize("NFC", unquote(token))
+    return normalized("NFC", unquote(token))
 
 
 def names_in(tree: Tree) -> Iterator[str]:

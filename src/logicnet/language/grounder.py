@@ -150,7 +150,8 @@ class Grounder:
         for grounding in groundings:
             low, high, _ = missing.bounds(grounding.node)
             if not decided:
-                bounded.append(replace(grounding, node=high))
+                must_be_decided = self.document.rules[grounding.rule].must_be_decided
+                bounded.append(replace(grounding, node=low if must_be_decided else high))
             elif low is not high:
                 bounded.append(replace(grounding, node=self.nodes.implies(high, low)))
         return [grounding for grounding in bounded if grounding.node is not TRUE]

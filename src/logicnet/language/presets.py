@@ -1,12 +1,12 @@
 """Rules that are written for the user: hierarchies, tag schemes and DIMACS files."""
 
 import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from numbers import Integral
 from typing import Any
 
+from logicnet._words import normalized
 from logicnet.errors import Message, Option, RuleError, did_you_mean, listing
 from logicnet.language.allocation import collector_paused
 from logicnet.language.ast import RESERVED, Declaration, Document, Expr, LogicExpr, NameExpr, NotExpr, Rule
@@ -22,7 +22,7 @@ Tags = Sequence[str] | Mapping[int, str] | Mapping[str, str] | Mapping[str, int]
 
 
 def _text(item: object) -> str:
-    return unicodedata.normalize("NFC", str(item))
+    return normalized("NFC", str(item))
 
 
 @collector_paused()

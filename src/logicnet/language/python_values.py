@@ -2,7 +2,6 @@
 
 import datetime
 import math
-import unicodedata
 from collections.abc import Iterable, Mapping, Set
 from decimal import Decimal
 from fractions import Fraction
@@ -11,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from logicnet._words import normalized
 from logicnet.errors import RuleError
 from logicnet.language import ast
 from logicnet.language.ast import RESERVED, Definition, Document, Expr, RuleTable
@@ -80,7 +80,7 @@ def _plain(value: Any) -> Any:
     if isinstance(value, str | int | float | list | tuple | range | bytes):
         return value
     if isinstance(value, np.ndarray | np.datetime64) and value.dtype.kind == "M":
-        return value.astype("datetime64[D]").tolist()
+        return value.astype("datetime64[s]").tolist()
     if isinstance(value, Mapping):
         pairs: list[tuple[Any, Any]] = []
         for key, found in value.items():
@@ -134,9 +134,16 @@ def _cell(value: Any) -> str:
     if not isinstance(value, Real | Decimal | datetime.date) or value != value:
         raise _NoExpression(f"{value!r:.60}, where a number, a text or a date is needed.")
     if isinstance(value, datetime.date):
-        return f"{value.year:04}-{value.month:02}-{value.day:02}"
+        return _date_text(value)
     return str(value).removesuffix(".0")
 
 
+def _date_text(value: datetime.date) -> str:
+    """Midnight stands for its day. Any other time with a zone counts in UTC, as in a given."""
+    if not isinstance(value, datetime.datetime) or value.time() == datetime.time():
+        return f"{value.year:04}-{value.month:02}-{value.day:02}"
+    return datetime.datetime(*value.utctimetuple()[:6]).isoformat(" ")
+
+
 def _word(text: str) -> str:
-    return unicodedata.normalize("NFC", text)
+    return normalized("NFC", text)

@@ -349,7 +349,7 @@ class Relations:
             word = spelling(item)
             return self.typed.code(given, word) if word is not None and self._is_value(word, given) else None
         if isinstance(item, BareWord):
-            return dates.days_of(item)
+            item = self.nodes.const(dates.days_of(item))
         return whole_number(item.days if isinstance(item, Dated) else item)
 
 

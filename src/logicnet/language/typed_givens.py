@@ -32,7 +32,6 @@ from logicnet.language.scope import (
     WordGiven,
     not_a_value,
     spelling,
-    whole_number,
 )
 from logicnet.language.value_set import ValueSet
 
@@ -320,8 +319,7 @@ class TypedGivens:
                 line = replace(declaration, type="datetime")
                 raise Misuse(expr, f'"{declaration.name}" is a date, which has no time of day. Declare it as "{line}".')
             return self.derived_value(Derived(part, (declaration.name,)), [item.given])
-        days = whole_number(item.days)
-        number = None if days is None else dates.part_of(days, part)
+        number = dates.part_of(item.days.value, part) if isinstance(item.days, Const) else None
         if number is None:
             raise Misuse(expr, f"{part} takes a given date or a fixed one, with no arithmetic on it.")
         return self.nodes.const(number)

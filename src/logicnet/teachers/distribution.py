@@ -12,12 +12,15 @@ from torch.nn import functional
 
 from logicnet.errors import RuleError
 from logicnet.language import ast, ir
-from logicnet.language.ast import Declaration, Document, Expr, Rule, Value
+from logicnet.language.ast import Declaration, Document, Expr, Rule, RuleTable
 from logicnet.language.grounder import ground_expression
 from logicnet.language.layout import Layout
+from logicnet.language.missing_values import MissingValues
+from logicnet.language.node_store import NodeStore
 from logicnet.language.scope import ClassRef
 from logicnet.teachers.exact import Teacher
 from logicnet.tensors.batch import Batch
+from logicnet.tensors.givens import Given, Givens
 from logicnet.tensors.inputs import TensorLike
 from logicnet.tensors.plain import UNKNOWN
 
@@ -49,66 +52,75 @@ class _Multiples(NamedTuple):
 _TRUTH = _Multiples(Fraction(0), Fraction(1), Fraction(1))
 
 
-def with_value(document: Document, layout: Layout, text: str, batch: Batch) -> tuple[Document, list[Any]]:
-    """The document with a last class that equals the expression, and what each value of that class stands for."""
+def with_value(document: Document, text: str, batch: Batch, given: Given) -> tuple[Document, list[Any]]:
+    """The document with a last class that equals the expression, and what each value of that class stands for.
+
+    The class has one more value, its last, which is always allowed. That keeps a row satisfiable where the expression
+    has no value, and its weight is the partition function that the others are divided by.
+    """
     if not isinstance(text, str):
         raise RuleError(f'value should be the text of an expression, such as "a + b"; got {type(text).__name__}.')
+    layout = Layout(document.declarations)  # a new one, since the expression may derive more givens
     expr, meaning = ground_expression(document, layout, text)
     added = ast.NameExpr(VALUE, quoted=True)
-    values: tuple[Value, ...]
+    equation: Expr
     if isinstance(meaning, ClassRef):
-        values = meaning.declaration.values
-        meant: list[Any] = list(values)
-        equation = _equal(added, expr)
+        meant: list[Any] = list(meaning.declaration.values)
+        values = range(len(meant))
+        # As a table, the equation compiles in time that follows the values and not their pairs.
+        pairs = RuleTable(VALUE, (VALUE, EACH_VALUE), tuple((str(at), str(value)) for at, value in enumerate(meant)))
+        document = replace(document, tables=(*document.tables, pairs))
+        equation = ast.InExpr(ast.TupleExpr((added, expr)), ast.CallExpr("table", (added,)))
     elif isinstance(meaning, ir.Node):
-        low, high, unit = _Ranges(layout, batch, text).of(meaning)
+        low, high, unit = _Ranges(layout, batch, given, text).of(meaning)
         unit = unit or Fraction(1)
         if (high - low) / unit >= MOST_VALUES:
             raise RuleError(
                 f'"{text}" runs from {float(low):g} to {float(high):g}, and the limit is {MOST_VALUES:,} values.',
                 hint="Ask for a part of it, such as one digit. For one value, compare it with a given in a rule.",
             )
-        values = tuple(range(math.ceil(low / unit), math.floor(high / unit) + 1))
+        values = range(math.ceil(low / unit), math.floor(high / unit) + 1)
         number = int if unit.denominator == 1 else float
-        meant = [number(int(value) * unit) for value in values]
+        meant = [number(value * unit) for value in values]
         scaled = _times(expr, unit.denominator)
         equation = _equal(_times(added, unit.numerator), scaled)
         if any(isinstance(node, ir.Total) for node in ir.walk([meaning])):
             # The teacher compares a sum over a sequence only with fixed numbers.
             each = ast.NameExpr(EACH_VALUE)
             case = ast.LogicExpr("->", (_equal(added, each), _equal(_times(each, unit.numerator), scaled)))
-            domain = ast.RangeExpr(ast.NumberExpr(int(values[0])), ast.NumberExpr(int(values[-1])))
+            domain = ast.RangeExpr(ast.NumberExpr(values[0]), ast.NumberExpr(values[-1]))
             equation = ast.QuantifierExpr("forall", (ast.Binder((EACH_VALUE,), domain),), case)
     else:
         raise RuleError(f'"{text}" is not one value.', hint='Ask for one entry, or for a count, as in "count(x)".')
-    declarations = (*document.declarations, Declaration("class", VALUE, values=values))
-    return replace(document, declarations=declarations, rules=(*document.rules, Rule(equation, VALUE))), meant
+    if not isinstance(equation, ast.QuantifierExpr):
+        equation = ast.LogicExpr("or", (_equal(added, ast.NumberExpr(values.stop)), equation))
+    declarations = (*document.declarations, Declaration("class", VALUE, values=(*values, values.stop)))
+    rules = (*document.rules, Rule(equation, VALUE, must_be_decided=True))
+    return replace(document, declarations=declarations, rules=rules), meant
 
 
 def distribution_of(
-    values: list[Any], teacher: Teacher, teacher_with_value: Callable[..., Teacher], mask: TensorLike | None
+    values: list[Any], batch: Batch, teacher_with_value: Callable[..., Teacher], given: Given, mask: TensorLike | None
 ) -> Distribution:
     """The probabilities of the `values`.
 
     Args:
         values: From `with_value`.
-        teacher: Of the rules as they were.
+        batch: Under the rules as they were.
         teacher_with_value: `Rules.teacher` of the document from `with_value`.
-        mask: As the caller passed it.
+        given, mask: As the caller passed them.
     """
-    batch = teacher.batch
-    logits = functional.pad(batch.logits.to(batch.wide), (0, len(values)))
+    logits = functional.pad(batch.logits.to(batch.wide), (0, len(values) + 1))
     known = None
     if batch.known is not None:
         known = functional.pad(batch.known, (0, 1), value=UNKNOWN).reshape(*batch.grid, len(batch.layout.outputs) + 1)
-    extended = teacher_with_value(logits, batch.given, mask, known, batch.strength, batch.weights)
-    probs = extended.marginals[..., -len(values) :]
+    extended = teacher_with_value(logits, given, mask, known, batch.strength, batch.weights)
+    shares = extended.marginals[..., -len(values) - 1 :]
     if batch.layout.sequence:
-        probs = probs[..., 0, :]
-    if extended.exact and teacher.exact:
-        # The equation rules out the assignments at which the expression has no value. They keep their share.
-        log_z = teacher.precise_log_partition()
-        probs = probs * (extended.precise_log_partition() + math.log(len(values)) - log_z).exp()[..., None]
+        shares = shares[..., 0, :]
+    probs = shares[..., :-1] / shares[..., -1:]
+    if not extended.exact:  # an estimate may add up to more than one
+        probs = probs / probs.sum(-1, keepdim=True).clamp(min=1)
     if any(isinstance(value, str) for value in values):
         return Distribution(values, batch.result(probs))
     return Distribution(batch.at_home(torch.tensor(values, device=batch.device)), batch.result(probs))
@@ -145,9 +157,11 @@ def _sum(terms: list[_Multiples]) -> _Multiples:
 class _Ranges:
     """Interval arithmetic on ground terms. The batch has the range of each given, and the length of a sequence."""
 
-    def __init__(self, layout: Layout, batch: Batch, text: str) -> None:
+    def __init__(self, layout: Layout, batch: Batch, given: Given, text: str) -> None:
         self._layout = layout
         self._batch = batch
+        self._givens = Givens(layout.visible, [], []).read(batch, given, intervals=True).values.detach()
+        self._missing_flags = MissingValues(layout, NodeStore()).flags
         self._text = text
         self._found: dict[ir.Node, _Multiples] = {}
 
@@ -193,8 +207,9 @@ class _Ranges:
         raise self._uneven()
 
     def _of_given(self, slot: int) -> _Multiples:
-        column = self._batch.given_table().values[..., slot].double()
-        column = column[~column.isnan()]
+        column = self._givens[..., slot].double()
+        is_missing = self._givens[..., self._missing_flags.get(slot, [])].bool().any(-1)
+        column = column[~(column.isnan() | is_missing)]
         if column.frac().any():  # which an infinity has too
             raise self._uneven()
         if not len(column):

@@ -4,7 +4,6 @@ import calendar
 import datetime
 import math
 import re
-import unicodedata
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -15,6 +14,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from logicnet._words import normalized
 from logicnet.errors import Row, RuleError, did_you_mean, listing
 from logicnet.language.ast import Declaration
 from logicnet.language.dates import EPOCH
@@ -108,7 +108,8 @@ class GivenCells:
                 raise self._error(code, f'is "{str(cell)[:_MAX_SHOWN]}"', f", {fault}") from None
             if found[-1] is None and used[code] and not self.declaration.optional:
                 line = replace(self.declaration, optional=True)
-                raise self._error(code, "is missing", f'. If it may be, declare it as "{line}".')
+                padding = " Rows of unequal length need a mask." if self.declaration.sequence else ""
+                raise self._error(code, "is missing", f'. If it may be, declare it as "{line}".{padding}')
         return found
 
     def _spread(self, by_distinct: list[Any], dtype: type = np.int64) -> np.ndarray:
@@ -179,7 +180,7 @@ def _text(cell: Any) -> str:
     text = str(cell)
     if text.isascii():
         return text
-    return unicodedata.normalize("NFC", text.encode(errors="replace").decode())
+    return normalized("NFC", text.encode(errors="replace").decode())
 
 
 def _days(cell: Any) -> int | None:
