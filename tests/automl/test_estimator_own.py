@@ -27,7 +27,25 @@ import logicnet as ln
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 FLOOR = "label approved\ngiven income\nfloor: income < 30000 -> not approved"
 ANIMALS = "label bird, animal\nbird -> animal"
+
+
+class Untagged:
+    """Has scikit-learn's methods, and none of its base classes."""
+
+    def get_params(self, deep=True):
+        return {}
+
+    def fit(self, X, y):
+        self.inner = GaussianNB().fit(X, y)
+        self.predict_proba = self.inner.predict_proba
+        return self
+
+    def predict(self, X):
+        return self.inner.predict(X)
+
+
 CLASSIFIERS = [
+    Untagged(),
     LogisticRegression(),
     LogisticRegression(class_weight={"a": 5, "b": 1, "c": 1}),
     RandomForestClassifier(5, min_samples_leaf=7, random_state=0),

@@ -13,7 +13,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
 from sklearn.pipeline import Pipeline
 from sklearn.svm import SVC, NuSVC
-from sklearn.utils import _safe_indexing, get_tags
+from sklearn.utils import Tags, TargetTags, _safe_indexing, get_tags
 from sklearn.utils.validation import has_fit_parameter
 from torch import Tensor
 
@@ -97,7 +97,7 @@ class Scorer:
                 for output, position in zip(outputs, positions, strict=True)
             ]
             y = np.stack([column for column, _ in taught], 1)
-            if len(positions) == 1 and get_tags(_last_step(estimator)).target_tags.single_output:
+            if len(positions) == 1 and _tags(estimator).target_tags.single_output:
                 y = y[:, 0]
             arguments = {} if weights is None else {str(weight_keyword(estimator)): weights[rows]}
             copy = clone(estimator)
@@ -140,7 +140,7 @@ def weight_keyword(estimator: Any) -> str | None:
 
 def require_suitable(estimator: Any, layout: Layout) -> None:
     """Refuse what is no estimator, or one of the wrong kind for the outputs."""
-    needed = ("fit", "predict", "get_params", "__sklearn_tags__")
+    needed = ("fit", "predict", "get_params")
     if isinstance(estimator, type) or not all(hasattr(estimator, name) for name in needed):
         wanted = " should be a scikit-learn estimator, such as LogisticRegression()"
         raise InputError(Option("estimator"), f"{wanted}; got {estimator!r:.80}.")
@@ -150,19 +150,24 @@ def require_suitable(estimator: Any, layout: Layout) -> None:
             f"One estimator cannot predict both the numbers {listing(numbers)} and labels or classes.",
             hint="Leave it out: the default model predicts both.",
         )
-    kind = get_tags(estimator).estimator_type
+    kind = _tags(estimator).estimator_type
     wanted = "regressor" if numbers else "classifier"
     if kind not in (wanted, None):
         raise InputError(Option("estimator"), f" should be a {wanted} for these outputs; got a {kind}.")
 
 
-def _last_step(estimator: Any) -> Any:
-    return _last_step(estimator.steps[-1][1]) if isinstance(estimator, Pipeline) else estimator
+def _tags(estimator: Any) -> Tags:
+    """Those of a pipeline's last step. Some libraries follow scikit-learn's methods, but have no tags."""
+    if isinstance(estimator, Pipeline):
+        return _tags(estimator.steps[-1][1])
+    if hasattr(estimator, "__sklearn_tags__"):
+        return get_tags(estimator)
+    return Tags(estimator_type=None, target_tags=TargetTags(required=True))
 
 
 def _fits_together(estimator: Any, layout: Layout, has_gaps: bool) -> bool:
     """A forest can predict several outputs at once, a chain must, and a perceptron can if they are all labels."""
-    tags = get_tags(_last_step(estimator))
+    tags = _tags(estimator)
     if not tags.target_tags.single_output:
         return True
     if has_gaps:
