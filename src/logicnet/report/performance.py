@@ -9,6 +9,8 @@ from logicnet.report.wording import Item, Verdict, counted, percent
 SURE = 3  # standard errors, since up to ten bins are tested
 NOTABLE_GAP = 0.05  # between a probability and how often it comes true
 HALF_PAGE = 28  # characters in the headings of a confusion matrix that fits beside its table
+WHOLE_PAGE = 80  # past which its headings stand upright
+FEWEST_CASES = 100  # before probabilities are called sound
 FEWEST_MISSED = 10  # rows of a value that is never found, before that is a finding
 
 
@@ -29,7 +31,7 @@ def performance_verdicts(found: dict[str, Any]) -> list[Verdict]:
     for tally in found["tallies"]:
         for line in tally["lines"]:
             if tally["kind"] != "labels" and line["actual"] >= FEWEST_MISSED and not line["found"]:
-                items.append(Item(f"{tally['output']} = {line['name']}", f"0 of {line['actual']:,.0f} were found."))
+                items.append(Item(f"{tally['output']} = {line['name']}", f"It misses all {line['actual']:,.0f}."))
     if not items:
         return []
     return [Verdict("never_found", "warning", f"The model never finds {counted(len(items), 'value')}", "", items)]
@@ -53,12 +55,14 @@ def _tally(tally: dict[str, Any], positive: str | None, headline: str) -> dict[s
     counts = tally["confusion"]["counts"]
     for name, row in zip([*names, None], counts, strict=False):  # None for the pooled rest
         matrix.append({"name": name, "cells": [(count, _ratio(count, sum(row)) or 0) for count in row]})
+    characters = sum(max(len(name), 4) for name in names)
     of_interest = next((line for line in lines if line["name"] == positive), None)
     return tally | {
         "lines": lines,
         "matrix": matrix,
         "of_interest": of_interest,
-        "is_wide": sum(max(len(name), 4) for name in names) > HALF_PAGE,
+        "is_wide": characters > HALF_PAGE,
+        "is_turned": characters > WHOLE_PAGE,
         "misses_most": tally["kind"] == "labels" and counts[1][0] > counts[1][1] and headline != "f1",
     }
 
@@ -79,6 +83,8 @@ def _calibration(bins: list[dict[str, Any]], positive: str | None) -> dict[str, 
 
     worst = max(bins, key=gap)
     text = f"As far as these rows show, yes. Every gap below is under {100 * NOTABLE_GAP:.0f} points, or may be chance."
+    if sum(each["count"] for each in bins) < FEWEST_CASES:
+        text = "There are too few rows to tell."
     if gap(worst):
         text = (
             f"Not at face value. Where the model said about {percent(worst['said'])}, it "
