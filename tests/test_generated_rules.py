@@ -76,3 +76,15 @@ def test_projected_probabilities_of_two_classes_pass_check(rule):
     logits = 3 * torch.randn(40, 6, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
     given = {"s": torch.arange(40) % 2 + 1}
     assert rules.check(rules.project(rules.probabilities(logits), given), given).all()
+
+
+def test_probabilities_that_are_projected_out_of_a_table_pass_check():
+    rules = ln.Rules("class a, b: 0..2; (a, b) not in {(0, 0), (1, 2)}")
+    values = torch.tensor([[0.9, 0.1, 0, 0.9, 0.1, 0], [0, 0.8, 0.2, 0.1, 0, 0.9]], dtype=torch.float64)
+    assert not rules.check(values).any()
+    assert rules.check(rules.project(values)).all()
+
+
+def test_a_leading_plus_prints_and_parses_back():
+    rules = ln.Rules("label a, b, c; +(a - b) + c <= 1")
+    assert ln.Rules(str(rules)) == rules

@@ -129,9 +129,9 @@ def _frontier_bits(edges: Sequence[tuple[int, ...]]) -> Iterator[float]:
 
 
 def _is_hopeless(steps: Sequence[PathStep], store: Formulas) -> bool:
-    """Whether the work is past the limit even with 0.6 of the estimated bits. A grid has about two thirds."""
+    """Whether the work is past the limit with 3/4 of the estimated bits, as a grid 11 nodes wide has."""
     edges = [step.vertices for step in steps if len(step.vertices) == 2]
-    states = sum(2 ** (0.6 * bits) for bits in _frontier_bits(edges))
+    states = sum(2 ** (0.75 * bits) for bits in _frontier_bits(edges))
     return 2 * states / MOVES_PER_STEP > store.limit - store.work
 
 

@@ -1,4 +1,7 @@
-"""The truth of tables, patterns and paths. Operands are [nodes, arity, bounds, rows, time], and each is 0 or 1."""
+"""The truth of tables, patterns and paths.
+
+Operands are [nodes, arity, bounds, rows, time]. Each is 0 or 1, but for the probabilities that a table may be given.
+"""
 
 import numpy as np
 import torch
@@ -37,15 +40,33 @@ def in_table(relation: Relation, keys: list[np.ndarray], x: Tensor) -> Tensor:
         is_open = torch.stack([options.sum(1) > 1 for options in columns]).any(0)
         possible = _some_row_fits(relation, x.movedim(1, 0)[:, is_open].cpu().numpy() > 0)
         found[is_open] = torch.from_numpy(possible).to(x.device)
-    return found.to(x.dtype)
+    truths = found.to(x.dtype)
+    is_graded = (x != x.round()).any(1)
+    if is_graded.any():
+        truths[is_graded] = _graded_truth(relation, x.movedim(1, 0)[:, is_graded])
+    return truths
+
+
+def _graded_truth(relation: Relation, options: Tensor) -> Tensor:
+    """For probabilities [options, cases], as `project` reads them: the Łukasiewicz "or" of each row's "and"."""
+    total = options.new_zeros(options.shape[1])
+    for some in _rows_in_chunks(relation, options[0].nbytes):
+        cells = options[torch.from_numpy(some).to(options.device)]
+        total += (1 - (1 - cells).sum(1)).clamp(min=0).sum(0)
+    return total.clamp(max=1)
+
+
+def _rows_in_chunks(relation: Relation, bytes_per_cell: int) -> list[np.ndarray]:
+    """The rows, with each cell as its place among the options of all columns."""
+    indices = relation.rows + np.cumsum([0, *relation.sizes[:-1]])
+    return np.array_split(indices, 1 + indices.size * bytes_per_cell // CHUNK_BYTES)
 
 
 def _some_row_fits(relation: Relation, options: np.ndarray) -> np.ndarray:
     """The same for [options, cases], of which any may be true, with eight cases to a byte."""
     packed = np.packbits(options, axis=1)
-    indices = relation.rows + np.cumsum([0, *relation.sizes[:-1]])
     found = np.zeros(packed.shape[1], np.uint8)
-    for some in np.array_split(indices, 1 + indices.size * packed.shape[1] // CHUNK_BYTES):
+    for some in _rows_in_chunks(relation, packed.shape[1]):
         found |= np.bitwise_or.reduce(np.bitwise_and.reduce(packed[some], axis=1), axis=0)
     return np.unpackbits(found, count=options.shape[1]).astype(bool)
 

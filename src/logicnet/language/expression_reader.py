@@ -182,6 +182,8 @@ class ExpressionReader:
             tree, right = subtrees(tree)
             operands.append(right)
             marks.append(OPERATORS.get(mark, str(mark)))
+            while tree.data.endswith("positive"):  # it is not printed, so it must not end the chain
+                (tree,) = subtrees(tree)
         args = tuple([self.read(operand, depth + 1) for operand in (tree, *reversed(operands))])
         return ast.ArithmeticExpr(args, tuple(reversed(marks)), **where(args[0]))
 
