@@ -173,6 +173,8 @@ def test_an_arff_hierarchy_may_be_named_as_the_target(run):
         ("land = DE or FR -> ok", "land in {DE, FR} -> ok"),
         ('note contains "it is over" -> ok', 'contains(note, "it is over") -> ok'),
         ("code like 'A%' -> ok", 'matches(code, "^A") -> ok'),
+        ("b - a > 2 hours -> late unless pay > 5_000", "b - a > 2 / 24 -> late or pay > 5000"),
+        ('"fraud" in note.lower() -> not ok', 'contains(note, "fraud") -> not ok'),
         ("count(a, b) <= 1", None),
         ("what is this then ???", None),
     ],

@@ -77,3 +77,10 @@ def test_a_point_that_may_well_group_thousands_is_refused(tmp_path, text, expect
 def test_a_row_that_names_a_label_is_no_header(tmp_path, row):
     (tmp_path / "t.csv").write_text("price,category\n" + f"{row}\n" * 3)
     assert read_table(tmp_path / "t.csv", ["Pots, Pans", "Kites"]).columns == ["price", "category"]
+
+
+def test_where_a_date_is_expected_unix_time_is_one():
+    table = Table(pd.DataFrame({"day": ["1728000000", "1728043200000"], "digits": ["2024020109"] * 2}), "t")
+    assert days(table, "day", None).tolist() == [20000, 20000.5]
+    with pytest.raises(InputError, match="is not a date"):
+        days(table, "digits", None)

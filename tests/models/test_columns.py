@@ -30,6 +30,9 @@ def chosen(frame, rules="label churn", **options):
     [
         ("customer_id", lambda f: 1000 + 7 * f.index, "identifier"),
         ("customer", lambda f: f.index + 5, "identifier"),
+        ("Customer No", lambda f: 5 + 9 * f.index, "identifier"),
+        ("order_number", lambda f: 10_000 + 9 * f.index, "identifier"),
+        ("reynolds_number", lambda f: np.random.default_rng(1).permutation(1000 + 900 * f.index), None),
         ("account", lambda f: [f"AC-{row}" for row in f.index], "identifier"),
         ("outcome", lambda f: f.churn, "copy"),
         ("status", lambda f: f.churn.map({0: "stayed", 1: "left"}), "copy"),
@@ -46,6 +49,11 @@ def test_what_would_flatter_the_score_is_left_out_and_named(name, column, reason
     assert {record.name: record.left_out for record in features.columns}[name] == reason
     assert set(features.names) == {"income", "age", "country", *([] if reason else [name])}
     assert f'"{name}"' in "".join(map(str, features.notes()))
+
+
+def test_an_identifier_is_found_among_repeated_rows():
+    frame = customers().assign(customer=lambda f: f.index + 5)
+    assert "customer" not in chosen(pd.concat([frame, frame.iloc[::4]])).names
 
 
 def test_a_suspect_stays_if_it_is_asked_for_or_if_rules_read_it():

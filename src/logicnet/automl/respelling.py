@@ -20,6 +20,7 @@ _NAME = r'(?:[^\W\d]\w*|"[^"]+")'
 _WORD = r'(?:\w+|"[^"]*")'
 _NOTHING = r'(?:missing|null|empty|blank|none|nan?|"")'
 _END = r"(?=\s*(?:$|->|=>|\)|and\b|or\b|then\b))"
+_IN_DAYS = {"day": "", "week": " * 7", "hour": " / 24", "minute": " / 1440"}
 Rewrite = tuple[str, str | Callable[[re.Match[str]], str]]
 
 
@@ -39,6 +40,10 @@ _SYNTAX: tuple[Rewrite, ...] = (
     (r"^given\s+(\w+\??\s*:\s*\w+(?:\s*,\s*\w+\??\s*:\s*\w+)+)$", _declarations_apart),
     (r"[$€£]\s?(?=\d)|(?<=\d)\s?[€£]", ""),
     (r"(?<=[<>=] )\d{1,3}(?:,\d{3})+\b|(?<=[<>=])\d{1,3}(?:,\d{3})+\b", lambda match: match[0].replace(",", "")),
+    (r"\b\d{1,3}(?:_\d{3})+\b", lambda match: match[0].replace("_", "")),
+    (r"\b(\d+) ?(day|week|hour|minute)s?\b", lambda match: match[1] + _IN_DAYS[match[2].lower()]),
+    (r"\s+unless\s+", " or "),
+    (rf'("[^"]*")\s+in\s+({_NAME})(?:\.str)?\.lower\(\)', r"contains(\2, \1)"),
     (r"\b(\d+(?:\.\d+)?)k\b", lambda match: f"{1000 * float(match[1]):.12g}"),
     (rf"\b(\d+(?:\.\d+)?)\s*%{_END}", lambda match: f"{float(match[1]) / 100:.12g}"),
     (r'(?<![\w"])(\d{4})[-/](\d\d)[-/](\d\d)(?![\w"])', r'date("\1-\2-\3")'),

@@ -173,8 +173,11 @@ def days(table: Table, column: str, usual: bool | None, local: bool = False) -> 
 def _from_serial(text: str) -> float:
     """A spreadsheet's date that lost its format, such as 45362, as days since 1970; NaN for other text.
 
-    A smaller number than that of 1970 could as well count from 1960 or 1970, as SAS and R do.
+    A smaller number than that of 1970 could as well count from 1960 or 1970, as SAS and R do. Unix time is read too,
+    in seconds or in the milliseconds that pandas writes to JSON, unless it could be digits such as 2024020109.
     """
+    if unix := re.fullmatch(r"(?!(?:19|20)\d\d(?:0[1-9]|1[0-2]))([12][0-9]{9})([0-9]{3})?(?:\.0)?", text):
+        return float(f"{unix[1]}.{unix[2] or 0}") / 86_400
     if not re.fullmatch(r"[0-9]{5}([.,][0-9]+)?", text):
         return np.nan
     elapsed = float(text.replace(",", ".")) - _SERIAL_OF_1970

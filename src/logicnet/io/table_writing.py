@@ -61,8 +61,10 @@ def _past_sheet(path: PathLike, what: str) -> InputError:
 
 def _column(cells: pd.Series, keep_categories: bool) -> pa.Array:
     column = arrow_cells(cells)
+    if cells.dtype == object and pa.types.is_null(column.type):  # pandas 2 holds text as objects, here all gaps
+        return column.cast(pa.string())
     if pa.types.is_dictionary(column.type):  # pandas fits the codes to the categories that each piece happens to hold
-        kind = column.type.value_type
+        kind = pa.string() if pa.types.is_null(column.type.value_type) else column.type.value_type
         if keep_categories:
             kind = pa.dictionary(pa.int32(), kind)
         return column.cast(kind)

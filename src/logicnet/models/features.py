@@ -2,10 +2,12 @@
 
 from collections.abc import Collection
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import msgspec
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -239,7 +241,7 @@ class _Chooser:
         values = number_values(self.table, number)
         known = values[~np.isnan(values)]
         if record.kind == "number" and not keep:
-            if is_numeric_identifier(record.name, values):
+            if self._numbers_rows(record.name, values):
                 record.left_out = "identifier"
                 return
             if named_as_id(record.name) and len(known) and (known == np.floor(known)).all():
@@ -258,6 +260,17 @@ class _Chooser:
             self._compare(record, values, keep)
         if record.left_out is None:
             features.numbers.append(number)
+
+    def _numbers_rows(self, column: str, values: np.ndarray) -> bool:
+        """Whether it is an identifier. A row that stands in the table twice repeats its identifier too."""
+        if is_numeric_identifier(column, values):
+            return True
+        is_candidate = (values == np.floor(values)).all() and len(values) / 2 <= len(pd.unique(values)) < len(values)
+        return bool(is_candidate) and is_numeric_identifier(column, values[self._first_copies])
+
+    @cached_property
+    def _first_copies(self) -> np.ndarray:
+        return ~self.table.frame.duplicated().to_numpy()
 
     def _compare(self, record: ColumnRecord, values: np.ndarray, keep: bool) -> None:
         """A given is there whenever the rules are used, so it is no leak however well it predicts."""

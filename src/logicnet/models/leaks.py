@@ -56,9 +56,17 @@ def is_numeric_identifier(column: str, values: np.ndarray) -> bool:
     span = float(np.ptp(known)) + 1
     by_chance = len(known) + span * np.expm1(-len(known) / span)
     repeats = len(known) - distinct
-    if words <= _SERIAL_WORDS or words & {"serial", "ref", "key"}:
+    if words <= _SERIAL_WORDS or words & {"serial", "ref", "key"} or _is_numbering(column, known):
         return repeats <= 0.02 * len(known)
     return bool(by_chance >= 10 and repeats <= by_chance / 10)
+
+
+def _is_numbering(column: str, known: np.ndarray) -> bool:
+    """As "Customer No" is. A "Reynolds number" is an amount, so that word also needs values of one length."""
+    last_word = heading_words(column)[-1]
+    if last_word in ("num", "number"):
+        return bool(known.min() >= 1000 and len(str(int(known.min()))) == len(str(int(known.max()))))
+    return last_word in ("no", "nr")
 
 
 def is_named_identifier(column: str, counts: pd.Series) -> bool:
