@@ -63,14 +63,14 @@ def test_last_follows_the_mask():
     assert found.tolist() == [[0, 0, 0, 1], [1, -100, 1, -100]]
 
 
-@pytest.mark.parametrize("declared", ["class d[16]: 0..9", "class d[*]: 0..9"])
-def test_a_check_digit_is_exact(declared):
-    rules = ln.Rules(f"{declared}; sum(d[i] for i) % 10 = 3")
-    logits = torch.randn(16, 10, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
+@pytest.mark.parametrize(("size", "digits"), [(3, 3), (16, 16), (100, 100), ("*", 16)])
+def test_a_check_digit_is_exact(size, digits):
+    rules = ln.Rules(f"class d[{size}]: 0..9; sum(d[i] for i) % 10 = 3")
+    logits = torch.randn(digits, 10, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
     remainders = torch.eye(10, dtype=torch.float64)[0]
     for digit in logits.softmax(-1):
         remainders = sum(chance * remainders.roll(value) for value, chance in enumerate(digit))
-    loss = rules.semantic_loss(logits if "*" in declared else logits.flatten())
+    loss = rules.semantic_loss(logits if size == "*" else logits.flatten())
     assert rules.exact and loss.item() == pytest.approx(-math.log(remainders[3]))
 
 

@@ -3,7 +3,9 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from fractions import Fraction
+from functools import partial, reduce
 from math import inf
+from operator import or_
 from typing import NamedTuple, assert_never
 from zlib import crc32
 
@@ -226,7 +228,7 @@ class Lowering:
             case ir.Not():
                 return store.negate(self._lower(node.operand, lag))
             case ir.Or():
-                return self._either([self._lower(arg, lag) for arg in node.args])
+                return self._disjunction(node, lag)
             case ir.And():
                 return store.clamp([(self._lower(arg, lag), 1) for arg in node.args], 1 - len(node.args))
             case ir.Iff():
@@ -297,6 +299,29 @@ class Lowering:
             raise RuleError(message, hint="Use fuzzy_loss.")
         return self._lower(path_by_rounds(self.nodes, path), lag)
 
+    def _disjunction(self, node: ir.Or, lag: int | None) -> int:
+        """Tests of one sum become one gate, so that it is added up once. A remainder has one for each of its totals."""
+        tests: dict[tuple[object, ...], list[ir.Count]] = defaultdict(list)
+        for arg in node.args:
+            if isinstance(arg, ir.Count) and not self.store.sequence:
+                tests[arg.args, arg.weights].append(arg)
+        joined: dict[Node, int] = {}
+        for counts in tests.values():
+            if len(counts) > 1 and (gate := self._any_count(counts)) is not None:
+                joined |= dict.fromkeys(counts, FALSE) | {counts[0]: gate}
+        return self._either([joined[arg] if arg in joined else self._lower(arg, lag) for arg in node.args])
+
+    def _any_count(self, counts: list[ir.Count]) -> int | None:
+        """The gate that holds where any of these tests of one sum does. None if its operands are not all crisp."""
+        first = counts[0]
+        terms = [(self._lower(arg, None), int(weight)) for arg, weight in zip(first.args, first.weights, strict=True)]
+        if not all(self.store.crisp[operand] for operand, _ in terms):
+            return None
+        total = sum(weight for _, weight in terms)
+        if not _has_many_totals(total, len(terms)):
+            return self.store.count(terms, reduce(or_, (_allowed_totals(count, total) for count in counts)))
+        return self._sum(terms, SumTest(partial(_truth_of_any, counts), total))
+
     def _either(self, operands: list[int]) -> int:
         if all(map(self.store.crisp.__getitem__, operands)):
             return self.store.any_of(operands)
@@ -337,17 +362,12 @@ class Lowering:
         least = int(max(node.least, 0))
         most = None if node.most >= total else int(node.most)
         largest = max(least, most or 0, 0 if endless else total)
-        many_totals = largest > max(SMALL_COUNT, len(terms)) and (len(terms) > FEW_OPERANDS or largest > MAX_COUNT)
-        if crisp and many_totals and not store.sequence:
-
-            def truth_at(total: int) -> int:
-                return TRUE if node.least <= total <= node.most else FALSE
-
-            return self._sum(terms, SumTest(truth_at, least if most is None else most + 1))
+        if crisp and _has_many_totals(largest, len(terms)) and not store.sequence:
+            return self._sum(terms, SumTest(partial(_truth_of_any, [node]), least if most is None else most + 1))
         if largest > MAX_COUNT:
             raise _too_large_a_sum(MAX_COUNT)
         if crisp:
-            return store.count(terms, -1 << least & (-1 if most is None else (2 << most) - 1))
+            return store.count(terms, _allowed_totals(node, total))
         if endless:
             raise RuleError("it adds a mean to a sum over the sequence.")
         fractional: list[tuple[int, Number]] = list(terms)
@@ -471,6 +491,23 @@ def _reach(count: ir.GivenCount) -> int:
         else:
             alone += weight
     return alone + sum(max(by_value.values()) for by_value in exclusive.values())
+
+
+def _has_many_totals(largest: float, operands: int) -> bool:
+    """Whether a count is better as a SUM than with a bit for each total."""
+    return largest > max(SMALL_COUNT, operands) and (operands > FEW_OPERANDS or largest > MAX_COUNT)
+
+
+def _allowed_totals(count: ir.Count, total: float) -> int:
+    """A bit for each total that passes the test, where the weights add up to `total`."""
+    if count.most <= -1 or count.least >= total + 1:
+        return 0
+    from_least = -1 << int(max(count.least, 0))
+    return from_least if count.most >= total else from_least & ((2 << int(count.most)) - 1)
+
+
+def _truth_of_any(counts: Sequence[ir.Count], total: int) -> int:
+    return TRUE if any(count.least <= total <= count.most for count in counts) else FALSE
 
 
 def _too_large_a_sum(limit: int) -> RuleError:
