@@ -162,9 +162,9 @@ def test_copies_of_a_rule_keep_the_sum_of_their_weights(geometry):
 
 
 @pytest.mark.parametrize("targets", [None, torch.full((12, 1), -100)])
-def test_fitting_with_no_labels_is_refused(targets):
+def test_fitting_with_no_labels_and_no_givens_is_refused(targets):
     rules, logits = ln.Rules("label a\n@ 1: a"), torch.zeros(12, 1)
-    with pytest.raises(ln.RuleError, match="holds none"):
+    with pytest.raises(ln.RuleError, match="No rule reads a given"):
         ln.LearnedWeights(rules).fit(logits, targets)
     with pytest.raises(ln.RuleError, match="holds none"):
         ln.LocalWeights(rules, features=1).fit(logits, logits, targets)

@@ -13,7 +13,7 @@ from logicnet.automl.splits import Source, Splits, identify, split
 from logicnet.automl.summary.rule_stats import findings
 from logicnet.automl.variants import scored_variant
 from logicnet.automl.weak.features import Matrix, Origins, probe_features
-from logicnet.automl.weak.student import SoftTargets, imitation_for, trained_student
+from logicnet.automl.weak.student import SoftTargets, imitation_for, reads_columns_alone, trained_student
 from logicnet.automl.weak.teaching import note_gaps, teach, teacher_summary, weighed_rules
 from logicnet.errors import InputError, Message, Option
 from logicnet.io.table import Table
@@ -28,6 +28,9 @@ from logicnet.weights.unlabelled.label_model import LabelModel
 from logicnet.weights.unlabelled.votes import voter_names
 
 FEW = 0.25  # of the rows; with more labelled, the usual methods have enough to train and to choose on
+# So many labels are enough too, whatever their share. Unlabelled rows teach more about words than about columns.
+ENOUGH_FOR_COLUMNS = 100
+ENOUGH_FOR_WORDS = 1_000
 FEWEST_TO_SCORE = 100  # labelled rows, below which a held-out part would give a score that is mostly noise
 METHOD = "distill"
 
@@ -41,9 +44,9 @@ def learns_from_rules(rules: Rules, start: BaseNetwork, data: Source, options: F
     # A given that the network works out from its own logits has no value before the network is trained.
     can_vote = bool(voters) and not rules.continuous and all(given.kind == "has" for given in start.text_givens)
     takes_over = False
-    if can_vote and (share := _labelled_share(rules, start, data)) == 0:
+    if can_vote and not (labelled := _labelled_rows(rules, start, data)).any():
         takes_over = not options.methods or METHOD in method_names(options.methods, rules)
-    elif can_vote and share <= FEW:
+    elif can_vote and _are_few(labelled, start, options):
         has_soft_voter = any(name in voters and not hard for name, hard in zip(rules.names, rules.hard, strict=True))
         takes_over = has_soft_voter and not options.methods and options.weights != "local"
     if options.balance is not None and not takes_over:
@@ -55,14 +58,27 @@ def learns_from_rules(rules: Rules, start: BaseNetwork, data: Source, options: F
     return takes_over
 
 
-def _labelled_share(rules: Rules, start: BaseNetwork, data: Source) -> float:
+def _labelled_rows(rules: Rules, start: BaseNetwork, data: Source) -> torch.Tensor:
+    """[rows]: whether each has any target."""
     if isinstance(data, Table):
         if isinstance(start, TableNetwork):
             data = start.features.as_trained(data)
         givens = [declaration.name for declaration in rules.layout.of_kind("given")]
-        targets = table_examples(data, rules.layout, "optional", skip=givens).targets
-        return float((targets.count_known() > 0).double().mean())
-    return sum(any(tag is not None for tag in sentence.tags) for sentence in data.sentences) / len(data.sentences)
+        return table_examples(data, rules.layout, "optional", skip=givens).targets.count_known() > 0
+    return torch.tensor([any(tag is not None for tag in sentence.tags) for sentence in data.sentences])
+
+
+def _are_few(labelled: torch.Tensor, start: BaseNetwork, options: FitOptions) -> bool:
+    """Whether the rules are likely to teach more than these labels. A user who states a balance has said so.
+
+    Holding out some of so few labels would not tell: the two ways differ by less than the noise of such a score.
+    """
+    count = int(labelled.sum())
+    if count > FEW * len(labelled):
+        return False
+    return options.balance is not None or count < (
+        ENOUGH_FOR_COLUMNS if reads_columns_alone(start) else ENOUGH_FOR_WORDS
+    )
 
 
 @dataclass(frozen=True)

@@ -85,9 +85,16 @@ def _uses_trees(start: BaseNetwork, options: FitOptions) -> bool:
     if options.model == "trees" and not has_columns:
         hint = Message("Give ", Option("model", "network"), ".")
         raise InputError("Trees read numbers, dates and categories, and this model must read text.", hint=hint)
-    if options.model != "auto" or not isinstance(start, TableNetwork):
+    if options.model != "auto":
         return options.model == "trees"
-    return has_columns and not start.features.texts and not start.features.counts_words and not options.methods
+    return reads_columns_alone(start) and not options.methods
+
+
+def reads_columns_alone(network: BaseNetwork) -> bool:
+    """Whether its features are the numbers and categories of a table, with no text and no counts of words."""
+    if not isinstance(network, TableNetwork):
+        return False
+    return network.has_columns and not network.features.texts and not network.features.counts_words
 
 
 def _trained_network(

@@ -14,6 +14,8 @@ MOST_PARAMETERS = 10_000_000  # features times literals; the rarest features are
 MOST_COMPONENTS = 256  # principal components of a dense block
 FLOOR = 2e-4  # of a feature's mean in naive Bayes, so that a feature which was seen once counts for little
 SMOOTHING = 0.3  # of the feature's mean over all values, added to its mean for each
+COMMON = 0.1  # of the cells; a sparse block is coarse if most of its entries are of features that so many have
+FEW_COLUMNS = 48  # a dense block with no more is coarse; word vectors have at least 50
 
 Matrix = np.ndarray | sparse.csr_matrix
 
@@ -23,6 +25,12 @@ class CountBlock:
     """Sparse features that are never negative, such as TF-IDF. `matrix` is [cells, features]."""
 
     matrix: sparse.csr_matrix
+
+    @property
+    def coarse(self) -> bool:
+        """Whether it is like the few columns of a table, and not like words, most of which are rare."""
+        counts = column_sums(self.matrix > 0)
+        return bool(counts[counts > COMMON * self.matrix.shape[0]].sum() >= counts.sum() / 2)
 
     def take(self, cells: np.ndarray) -> Self:
         """The rows of these cells."""
@@ -49,6 +57,10 @@ class VectorBlock:
     """Dense features, such as embeddings, on their principal axes. The methods are those of `CountBlock`."""
 
     matrix: np.ndarray
+
+    @property
+    def coarse(self) -> bool:
+        return self.matrix.shape[1] <= FEW_COLUMNS
 
     def take(self, cells: np.ndarray) -> Self:
         return replace(self, matrix=self.matrix[cells])

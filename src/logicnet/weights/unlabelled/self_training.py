@@ -15,7 +15,8 @@ from logicnet.weights.unlabelled.votes import Votes
 
 ROUNDS = 3
 PROBE_SCALE = 3.0  # the probe stops early, so its logits are too small
-COUNTING_SCALE = 1.75  # at which its probabilities are counted for the balance; a sharper count starves rare values
+COARSE_SCALE = 0.7  # in its place for coarse features, so that the probe decides only where the votes do not
+COUNTING_SHARE = 0.58  # of either scale, when the balance is counted; a sharper count starves rare values
 RULED_OUT = -20.0  # the logit of a value that nothing speaks for
 DEFAULT_MASS = 0.5  # of the default value, in a cell where no rule votes
 LABEL_MASS = 3.0  # a labelled cell counts as so many that the teacher labels
@@ -85,13 +86,18 @@ class SelfTraining:
         """Starting from `trust`, whose weights stay as they are unless this `learns_weights`."""
         if not self.blocks:
             return self._by_votes_alone(trust.weights, learns_weights)
-        if learns_weights:
-            first, mass = self._without_labels(trust.weights, 1)
+        # On the columns of a table the probe learns little but the rules themselves. As a witness it would condemn
+        # every exception, and further rounds would draw the labels towards whatever most columns have in common.
+        coarse = all(block.coarse for block in self.blocks)
+        if learns_weights and not coarse:
+            first, mass = self._without_labels(trust.weights, 1, PROBE_SCALE)
             probe = LinearProbe(self.blocks, self.draws % FOLDS, mass, self.votes.literals)
             trust = with_witness(trust, probe.witness(first.balance, self.rows.live), first.balance)
         if self.rows.labels.any():
             return self._with_labels(trust.weights, learns_weights)
-        return self._without_labels(trust.weights, ROUNDS)[0]
+        if coarse:
+            return self._without_labels(trust.weights, 1, COARSE_SCALE)[0]
+        return self._without_labels(trust.weights, ROUNDS, PROBE_SCALE)[0]
 
     def _first_mass(self, weights: np.ndarray) -> np.ndarray:
         """[cells, literals]: the labels of the weighted vote, each weighted by how decided it is."""
@@ -121,7 +127,7 @@ class SelfTraining:
             )
         return Labeller(weights, lambda blocks, draws: np.tile(bias, (len(draws), 1)), balance)
 
-    def _without_labels(self, weights: np.ndarray, rounds: int) -> tuple[Labeller, np.ndarray]:
+    def _without_labels(self, weights: np.ndarray, rounds: int, scale: float) -> tuple[Labeller, np.ndarray]:
         """The labeller after some rounds, and its probabilities [cells, literals].
 
         The balance is counted before the labels are sharpened, and they are held to it, so no value can take over.
@@ -132,14 +138,14 @@ class SelfTraining:
         mass = self._first_mass(weights)
         for _ in range(rounds):
             probe = LinearProbe(self.blocks, self.draws % FOLDS, mass, literals)
-            scores = probe.scores(self.blocks, self.draws % FOLDS)
-            balance = self._balance(literals.frequencies(self.rows.marginals(by_name, COUNTING_SCALE * scores + floor)))
-            scores = PROBE_SCALE * scores + floor
+            scores = scale * probe.scores(self.blocks, self.draws % FOLDS)
+            balance = self._balance(literals.frequencies(self.rows.marginals(by_name, COUNTING_SHARE * scores + floor)))
+            scores = scores + floor
             bias = literals.bias_towards(balance, self.rows.marginals(by_name, scores)) * ~self.unheard
             mass = self.rows.marginals(by_name, scores + bias)
 
         def scorer(blocks: Sequence[FeatureBlock], draws: np.ndarray) -> np.ndarray:
-            return PROBE_SCALE * probe.scores(blocks, draws % FOLDS) + floor + bias
+            return scale * probe.scores(blocks, draws % FOLDS) + floor + bias
 
         return Labeller(weights, scorer, balance), mass
 
@@ -162,7 +168,10 @@ class SelfTraining:
         def with_labels(mass: np.ndarray) -> np.ndarray:
             return np.where(literals.total(labels) > 0, LABEL_MASS * labels, mass)
 
-        mass = self._first_mass(stacked(self.votes, weights).weights if learns_weights else weights)
+        by_labels = stacked(self.votes, weights).weights if learns_weights else weights
+        mass = self._first_mass(by_labels)
+        # Beside views that already get the labels right, a rule that the labels refute would keep much of its weight.
+        weights = np.minimum(weights, 2 * by_labels)
         stack: Stack | None = None
         for _ in range(ROUNDS):
             probe = LinearProbe(self.blocks, self.draws % FOLDS, with_labels(mass), literals)

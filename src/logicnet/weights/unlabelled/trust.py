@@ -4,7 +4,7 @@ Each rule is taken to be either sound or no better than chance. Its *score* is 1
 one, and the sound rules' typical score is read off all the rules together. Where that is near 0 the evidence cannot
 tell the two kinds apart, and every rule keeps the benefit of the doubt.
 
-The constants were chosen on the sets of `benchmarks/weak_data.py`, and on none of their test rows.
+The constants were chosen on the sets of `benchmarks/weak_data.py`, by the labels of their training rows.
 """
 
 from collections.abc import Callable
@@ -21,11 +21,15 @@ HARD_WEIGHT = 6.0  # stands in for a hard rule where votes are added up; the tea
 PRIOR_LOG_ODDS = 1.0  # that a rule is sound
 BREADTH_PENALTY = 2.0  # off those, for each factor of e by which a rule votes for a value more often than it is true
 LEAST_TRUST = 0.01
+CATCH_ALL = 2.0  # a rule that votes for a value so many times as often as it is true can only mean "otherwise"
+CATCH_ALL_TRUST = 0.075  # the least for such a rule: it tips the rows that no other rule covers
 CONFLICT_SPREAD = 0.22  # how far a sound rule's score strays from the typical one, however many rows there are
 WITNESS_SPREAD = 0.25
 MOST_CONFLICT_EVIDENCE = 4.0  # in log odds, so that a witness can still overturn it
 MOST_WITNESS_EVIDENCE = 0.5  # a witness has learned from the rules, so its praise is worth little
-TYPICAL = 0.75  # the quantile of the conflict scores that stands for a sound rule
+TYPICAL = 0.9  # the quantile of the conflict scores that stands for a sound rule
+CONFLICT_BAR = 0.65  # of the typical score, below which a score counts against a rule; random words reach half of it
+WITNESS_BAR = 0.5
 NARROW = 0.02  # of the cells; at first, broader rules start with less weight
 ROUNDS = 4
 FEW_CLAIMS = 20.0  # are added to each value's, so that a rare value does not decide a score
@@ -36,17 +40,18 @@ Witness = Callable[[Voter], np.ndarray | None]
 
 @dataclass(frozen=True)
 class Trust:
-    """The log odds that each voter is sound, and the weights that follow."""
+    """The log odds that each voter is sound, the `least` probability that it is given, and the weights that follow."""
 
     votes: Votes
     log_odds: np.ndarray
+    least: np.ndarray | float = LEAST_TRUST
 
     @property
     def group_weights(self) -> np.ndarray:
         """What each voter weighs together with its near copies. Written weights count by their ratios alone."""
         written = np.array([np.nan if voter.written is None else voter.written for voter in self.votes.voters])
         usual = np.median(written[written > 0]) if (written > 0).any() else 1.0
-        weights = FULL_WEIGHT * np.maximum(expit(self.log_odds), LEAST_TRUST) * written / usual
+        weights = FULL_WEIGHT * np.maximum(expit(self.log_odds), self.least) * written / usual
         return np.where(np.isnan(written), HARD_WEIGHT, weights)
 
     @property
@@ -102,9 +107,9 @@ def trust_by_conflicts(votes: Votes, stated: np.ndarray) -> Trust:
         for literal in np.unique(main_literals):  # the other half is from the rules for the same value
             peers = main_literals == literal
             typical[peers] += _quantile(scores[peers], influence[peers], TYPICAL) / 2
-        trust = Trust(votes, prior + _evidence(scores, typical, variance))
+        trust = Trust(votes, prior + _evidence(scores, typical, variance, CONFLICT_BAR))
         weights = (weights + trust.group_weights) / 2
-    return trust
+    return replace(trust, least=np.where(breadth > CATCH_ALL, CATCH_ALL_TRUST, LEAST_TRUST))
 
 
 def with_witness(trust: Trust, witness: Witness, balance: np.ndarray) -> Trust:
@@ -126,7 +131,7 @@ def with_witness(trust: Trust, witness: Witness, balance: np.ndarray) -> Trust:
         lifts[position] = (accuracy - chance) / max(1 - chance, TINY)
         counts[position] = voter.count
     variance = WITNESS_SPREAD**2 + 0.25 / np.maximum(counts, TINY)
-    evidence = _evidence(scores, _quantile(lifts, trust.weights / variance, 0.5), variance)
+    evidence = _evidence(scores, _quantile(lifts, trust.weights / variance, 0.5), variance, WITNESS_BAR)
     log_odds = np.minimum(trust.log_odds, MOST_CONFLICT_EVIDENCE) + np.minimum(evidence, MOST_WITNESS_EVIDENCE)
     return replace(trust, log_odds=log_odds)
 
@@ -162,10 +167,10 @@ def _conflict_scores(votes: Votes, group_weights: np.ndarray, live: np.ndarray) 
     return scores, expected
 
 
-def _evidence(scores: np.ndarray, typical: np.ndarray | float, variance: np.ndarray) -> np.ndarray:
-    """The log likelihood ratio of a normal score around `typical` to one around 0."""
+def _evidence(scores: np.ndarray, typical: np.ndarray | float, variance: np.ndarray, bar: float) -> np.ndarray:
+    """With a `bar` of 1/2, the log likelihood ratio of a normal score around `typical` to one around 0."""
     typical = np.maximum(typical, 0)
-    return (scores - typical / 2) * typical / variance
+    return (scores - bar * typical) * typical / variance
 
 
 def _quantile(values: np.ndarray, weights: np.ndarray, share: float) -> float:
