@@ -20,7 +20,7 @@ from tables import Task, by_fit, by_peer, print_line, quietly, scores_of, task_o
 ADDED = {
     "titanic": {
         "true hard": "given sibsp\nsibsp >= 5 -> not survived",
-        "true soft": 'given sex: female, male\ngiven pclass\n@ 2: sex = female and pclass < 3 -> survived',
+        "true soft": "given sex: female, male\ngiven pclass\n@ 2: sex = female and pclass < 3 -> survived",
         "false hard": "given pclass\npclass = 3 -> not survived",
     },
     "adult": {"true hard": "given age\nage < 19 -> not rich", "false hard": "given age\nage < 40 -> not rich"},

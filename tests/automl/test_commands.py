@@ -116,7 +116,7 @@ def test_repair(run):
     fixed = pd.read_csv("fixed.csv", dtype={"id": str})
     assert fixed.iloc[0, :5].tolist() == ["007", 1, 1, 1, "small"] and fixed["bird"][1] <= fixed["animal"][1]
     # The two labels meet at the mean of their logits, which is at odds of the square root of 9 times 4/6.
-    assert fixed["p_bird"][0] == fixed["p_animal"][0] == pytest.approx(6**0.5 / (1 + 6**0.5))
+    assert [fixed["p_bird"][0], fixed["p_animal"][0]] == pytest.approx(2 * [6**0.5 / (1 + 6**0.5)])
     assert (
         json.loads(run("repair", "fixed.csv", "--rules", "zoo.rules", "--out", "again.csv", "--json")[1])["rows"] == 2
     )

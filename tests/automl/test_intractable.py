@@ -98,8 +98,9 @@ def test_only_the_refused_rows_lose_their_probabilities(run, monkeypatch):
         return marginals
 
     monkeypatch.setattr(ln.Teacher, "marginals", property(refuse_high_scores))
-    Path("r.rules").write_text("label a; a or not a")  # with no rule, no teacher would be asked
-    Path("scores.csv").write_text("a\n0.1\n0.9\n0.2\n0.3\n0.95\n0.9\n0.7\n")
+    monkeypatch.setattr(ln.Rules, "exact", False)  # only an approximation refuses
+    Path("r.rules").write_text("label a; given g; g -> a")  # with no rule, no teacher would be asked
+    Path("scores.csv").write_text("a,g\n0.1,0\n0.9,0\n0.2,0\n0.3,0\n0.95,0\n0.9,0\n0.7,0\n")
     status, _, err = run("repair", "scores.csv", "--rules", "r.rules", "--out", "fixed.csv")
     fixed = pd.read_csv("fixed.csv")
     assert status == 0 and "scores.csv, line 3: The error in this row" in err

@@ -76,6 +76,7 @@ def test_with_no_rules_only_the_plain_model_is_trained_and_it_reopens_the_same(f
         "linear",
         "trees",
         "extra trees",
+        "kernel",
         "network",
     ]
     assert variant["test"]["log_loss"] < summary["baseline"]["test"]["log_loss"] - 0.1
@@ -126,6 +127,35 @@ def test_trees_are_boosted_through_the_rules_and_fill_gaps(fit, predict):
     assert answers["p_bird"].tolist() == pytest.approx([1, 0, 0], abs=0.1)
 
 
+def test_an_imitation_weight_brings_in_distillation_and_acts_on_it(fit):
+    def first_losses(imitation):
+        options = "--imitation", imitation, "--epochs", 1, "--no-refit", "--effort", 0.1
+        fit(noisy(100), *options, rules="label y; given v; v > 9 -> y")
+        curves = RuleModel.load("model").summary["curves"]
+        return curves["plain"]["losses"][0], curves["distill"]["losses"][0]
+
+    plain, not_imitating = first_losses(0)
+    assert not_imitating == pytest.approx(plain, rel=1e-4)
+    assert first_losses(0.9)[1] != pytest.approx(plain, rel=1e-3)
+
+
+def test_more_effort_trains_for_longer(fit):
+    def steps(effort):
+        fit(noisy(100), "--effort", effort, "--no-refit")
+        return len(RuleModel.load("model").summary["curves"]["plain"]["losses"])
+
+    assert steps(0.1) < steps(1)
+
+
+def test_the_terminal_says_what_a_false_rule_costs(fit, run):
+    noisy(150).to_csv("train.csv", index=False)
+    Path("r.rules").write_text("label y; given u; u > 0.5 -> not y")
+    _, out, _ = run("fit", "train.csv", "--rules", "r.rules", "--out", "model", "--model", "trees")
+    lines = out.splitlines()
+    assert [line.split("  ")[0] for line in lines[1:4]] == ["model", "no features", "no rules"]
+    assert f"With the rules, accuracy falls from {lines[3].split()[2]} to" in out and "no better" not in out
+
+
 def splits_of(frame, roles):
     rules = ln.Rules("label y")
     table = Table(frame, "rows")
@@ -164,6 +194,8 @@ def test_test_rows_that_repeat_training_rows_are_not_scored(fit):
         (["--model", "tree"], 'Did you mean "trees"'),
         (["--metric", "r2"], "--metric r2 does not suit these targets"),
         (["--model", "trees", "--method", "distill"], 'Trees cannot be trained by the method "distill"'),
+        (["--effort", "0"], "--effort should be a number from 0.1 to 100"),
+        (["--imitation", "0.5"], '--imitation is for the method "distill"'),
         (["--group", "same"], "in one group"),
         (["--time", "same"], "start at one time"),
         (["--time", "u", "--valid", "train.csv"], "validation rows were given"),
@@ -181,10 +213,8 @@ def test_without_lightgbm_auto_does_without_trees_and_says_so(fit, monkeypatch):
 
     monkeypatch.setattr("logicnet.automl.blending.load_lightgbm", refuse)
     summary, notes = fit(noisy(100))
-    assert [member["learner"] for member in summary["saved"]["members"]] == [
-        "linear",
-        "network",
-    ] and "no trees" in notes
+    assert [member["learner"] for member in summary["saved"]["members"]] == ["linear", "kernel", "network"]
+    assert "no trees" in notes
 
 
 @pytest.mark.parametrize("values", [2, 4])

@@ -29,6 +29,7 @@ CASES = {
         PREDICT,
     ),
     "text": ("text.csv", "fit text.csv --rules text.rules --given has_but=has:but --epochs 5", PREDICT),
+    "blend": ("rows.csv", "fit rows.csv --target wings --ignore z --no-refit --effort 0.1", PREDICT),
     "typed": ("loans.csv", "fit loans.csv --rules loans.rules --model network --epochs 5 --no-refit", PREDICT),
     "taxonomy": (
         "goods.csv",

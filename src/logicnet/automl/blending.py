@@ -161,7 +161,7 @@ class BlendTrainer:
             nonlocal seconds
             if member is not None:
                 members.append(member)
-                seconds -= member.seconds
+                seconds = self.trainer.options.job.agreed(seconds - member.seconds)
 
         if self.trainer.options.model == "trees":
             seconds = max(TREES_ALONE * seconds, USUAL_ROUNDS * learners.round_seconds(False) * learners.runs)

@@ -34,13 +34,6 @@ from logicnet.training.loop import seeded
 
 REFIT_ROWS = 100_000  # past this, the validation rows add too little to be worth a second run
 NETWORK_REFIT_ROWS = 20_000  # the same for a network alone, which trains for longer
-KEEPS_ROWS = Message(
-    "The model includes a kernel, which keeps a scaled copy of the training rows. ",
-    Option("model", "trees"),
-    " and ",
-    Option("model", "network"),
-    " have none.",
-)
 
 
 @torch.inference_mode(False)  # which turns gradients on too
@@ -188,8 +181,6 @@ def _fit_by_plan(
         summary["weights"] = [entry.to_json() for entry in weighing.entries]
     model = chosen.model
     summary["saved"] = best.row | {"refitted": blender.refits, "members": chosen.members}
-    if any(member["learner"] == "kernel" and member["weight"] for member in chosen.members):
-        options.note(KEEPS_ROWS)
     if blender.refits:
         model = chosen.refit()
         unseen = {name: rows for name, rows in splits.scored.items() if name == "test"}

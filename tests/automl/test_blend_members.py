@@ -1,0 +1,94 @@
+"""The members of a blend, each against a reference or on data that it alone suits."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from sklearn.kernel_ridge import KernelRidge
+
+import logicnet as ln
+from logicnet.automl import effort
+from logicnet.automl.kernel_fit import KernelProblem, KernelRecipe
+from logicnet.automl.model import RuleModel
+from logicnet.automl.row_losses import RowLoss
+from logicnet.automl.stacking import blend_weights
+from logicnet.io.table import Table
+from logicnet.models import trees
+from logicnet.models.linear import LinearInputs
+from logicnet.models.networks import InputOptions
+from logicnet.models.table_network import TableNetwork
+
+
+def loss_of(text, frame, weights=None):
+    rules = ln.Rules(text)
+    table = Table(frame, "rows")
+    network = TableNetwork.of(table, rules.layout, InputOptions())
+    examples = network.examples(table, "required")
+    if weights is not None:
+        examples.inputs["weight"] = torch.from_numpy(weights).float()
+    return RowLoss(RuleModel(rules, rules, network, "plain", 1.0), examples)
+
+
+def test_the_kernel_is_weighted_ridge_regression_on_the_combinations():
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame(random.normal(size=(60, 2)), columns=["u", "v"])
+    frame = frame.assign(
+        shop=random.choice(["p", "q"], 60), a=random.integers(2, size=60), c=random.integers(3, size=60)
+    )
+    weights = random.uniform(0.5, 2, 60)
+    loss = loss_of("label a; class c: 0..2", frame, weights)
+    model = KernelProblem(LinearInputs.of(loss.examples), loss).solve(KernelRecipe(sharpness=1.6, penalty=0.1))
+
+    x = np.hstack([loss.examples.tensor("numbers"), pd.get_dummies(frame["shop"])])
+    chosen = np.eye(6)[3 * frame["a"] + frame["c"]]
+    shares = np.average(chosen, 0, weights)
+    ridge = KernelRidge(alpha=0.1, kernel="rbf", gamma=1.6 / np.square(x[:, None] - x).sum(-1).mean())
+    scores = np.exp(ridge.fit(x, chosen - shares, weights).predict(x) + shares)
+    joint = (scores / scores.sum(1, keepdims=True)).reshape(-1, 2, 3)
+    expected = np.hstack([joint[:, 1].sum(1, keepdims=True), joint.sum(1)])
+    np.testing.assert_allclose(loss.index.log_probs(model(loss.examples)).exp(), expected, atol=1e-3)
+
+
+def refitted_and_reopened(x, y, tmp_path):
+    """Each learner's weight in a fit on a hierarchy of 40 labels, whose saved model is checked to answer the same."""
+    rules = ln.Rules.hierarchy([(f"n{leaf}", f"n{leaf // 9 + 36}") for leaf in range(36)], [f"n{n}" for n in range(40)])
+    y = np.hstack([y, y.reshape(-1, 4, 9).any(2)]).astype(int)
+    model = ln.RuleClassifier(rules, epochs=2).fit(x, y)
+    model.save(tmp_path / "model")
+    np.testing.assert_array_equal(ln.RuleClassifier.load(tmp_path / "model").predict_proba(x), model.predict_proba(x))
+    return {member["learner"]: member["weight"] for member in model.summary_["saved"]["members"]}
+
+
+def test_a_hierarchy_with_one_path_a_row_goes_to_the_kernel(tmp_path):
+    random = np.random.default_rng(0)
+    leaves = np.arange(360) % 36
+    x = random.normal(size=(36, 8))[leaves] + random.normal(0, 0.3, (360, 8))
+    weights = refitted_and_reopened(x, np.eye(36)[leaves], tmp_path)
+    assert max(weights, key=weights.get) == "kernel"
+
+
+def test_many_noisy_labels_get_a_whitened_network_and_no_kernel(tmp_path, monkeypatch):
+    monkeypatch.setattr(effort, "SMALL_SECONDS", 0.1)
+    random = np.random.default_rng(0)
+    weights = refitted_and_reopened(random.normal(size=(100, 4)) + 3, random.random((100, 36)) < 0.2, tmp_path)
+    assert list(weights) == ["linear", "network", "whitened network"] and weights["whitened network"] > 0
+
+
+def test_weights_by_output_give_each_label_to_the_member_that_knows_it():
+    random = np.random.default_rng(0)
+    true = random.normal(0, 2, (2_000, 2))
+    frame = pd.DataFrame(1 * (true > random.logistic(size=true.shape)), columns=["a", "b"])
+    loss = loss_of("label a, b", frame.assign(x=random.normal(size=2_000)))
+    logits = torch.from_numpy(np.where(np.eye(2, dtype=bool)[:, None], true, random.normal(0, 2, (2, 2_000, 2))))
+    assert blend_weights(logits, loss, by_output=True).numpy() == pytest.approx(np.eye(2), abs=0.12)
+    shared = blend_weights(logits, loss)
+    assert torch.equal(shared[:, 0], shared[:, 1])
+
+
+def test_trees_keep_to_one_thread_on_macos(monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 8)
+    large = np.empty((trees.THREADED_CELLS, 1), np.float32)
+    monkeypatch.setattr(trees.sys, "platform", "linux")
+    assert trees.threads_for(large) == 8
+    monkeypatch.setattr(trees.sys, "platform", "darwin")
+    assert trees.threads_for(large) == 1
