@@ -171,7 +171,7 @@ class RuleModel:
             teacher_rules = rules
             if settings.has_teacher_file and not edited:
                 teacher_rules = _compiled(RuleFile(saved, TEACHER_FILE), options, teacher_circuit)
-            if (teacher_rules.columns, teacher_rules.layout.givens) != (rules.columns, rules.layout.givens):
+            if _declared(teacher_rules) != _declared(rules):
                 raise ValueError(MISMATCH)
             local = None
             with saved.size_limit():
@@ -240,6 +240,13 @@ def _section(saved: SavedModel, prefix: str) -> dict[str, np.ndarray]:
 def _compiled(file: RuleFile, options: dict[str, Any], circuit: CircuitArrays | None) -> Rules:
     with file.located():
         return Rules(file.text, compiled=circuit, **options)
+
+
+def _declared(rules: Rules) -> tuple[list[str], list[str]]:
+    """The logit columns and the declared givens. A derived given goes when the last rule that asks for it does."""
+    layout = rules.layout
+    first_derived = min((layout.first[name] for name in layout.derived), default=len(layout.givens))
+    return layout.columns, layout.givens[:first_derived]
 
 
 def _untrained(settings: NetworkSettings, layout: Layout) -> BaseNetwork:
