@@ -1,6 +1,5 @@
-"""Knowledge graphs in files: separated text, N-Triples, or any table with a header."""
+"""Knowledge graphs in files: separated text, RDF, or any table with a header."""
 
-import re
 from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,7 +12,8 @@ import numpy as np
 from logicnet.errors import InputError
 from logicnet.io.cells import as_text, fold_heading, tidy
 from logicnet.io.files import TABLE_FORMATS, PathLike, file_format
-from logicnet.io.lines import SEPARATORS, CellRow, Line, Lines, find_separator, split_cells
+from logicnet.io.lines import SEPARATORS, CellRow, Lines, find_separator, split_cells
+from logicnet.kbqa.readers.rdf import RdfStatements, rdf_syntax
 
 HEADINGS = (
     ("subject", "head", "source", "from", "subj", "entity1", "s", "h"),
@@ -21,15 +21,6 @@ HEADINGS = (
     ("object", "tail", "target", "to", "obj", "entity2", "o", "t"),
 )
 HEADER_LINES = 20  # a header is looked for this far into a file
-LABELS = re.compile(
-    r"https?://(www\.w3\.org/(2000/01/rdf-schema#label|2004/02/skos/core#(pref|alt)Label)"
-    r"|schema\.org/name|xmlns\.com/foaf/0\.1/name)"
-)
-_NODE = r"(?:<([^<>\s]+)>|(_:[^\s<]*[^\s<.]))"
-_LITERAL = r'"((?:[^"\\]|\\.)*+)"(?:@[\w-]+|\^\^<[^<>\s]+>)?'
-_STATEMENT = re.compile(rf"\s*{_NODE}\s*<([^<>\s]+)>\s*(?:{_NODE}|{_LITERAL})\s*\.\s*(?:#.*)?\s*")
-_ESCAPE = re.compile(r"\\(?:u([0-9a-fA-F]{4})|U(00(?:0[0-9a-fA-F]|10)[0-9a-fA-F]{4})|(.))")
-_CONTROLS = dict(zip("tbnrf", "\t\b\n\r\f", strict=True))
 
 
 @dataclass(frozen=True)
@@ -50,13 +41,12 @@ def read_triples(path: PathLike) -> Triples:
     if file_format(path) in TABLE_FORMATS:
         return _read_table(path)
     lines = Lines(path)
-    labels: list[tuple[str, str]] = []
-    if file_format(path) in (".nt", ".ntriples", ".ttl") or any(_STATEMENT.fullmatch(line) for _, line in lines.head()):
-        rows = _statements(lines, path, labels)
-    else:
-        rows = _separated(lines)
-    triples = _numbered(rows, str(path), "line")
-    triples.labels.extend(labels)
+    syntax = rdf_syntax(lines)
+    if syntax is None:
+        return _numbered(_separated(lines), str(path), "line")
+    statements = RdfStatements(lines, syntax)
+    triples = _numbered(statements, str(path), "statement")
+    triples.labels.extend(statements.labels())
     return triples
 
 
@@ -142,38 +132,6 @@ def _separated(lines: Lines) -> Iterator[CellRow]:
                     "Quote a name that holds the separator, and keep each fact on one line."
                 )
         yield number, (cells[first], cells[second], cells[third])
-
-
-def _unescape(text: str) -> str:
-    def character(match: re.Match[str]) -> str:
-        short_code, long_code, letter = match.groups()
-        if letter:
-            return _CONTROLS.get(letter, letter)
-        return chr(int(short_code or long_code, 16))
-
-    if "\\" not in text:
-        return text
-    # Some writers spell one character as the two escapes of a surrogate pair.
-    return _ESCAPE.sub(character, text).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-
-
-def _statements(lines: Iterable[Line], path: PathLike, labels: list[tuple[str, str]]) -> Iterator[CellRow]:
-    """N-Triples. A resource is named by its IRI and a literal by its text; labels go to `labels`."""
-    for number, line in lines:
-        if match := _STATEMENT.fullmatch(line):
-            subject_iri, blank_subject, relation_iri, object_iri, blank_object, literal = match.groups()
-            subject = _unescape(subject_iri or blank_subject)
-            relation = _unescape(relation_iri)
-            target = _unescape(object_iri or blank_object or literal)
-            if literal and LABELS.fullmatch(relation):
-                labels.append((tidy(subject), tidy(target)))
-            elif target.strip():
-                yield number, (subject, relation, target)
-        elif line.strip() and not line.lstrip().startswith("#"):
-            raise InputError(
-                f"{path}, line {number}: is not an N-Triples statement: {line.strip()[:80]!r}. "
-                'Write <subject> <relation> <object> . or <subject> <relation> "text" . on one line.'
-            )
 
 
 def _read_table(path: PathLike) -> Triples:
