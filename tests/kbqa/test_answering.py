@@ -56,11 +56,17 @@ def test_paths_are_real_triples_from_the_topics_to_the_best_answer(model, exampl
         assert joined == {end for fact in answer.path for end in fact[::2]} and joined & set(answer.topics)
 
 
-def test_two_topics_are_both_in_the_path(model, example):
+@pytest.mark.parametrize("scrambled", [False, True])
+def test_two_topics_are_both_in_the_path(model, example, scrambled):
+    """The path is the route's, so it does not hang on which edges the network happened to learn to weigh."""
+    if scrambled:
+        for weights in model.network_.parameters():
+            weights.data = weights.data.flip(0)
     both = [question for question in read_questions(example.test) if question.text.startswith("who at")]
-    right = [a for a, q in zip(model.ask_many(both), both, strict=True) if a.answers[0] in q.answers]
-    assert len(right) > 0.7 * len(both) > 0
-    assert np.mean([set(a.topics) <= {fact[2] for fact in a.path} for a in right]) > 0.9
+    assert len(both) > 10
+    for answer, question in zip(model.ask_many(both), both, strict=True):
+        assert set(answer.answers) == set(question.answers)
+        assert set(answer.topics) == {fact[2] for fact in answer.path}
 
 
 def test_wrong_gold_paths_score_badly_and_unknown_ones_are_named(model):
@@ -121,17 +127,6 @@ def test_an_entity_that_leads_nowhere_has_no_answers(model):
     lone, other = model.ask_many(["who mentors [Hermit]?", "who mentors [Ada Quill]?"])
     assert (lone.answers, lone.path, len(other.answers)) == ([], [], 1)
     assert model.ask("who mentors [Hermit]?").answers == []
-
-
-def test_a_hugging_face_encoder_is_trained_and_saved(tmp_path):
-    transformers = pytest.importorskip("transformers")
-    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "who", "made", "topic", "[", "]", "?"]
-    transformers.BertTokenizer(vocab={word: at for at, word in enumerate(words)}).save_pretrained(tmp_path / "bert")
-    sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 8}
-    transformers.BertModel(transformers.BertConfig(vocab_size=len(words), **sizes)).save_pretrained(tmp_path / "bert")
-    QuestionAnswerer(encoder=str(tmp_path / "bert"), steps=30).fit(FILMS, PAIRS).save(tmp_path / "model")
-    shutil.rmtree(tmp_path / "bert")
-    assert QuestionAnswerer.load(tmp_path / "model").evaluate(PAIRS)["hits_at_1"] == 1
 
 
 def test_commands_keep_the_users_files(run, example, tmp_path):

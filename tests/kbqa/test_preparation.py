@@ -37,7 +37,7 @@ def names():
         ("who is Al Bo", {"Al Bo"}),
         ("who is [al bo]", {"al bo"}),
         ("who is al bo", {"Al Bo", "al bo"}),
-        ("who is in Old Town and [http://x.org/Q1]", {"http://x.org/Q1"}),
+        ("who is in Old Town and [http://x.org/Q1]", {"http://x.org/Old_Town", "http://x.org/Q1"}),
         ("who is in Old Town and Big Hill", {"http://x.org/Old_Town", "http://x.org/Q1"}),
         ("誰が東京にいる", {"東京"}),
     ],

@@ -148,4 +148,6 @@ def test_without_a_teacher_a_topic_may_have_many_neighbours():
     model = QuestionAnswerer(teacher="none", steps=200, batch_size=16).fit(*teams(70))
     for size in 3, 70, 200:
         facts, questions = teams(size)
-        assert model.add_facts(facts, replace=True).evaluate(questions)["f1"] > 0.95
+        assert model.add_facts(facts, replace=True).evaluate(questions)["f1"] == 1
+        model._interpreter = None  # the network's own answers, which exact routes would otherwise put right
+        assert model.evaluate(questions)["f1"] > 0.95

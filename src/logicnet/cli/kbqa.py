@@ -22,10 +22,16 @@ app = typer.Typer(help="Answer multi-hop questions over a knowledge graph.", no_
 
 OtherGraph = Annotated[Path | None, typer.Option("--graph", metavar="KB", help="Use this graph, not the saved one.")]
 MoreFacts = Annotated[list[Path] | None, typer.Option("--facts", metavar="KB", help="Add these triples. Repeatable.")]
+FewerFacts = Annotated[
+    list[Path] | None, typer.Option("--remove", metavar="KB", help="Do without these triples. Repeatable.")
+]
 GraphSheet = Annotated[str | None, typer.Option(metavar="NAME", help="The sheet of triples, if not that of --sheet.")]
 FIGURES = {
     "hits_at_1": "Hits@1",
     "f1": "F1",
+    "no_answer": "no answer",
+    "declined": "unanswerable, declined",
+    "calibration_error": "calibration error",
     "paths": "right path",
     "middle_hops": "right middle hops",
     "middle_probability": "middle probability",
@@ -48,16 +54,21 @@ def example(folder: Annotated[Path, typer.Argument(metavar="DIR", help="Folder t
 
 @app.command()
 def fit(
-    graph: Annotated[Path, typer.Option(metavar="KB", help="Triples: tab, |, CSV or N-Triples.")],
-    train: Annotated[Path, typer.Option(metavar="QA", help="Questions with answers: text, CSV or JSON Lines.")],
+    graph: Annotated[Path, typer.Option(metavar="KB", help="Triples: tab, |, CSV, Turtle, N-Triples or N-Quads.")],
     out: ModelOut,
+    train: Annotated[Path | None, typer.Option(metavar="QA", help="Questions with answers: text, CSV or JSON.")] = None,
+    templates: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Lines of a relation, a tab, and a question with {} in it.")
+    ] = None,
     valid: Annotated[Path | None, typer.Option(metavar="QA", help="[default: a tenth of --train]")] = None,
     teacher: Annotated[TeacherKind, typer.Option(help="What teaches the middle hops.")] = TeacherKind.hybrid,
     hops: Annotated[int | None, typer.Option(help="[default: worked out from --train]")] = None,
-    steps: Annotated[int | None, typer.Option(help="Batches for each network. [default: 600 or more]")] = None,
+    steps: Annotated[int | None, typer.Option(help="Batches for each network. [default: 200 or more]")] = None,
     width: Annotated[int, typer.Option(help="Size of the hidden states.")] = 64,
     vectors: Annotated[Path | None, typer.Option(metavar="FILE", help="Word vectors in GloVe's text form.")] = None,
-    encoder: Annotated[str | None, typer.Option(metavar="NAME", help="A Hugging Face model, or its folder.")] = None,
+    encoder: Annotated[
+        str | None, typer.Option(metavar="NAME", help="A Hugging Face sentence encoder, which reads other wordings.")
+    ] = None,
     seed: Seed = 0,
     device: Device = None,
     checkpoint_every: CheckpointEvery = None,
@@ -66,14 +77,15 @@ def fit(
     graph_sheet: GraphSheet = None,
     as_json: Json = False,
 ) -> None:
-    """Train a teacher and its student, and save the student with the graph."""
+    """Train on questions, on templates, or on the names of the relations alone, and save the model with the graph."""
     options = {"teacher": teacher.value, "hops": hops, "steps": steps, "width": width, "seed": seed, "progress": True}
     with job_for(out, device, checkpoint_every) as job:
         from logicnet.kbqa import QuestionAnswerer
 
         model = QuestionAnswerer(vectors=vectors, encoder=encoder, **options)
         graph_file = DataFile(graph, encoding, graph_sheet or sheet)
-        model.fit(graph_file, DataFile(train, encoding, sheet), data_file(valid, encoding, sheet), job)
+        train_file, valid_file, template_file = (data_file(path, encoding, sheet) for path in (train, valid, templates))
+        model.fit(graph_file, train_file, valid_file, job, templates=template_file)
         if not job.first:
             return
         model.save(out)
@@ -98,14 +110,16 @@ def ask(
     questions: Annotated[Path | None, typer.Option(metavar="FILE", help="Answer a file of questions.")] = None,
     out: Annotated[Path | None, typer.Option(metavar="FILE.jsonl", help="[default: standard output]")] = None,
     top: Annotated[int | None, typer.Option(min=1, help="Rank this many entities, however unlikely.")] = None,
+    guess: Annotated[bool, typer.Option("--guess", help="Answer even where the wording is in doubt.")] = False,
     graph: OtherGraph = None,
     facts: MoreFacts = None,
+    remove: FewerFacts = None,
     encoding: Encoding = None,
     sheet: Sheet = None,
     graph_sheet: GraphSheet = None,
     as_json: Annotated[bool, typer.Option("--json/--text", help="One JSON object a question, or plain text.")] = True,
 ) -> None:
-    """Give ranked answers, their scores, and a path of triples that supports the first."""
+    """Give ranked answers, a confidence and a path of triples, or the reason why there is no answer."""
     from xopen import xopen
 
     from logicnet.io.model_folder import model_files
@@ -115,12 +129,12 @@ def ask(
     if out:
         if file_format(out) in (".csv", ".tsv", ".xlsx", ".parquet"):
             raise InputError(f"{out}: ask writes JSON Lines, or text with --text. Name a .jsonl or .txt file.")
-        refuse_overwrite(out, *filter(None, [questions, graph, *(facts or ())]), *model_files(folder))
-    model = _load(folder, graph, facts, encoding, graph_sheet or sheet)
+        refuse_overwrite(out, *filter(None, [questions, graph, *(facts or ()), *(remove or ())]), *model_files(folder))
+    model = _load(folder, graph, facts, remove, encoding, graph_sheet or sheet)
     if questions is None:
-        answers = [model.ask(question or "", top)]
+        answers = [model.ask(question or "", top, guess=guess)]
     else:
-        answers = model.ask_many(DataFile(questions, encoding, sheet), top)
+        answers = model.ask_many(DataFile(questions, encoding, sheet), top, guess=guess)
     spell = _as_json if as_json else _as_text
     lines = (f"{spell(answer)}\n" for answer in answers)
     if out:
@@ -128,11 +142,11 @@ def ask(
             stream.writelines(lines)
     else:
         sys.stdout.writelines(lines)
-    failed = [(number, answer) for number, answer in enumerate(answers, 1) if answer.error]
-    if failed:
+    failed = [(number, answer) for number, answer in enumerate(answers, 1) if not answer.answers]
+    if failed and questions:
         number, first = failed[0]
         note(
-            f"No answer for {len(failed):,} of {len(answers):,} questions. The first is number {number}: {first.error}"
+            f"No answer for {len(failed):,} of {len(answers):,} questions. The first is number {number}: {first.reason}"
         )
 
 
@@ -143,6 +157,7 @@ def evaluate(
     questions: Annotated[Path | None, typer.Option("--questions", "--test", metavar="QA", help="The same.")] = None,
     graph: OtherGraph = None,
     facts: MoreFacts = None,
+    remove: FewerFacts = None,
     encoding: Encoding = None,
     sheet: Sheet = None,
     graph_sheet: GraphSheet = None,
@@ -152,7 +167,7 @@ def evaluate(
     source = test or questions
     if source is None or (test and questions):
         raise InputError("Give one file of questions with their answers: eval DIR test.txt")
-    model = _load(folder, graph, facts, encoding, graph_sheet or sheet)
+    model = _load(folder, graph, facts, remove, encoding, graph_sheet or sheet)
     figures = model.evaluate(DataFile(source, encoding, sheet))
     if as_json:
         print_json(figures)
@@ -160,10 +175,33 @@ def evaluate(
         _print_figures(figures, "questions")
 
 
+@app.command()
+def update(
+    folder: ModelIn,
+    graph: OtherGraph = None,
+    facts: MoreFacts = None,
+    remove: FewerFacts = None,
+    encoding: Encoding = None,
+    sheet: Sheet = None,
+) -> None:
+    """Change the facts in a saved model, without training."""
+    if not (graph or facts or remove):
+        raise InputError("Give --facts, --remove or --graph.")
+    model = _load(folder, graph, facts, remove, encoding, sheet)
+    model.save(folder)
+    report_on(folder)
+    print(f"{folder} now holds {len(model.graph):,} facts.")
+
+
 def _load(
-    folder: Path, graph: Path | None, facts: list[Path] | None, encoding: str | None, sheet: str | None
+    folder: Path,
+    graph: Path | None,
+    facts: list[Path] | None,
+    removed: list[Path] | None,
+    encoding: str | None,
+    sheet: str | None,
 ) -> "QuestionAnswerer":
-    """A saved model, with `graph` in place of its own and with more `facts`."""
+    """A saved model, with `graph` in place of its own with more `facts`, and then without some."""
     from logicnet.kbqa import QuestionAnswerer
 
     model = QuestionAnswerer.load(folder)
@@ -178,6 +216,8 @@ def _load(
         add(graph, replace=True)
     for path in facts or ():
         add(path, replace=False)
+    for path in removed or ():
+        model.remove_facts(DataFile(path, encoding, sheet))
     return model
 
 
@@ -193,9 +233,14 @@ def _as_json(answer: "Answer") -> str:
 
 
 def _as_text(answer: "Answer") -> str:
+    def shown(name: str) -> str:
+        return answer.labels.get(name, name)
+
     lines = [answer.question]
-    lines += [f"  {score:.3f}  {name}" for name, score in zip(answer.answers, answer.scores, strict=True)]
-    lines += [f"  since  {subject} | {relation} | {target}" for subject, relation, target in answer.path]
-    if not answer.answers:
-        lines.append(f"  {answer.error or 'No fact leads from this entity to an answer.'}")
+    lines += [f"  {score:.3f}  {shown(name)}" for name, score in zip(answer.answers, answer.scores, strict=True)]
+    lines += [f"  since  {' | '.join(map(shown, fact))}" for fact in answer.path]
+    if answer.answers:
+        lines.append(f"  confidence {answer.confidence:.2f}")
+    else:
+        lines.append(f"  no answer, {answer.reason}")
     return "\n".join(map(printable, lines))

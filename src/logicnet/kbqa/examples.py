@@ -20,11 +20,17 @@ from logicnet.models.word_encoders import WordEncoder
 
 @dataclass(frozen=True, eq=False)
 class LinkedQuestion:
-    """A question's words, topic entities and answers. `absent` counts its answers that the graph lacks."""
+    """A question's words, topic entities and answers.
+
+    Attributes:
+        named: The topics again, by the name that stands for them, in the question's order.
+        absent: How many of its answers the graph lacks.
+    """
 
     question: Question
     words: list[str]
     topics: np.ndarray
+    named: list[np.ndarray]
     answers: np.ndarray
     absent: int
 
@@ -34,12 +40,12 @@ class LinkedQuestion:
     ) -> "LinkedQuestion | LinkFailure":
         """The linked question, or why its topic could not be found."""
         try:
-            words, topics = link(names, question, wording, split)
+            linked = link(names, question, wording, split)
         except LinkFailure as failure:
             return failure.with_traceback(None)  # which would keep the frames of every failure in memory
         meanings = [names.find(answer) for answer in set(question.answers)]
         answers = np.array(sorted({entity for entities in meanings for entity in entities}), np.int64)
-        return cls(question, words, topics, answers, meanings.count(()))
+        return cls(question, linked.words, linked.topics, linked.named, answers, meanings.count(()))
 
 
 class QuestionBatcher:

@@ -40,6 +40,11 @@ def move_of(relation: int, backwards: bool) -> int:
     return 2 * relation + (2 if backwards else 1)
 
 
+def relation_of(move: int) -> int:
+    """The relation that a move walks."""
+    return (move - 1) // 2
+
+
 def is_forwards(move: int) -> bool:
     """Whether a move walks its relation from the subject to the object."""
     return move % 2 == 1
@@ -77,7 +82,7 @@ def _adjacency(facts: np.ndarray, entities: int, moves: int) -> Adjacency:
 
 
 class KnowledgeGraph:
-    """Distinct facts over named entities and relations. It never changes: `extended` makes another.
+    """Distinct facts over named entities and relations. It never changes: `extended` and `without` make another.
 
     Attributes:
         entities: The names of the entities. Elsewhere an entity is its position here.
@@ -153,10 +158,59 @@ class KnowledgeGraph:
         merged = Triples(list(entities), self.relations, np.concatenate([old.ids, ids]), old.labels + new.labels)
         return KnowledgeGraph(merged), unknown
 
+    def without(self, source: "FactSource") -> "KnowledgeGraph":
+        """This graph less some facts, all of which it must have. Every entity stays, even with no fact left."""
+        old = self.triples()
+        gone = _triples(source)
+        known = {name: position for position, name in enumerate(self.relations)}
+        entities = np.array([self.ids.get(name, -1) for name in gone.entities])
+        relations = np.array([known.get(name, -1) for name in gone.relations])
+        ids = np.stack([entities[gone.ids[:, 0]], relations[gone.ids[:, 1]], entities[gone.ids[:, 2]]], 1)
+        place_values = np.array([len(self.relations) * len(self.entities), len(self.entities), 1])
+        old_keys = old.ids @ place_values
+        gone_keys = np.where((ids >= 0).all(1), ids @ place_values, -1)
+        absent = gone.ids[~np.isin(gone_keys, old_keys)]
+        if len(absent):
+            subject, relation, target = absent[0]
+            fact = f"{gone.entities[subject]} | {gone.relations[relation]} | {gone.entities[target]}"
+            place = f"{source}: " if isinstance(source, str | os.PathLike) else ""
+            raise InputError(
+                f'{place}{len(absent):,} of the facts to remove are not in the graph. The first is "{fact}".',
+                hint="Nothing was removed. Use the graph's exact names, and its order of subject and object.",
+            )
+        kept = old.ids[~np.isin(old_keys, gone_keys)]
+        if not len(kept):
+            raise InputError("That would remove every fact of the graph.")
+        return KnowledgeGraph(Triples(self.entities, self.relations, kept, self.labels))
+
+    @cached_property
+    def first_labels(self) -> dict[str, str]:
+        """By name, the label to show for each entity and relation that has one."""
+        return dict(reversed(self.labels))
+
+    def groups_of(self, entities: np.ndarray) -> np.ndarray:
+        """The groups that some entities own. See `Adjacency`."""
+        groups = self.adjacency.groups
+        return spans(groups[entities], groups[entities + 1])
+
+    def starts_of(self, move: int) -> np.ndarray:
+        """The entities that have a move."""
+        groups, moves, *_ = self.adjacency
+        return np.searchsorted(groups, np.flatnonzero(moves == move), side="right") - 1
+
+    def follow(self, entities: np.ndarray, move: int) -> np.ndarray:
+        """The sorted entities that one move leads to from any of `entities`."""
+        _, moves, edges, targets, _ = self.adjacency
+        owned = self.groups_of(entities)
+        owned = owned[moves[owned] == move]
+        if len(owned) == 1:
+            return targets[edges[owned[0]] : edges[owned[0] + 1]]
+        return np.unique(targets[spans(edges[owned], edges[owned + 1])])
+
     def neighbours(self, entities: np.ndarray, most: int | None = None) -> tuple[np.ndarray, np.ndarray]:
         """The move and the target of each edge that leaves `entities`, less any group of more than `most` edges."""
-        groups, moves, edges, targets, _ = self.adjacency
-        owned = spans(groups[entities], groups[entities + 1])
+        _, moves, edges, targets, _ = self.adjacency
+        owned = self.groups_of(entities)
         sizes = edges[owned + 1] - edges[owned]
         if most is not None:
             small = sizes <= most
@@ -166,7 +220,7 @@ class KnowledgeGraph:
 
     def fact(self, source: int, move: int, target: int) -> tuple[str, str, str]:
         """The triple that a move walks along, the way round that the graph states it."""
-        relation = self.relations[(move - 1) // 2]
+        relation = self.relations[relation_of(move)]
         if is_forwards(move):
             return self.entities[source], relation, self.entities[target]
         return self.entities[target], relation, self.entities[source]

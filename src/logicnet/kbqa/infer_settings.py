@@ -65,7 +65,9 @@ def _by_move(moves: np.ndarray, targets: np.ndarray, avoided: int | None) -> lis
     return list(zip(moves[starts].tolist(), np.split(targets, starts)[1:], strict=True))
 
 
-def _paths_by_depth(graph: KnowledgeGraph, topics: np.ndarray, avoid_topic: bool) -> Iterator[list[RelationPath]]:
+def paths_by_depth(
+    graph: KnowledgeGraph, topics: np.ndarray, avoid_topic: bool, most_ends: int = MAX_ENDS
+) -> Iterator[list[RelationPath]]:
     """For depth 1, 2, ...: the relation paths from the topics that end at a new set of entities."""
     paths = [RelationPath((), topics)]
     avoided = int(topics[0]) if avoid_topic else None
@@ -74,14 +76,14 @@ def _paths_by_depth(graph: KnowledgeGraph, topics: np.ndarray, avoid_topic: bool
     while effort < MAX_EFFORT:
         longer = []
         for path in paths:
-            moves, targets = graph.neighbours(path.ends, MAX_ENDS)
+            moves, targets = graph.neighbours(path.ends, most_ends)
             effort += len(moves)
             if effort >= MAX_EFFORT:
                 break
             groups = _by_move(moves, targets, avoided)
             effort += PATH_EFFORT * max(len(groups), 1)
             for move, ends in groups:
-                if len(ends) <= MAX_ENDS and ends.tobytes() not in known_ends:
+                if len(ends) <= most_ends and ends.tobytes() not in known_ends:
                     known_ends.add(ends.tobytes())
                     longer.append(RelationPath((*path.moves, move), ends))
         yield longer
@@ -92,7 +94,7 @@ def _overlaps(graph: KnowledgeGraph, example: LinkedQuestion, depth: int, avoid_
     """Shortest first, the paths that end at about as many entities as the question has answers."""
     answers = set(example.answers.tolist())
     topics = set(example.topics.tolist())
-    for paths in islice(_paths_by_depth(graph, example.topics, avoid_topic), depth):
+    for paths in islice(paths_by_depth(graph, example.topics, avoid_topic), depth):
         for path in paths:
             if len(answers) / 2 <= len(path.ends) <= 4 * len(answers) + 1:
                 ends = set(path.ends.tolist())

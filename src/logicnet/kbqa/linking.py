@@ -3,38 +3,43 @@
 import re
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from logicnet._words import split_words
 from logicnet.errors import listing
-from logicnet.kbqa.names import EntityIndex, LinkFailure, Mention, UnknownEntity, is_mentioned
+from logicnet.kbqa.english import FILLERS, FUNCTION_WORDS, TOPIC
+from logicnet.kbqa.names import EntityIndex, LinkFailure, Mention, UnknownEntity, is_mentioned, stands_out
 from logicnet.kbqa.readers.questions import Question
 from logicnet.kbqa.tokens import NameToken, TextSpan, is_capitalised, joined_after, joined_runs, name_key, tokenise
 from logicnet.kbqa.wording import Wording
 
-TOPIC = "[topic]"  # the word that the network reads in place of a name
-# People add these to a question without changing what it asks.
-FILLERS = frozenset(
-    ["now", "today", "currently", "nowadays", "still", "again", "exactly", "actually", "really", "anyway", "please"]
-)
 _LITTLE_WORDS = re.compile(r"[ :]*(?:\w{1,3} ){0,2}")
 
 Splitter = Callable[[str], list[str]]
 
 
 class LinkedText(NamedTuple):
-    """A question's words, with `TOPIC` for each name, and its topic entities."""
+    """A question's words, with `TOPIC` for each name, and the entities that each name could mean, in order."""
 
     words: list[str]
-    topics: np.ndarray
+    named: list[np.ndarray]
+
+    @property
+    def topics(self) -> np.ndarray:
+        return np.unique(np.concatenate(self.named))
 
 
 def link(names: EntityIndex, question: Question, wording: Wording, split: Splitter = split_words) -> LinkedText:
     """Find a question's topic entities, or raise `LinkFailure`. `split` cuts the rest of it into words."""
     text = question.text
-    mentions = names.marked(question) or _unmarked_mentions(names, text, wording)
+    mentions = names.marked(question)
+    if not mentions:
+        mentions = _unmarked_mentions(names, text, wording)
+    elif wording.finds_further_names:
+        mentions = sorted(mentions + names.further(text, mentions, wording.knows))
     words = []
     position = 0
     for mention in mentions:
@@ -43,7 +48,7 @@ def link(names: EntityIndex, question: Question, wording: Wording, split: Splitt
             words += [*split(text[position : mention.start]), TOPIC]
             position = mention.stop
     words += split(text[position:])
-    return LinkedText(words, np.unique([entity for mention in mentions for entity in mention.entities]))
+    return LinkedText(words, [np.unique(mention.entities) for mention in mentions])
 
 
 def _require_one_meaning(names: EntityIndex, text: str, mention: Mention) -> None:
@@ -64,8 +69,13 @@ def _unmarked_mentions(names: EntityIndex, text: str, wording: Wording) -> list[
     """The names in a question with no brackets, unless what is left of it looks like a name that the graph lacks."""
     mentions = names.mentions(text, wording.knows)
     clear = [mention for mention in mentions if _is_clearly_a_name(text[mention.start : mention.stop])]
-    if clear and len(mentions) > wording.most:
-        mentions = clear
+    if len(mentions) > wording.most:
+        mentions = clear or mentions
+    is_too_many = len(mentions) > wording.most
+    if wording.finds_further_names and len(mentions) > 1:
+        mentions = _likely_names(text, mentions, is_too_many)
+        # Names that stand apart are several entities, which the reader uses or refuses. Others may be one unknown name.
+        is_too_many = len(mentions) > wording.most and not _stand_apart(text, mentions)
 
     rest = [token for token in tokenise(text) if token.is_word and not is_mentioned(token.start, mentions)]
     unfamiliar = [token for token in rest if not wording.knows(name_key(token.text)) and token.text not in FILLERS]
@@ -74,7 +84,7 @@ def _unmarked_mentions(names: EntityIndex, text: str, wording: Wording) -> list[
         # Where capitals mean something, even a familiar word with one may belong to a name: "The Rocky".
         suspects += [token for token in rest if is_capitalised(text, token.start) and not wording.knows(token.text)]
     pieces = [token.span for token in suspects if _looks_named(names, text, token, mentions)]
-    if len(mentions) > wording.most:
+    if is_too_many:
         pieces += [mention.span for mention in mentions]
 
     # One lower-case word may match a name by accident, while an unfamiliar word is the name that was meant.
@@ -86,6 +96,21 @@ def _unmarked_mentions(names: EntityIndex, text: str, wording: Wording) -> list[
         raise LinkFailure(partial(UnknownEntity, "The question names no entity.", (), hint))
     hint = "If the entity is another part of the question, put it in [brackets]."
     raise names.failure(_unknown_name(text, pieces, mentions), hint)
+
+
+def _likely_names(text: str, mentions: list[Mention], is_too_many: bool) -> list[Mention]:
+    """The mentions, less those that a new wording matched by accident: "Name" as it opens, or "box office"."""
+    likely = [mention for mention in mentions if stands_out(text, mention)]
+    if not (likely and is_too_many):
+        likely += [m for m in mentions if m not in likely and text[m.start : m.stop].lower() not in FUNCTION_WORDS]
+    return sorted(likely) or mentions
+
+
+def _stand_apart(text: str, mentions: Sequence[Mention]) -> bool:
+    """Whether each mention is plainly a name, with words between it and the next."""
+    if not all(_is_clearly_a_name(text[m.start : m.stop]) or stands_out(text, m) for m in mentions):
+        return False
+    return not any(_runs_into(text, first.span, second) for first, second in pairwise(mentions))
 
 
 def _is_clearly_a_name(written: str) -> bool:

@@ -2,9 +2,9 @@
 
 import time
 import warnings
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from itertools import chain
 from typing import Any, Self
 
 import msgspec
@@ -13,20 +13,26 @@ import torch
 
 from logicnet.errors import InputError, listing
 from logicnet.io.files import PathLike
-from logicnet.io.model_folder import open_model, save_model
+from logicnet.io.model_folder import SavedModel, open_model, save_model
 from logicnet.kbqa import scoring
 from logicnet.kbqa.examples import LinkedQuestion
 from logicnet.kbqa.graph import FactSource, KnowledgeGraph
+from logicnet.kbqa.interpreter import Interpreter, Outcome, network_outcome
+from logicnet.kbqa.interpreter_training import train_reader, word_table
 from logicnet.kbqa.names import EntityIndex, LinkFailure
 from logicnet.kbqa.network import StateMachine
 from logicnet.kbqa.preparation import prepare
+from logicnet.kbqa.reader import QuestionReader
 from logicnet.kbqa.readers.questions import Question, Questions, as_question, read_questions
+from logicnet.kbqa.readers.templates import Templates, read_templates
 from logicnet.kbqa.reasoning import Reasoning, reason
-from logicnet.kbqa.routes import routes
-from logicnet.kbqa.settings import KIND, NAMES_FILE, AnswererOptions, KbqaSettings, WordingSettings
+from logicnet.kbqa.route_report import count_routes
+from logicnet.kbqa.routes import Walker
+from logicnet.kbqa.sentence_encoder import SentenceEncoder
+from logicnet.kbqa.settings import KIND, NAMES_FILE, AnswererOptions, KbqaSettings, ReaderSettings, WordingSettings
 from logicnet.kbqa.training import AnswererTrainer
 from logicnet.kbqa.wording import Wording
-from logicnet.models.word_encoders import build_encoder, restore_encoder
+from logicnet.models.word_encoders import PretrainedEncoder, build_encoder, require_one_source, restore_encoder
 from logicnet.training.job import Job
 from logicnet.training.loop import seeded
 
@@ -43,6 +49,10 @@ class Answer:
         answers: The answer set, best first.
         scores: Their probabilities, which share a total of 1.
         path: Triples of the graph that lead from the topics to the first answer.
+        confidence: The calibrated chance that the first answer is right. It is 0 where there is none.
+        reason: Why there is no answer. It starts with "missing fact", "out of scope", "not understood" or
+            "unknown entity".
+        labels: For the entities and relations above that have a label in an RDF graph, that label.
         error: Why the question's entity was not found. The lists above are then empty.
         nearest: In that case, the likeliest names.
 
@@ -57,21 +67,27 @@ class Answer:
     path: list[tuple[str, str, str]] = field(default_factory=list)
     error: str | None = None
     nearest: list[str] = field(default_factory=list)
+    confidence: float = 0.0
+    reason: str | None = None
+    labels: dict[str, str] = field(default_factory=dict)
 
     def to_dict(self) -> dict[str, Any]:
         """What `logicnet kbqa ask` writes."""
         fields = dict(vars(self))
         if not self.error:
             del fields["error"], fields["nearest"]
+        if not self.labels:
+            del fields["labels"]
         return fields
 
 
 class QuestionAnswerer:
-    """Learns from questions and their answers to walk a knowledge graph.
+    """Learns to walk a knowledge graph from questions and their answers, or from templates.
 
     Args:
         vectors: A file of word vectors in GloVe's text form.
-        encoder: A Hugging Face model, or its folder. With neither this nor `vectors`, word vectors are learned.
+        encoder: A Hugging Face sentence encoder, or its folder, which lets the model read other wordings than it was
+            trained on. It stays frozen. "sentence-transformers/all-MiniLM-L6-v2" is a good choice.
         **options: The fields of `AnswererOptions`.
 
     Attributes:
@@ -87,6 +103,8 @@ class QuestionAnswerer:
     graph: KnowledgeGraph
     network_: StateMachine
     summary_: dict[str, Any]
+    _reader: QuestionReader | None
+    _interpreter: Interpreter | None
 
     def __init__(self, *, vectors: PathLike | None = None, encoder: str | None = None, **options: Any) -> None:
         self.vectors = vectors
@@ -94,51 +112,84 @@ class QuestionAnswerer:
         self.options = AnswererOptions(**options)
 
     @torch.inference_mode(False)
-    def fit(self, graph: FactSource, train: Questions, valid: Questions | None = None, job: Job | None = None) -> Self:
-        """Train a teacher and its student, and keep the student.
+    def fit(
+        self,
+        graph: FactSource,
+        train: Questions | None = None,
+        valid: Questions | None = None,
+        job: Job | None = None,
+        *,
+        templates: Templates | None = None,
+    ) -> Self:
+        """Train a teacher and its student, keep the student, and learn which route each wording asks for.
+
+        With neither `train` nor `templates`, questions are made from the names of the relations.
 
         Args:
             graph: A file, a DataFrame, or `(subject, relation, object)` tuples.
-            train: Questions with their answers, in any form that `read_questions` takes.
-            valid: Questions that pick the best weights and the answer cutoff. By default, a tenth of `train`.
+            train: Questions with their answers, in any form that `read_questions` takes. A question with an empty
+                list of answers should get none.
+            valid: Questions that pick the best weights and the answer cutoff, and calibrate the confidence. By
+                default, a tenth of `train`.
             job: The device, the processes and the checkpoints to train with.
+            templates: Wordings with {} for the entity: a file, or a dict such as `{"born_in": ["where was {} born?"]}`.
 
         Returns:
             This model.
         """
         started = time.perf_counter()
-        questions = read_questions(train, answered=True)
+        require_one_source(self.vectors, self.encoder)
+        questions = [] if train is None else read_questions(train, answered=True)
         held_out = None if valid is None else read_questions(valid, answered=True)
+        listed_templates = [] if templates is None else read_templates(templates)
         names = EntityIndex(KnowledgeGraph.of(graph))
-        task = prepare(names, questions, held_out, self.options)
+        task = prepare(names, questions, held_out, self.options, listed_templates)
+        sentence_encoder = None
+        if self.encoder is not None:
+            with seeded(self.options.seed):  # a pooler that the model was saved without is drawn at random
+                sentence_encoder = SentenceEncoder(PretrainedEncoder.fetch(self.encoder))
         with seeded(self.options.seed):
-            encoder = build_encoder((example.words for example in task.train), self.vectors, self.encoder)
-            trainer = AnswererTrainer(names.graph, encoder, task.train, task.watched, self.options, job)
+            words = build_encoder((example.words for example in task.train), self.vectors)
+            options = replace(self.options, steps=task.summary["steps"])
+            trainer = AnswererTrainer(names.graph, words, task.train, task.watched, options, job)
             self.network_ = trainer.run(task.shape)
-        self.graph = names.graph
-        self._names = names
         self._wording = task.wording
 
         tuning = task.watched or task.train
-        self._cutoff = scoring.best_cutoff(tuning, reason(self.network_, self.graph, tuning))
+        self._cutoff = scoring.best_cutoff(tuning, reason(self.network_, names.graph, tuning))
+        self._reader = train_reader(self.network_, names, task, self._cutoff, sentence_encoder, self.options.seed)
+        self._use(names)
         traced = tuning[:MOST_TRACED]
         self._findings = {
-            **routes(self.graph, traced, reason(self.network_, self.graph, traced)),
+            **count_routes(self.graph, traced, (outcome for _, outcome in self._outcomes(traced))),
             "held_out": bool(task.watched),
             "curves": {name: asdict(history) for name, history in trainer.histories.items()},
         }
-        self.summary_ = {**task.summary, "valid": None}
+        routes = sum(record.is_asked for record in self._reader.settings.routes)
+        self.summary_ = {**task.summary, "routes": routes, "valid": None}
         if task.valid:
             self.summary_["valid"] = self._figures([replace(question, path=()) for question in task.valid])
         self.summary_["seconds"] = round(time.perf_counter() - started, 1)
         return self
 
-    def ask(self, question: str | Question, top: int | None = None) -> Answer:
-        """Answer one question.
+    def _use(self, names: EntityIndex) -> None:
+        """Answer from the graph of `names` from now on."""
+        self.graph = names.graph
+        self._names = names
+        self._interpreter = None
+        if self._reader is not None:
+            shape = self.network_.shape
+            walker = Walker(names.graph, shape.through_topic, shape.topic_answers)
+            self._interpreter = Interpreter(self._reader, names, walker, self._cutoff)
+
+    def ask(self, question: str | Question, top: int | None = None, *, guess: bool = False) -> Answer:
+        """Answer one question, or give the `reason` why there is no answer.
 
         Args:
             question: Its entities may stand in [brackets], or just be named.
-            top: Rank this many entities, however unlikely. By default, all that pass the cutoff.
+            top: Where there is an answer, rank this many entities, however unlikely. By default, the answer set.
+            guess: Answer by the nearest route that leads anywhere, even if the question seems to ask for
+                something else. The confidence shows the doubt.
 
         Raises:
             UnknownEntity: It names no entity of the graph, or could mean several.
@@ -147,11 +198,11 @@ class QuestionAnswerer:
         (example,) = self._link([as_question(question, Question.place)])
         if isinstance(example, LinkFailure):
             raise example.explain()
-        (reasoning,) = reason(self.network_, self.graph, [example])
-        return self._answer(example, reasoning, top)
+        ((_, outcome),) = self._outcomes([example], guess)
+        return self._answer(example, outcome, top)
 
-    def ask_many(self, questions: Questions, top: int | None = None) -> list[Answer]:
-        """Answer a file or a list of questions. `top` is as in `ask`.
+    def ask_many(self, questions: Questions, top: int | None = None, *, guess: bool = False) -> list[Answer]:
+        """Answer a file or a list of questions. `top` and `guess` are as in `ask`.
 
         Returns:
             An answer for each, in order. A question whose entity is unknown gets an `error` and no answers.
@@ -159,55 +210,66 @@ class QuestionAnswerer:
         _check_top(top)
         listed = read_questions(questions)
         linked = self._link(listed)
-        reasonings = reason(self.network_, self.graph, [item for item in linked if isinstance(item, LinkedQuestion)])
+        outcomes = self._outcomes([item for item in linked if isinstance(item, LinkedQuestion)], guess)
         answers = []
         for question, item in zip(listed, linked, strict=True):
             if isinstance(item, LinkFailure):
                 error = item.explain()
-                answers.append(Answer(question.text, error=str(error), nearest=error.nearest))
+                why = f"unknown entity: {error}"
+                answers.append(Answer(question.text, error=str(error), nearest=error.nearest, reason=why))
             else:
-                answers.append(self._answer(item, next(reasonings), top))
+                _, outcome = next(outcomes)
+                answers.append(self._answer(item, outcome, top))
         return answers
 
-    def _answer(self, example: LinkedQuestion, reasoning: Reasoning, top: int | None) -> Answer:
+    def _outcomes(self, examples: Sequence[LinkedQuestion], guess: bool = False) -> Iterator[tuple[Reasoning, Outcome]]:
+        reasonings = reason(self.network_, self.graph, examples)
+        if self._interpreter is not None:
+            return self._interpreter(examples, reasonings, guess)
+        # All that a model of format version 1 knows of its chances is its validation score.
+        hit_rate = (self.summary_.get("valid") or {}).get("hits_at_1", 0.5)
+        return ((reasoning, network_outcome(reasoning, self._cutoff, hit_rate)) for reasoning in reasonings)
+
+    def _answer(self, example: LinkedQuestion, outcome: Outcome, top: int | None) -> Answer:
         names = self.graph.entities
-        entities, scores = reasoning.ranked()
-        count = top or scoring.count_answers(scores, self._cutoff)
-        facts = [self.graph.fact(edge.source, edge.move, edge.target) for edge in reasoning.path()]
+        count = top or outcome.count
+        topics = [names[topic] for topic in example.topics]
+        answers = [names[entity] for entity in outcome.entities[:count]]
+        path = list(dict.fromkeys(self.graph.fact(*edge) for edge in outcome.edges))
+        labels = self.graph.first_labels
         return Answer(
             question=example.question.text,
-            topics=[names[topic] for topic in example.topics],
-            answers=[names[entity] for entity in entities[:count]],
-            scores=[float(f"{score:.4g}") for score in scores[:count]],
-            path=list(dict.fromkeys(facts)),
+            topics=topics,
+            answers=answers,
+            scores=[float(f"{score:.4g}") for score in outcome.scores[:count]],
+            path=path,
+            confidence=round(outcome.confidence, 4),
+            reason=outcome.reason,
+            labels={name: labels[name] for name in chain(topics, answers, *path) if name in labels},
         )
 
     def evaluate(self, questions: Questions) -> dict[str, Any]:
-        """Score the model on questions with answers. A question whose entity is unknown counts as wrong.
+        """Score the model on questions with answers. One that gets no answer, or has an unknown entity, is wrong.
 
         Returns:
-            The counts `questions` and `unknown_entities`, and the shares `hits_at_1` and `f1`. From gold paths, also
-            the shares `paths`, `middle_hops` and `middle_probability`.
+            The counts `questions` and `unknown_entities`; the shares `hits_at_1`, `f1` and `no_answer`; and the
+            `calibration_error` of the answers given. From gold paths, also `paths`, `middle_hops` and
+            `middle_probability`. Questions that should get no answer are scored apart: `unanswerable` counts them,
+            and `declined` is the share that got none.
         """
         return self._figures(read_questions(questions, answered=True))
 
     def _figures(self, questions: Sequence[Question]) -> dict[str, Any]:
         linked = self._link(questions)
         examples = [item for item in linked if isinstance(item, LinkedQuestion)]
-        reasonings = reason(self.network_, self.graph, examples)
-        values: scoring.Contributions = defaultdict(list)
-        for item, gold in zip(linked, scoring.gold_moves(self.graph, questions), strict=True):
+        outcomes = self._outcomes(examples)
+        tally = scoring.Tally(self.graph)
+        for question, item, gold in zip(questions, linked, scoring.gold_moves(self.graph, questions), strict=True):
             if isinstance(item, LinkFailure):
-                contributions = scoring.measure_refusal(gold)
+                tally.add_refusal(question, gold)
             else:
-                reasoning = next(reasonings)
-                contributions = scoring.measure_answers(item, reasoning, self._cutoff)
-                if gold:
-                    contributions |= scoring.measure_reasons(self.graph, item, reasoning, gold)
-            for name, some in contributions.items():
-                values[name] += some
-        means = {name: float(np.mean(some)) for name, some in values.items() if some}
-        return {"questions": len(questions), **means, "unknown_entities": len(questions) - len(examples)}
+                tally.add(item, *next(outcomes), gold)
+        return {"questions": len(questions), **tally.figures(), "unknown_entities": len(questions) - len(examples)}
 
     def _link(self, questions: Sequence[Question]) -> list[LinkedQuestion | LinkFailure]:
         self._check_fitted()
@@ -230,10 +292,26 @@ class QuestionAnswerer:
             This model.
         """
         self._check_fitted()
-        self.graph, unknown = self.graph.extended(facts, keep=not replace)
-        self._names = EntityIndex(self.graph)
+        graph, unknown = self.graph.extended(facts, keep=not replace)
+        self._use(EntityIndex(graph))
         if unknown:
             warnings.warn(f"Facts of {listing(unknown)} were left out: a new relation needs a new fit.", stacklevel=2)
+        return self
+
+    def remove_facts(self, facts: FactSource) -> Self:
+        """Do without some facts from now on. Nothing is retrained, and their entities stay known.
+
+        Args:
+            facts: As `graph` in `fit`, with the graph's exact names.
+
+        Returns:
+            This model.
+
+        Raises:
+            InputError: The graph lacks one of them. Nothing is then removed, so a misspelt fact cannot stay unnoticed.
+        """
+        self._check_fitted()
+        self._use(EntityIndex(self.graph.without(facts)))
         return self
 
     def save(self, path: PathLike) -> None:
@@ -244,8 +322,13 @@ class QuestionAnswerer:
         """
         self._check_fitted()
         arrays, names = self.graph.stored()
-        for name, tensor in self.network_.state_dict().items():
-            arrays[f"network.{name}"] = tensor.numpy()
+        arrays |= _stored(self.network_, "network")
+        reader = None
+        if self._reader is not None:
+            reader = self._reader.settings
+            arrays |= {f"reader.{name}": array for name, array in self._reader.arrays.items()}
+            if self._reader.encoder is not None:
+                arrays |= _stored(self._reader.encoder.network, "encoder")
         settings = KbqaSettings(
             options=replace(self.options, progress=False),
             shape=self.network_.shape,
@@ -254,6 +337,7 @@ class QuestionAnswerer:
             findings=self._findings,
             wording=WordingSettings(sorted(self._wording.words), self._wording.most),
             encoder=self.network_.instructions.encoder.settings,
+            reader=reader,
         )
         save_model(path, KIND, msgspec.to_builtins(settings, enc_hook=np.generic.item), arrays, {NAMES_FILE: names})
 
@@ -264,21 +348,46 @@ class QuestionAnswerer:
         with open_model(path, KIND) as saved, seeded(0):
             settings = saved.settings(KbqaSettings)
             model = cls(**asdict(settings.options))
-            model.graph = KnowledgeGraph.restore(saved.arrays, (saved.folder / NAMES_FILE).read_bytes())
-            if settings.shape.moves != model.graph.moves:
+            graph = KnowledgeGraph.restore(saved.arrays, (saved.folder / NAMES_FILE).read_bytes())
+            if settings.shape.moves != graph.moves:
                 raise ValueError("the relations do not match the network")
             with saved.size_limit():
-                network = StateMachine(restore_encoder(settings.encoder), settings.shape).eval()
-            weights = {name: torch.from_numpy(saved.arrays[f"network.{name}"]) for name in network.state_dict()}
-            network.load_state_dict(weights)
-        wording = settings.wording
-        model.network_ = network
+                model.network_ = StateMachine(restore_encoder(settings.encoder), settings.shape).eval()
+            _restore(model.network_, "network", saved)
+            model._reader = None
+            if settings.reader is not None:
+                model._reader = _restore_reader(settings.reader, model.network_, saved)
+        model._wording = Wording(
+            frozenset(settings.wording.words),
+            settings.wording.most,
+            cut_at_marks=not settings.encoder.keeps_marks,
+            finds_further_names=settings.reader is not None,
+        )
         model.summary_ = settings.summary
-        model._names = EntityIndex(model.graph)
-        model._wording = Wording(frozenset(wording.words), wording.most, cut_at_marks=not settings.encoder.keeps_marks)
         model._cutoff = settings.cutoff
         model._findings = settings.findings
+        model._use(EntityIndex(graph))
         return model
+
+
+def _stored(module: torch.nn.Module, prefix: str) -> dict[str, np.ndarray]:
+    return {f"{prefix}.{name}": tensor.numpy() for name, tensor in module.state_dict().items()}
+
+
+def _restore(module: torch.nn.Module, prefix: str, saved: SavedModel) -> None:
+    module.load_state_dict({name: torch.from_numpy(saved.arrays[f"{prefix}.{name}"]) for name in module.state_dict()})
+
+
+def _restore_reader(settings: ReaderSettings, network: StateMachine, saved: SavedModel) -> QuestionReader:
+    encoder = None
+    if settings.encoder is not None:
+        with saved.size_limit():
+            encoder = SentenceEncoder(PretrainedEncoder(settings.encoder))
+        _restore(encoder.network, "encoder", saved)
+    arrays = {name.removeprefix("reader."): array for name, array in saved.arrays.items() if name.startswith("reader.")}
+    reader = QuestionReader(settings, arrays, encoder, word_table(network))
+    reader.check(network.shape.moves)
+    return reader
 
 
 def _check_top(top: int | None) -> None:

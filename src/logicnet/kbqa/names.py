@@ -8,6 +8,7 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 import numpy as np
+import regex
 
 from logicnet.errors import InputError, listing
 from logicnet.kbqa.graph import KnowledgeGraph
@@ -16,6 +17,7 @@ from logicnet.kbqa.tokens import TextSpan, is_capitalised, joined_after, joined_
 
 LONGEST_NAME = 32  # tokens; a longer name needs brackets
 _BRACKETS = re.compile(r"\[((?:[^\[\]]|\[[^\[\]]*\])+)\]")  # a name may hold brackets of its own
+_CAPITAL_OR_DIGIT = regex.compile(r"[\p{Lu}\d]")
 _IRI = re.compile(r"(?:[a-z]+://|urn:)\S*[/#:]([^\s/#]+)/?")
 
 
@@ -56,6 +58,11 @@ class Mention(NamedTuple):
 def is_mentioned(position: int, mentions: Sequence[Mention]) -> bool:
     """Whether a character of a question is part of any of its mentions."""
     return any(mention.start <= position < mention.stop for mention in mentions)
+
+
+def stands_out(text: str, mention: Mention) -> bool:
+    """Whether a mention has a digit, or a capital that does not merely open the question."""
+    return _CAPITAL_OR_DIGIT.search(text, max(mention.start, 1), mention.stop) is not None
 
 
 def short_name(name: str) -> str:
@@ -156,9 +163,7 @@ class EntityIndex:
 
     def _most_words(self, move: int, split_underscores: bool) -> int:
         if (move, split_underscores) not in self._word_counts:
-            groups, moves, *_ = self.graph.adjacency
-            entities = np.searchsorted(groups, np.flatnonzero(moves == move), side="right") - 1
-            positions = np.flatnonzero(np.isin(self._owners, entities))
+            positions = np.flatnonzero(np.isin(self._owners, self.graph.starts_of(move)))
             names = (self._spellings[position] for position in positions)
             if split_underscores:
                 names = (name.replace("_", " ") for name in names)
@@ -212,6 +217,16 @@ class EntityIndex:
             start, stop = next(spans, TextSpan(0, 0))
             found.append(Mention(start, stop, entities))
         return sorted(found)
+
+    def further(self, text: str, marked: Sequence[Mention], is_ordinary: Callable[[str], bool]) -> list[Mention]:
+        """The names beside the marked ones that a capital or a digit gives away, as in "[Ada] in 1974"."""
+        if not _CAPITAL_OR_DIGIT.search(_BRACKETS.sub("_", text), 1):
+            return []
+        return [
+            mention
+            for mention in self.mentions(text, is_ordinary)
+            if stands_out(text, mention) and all(mention.stop <= m.start or m.stop <= mention.start for m in marked)
+        ]
 
     def failure(self, name: str, hint: str | None = None) -> LinkFailure:
         """The failure to find `name`."""

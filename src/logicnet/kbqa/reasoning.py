@@ -10,7 +10,6 @@ import torch
 from logicnet.kbqa.examples import LinkedQuestion, QuestionBatcher
 from logicnet.kbqa.frontier import ANSWERING, LEAST_LOG
 from logicnet.kbqa.graph import STAY, KnowledgeGraph
-from logicnet.kbqa.linking import TOPIC
 from logicnet.kbqa.network import Hop, Reasoner, StateMachine
 
 BATCH_SIZE = 32
@@ -163,6 +162,13 @@ class Reasoning:
         return bool(self._score(self._base(number, row)) > self._score(blank_base + arrival.vector))
 
 
+def count_answers(scores: np.ndarray, cutoff: float) -> int:
+    """How many of the ranked answers have at least `cutoff` times the best one's score."""
+    if not len(scores):
+        return 0
+    return int((scores >= cutoff * scores[0]).sum())
+
+
 def reason(network: StateMachine, graph: KnowledgeGraph, examples: Sequence[LinkedQuestion]) -> Iterator[Reasoning]:
     """Run the network over questions, a batch at a time."""
     make_batch = QuestionBatcher(graph, network.instructions.encoder)
@@ -171,4 +177,4 @@ def reason(network: StateMachine, graph: KnowledgeGraph, examples: Sequence[Link
         with torch.no_grad():
             hops = network(make_batch(some), ANSWERING)
         for index, example in enumerate(some):
-            yield Reasoning(hops, index, example.words.count(TOPIC), network.reasoner)
+            yield Reasoning(hops, index, len(example.named), network.reasoner)

@@ -1,34 +1,195 @@
-"""The chains of relations that a network walks to its answers, for its report."""
+"""Routes: the chains of relations that lead from a question's topics to its answers."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any
+import re
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
 
-from logicnet.kbqa.examples import LinkedQuestion
-from logicnet.kbqa.graph import BACKWARDS, KnowledgeGraph, is_forwards
-from logicnet.kbqa.reasoning import Reasoning
+import numpy as np
 
-MOST_ROUTES = 30
+from logicnet.errors import InputError, did_you_mean
+from logicnet.kbqa.graph import BACKWARDS, KnowledgeGraph, is_forwards, move_of, relation_of
+from logicnet.kbqa.names import short_name
+from logicnet.kbqa.settings import Chain, Route
+
+Edge = tuple[int, int, int]  # source, move, target
+_JOIN_AND_TAIL = re.compile(r"\s*\((.*)\)\s*\|(.*)")
 
 
-def routes(
-    graph: KnowledgeGraph, examples: Sequence[LinkedQuestion], reasonings: Iterable[Reasoning]
-) -> dict[str, Any]:
-    """The commonest routes, each with its questions, how many came out `right`, and one `path` of the graph.
+class RouteNames:
+    """Reads and writes routes as text: `a|b^-1` is a chain, `a & b` joins two, and `(a & b)|c` goes on from there."""
 
-    A step of a path is (from, relation, whether it is walked forwards, to). No question's words are kept.
+    def __init__(self, graph: KnowledgeGraph) -> None:
+        self.graph = graph
+
+    @cached_property
+    def _relations(self) -> dict[str, int]:
+        """Each relation by its name, by the last part of its IRI, and by its labels."""
+        exact = {name: index for index, name in enumerate(self.graph.relations)}
+        labels = {label: exact[name] for name, label in self.graph.labels if name in exact}
+        return labels | {short_name(name): index for name, index in exact.items()} | exact
+
+    def move(self, step: str, place: str, hint: str | None = None) -> int:
+        """The move that a step names. `hint` is given if no relation is spelled like it."""
+        name = step.removesuffix(BACKWARDS)
+        local_name = name.removeprefix("<").removesuffix(">").rpartition(":")[2]  # of Turtle's ex:knows
+        for spelling in name, name.removeprefix("<").removesuffix(">"), local_name:
+            if spelling in self._relations:
+                return move_of(self._relations[spelling], backwards=name != step)
+        raise InputError(
+            f'{place}: the path has "{name}", which is not a relation of the graph.',
+            hint=did_you_mean(name, self._relations).strip() or hint,
+        )
+
+    def parse(self, text: str, place: str) -> Route:
+        """The route that a text spells."""
+        if text.removesuffix(BACKWARDS) in self._relations:  # whose name may hold "&" or "|"
+            return Route.along([self.move(text, place)])
+
+        def chain(steps: str) -> Chain:
+            return tuple(self.move(step.strip(), place) for step in steps.split("|"))
+
+        tail: Chain = ()
+        if match := _JOIN_AND_TAIL.fullmatch(text):
+            text = match[1]
+            tail = chain(match[2])
+        branches = tuple(chain(branch) for branch in text.split("&"))
+        if len(branches) == 1:
+            return Route.along(branches[0] + tail)
+        return Route(branches, tail)
+
+    def step(self, move: int) -> str:
+        """A move's name."""
+        name = self.graph.relations[relation_of(move)]
+        return name if is_forwards(move) else name + BACKWARDS
+
+    def spell(self, route: Route) -> str:
+        """The text that `parse` reads."""
+        joined = " & ".join("|".join(map(self.step, branch)) for branch in route.branches)
+        if not route.tail:
+            return joined
+        return "|".join([f"({joined})", *map(self.step, route.tail)])
+
+
+class Walk(NamedTuple):
+    """A route as it runs in a graph. For each branch, and for the tail: the entities before and after each move."""
+
+    route: Route
+    branches: list[list[np.ndarray]]
+    tail: list[np.ndarray]
+
+    @property
+    def ends(self) -> np.ndarray:
+        """The sorted entities that the route leads to."""
+        return self.tail[-1]
+
+    def dead_end(self) -> tuple[np.ndarray, int] | None:
+        """The first entities from which a move led nowhere, and that move. None if there are none."""
+        chains = zip((*self.route.branches, self.route.tail), (*self.branches, self.tail), strict=True)
+        for chain, stages in chains:
+            for move, before, after in zip(chain, stages, stages[1:], strict=False):
+                if len(before) and not len(after):
+                    return before, move
+        return None
+
+
+class Walker:
+    """Follows routes through a graph exactly, with no limit on hubs.
+
+    Args:
+        through_topic: Whether a walk may pass a topic entity again on its way.
+        topic_answers: Whether it may end on one.
     """
-    found: dict[tuple[str, ...], dict[str, Any]] = {}
-    for example, reasoning in zip(examples, reasonings, strict=True):
-        path = []
-        moves = []
-        for _, source, move, target in reasoning.path():
-            _, relation, _ = graph.fact(source, move, target)
-            path.append((graph.entities[source], relation, is_forwards(move), graph.entities[target]))
-            moves.append(relation if is_forwards(move) else relation + BACKWARDS)
-        route = found.setdefault(tuple(moves), {"moves": moves, "path": path, "questions": 0, "right": 0})
-        route["questions"] += 1
-        entities, _ = reasoning.ranked()
-        if len(entities) and entities[0] in example.answers:
-            route["right"] += 1
-    ranked = sorted(found.values(), key=lambda route: -route["questions"])
-    return {"questions": len(examples), "routes": ranked[:MOST_ROUTES], "other_routes": len(ranked[MOST_ROUTES:])}
+
+    def __init__(self, graph: KnowledgeGraph, through_topic: bool, topic_answers: bool) -> None:
+        self.graph = graph
+        self.through_topic = through_topic
+        self.topic_answers = topic_answers
+        self._shares: dict[int, np.ndarray] = {}
+
+    def walk(self, route: Route, named: Sequence[np.ndarray]) -> Walk:
+        """Follow each branch from the entities of one name, and then the tail from where the branches meet."""
+        topics = np.concatenate(named)
+        branches = [
+            self._stages(start, chain, topics, is_last=not route.tail)
+            for start, chain in zip(named, route.branches, strict=True)
+        ]
+        met = branches[0][-1]
+        for stages in branches[1:]:
+            met = np.intersect1d(met, stages[-1], assume_unique=True)
+        return Walk(route, branches, self._stages(met, route.tail, topics, is_last=True))
+
+    def _stages(self, start: np.ndarray, chain: Chain, topics: np.ndarray, is_last: bool) -> list[np.ndarray]:
+        stages = [start]
+        for number, move in enumerate(chain, 1):
+            reached = self.graph.follow(stages[-1], move)
+            is_end = is_last and number == len(chain)
+            may_return = self.topic_answers if is_end else self.through_topic
+            if not may_return:
+                reached = reached[(reached[:, None] != topics).all(1)]
+            stages.append(reached)
+        return stages
+
+    def leads_anywhere(self, route: Route) -> bool:
+        """Whether a route has ends when it starts from every entity at once."""
+        unbarred = Walker(self.graph, through_topic=True, topic_answers=True)
+        return len(unbarred.walk(route, [self.graph.starts_of(branch[0]) for branch in route.branches]).ends) > 0
+
+    def edges_to(self, walk: Walk, end: int) -> list[Edge]:
+        """Edges from each topic to one of a walk's ends, in walking order."""
+        tail = self._edges_back(walk.route.tail, walk.tail, end)
+        met = tail[0][0] if tail else end
+        edges = []
+        for chain, stages in zip(walk.route.branches, walk.branches, strict=True):
+            edges += self._edges_back(chain, stages, met)
+        return edges + tail
+
+    def _edges_back(self, chain: Chain, stages: list[np.ndarray], end: int) -> list[Edge]:
+        edges: list[Edge] = []
+        for move, before in zip(chain[::-1], stages[-2::-1], strict=True):
+            back = move_of(relation_of(move), backwards=is_forwards(move))
+            source = int(np.intersect1d(self.graph.follow(np.array([end]), back), before, assume_unique=True)[0])
+            edges.insert(0, (source, move, end))
+            end = source
+        return edges
+
+    def plausibility(self, entities: np.ndarray, move: int) -> float:
+        """How usual a move is for things like these: its share among the entities that have a move of theirs.
+
+        It tells a fact that is missing, such as a film's year, from one that makes no sense, such as an actor's.
+        """
+        moves = self.graph.adjacency.moves
+        if move not in self._shares:
+            alongside = moves[self.graph.groups_of(self.graph.starts_of(move))]
+            self._shares[move] = np.bincount(alongside, minlength=self.graph.moves) / self._owner_counts
+        own_moves = moves[self.graph.groups_of(entities)]
+        if not len(own_moves):
+            return 1.0
+        return float(self._shares[move][own_moves].max())
+
+    @cached_property
+    def _owner_counts(self) -> np.ndarray:
+        """For each move, how many entities have it, and at least one."""
+        return np.bincount(self.graph.adjacency.moves, minlength=self.graph.moves).clip(1)
+
+
+def route_of(edges: Sequence[Edge], named: Sequence[np.ndarray]) -> Route | None:
+    """The route of some chains of edges that end at one entity. None unless each name starts one of them."""
+    if not edges:
+        return None
+    if len(named) == 1:
+        return Route.along([move for _, move, _ in edges])
+    chains: list[list[Edge]] = []
+    for edge in edges:
+        if not chains or chains[-1][-1][2] != edge[0]:
+            chains.append([])
+        chains[-1].append(edge)
+    by_start = {chain[0][0]: chain for chain in chains}
+    chains = [by_start[start] for entities in named for start in entities.tolist() if start in by_start]
+    if len(chains) != len(named):
+        return None
+    tail: list[int] = []
+    while all(len(chain) > 1 and chain[-1] == chains[0][-1] for chain in chains):
+        tail.insert(0, chains[0][-1][1])
+        chains = [chain[:-1] for chain in chains]
+    return Route(tuple(tuple(move for _, move, _ in chain) for chain in chains), tuple(tail))

@@ -1,14 +1,17 @@
 """The options of a question answerer, and what its saved folder holds."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Annotated, Any
+from itertools import pairwise
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
 from msgspec import Meta
 
 from logicnet.errors import InputError
-from logicnet.models.word_encoders import WordEncoderSettings
+from logicnet.kbqa.graph import relation_of
+from logicnet.models.word_encoders import PretrainedSettings, WordEncoderSettings
 
 KIND = "kbqa"
 NAMES_FILE = "names.json"
@@ -16,6 +19,10 @@ TEACHERS = ("hybrid", "parallel", "none")
 MOST_HOPS = 8
 
 _Size = Annotated[int, Meta(ge=1, le=2**31)]
+_Position = Annotated[int, Meta(ge=0, le=2**31)]
+_Chance = Annotated[float, Meta(ge=0, le=1)]
+_Shift = Annotated[float, Meta(ge=-100, le=100)]
+Chain = tuple[int, ...]  # of moves
 
 
 @dataclass(frozen=True)
@@ -25,7 +32,7 @@ class AnswererOptions:
     Args:
         teacher: What teaches the middle hops: "hybrid", "parallel" or "none".
         hops: The most hops that a question takes. By default it is worked out from the questions.
-        steps: Batches for the teacher, and again for the student. By default, see `steps_for`.
+        steps: Batches for the teacher, and again for the student. By default `steps_for`, or 200 in a cold start.
         width: Of the hidden states.
         batch_size: Questions in a step.
         learning_rate: AdamW's, at its peak.
@@ -103,6 +110,80 @@ class WordingSettings(msgspec.Struct, frozen=True):
     most: Annotated[int, Meta(ge=0, le=2**31)]
 
 
+class Route(NamedTuple):
+    """A chain of moves from each topic of a question. Where several `branches` meet, the `tail` goes on."""
+
+    branches: tuple[Chain, ...]
+    tail: Chain = ()
+
+    @classmethod
+    def along(cls, moves: Iterable[int]) -> "Route":
+        """The route from one topic."""
+        return cls((tuple(moves),))
+
+    @property
+    def moves(self) -> Chain:
+        return sum(self.branches, ()) + self.tail
+
+    @property
+    def hops(self) -> int:
+        return max(map(len, self.branches)) + len(self.tail)
+
+    @property
+    def turns_back(self) -> bool:
+        """Whether it walks a relation and then the same one the other way, as to a person's colleagues."""
+        steps = (step for chain in (*self.branches, self.tail) for step in pairwise(chain))
+        return any(first != second and relation_of(first) == relation_of(second) for first, second in steps)
+
+    @property
+    def relations(self) -> frozenset[int]:
+        return frozenset(map(relation_of, self.moves))
+
+
+class RouteRecord(msgspec.Struct, frozen=True):
+    """What the training questions showed of a route.
+
+    Attributes:
+        is_complete: Whether its ends hold nearly all the answers.
+        is_exact: Whether they also hold little else.
+        reliability: How often the first answer is right, where this is the route that was asked for.
+        is_asked: False for one move that no question took, and that is known only by its relation's name.
+    """
+
+    route: Route
+    is_complete: bool = True
+    is_exact: bool = True
+    reliability: _Chance = 1.0
+    is_asked: bool = True
+
+
+class ReaderSettings(msgspec.Struct, kw_only=True):
+    """What a model knows of wordings. A wording is saved as its phrase, with spaces between the words.
+
+    Attributes:
+        wordings: For each trained wording, its routes as positions in `routes`, each with its number of questions.
+        refused: The trained wordings that are out of scope.
+        examples: The wordings of the regressions, each with its route.
+        needs: For each familiar word, the relations that it stands for.
+        foreign: The words that only questions out of scope have.
+        reliability: As in `RouteRecord`, over all routes.
+        new_wording_shift: Added to the logit that a new wording of familiar words is in scope.
+        new_word_shift: The same for one with an unfamiliar word.
+        encoder: The frozen sentence encoder.
+    """
+
+    routes: list[RouteRecord]
+    wordings: dict[str, list[tuple[_Position, _Size]]]
+    refused: list[str] = []
+    examples: list[tuple[str, _Position]] = []
+    needs: dict[str, list[int]] = {}
+    foreign: list[str] = []
+    reliability: _Chance = 1.0
+    new_wording_shift: _Shift = 0.0
+    new_word_shift: _Shift = 0.0
+    encoder: PretrainedSettings | None = None
+
+
 class KbqaSettings(msgspec.Struct, frozen=True, kw_only=True):
     """The configuration in a saved question answerer's manifest.
 
@@ -110,6 +191,7 @@ class KbqaSettings(msgspec.Struct, frozen=True, kw_only=True):
         cutoff: The share of the best answer's probability that another answer needs.
         summary: What `fit` found in the data.
         findings: The routes and training curves that the report shows.
+        reader: It is absent from format version 1, whose models answer with the network alone.
     """
 
     options: AnswererOptions
@@ -119,3 +201,4 @@ class KbqaSettings(msgspec.Struct, frozen=True, kw_only=True):
     findings: dict[str, Any] = {}
     wording: WordingSettings
     encoder: WordEncoderSettings
+    reader: ReaderSettings | None = None

@@ -3,7 +3,6 @@
 import copy
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -21,7 +20,6 @@ from logicnet.training.loop import History, Settings, Step, train
 VALIDATIONS = 6  # in one run
 VALIDATION_BATCH_SIZE = 64
 WARM_UP_STEPS = 20
-PRETRAINED_RATE = 5e-5
 THREADED_WIDTH = 128  # a wider network gains from threads
 
 
@@ -59,7 +57,7 @@ class AnswererTrainer:
         """Train the network that will answer, and leave it on the CPU. A single hop has no middle to be taught."""
         self.job.identify((self._data, shape, self.options), (self.encoder.settings, self.encoder.state_dict()))
         threads = torch.get_num_threads()
-        if not self.encoder.contextual and shape.width <= THREADED_WIDTH:
+        if shape.width <= THREADED_WIDTH:
             # Tensors this small gain nothing from more threads, which stall on a busy machine and change the rounding.
             torch.set_num_threads(1)
         try:
@@ -99,18 +97,6 @@ class AnswererTrainer:
         self._train(student, student, loss, "network" if teacher is None else "student")
         return student
 
-    def _optimizer(self, model: nn.Module) -> torch.optim.Optimizer:
-        """AdamW, with a much lower rate for a pretrained encoder."""
-        pretrained: dict[nn.Parameter, None] = {}  # an ordered set
-        for part in model.modules():
-            if isinstance(part, WordEncoder) and part.contextual:
-                pretrained |= dict.fromkeys(part.parameters())
-        groups: list[dict[str, Any]] = [
-            {"params": [parameter for parameter in model.parameters() if parameter not in pretrained]},
-            {"params": list(pretrained), "lr": PRETRAINED_RATE},
-        ]
-        return torch.optim.AdamW(groups, self.options.learning_rate, betas=(0.9, 0.99), fused=True)
-
     def _train(
         self, model: nn.Module, network: StateMachine, loss: Callable[[QuestionBatch], Tensor], title: str
     ) -> None:
@@ -140,7 +126,7 @@ class AnswererTrainer:
             size,
             Settings(epochs, clip=1.0, progress=self.options.progress, steps=steps),
             score if self.valid else None,
-            optimizer=self._optimizer(model),
+            optimizer=torch.optim.AdamW(model.parameters(), self.options.learning_rate, betas=(0.9, 0.99), fused=True),
             schedule=rate_factor,
             batches=lambda: torch.randperm(size).tensor_split(math.ceil(size / self.options.batch_size)),
             title=title,

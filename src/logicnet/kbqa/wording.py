@@ -28,11 +28,14 @@ class Wording:
             in that form too.
         most: The most topics that one had.
         cut_at_marks: Whether `words` were cut at vowel signs, as in a model of format version 1.
+        finds_further_names: Whether names beside the bracketed ones, or more than `most`, become topics too. A model
+            of format version 1 could not tell whether it understood them.
     """
 
     words: frozenset[str] = frozenset()
     most: int = 1
     cut_at_marks: bool = False
+    finds_further_names: bool = True
 
     def knows(self, token: str) -> bool:
         """Whether the training questions used this token as an ordinary word."""
@@ -59,7 +62,7 @@ def learn_wording(names: EntityIndex, questions: Sequence[Question], near: IsNea
     # A capital inside a question may be a misspelt name, so it must recur.
     capitalised = {word for word, count in capitals.items() if count >= RECURRING or word in plain}
     words = frozenset(map(name_key, plain | capitalised)) | capitalised
-    most = int(np.quantile([len(mentions) for mentions in topics], 0.99, method="higher"))
+    most = int(np.quantile([len(mentions) for mentions in topics] or [1], 0.99, method="higher"))
     return Wording(words, max(most, 1))
 
 
@@ -77,7 +80,10 @@ def _topic_mentions(names: EntityIndex, questions: Sequence[Question], near: IsN
         except LinkFailure:
             topics.append([])
             continue
-        if not mentions:
+        if mentions:
+            further = names.further(question.text, mentions, lambda key: False)
+            mentions += [mention for mention in further if question.answers and near(question, mention.entities[0])]
+        else:
             mentions = names.mentions(question.text)
             for mention in mentions:
                 uses_by_key[name_key(question.text[mention.start : mention.stop])].append((number, mention))

@@ -1,1 +1,1 @@
-"""Knowledge graphs and questions in files."""
+"""Knowledge graphs, questions and templates in files."""

@@ -24,6 +24,7 @@ LONGEST_QUESTION = 2000
 # A header is looked for in this many lines, and in this many cells of each.
 HEADER_LINES = 20
 HEADER_CELLS = 8
+_UNSTATED: Iterable[str] = frozenset()  # a field that is absent, and not merely empty
 _PRINTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 _PRINTED_LIST = re.compile(rf"\[(?:\s*+(?:{_PRINTED}),?)++\]")  # as pandas writes a list into a cell
 
@@ -34,7 +35,7 @@ class Question:
 
     Attributes:
         text: The question. Its topic entities may stand in [brackets].
-        answers: The names of its answers.
+        answers: The names of its answers. In training and scoring, none means that it should get no answer.
         topics: The names of the entities that it starts from, if the text does not mark them.
         path: The gold relations from the topic to the answers, with "^-1" after one that is walked backwards.
         place: Where it came from, for messages.
@@ -57,8 +58,8 @@ def read_questions(source: Questions, answered: bool = False) -> list[Question]:
     """Read and check questions.
 
     Args:
-        source: A file, a DataFrame, or a list of texts, `(text, answers)` pairs, dicts or `Question`s.
-        answered: Whether a question without an answer is an error.
+        source: A file, a DataFrame, or a list of texts, `(text, answers)` pairs, dicts or `Question` objects.
+        answered: Whether each question must state its answers. An empty list or cell states that there are none.
 
     Returns:
         The questions, in order. There is at least one.
@@ -75,19 +76,13 @@ def read_questions(source: Questions, answered: bool = False) -> list[Question]:
         if hasattr(listed, "to_dict") and hasattr(listed, "columns"):
             listed = listed.to_dict("records")
         items = ((f"Question {number}", item) for number, item in enumerate(listed, 1))
-    questions = [as_question(item, place) for place, item in items]
+    questions = [as_question(item, place, answered) for place, item in items]
     if not questions:
         raise InputError(f"{name}: holds no questions.")
-    unanswered = [question for question in questions if not question.answers]
-    if answered and unanswered:
-        raise InputError(
-            f"{unanswered[0].place}: has no answer: {unanswered[0].text[:80]!r}.",
-            hint='Put the answers after a tab, or in a column named "answers", with "|" between them.',
-        )
     return questions
 
 
-def as_question(item: object, place: str) -> Question:
+def as_question(item: object, place: str, answered: bool = False) -> Question:
     """Check one question, given in any of the forms that `read_questions` lists."""
     if isinstance(item, Question) and item.place != Question.place:
         place = item.place
@@ -97,23 +92,29 @@ def as_question(item: object, place: str) -> Question:
         raise InputError(f"{place}: the question is empty, or is not text.")
     if len(text) > LONGEST_QUESTION:
         raise InputError(f"{place}: has {len(text):,} characters, and a question may have {LONGEST_QUESTION:,}.")
+    if answered and answers is _UNSTATED:
+        raise InputError(
+            f"{place}: has no answer: {text[:80]!r}.",
+            hint='Put the answers after a tab, or in a column named "answers", with "|" between them. '
+            "Write [] if the graph should give none.",
+        )
     return Question(text, _names(answers, place), _names(topics, place), _names(path, place), place)
 
 
 def _fields(item: object, place: str) -> list[object]:
-    """A value for each of HEADINGS, or None where the item has none."""
+    """A value for each of HEADINGS, or `_UNSTATED` where the item has none."""
     if isinstance(item, Question):
         return [item.text, item.answers, item.topics, item.path]
     if isinstance(item, str):
-        return [item, None, None, None]
+        return [item, _UNSTATED, _UNSTATED, _UNSTATED]
     if isinstance(item, Mapping):
         folded = {fold_heading(str(key)): value for key, value in item.items()}
         if not folded.keys() & HEADINGS["question"]:
             raise InputError(f'{place}: has no "question".{did_you_mean("question", map(str, item))}')
-        return [next((folded[name] for name in names if name in folded), None) for names in HEADINGS.values()]
+        return [next((folded[name] for name in names if name in folded), _UNSTATED) for names in HEADINGS.values()]
     if not isinstance(item, Sequence) or not 1 <= len(item) <= len(HEADINGS):
         raise InputError(f"{place}: should be a text, a (text, answers) pair or a dict; got {item!r:.80}.")
-    return [*item, None, None, None][: len(HEADINGS)]
+    return [*item, _UNSTATED, _UNSTATED, _UNSTATED][: len(HEADINGS)]
 
 
 def _split_cell(cell: str) -> Iterable[object]:
@@ -173,7 +174,7 @@ def _read_lines(lines: Lines) -> Iterator[tuple[str, Any]]:
                     f"{lines.path}, line {number}: has too many tabs. Write the question, a tab, and the answers "
                     'with "|" between them. A gold path may follow one more tab.'
                 )
-            yield f"{lines.path}, line {number}", (text, answers, None, relations)
+            yield f"{lines.path}, line {number}", (text, answers, None, relations) if "\t" in line else text
 
 
 def _read_table(path: PathLike) -> Iterator[tuple[str, Any]]:

@@ -1,0 +1,246 @@
+"""What English questions have in common, whatever they are about. Other languages do without it.
+
+A phrase is a question's words in lower case, without punctuation, and with `TOPIC` for each name.
+"""
+
+import random
+import re
+from collections.abc import Iterable, Sequence
+from functools import cache, lru_cache
+from importlib.resources import files
+from typing import NamedTuple
+
+from logicnet._words import split_words
+
+TOPIC = "[topic]"  # the word that is read in place of a name
+Phrase = tuple[str, ...]
+
+
+def _words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+AUXILIARIES = _words("is are was were do does did has have had can could will would should")
+PREPOSITIONS = _words("of in on at to for by with from as into under over about behind alongside during near among")
+# They say little of what is asked for.
+FUNCTION_WORDS = (
+    AUXILIARIES
+    | PREPOSITIONS
+    | _words(
+        f"""{TOPIC} a an the be been being that which what who whom whose when where how why 's 'd 're 've and or it its
+        this these those there they their them he she him his her me i you we us some any all also else other out up off
+        more same make made makes come came comes go goes went get gets got find see belong belongs person people one
+        ones use used like want tell name list give show know than apart besides called"""
+    )
+)
+# People add these to a question without changing what it asks.
+FILLERS = _words("now today currently nowadays still again exactly actually really anyway please overall ever")
+_FILLER_PHRASES = re.compile(r"(?<!\S)(?:these days|right now|at the moment|at present|by the way)(?!\S)")
+# They negate, compare, order or count, so a plain walk would answer another question.
+QUALIFIERS = _words(
+    """not never no none neither nor except excluding without but only both either before after since until till between
+    prior earlier later older newer younger fewer less first second third last latest earliest oldest newest youngest
+    most least fewest best worst top highest lowest largest biggest smallest longest shortest recent recently former
+    formerly previous previously next many count total average two three four five six seven eight nine ten twice ago
+    yesterday tomorrow twenties thirties forties fifties sixties seventies eighties nineties"""
+)
+# They lead away from the topic and back to its like, which takes more than one move.
+DETOURS = _words("other else same fellow")
+DETOUR_HINTS = DETOURS | _words("with co alongside opposite together also more share shares shared sharing common")
+_KINDS = {"who": "who", "whom": "who", "when": "when", "where": "where", "why": "why", "how": "how"}
+_CLITIC = re.compile(r"(.+?)(n't|'s|'d|'re|'ve)")
+_SUFFIX = re.compile(r"(?<=...)(?:ies|ing|ion|ed|er|or|(?<!s)s|e|y)$")
+_SLOT = re.escape(TOPIC)
+_CLAUSE = re.compile(r"\b(?:the|other) \w+ (?:that|who|whose|which|where|\w+ by|\w{3,}ing)\b")
+_HEAD = re.compile(
+    rf"(?:^|(?<= ))(?:(?:who|what|which) (?:is|are|was|were|'s) (?:the|{_SLOT} 's)|what|which"
+    rf"|(?:name|list|find|(?:show|tell|give) me)(?: all| some)?(?: the| {_SLOT} 's)?)(?: other| more)? (\S+)"
+)
+
+
+def phrase_of(words: Sequence[str]) -> Phrase:
+    """The phrase of a question's words.
+
+    >>> phrase_of(["Who's", TOPIC, "'", "s", "boss", "now", "?"])
+    ('who', "'s", '[topic]', "'s", 'boss')
+    """
+    text = _FILLER_PHRASES.sub("", " ".join(words).lower().replace("' s ", "'s ").replace("cannot", "can not"))
+    phrase = []
+    for word in text.split():
+        if match := _CLITIC.fullmatch(word):
+            phrase += [match[1], match[2].replace("n't", "not")]
+        elif word not in FILLERS and any(map(str.isalnum, word)):
+            phrase.append(word)
+    return tuple(phrase)
+
+
+def template_phrase(text: str) -> Phrase:
+    """The phrase of a wording that has {} for each name."""
+    first, *rest = text.split("{}")
+    return phrase_of([*split_words(first), *(word for part in rest for word in (TOPIC, *split_words(part)))])
+
+
+@lru_cache(maxsize=100_000)
+def stem(word: str) -> str:
+    """A word without its endings, so that its forms agree. It need not be a word itself.
+
+    >>> {stem(word) for word in ("stars", "starred", "starring")}
+    {'star'}
+    """
+    while (shorter := _SUFFIX.sub("", word)) != word:
+        word = shorter
+    return re.sub(r"(?<=..)([a-z])\1$", r"\1", word)
+
+
+def singulars(word: str) -> set[str]:
+    """A word, and what it would be the plural of."""
+    return {word, word.removesuffix("s"), re.sub("ies$", "y", word)}
+
+
+def content_words(phrase: Iterable[str]) -> list[str]:
+    """The words that say what is asked for."""
+    return [word for word in phrase if word not in FUNCTION_WORDS]
+
+
+def is_english(phrases: Iterable[Phrase]) -> bool:
+    """Whether some phrases have as many English function words as English does."""
+    words = [word for phrase in phrases for word in phrase if word != TOPIC]
+    return len(content_words(words)) < 0.8 * len(words)
+
+
+def question_kind(phrase: Phrase) -> str | None:
+    """What sort of answer a phrase asks for: "who", "when", "where", "why", "how" or "whether". None allows any."""
+    asking = [word for word in phrase if word in _KINDS or word in ("what", "which", "whose", "name", "list")]
+    if asking:
+        return _KINDS.get(asking[0])
+    if phrase and phrase[0] in AUXILIARIES and "you" not in phrase[:2]:
+        return "whether"
+    return None
+
+
+def asks_for_a_thing(phrase: Phrase) -> bool:
+    """Whether a phrase opens as "what did" or "what else" do, which rules out people and dates."""
+    return len(phrase) > 1 and phrase[0] == "what" and phrase[1] in ("do", "does", "did", "has", "have", "else")
+
+
+def has_clause(phrase: Phrase) -> bool:
+    """Whether a question seems to hold a description of its own: "who wrote the films that ... directed?"."""
+    return phrase[0] in (*_KINDS, "what", "which") and _CLAUSE.search(" ".join(phrase[2:])) is not None
+
+
+def head_word(phrase: Phrase) -> str | None:
+    """The word that says what the answers are, if there is one.
+
+    >>> [head_word(template_phrase(text)) for text in ("{} is in which town?", "name {}'s lab", "who owns {}?")]
+    ['town', 'lab', None]
+    """
+    match = _HEAD.search(" ".join(phrase))
+    if match is None or match[1] in FUNCTION_WORDS:
+        return None
+    return match[1]
+
+
+def qualifiers(phrase: Phrase) -> list[str]:
+    """The words of a phrase that narrow its answers in a way that no route can."""
+    found = []
+    for before, word, after in zip(("", *phrase), phrase, (*phrase[1:], ""), strict=False):
+        if word == "first" and after and before not in FUNCTION_WORDS - {TOPIC}:  # "when was it first sold?"
+            continue
+        is_choice = word == "or" and TOPIC in (before, after)
+        if word in QUALIFIERS or is_choice or any(map(str.isdigit, word)):
+            found.append(word)
+    return found
+
+
+# Patterns of a question, and other ways to put it. The results need not be good English.
+_REPHRASINGS = (
+    (r"(?:who|what) (?:is|are|was|were) (the .*)", (r"name \1", r"list \1", r"tell me \1", r"give me \1", r"show \1")),
+    (
+        r"(?:what|which) (\w+) (?:is|are|was|were|did|does|do|has|have) (.*)",
+        (r"name the \1 that \2", r"list the \1 \2", r"\2 which \1", r"in which \1 has \2"),
+    ),
+    (
+        r"who (?!is |are |was |were |does |did |do |'s )(.*)",
+        (r"name the person who \1", r"which people have \1", r"tell me who \1", r"who has \1"),
+    ),
+    (r"((?:who|what|which|when|where|how) .*)", (r"do you know \1", r"tell me \1")),
+    (rf"(.*)the (\w+) (?:of|for) ({_SLOT})(.*)", 3 * (r"\1\3 's \2\4",)),
+)
+# Patterns of a question, and a description of its answers. The first that matches counts.
+_DESCRIPTIONS = (
+    (r"(?:who|what|which) (?:is|are|was|were|'s) (the .*)", r"\1"),
+    (rf"(?:who|what|which) (?:is|are|was|were|'s) ({_SLOT} 's .*)", r"\1"),
+    (r"(\w+ )?(?:what|which) (\w+) (?:is|are|was|were|did|does|do|has|have) (" + _SLOT + ".*)", r"the \2 that \3"),
+    (r"(?:what|which) (?!is |are |was |were |does |did |do |has )(\w+) (.*)", r"the \1 that \2"),
+    (r"what (?:did|does|do|has) (.*)", r"the things that \1"),
+    (r"what (.*)", r"the things that \1"),
+    (r"who (?:does|did|do) (.*)", r"the people that \1"),
+    (r"who (.*)", r"the person who \1"),
+    (r"where (?:is|are|was|were|does|did|do) (.*)", r"the place where \1"),
+)
+
+
+def rephrased(phrase: Phrase, rng: random.Random) -> Phrase:
+    """The same question in another manner, such as an order. It is the phrase itself if no pattern fits."""
+    text = " ".join(phrase)
+    others = [match.expand(form) for old, new in _REPHRASINGS if (match := re.fullmatch(old, text)) for form in new]
+    return tuple(rng.choice(others or [text]).split())
+
+
+def description(phrase: Phrase) -> Phrase | None:
+    """A noun phrase for a question's answers, which can stand in another question.
+
+    >>> " ".join(description(template_phrase("who mentors {}?")))
+    'the person who mentors [topic]'
+    """
+    for pattern, form in _DESCRIPTIONS:
+        if match := re.fullmatch(pattern, " ".join(phrase)):
+            return tuple(match.expand(form).split())
+    return None
+
+
+def nested(outer: Phrase, inner: Phrase) -> Phrase:
+    """A question with a description in place of its name."""
+    position = outer.index(TOPIC)
+    return (*outer[:position], *inner, *outer[position + 1 :])
+
+
+def name_words(name: str) -> Phrase:
+    """The words of a relation's name.
+
+    >>> name_words("hasBirthPlace"), name_words("works_at")
+    (('birth', 'place'), ('works', 'at'))
+    """
+    spaced = re.sub(r"[\W_]+", " ", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)).lower()
+    return tuple(re.sub(r"^ *(?:has|is|was|in) (?=\w)", "", spaced).split())
+
+
+def name_questions(name: Phrase, forwards: bool) -> list[Phrase]:
+    """Ways to ask for a relation by its own name: a verb, as in "works at" and "owns", or else a noun."""
+    said = " ".join(name)
+    if name[-1] in PREPOSITIONS:
+        texts = ["what is {} %s", "who is {} %s"] if forwards else ["what is %s {}", "who is %s {}"]
+    elif len(name) == 1 and re.search("[^s]s$", said):  # a plural noun looks the same
+        texts = ["what does {} %s", "what are the %s of {}"] if forwards else ["what %s {}", "who %s {}"]
+    else:
+        texts = ["what is the %s of {}", "what is {} 's %s"] if forwards else ["what has %s {}", "whose %s is {}"]
+    return [template_phrase(text % said) for text in texts]
+
+
+class Subject(NamedTuple):
+    """Something that people often ask about: its noun, and questions."""
+
+    noun: Phrase
+    questions: list[Phrase]
+
+
+@cache
+def common_subjects() -> list[Subject]:
+    """Subjects from many fields. Those that a graph cannot answer show a model what "out of scope" looks like."""
+    subjects = []
+    for line in files("logicnet.kbqa").joinpath("common_questions.txt").read_text("utf-8").splitlines():
+        if not line.startswith("#"):
+            noun, *questions = line.split("|")
+            texts = [f"what is the {noun} of {{}}", *questions]
+            subjects.append(Subject(template_phrase(noun), [template_phrase(text) for text in texts]))
+    return subjects
