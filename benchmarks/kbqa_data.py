@@ -1,4 +1,4 @@
-"""MetaQA and PathQuestion as lists of questions. docs/benchmarks/kbqa.md says where they are published, and the layout."""
+"""MetaQA and PathQuestion as lists of questions. docs/benchmarks/kbqa.md gives their sources and layout."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 from logicnet.io.files import open_text
 from logicnet.kbqa import Question
 
-NAMES = ("metaqa-1", "metaqa-2", "metaqa-3", "oneshot-1", "oneshot-2", "oneshot-3")
+NAMES = ("metaqa-1", "metaqa-2", "metaqa-3", "metaqa-all", "oneshot-1", "oneshot-2", "oneshot-3")
 NAMES += tuple(f"{name}-{hops}{split}" for name in ("pq", "pql") for hops in (2, 3) for split in ("", "-grouped"))
 
 
@@ -34,6 +34,8 @@ def lines(path: Path) -> list[str]:
 
 def load(data: Path, name: str) -> Split:
     family, hops, *grouped = name.split("-")
+    if name == "metaqa-all":
+        return all_hops(data / "metaqa")
     if family in ("metaqa", "oneshot"):
         return metaqa(data / "metaqa", hops, family == "oneshot")
     return pathquestion(data / "pathquestion", family.upper(), int(hops), bool(grouped))
@@ -50,6 +52,17 @@ def metaqa(folder: Path, hops: str, oneshot: bool) -> Split:
                 text, answers = row.split("\t")
                 split.add(role.replace("oneshot", "train"), text, answers.split("|"), paths[kind].split("|"))
     return split
+
+
+def all_hops(folder: Path) -> Split:
+    """Every third question of each of the three sets, for one model that answers them all."""
+    parts = [metaqa(folder, hops, oneshot=False) for hops in "123"]
+    mixed = Split(parts[0].graph)
+    for part in parts:
+        mixed.train += part.train[::3]
+        mixed.valid += part.valid[::3]
+        mixed.test += part.test[::3]
+    return mixed
 
 
 def pathquestion(folder: Path, family: str, hops: int, grouped: bool) -> Split:
