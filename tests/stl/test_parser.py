@@ -23,6 +23,8 @@ from logicnet.stl import parse
         ("H[1,5ms](x/(y*z) != 0)", "historically[1ms,5ms](x / (y * z) !== 0)"),
         ('\ufeff"oil temp" ≤ 1e-7 | "always" > -(x + 1)', '("oil temp" <= 1e-07) or ("always" > -(x + 1))'),
         ("or{2,1}(x>0, G[0,1]{1,0.5} y>0)", "or{2,1}(x > 0, always[0,1]{1,0.5}(y > 0))"),
+        ("2 <= x < y + 1 or 3 > x >= 1", "((2 <= x) and (x < y + 1)) or ((3 > x) and (x >= 1))"),
+        ("F[0, 2 minutes] x in [-1, 8]", "eventually[0,2min]((x >= -1) and (x <= 8))"),
         ("a xor b or c <-> d <-> e", "(((a xor b) or c) iff d) iff e"),
         (
             "mode in {IDLE, 'warm up'} and car.v > 1 per 0.5",
@@ -51,6 +53,8 @@ def test_printing_parses_back():
         ("always[1s,5ms](x>0)", "reversed"),
         ("always[-1,2](x>0)", "start at 0 or later"),
         ("always[0,1.5](x>0)", "write 1.5s"),
+        ("1 < x > 2", "should point one way"),
+        ("1 < x <> 2", "should point one way"),
         ("always[0,2wk](x>0)", '"wk" is not a unit'),
         ("a until b until c", "column 9: .*Add brackets"),
         ("a until b since c", "Add brackets"),

@@ -20,6 +20,10 @@ COMPARISONS = ("<", "<=", ">", ">=", *EQUALITIES)
 BARE = "bare"  # a signal that stands alone as a formula, and is true where it is above 0
 ATOMS = (*COMPARISONS, BARE)
 SECONDS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9, "min": 60.0, "h": 3600.0, "d": 86400.0}
+UNIT_SPELLINGS = {
+    "µs": "us", "μs": "us", "sec": "s", "second": "s", "seconds": "s", "minute": "min", "minutes": "min",
+    "hour": "h", "hours": "h", "day": "d", "days": "d",
+}  # fmt: skip
 _WORDS = ("not", "and", "or", "xor", "implies", "iff", "true", "false", "inf", "weak_until")
 RESERVED = frozenset((*WINDOWS, *SPANS, *STEPS, *_WORDS))
 _BINDING = {"+": 1, "-": 1, "*": 2, "/": 2}

@@ -16,6 +16,7 @@ from logicnet.stl.ast import (
     SPANS,
     STEPS,
     UNBOUNDED,
+    UNIT_SPELLINGS,
     Bound,
     Calculation,
     Duration,
@@ -119,6 +120,11 @@ class FormulaReader:
             return self._chain(tree.children[::2], tree.children[1::2], depth - 1)
         if kind == "predicate":
             return self._comparison(tree, depth)
+        if kind == "between":
+            return self._between(tree, depth)
+        if kind == "within":
+            subject, least, most = (self._expression(child, depth) for child in tree.children)
+            return Formula("and", (Formula(">=", (subject, least)), Formula("<=", (subject, most))))
         if kind == "membership":
             subject, *members = (self._expression(child, depth) for child in tree.children)
             cases = tuple(Formula("==", (subject, member)) for member in members)
@@ -137,6 +143,14 @@ class FormulaReader:
             raise _error(units[0], 'the number after "per" divides the robustness, so it cannot be 0.')
         sides = (self._expression(left, depth), self._expression(right, depth))
         return Formula(_ALIASES.get(op, op), sides, unit=unit)
+
+    def _between(self, tree: Any, depth: int) -> Formula:
+        """`a <= x <= b`, as in mathematics."""
+        first, second = (lark_utils.COMPARISONS.get(token, str(token)) for token in tree.children[1::2])
+        if first[0] not in "<>" or first[0] != second[0]:
+            raise _error(tree.children[3], "two comparisons in a row should point one way, as in 2 <= x <= 8.")
+        left, middle, right = (self._expression(child, depth) for child in tree.children[::2])
+        return Formula("and", (Formula(first, (left, middle)), Formula(second, (middle, right))))
 
     def _prefixed(self, tree: Any, depth: int) -> Formula:
         op = _operator(tree)
@@ -268,11 +282,12 @@ class FormulaReader:
             amount = self._named_bound(first)
         if not units:
             return amount
-        if units[0] not in SECONDS:
+        unit = UNIT_SPELLINGS.get(units[0], str(units[0]))
+        if unit not in SECONDS:
             raise _error(units[0], f'"{units[0]}" is not a unit of time. The units are {listing(SECONDS)}.')
         if not isinstance(amount, float) or amount == math.inf:
             raise _error(first, f'only a number or a constant takes a unit, and "{first}" is neither.')
-        return Duration(amount, str(units[0]))
+        return Duration(amount, unit)
 
     def _named_bound(self, token: Token) -> Bound:
         name = lark_utils.unquote(token)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from logicnet.errors import RuleError
-from logicnet.stl.ast import AHEAD, ATOMS, SECONDS, Duration, FormulaTree
+from logicnet.stl.ast import AHEAD, ATOMS, SECONDS, UNIT_SPELLINGS, Duration, FormulaTree
 from logicnet.stl.formula import Formula
 from logicnet.stl.parser import FormulaReader, as_formula, blanked, check_text, parse, parse_tree
 
@@ -21,7 +21,7 @@ _DECLARATION = re.compile(
     rf"|(?:(?P<role>input|output)\s+{_NAME}|{_TYPE})\s+(?P<variable>{_NAME})(?:\s*=\s*[-+.\de]+(?=\s|$))?)"
 )
 _TYPED_CONSTANT = re.compile(rf"\s*const\s+{_TYPE}\s+{_NAME}\s*=\s*[-+.\d_eE]+(?=\s+[^\W\d])")
-_DURATION = re.compile(rf"\s*(\d+\.?\d*|\.\d+)\s*({'|'.join(SECONDS)})\s*")
+_DURATION = re.compile(rf"\s*(\d+\.?\d*|\.\d+)\s*({'|'.join([*SECONDS, *UNIT_SPELLINGS])})\s*")
 _INFIX = r"and|or|xor|implies|iff|until|unless|weak_until|since"
 _PREFIX = r"not|always|eventually|historically|once|s_next|s_prev|next|prev|rise|fall"
 _UNFINISHED = re.compile(rf"(?:[-+*/<>=&|,:!~\]∧∨→⇒↔⇔¬□◇≤≥≠]|\b(?i:{_INFIX}|{_PREFIX}))$")
@@ -172,7 +172,7 @@ class _FileReader:
         body = _Statement(statement.line, statement.column, statement.text[:end], "").from_position(definition.end())
         duration = _DURATION.fullmatch(body)
         if duration:
-            self.formulas.definitions[name] = Duration(float(duration[1]), duration[2])
+            self.formulas.definitions[name] = Duration(float(duration[1]), UNIT_SPELLINGS.get(duration[2], duration[2]))
             return
         self.formulas.define(name, parse_tree(body))
         if not definition["keyword"]:

@@ -6,10 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
-from logicnet.stl.ast import SECONDS
+from logicnet.stl.ast import SECONDS, UNIT_SPELLINGS
 
 UNEVEN = 0.05  # in an even signal, a step may differ from the usual one by this share
-_UNITS = SECONDS | {"sec": 1.0, "seconds": 1.0, "µs": 1e-6, "μs": 1e-6, "minutes": 60.0, "hours": 3600.0}
 _TIME = re.compile(
     r"(?:t|(?i:time|time_?stamp|date_?time|date|seconds|elapsed(?:[\s_]?time)?))"
     r"(?:[\s_(\[]*(?i:(s|sec|seconds|ms|us|µs|μs|ns))|[\s_(\[]+(?i:(min|minutes|h|hours)))?[)\]]?"
@@ -83,7 +82,7 @@ def unit_of(name: str, first: float) -> float | None:
         return None
     written = match[1] or match[2]
     if written:
-        return _UNITS[written.lower()]
+        return SECONDS[UNIT_SPELLINGS.get(written.lower(), written.lower())]
     for unit in (1.0, 1e-3, 1e-6, 1e-9):
         if _UNIX_TIMES[0] <= first * unit < _UNIX_TIMES[1]:
             return unit
