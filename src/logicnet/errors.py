@@ -160,9 +160,15 @@ class ApproximationWarning(UserWarning):
 
 
 def did_you_mean(name: str, choices: Iterable[str]) -> str:
-    """A sentence that offers the nearest choice, with a leading space; empty when nothing is near."""
+    """A sentence that offers the nearest choice, with a leading space; empty when nothing is near.
+
+    >>> did_you_mean("temp", ["Door", "Temp [degrees]"]), did_you_mean("Payout", ["Product"])
+    (' Did you mean "Temp [degrees]"?', '')
+    """
     folded = {choice.casefold(): choice for choice in choices}
-    near = get_close_matches(name.casefold(), folded, n=1)
+    near = get_close_matches(name.casefold(), folded, n=1, cutoff=0.65)  # the default takes "Product" for "Payout"
+    if not near:  # a heading with its unit, such as "Temp [°C]" for "temp"
+        near = [choice for choice in folded if choice.split()[:1] == [name.casefold()]]
     return f' Did you mean "{folded[near[0]]}"?' if near else ""
 
 

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from logicnet.errors import Message, MessagePart
+from logicnet.errors import Message, MessagePart, Option
 from logicnet.io.cells import fold, without_period
 from logicnet.io.table import Table
 
@@ -28,7 +28,8 @@ ColumnKind = Literal["identifier", "number", "date", "category", "text"]
 
 def feature_column(table: Table, name: str) -> str:
     """The column of a feature that a model was trained on."""
-    return table.need(name, ", which the model was trained on")
+    hint = Message("If it is not known in time, fit again with ", Option("ignore", name), ".")
+    return table.need(name, ", which the model was trained on", hint)
 
 
 def kind_of(table: Table, column: str, advice: MessagePart = "") -> ColumnKind:

@@ -122,11 +122,12 @@ class Table:
         """The column of the first of these names that has one."""
         return next(filter(None, map(self.find, names)), None)
 
-    def need(self, name: str, purpose: str = "") -> str:
+    def need(self, name: str, purpose: str = "", hint: MessagePart | None = None) -> str:
         """Like `find`, but a missing column is an error. `purpose` continues the message: ", which ..."."""
         column = self.find(name)
         if column is None:
-            raise InputError(f'{self.source}: has no column "{name}"{purpose}.{did_you_mean(name, self.columns)}')
+            nearest = did_you_mean(name, self.columns)
+            raise InputError(f'{self.source}: has no column "{name}"{purpose}.{nearest}', hint=hint)
         return column
 
     def clues(self, column: str, find: FindClues) -> set[str]:
