@@ -1,6 +1,6 @@
 """The CPU kernel: walks a circuit up and down once, for a group of rows at a time.
 
-passes.py has the method, workspace.py the memory, and launch.py the caller. docs/internals/kernel.md explains all three.
+passes.py has the method, workspace.py the memory, and launch.py the caller. See docs/internals/kernel.md.
 """
 
 import math

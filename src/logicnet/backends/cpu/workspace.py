@@ -1,4 +1,7 @@
-"""The kernel's view of a circuit's bytecode, and the one block of memory in which it works. See docs/internals/kernel.md."""
+"""The kernel's view of a circuit's bytecode, and the one block of memory in which it works.
+
+See docs/internals/kernel.md.
+"""
 
 from typing import Any, NamedTuple
 
