@@ -23,6 +23,7 @@ LEAST_PLAUSIBLE = 0.003
 NETWORK_BONUS = 2.0  # to the logit of the network's own route, if it knows every word
 UNTRAINED_PENALTY = 3.0  # from the logit of a route that no training question took
 LOGIT_RANGE = 6.0  # a route further below the best one is not walked
+LEAST_SUPPORT = 0.15  # the mean cosine between a route's relations and the words that come nearest to them
 MOST_ORDERS = 6  # in which the names of a question are tried on a route's branches
 
 MISSING = "missing fact"
@@ -224,6 +225,9 @@ class Interpreter:
         """The reason to refuse, if the likeliest route would leave a part of the question out."""
         if self.reader.usage.is_impossible_kind(reading.phrase, reading.routes[position]):
             return f'{OUT_OF_SCOPE}: no training question asks "{english.question_kind(reading.phrase)}" about this.'
+        support = 1 - reading.evidence.unsupported[position] / len(reading.routes[position].relations)
+        if reading.unfamiliar and support < LEAST_SUPPORT:  # no word speaks for the route
+            return self._strange(reading.unfamiliar[0], reading)
         word = None
         if any(word.islower() for word in example.words if word != TOPIC):  # so capitals mean something
             capitalised = [word.lower() for word in example.words[1:] if word[0].isupper()]
@@ -249,7 +253,10 @@ class Interpreter:
             return f"{NOT_UNDERSTOOD}: the nearest route, {spell(walks[0].route)}, does not seem to be what it asks."
         if not reading.words:
             return f"{NOT_UNDERSTOOD}: no word says what is asked for."
-        word = reading.words[int(reading.cover[position].argmin())]
+        return self._strange(reading.words[int(reading.cover[position].argmin())], reading)
+
+    def _strange(self, word: str, reading: Reading) -> str:
+        """The reason for a word that fits no route. Without an encoder, a new word may be a mere synonym."""
         is_only_new = self.reader.encoder is None and not self.reader.lexicon.is_foreign(word)
         if is_only_new and word in reading.unfamiliar:
             return f'{NOT_UNDERSTOOD}: no training question has the word "{word}".'

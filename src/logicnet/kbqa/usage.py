@@ -14,7 +14,6 @@ from logicnet.kbqa.settings import Route
 
 CLOSE = 0.3  # a cosine, below which an unfamiliar word has nothing to do with a route
 CLOSE_FOR_A_NAME = 0.5  # the same for a word that also names an entity, and so is more likely a constraint
-LEAST_SUPPORT = 0.15  # the mean cosine between a route's relations and the words that come nearest to them
 
 
 class Usage:
@@ -95,9 +94,6 @@ class Usage:
                 return word
             if word in names and cover < CLOSE and word == english.head_word(phrase):  # "which westerns"
                 return word
-        support = 1 - reading.evidence.unsupported[position] / len(route.relations)
-        if reading.unfamiliar and support < LEAST_SUPPORT:
-            return reading.unfamiliar[0]  # no word speaks for the route, and this one could mean anything
         return None
 
     def _repeated_cues(self, words: Sequence[str], route: Route) -> list[str]:
