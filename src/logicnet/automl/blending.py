@@ -58,6 +58,7 @@ class BlendTrainer:
     refits: bool
     _members: dict[str, list[Member]] = field(default_factory=dict)
     _test_logits: dict[tuple[str, str], Tensor] = field(default_factory=dict)
+    _binned_rows: dict[int, Any] = field(default_factory=dict)
 
     def cross_validated(self) -> "BlendTrainer":
         """With every row held out once, if that is quick. The mean of the folds' models then stands for a refit."""
@@ -136,7 +137,7 @@ class BlendTrainer:
         return seconds * self.trainer.options.effort
 
     def _learners(self, method: str) -> Learners:
-        return Learners(self.trainer, self.splits, method, self.refits, partial(self._score, method))
+        return Learners(self.trainer, self.splits, method, self.refits, partial(self._score, method), self._binned_rows)
 
     def _blends_with_plain(self, method: str) -> bool:
         """The weights of a blend through the rules are found from its marginals, which must be exact."""

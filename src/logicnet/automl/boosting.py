@@ -18,8 +18,10 @@ from logicnet.models.trees import Trees, threads_for
 MOST_ROUNDS = 3_000
 CHECK_EVERY = 5  # rounds
 PATIENCE = 2.0  # without a better score, in rounds times the learning rate
+NEGLIGIBLE = 2e-4  # of the score gained so far. Exact targets would go on gaining less than that for ever.
 FEWEST_SAMPLED = 5  # features, before a tree sees only some of them
 BAGGED_ROWS = range(100, 15_000)  # each tree sees a sample of so many rows. With more, that only adds noise.
+BAGGED_RATE = 0.1  # at most. Longer steps are too few for the samples' noise to average out.
 LARGE = 100_000  # rows, from which LightGBM builds its histograms faster by row than by column
 # Seconds on one core: see `logicnet.automl.effort`.
 PER_ROUND = 1.5e-4  # the gradient's trip through Python
@@ -60,6 +62,7 @@ class TreeRecipe:
     def parameters(self, raw: np.ndarray, seed: int) -> dict[str, Any]:
         """LightGBM's, for the features `raw` [rows, features]."""
         rows = len(raw)
+        bags = rows in BAGGED_ROWS and self.learning_rate <= BAGGED_RATE and not self.extra
         return {
             "objective": "custom",
             "metric": "None",
@@ -70,7 +73,7 @@ class TreeRecipe:
             "extra_trees": self.extra,
             "min_data_in_leaf": int(np.clip(rows // 40, 1, 3 if self.extra else 10)),
             "min_data_in_bin": 1 if rows < 500 else 3,
-            "bagging_fraction": 0.8 if rows in BAGGED_ROWS and not self.extra else 1.0,
+            "bagging_fraction": 0.8 if bags else 1.0,
             "bagging_freq": 1,
             "lambda_l2": 1.0,
             "cat_smooth": min(20.0, rows / 40),
@@ -103,6 +106,8 @@ def boost(
     recipe: TreeRecipe,
     seed: int,
     score: Callable[[Tensor], float] | None = None,
+    *,
+    binned_rows: dict[int, Any] | None = None,
 ) -> Boosted | None:
     """Grow the folds' trees side by side, and stop them all at one round. None if no feature varies.
 
@@ -114,14 +119,21 @@ def boost(
         recipe: How to grow.
         seed: For the samples of rows and features.
         score: Scores the logits of every fold's held-out rows, one fold after another. Without it all rounds are kept.
+        binned_rows: Keeps the binned features by their number of bins, for later calls on the same rows.
     """
     raw = examples.tensor("raw").numpy()
     parameters = recipe.parameters(raw, seed) | {"num_class": len(bias)}
-    categorical = list(range(raw.shape[1] - examples.tensor("categories").shape[1], raw.shape[1]))
-    binned = load_lightgbm().Dataset(raw, categorical_feature=categorical, params=parameters).construct()
+    if binned_rows is None:
+        binned_rows = {}
+    if recipe.bins not in binned_rows:
+        categorical = list(range(raw.shape[1] - examples.tensor("categories").shape[1], raw.shape[1]))
+        unbinned = load_lightgbm().Dataset(raw, categorical_feature=categorical, params=parameters)
+        binned_rows[recipe.bins] = unbinned.construct()
+    binned = binned_rows[recipe.bins]
     if not any(binned.feature_num_bin(feature) for feature in range(raw.shape[1])):
         return None
     growers = [_Grower(binned, parameters, examples, fold, loss_of, bias) for fold in folds]
+    start = score(bias.expand(sum(len(fold.held) for fold in folds), -1)) if score else 0.0
     best = -math.inf
     best_round = recipe.rounds
     held_logits = torch.empty(0, len(bias))
@@ -133,7 +145,7 @@ def boost(
             continue
         logits = torch.cat([grower.held_logits() for grower in growers])
         value = score(logits)
-        if value > best or not len(held_logits):
+        if not len(held_logits) or value > best + NEGLIGIBLE * max(best - start, 0):
             best = value
             best_round = grown
             held_logits = logits

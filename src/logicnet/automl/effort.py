@@ -16,7 +16,7 @@ SMALL_ROWS = 10_000
 SMALL_SECONDS = 2.2  # for one target and up to `SMALL_ROWS` rows
 LARGE_ROWS = 1_000_000
 MOST_SECONDS = 170  # for up to `LARGE_ROWS` rows
-WORDS_PER_SHARE = 50_000  # of text, which add as much work again
+WORDS_PER_SHARE = 50_000  # of text in up to `SMALL_ROWS` rows, which add as much work again
 PER_CELL = 4e-7  # seconds to read it, and to find what its column is
 THREADED_CELLS = 2_000_000
 
@@ -27,7 +27,8 @@ def allowance(rows: int, features: int, outputs: int, words: int, methods: int) 
     >>> allowance(5_000, 20, 1, 0, 1), round(allowance(1_000_000, 50, 1, 0, 1))
     (2.16, 170)
     """
-    seconds = SMALL_SECONDS * outputs**0.75 * (1 + words // WORDS_PER_SHARE)
+    text_shares = words * SMALL_ROWS // max(rows, SMALL_ROWS) // WORDS_PER_SHARE
+    seconds = SMALL_SECONDS * outputs**0.75 * (1 + text_shares)
     if rows >= SMALL_ROWS:
         seconds *= 2 * rows / SMALL_ROWS
     seconds = max(seconds - rows * features * PER_CELL, seconds / 2)

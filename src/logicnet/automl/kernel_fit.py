@@ -43,6 +43,8 @@ def kernel_member(learners: Learners, seconds: float) -> Member | None:
     labelled = examples.targets.count_known() > 0
     if examples.targets.has_numbers or examples.targets.has_gaps()[labelled].any() or labelled.sum() > MOST_ROWS:
         return None
+    if (len(folds) + 1) * solving_seconds(learners.rows, 0) > seconds:  # before the rows are copied
+        return None
     inputs = LinearInputs.of(learners.sample(folds[0].training, MOST_ROWS))
 
     def problem_of(rows: Tensor, most: int = MOST_ROWS) -> KernelProblem:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -74,6 +75,7 @@ class Learners:
         method: The name of the method.
         refits: Whether work must be kept back for training again on all the rows.
         score: Scores logits for the held-out rows.
+        binned_rows: As in `boost`. The methods share it.
     """
 
     trainer: MethodTrainer
@@ -81,6 +83,7 @@ class Learners:
     method: str
     refits: bool
     score: Callable[[Tensor], float]
+    binned_rows: dict[int, Any]
 
     @property
     def examples(self) -> Dataset:
@@ -174,7 +177,8 @@ class Learners:
         lean = replace(examples, inputs={name: examples.inputs[name] for name in examples.inputs if name != "numbers"})
         if self.trainer.local is not None:
             lean = examples
-        grow = partial(boost, lean, loss_of=self.loss_of, bias=self._bias(), seed=self.trainer.options.seed)
+        seed = self.trainer.options.seed
+        grow = partial(boost, lean, loss_of=self.loss_of, bias=self._bias(), seed=seed, binned_rows=self.binned_rows)
         boosted = grow(self.splits.folds, recipe=recipe, score=self.score)
         if boosted is None:
             return None

@@ -1,6 +1,7 @@
 """Rows that stand in the data more than once. A model that has trained on one copy knows the answer for the other."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,7 @@ from logicnet.io.features import feature_column
 from logicnet.io.table import Table
 
 CHANCE = 1e-3  # a row is a copy if a second one like it is less likely than this
+FIRST_COLUMNS = 6  # which often tell all the rows apart, so that the others need not be read
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -34,8 +36,9 @@ class Repeats:
     def __init__(self, table: Table, columns: Sequence[str]) -> None:
         self._table = table
         self._columns = list(columns)
-        self._keys = self._row_keys(table)
         self.groups = np.arange(len(table))
+        if pd.Index(_row_keys(table, self._columns[:FIRST_COLUMNS])).is_unique:
+            return
         codes = pd.factorize(self._keys)[0]
         repeated = np.flatnonzero(np.bincount(codes)[codes] > 1)
         copies = repeated[self._improbable(repeated)]
@@ -50,16 +53,14 @@ class Repeats:
     def seen(self, table: Table) -> np.ndarray:
         """[rows]: which rows of another table are copies of a training row."""
         distinct, first = np.unique(self._keys, return_index=True)
-        positions = pd.Index(distinct).get_indexer(self._row_keys(table))
+        positions = pd.Index(distinct).get_indexer(_row_keys(table, self._columns))
         found = positions >= 0
         found[found] = self._improbable(first[positions[found]])
         return found
 
-    def _row_keys(self, table: Table) -> np.ndarray:
-        keys = np.zeros(len(table), np.uint64)
-        for name in self._columns:
-            keys = keys * _MIXER + _cell_keys(table, feature_column(table, name))
-        return keys
+    @cached_property
+    def _keys(self) -> np.ndarray:
+        return _row_keys(self._table, self._columns)
 
     def _improbable(self, rows: np.ndarray) -> np.ndarray:
         """For some training rows, whether another like each is too unlikely to be chance."""
@@ -86,6 +87,13 @@ class Repeats:
             log_chance += np.log(shares)
         # A row that fills much of the table is a common case, such as a blank form, and no accident of copying.
         return (log_chance < np.log(CHANCE)) & (alike <= max(0.01 * total, 10))
+
+
+def _row_keys(table: Table, columns: Sequence[str]) -> np.ndarray:
+    keys = np.zeros(len(table), np.uint64)
+    for name in columns:
+        keys = keys * _MIXER + _cell_keys(table, feature_column(table, name))
+    return keys
 
 
 def _cell_keys(table: Table, column: str) -> np.ndarray:
