@@ -50,6 +50,8 @@ FROZEN = {
     "- adaptive strength (joint)": ("gcn", "cyfa", Alignment(adaptive=True)),
     "- chosen period (joint)": ("gcn", "cyfa", Alignment(period="auto")),
     "CyFA on the default's backbone": ("auto", "cyfa", None),
+    "- adaptive strength": ("auto", "cyfa", Alignment(adaptive=True)),
+    "- chosen period": ("auto", "cyfa", Alignment(period="auto")),
     "Default": ("auto", "auto", None),
 }
 
