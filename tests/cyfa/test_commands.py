@@ -189,6 +189,7 @@ def test_tu_folder(run, trees, tmp_path):
     "name, text, message",
     [
         ("A", "1, 2\n\n2, 9999\n", "T_A.txt, line 3: there is no node 9999"),
+        ("A", "", "T_A.txt: has no edges"),
         ("A", "1, 2\n0, 1\n", "T_A.txt, line 2: there is no node 0"),
         ("A", "1, 2\n1, 11\n", "T_A.txt, line 2: the edge joins two graphs, 1 and 2"),
         ("A", "1, 2\n1; two\n", "T_A.txt, line 2: should hold 2 whole numbers"),

@@ -152,6 +152,8 @@ def _edges(file: _TuFile, graph_numbers: np.ndarray) -> np.ndarray:
     """Pairs [edges, 2] of nodes, counted from 0."""
     nodes = len(graph_numbers)
     edges = file.numbers(np.int64, 2) - 1
+    if not len(edges) and len(np.unique(graph_numbers)) < nodes:  # graphs of one node each need no edge
+        raise InputError(f"{file.path}: has no edges.")
     outside = (edges < 0) | (edges >= nodes)
     if outside.any():
         row = int(outside.any(1).argmax())
