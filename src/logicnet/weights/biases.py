@@ -10,6 +10,7 @@ from logicnet.errors import RuleError
 from logicnet.rules import Rules
 from logicnet.tensors.inputs import BatchShape, TensorLike, read_assignment, with_output_axis
 from logicnet.tensors.layout_index import layout_index_of
+from logicnet.training.optimizers import EagerLBFGS
 
 SMOOTHING = 0.1  # rows added to each side of a count, so that no frequency is 0 or 1
 PULL = 0.02  # toward the plain frequencies, which keeps the bias of a label that the rules decide finite
@@ -74,7 +75,7 @@ def minimise(loss: Callable[[Tensor], Tensor], start: Tensor, curvature: Tensor,
     """By L-BFGS. Steps are scaled by a guess at each column's `curvature`, or rare labels would hardly move."""
     scale = curvature.rsqrt()
     step = torch.zeros_like(start, requires_grad=True)
-    optimizer = torch.optim.LBFGS([step], line_search_fn="strong_wolfe", **options)
+    optimizer = EagerLBFGS([step], line_search_fn="strong_wolfe", **options)
 
     def closure() -> Tensor:
         optimizer.zero_grad()
