@@ -71,6 +71,8 @@ FORMS = [
     ("t.csv", 'id,path\n1,Toys > Kites > Box\n2,"Home > Pots, Pans"\n', PATHS),
     ("t.csv", 'level 1,level 2,level 3\nToys,Kites,Box\nHome,"Pots, Pans",\n', PATHS),
     ("t.csv", 'L3,L2,L1\nBox,Kites,Toys\n,"Pots, Pans",Home\n', PATHS),
+    ("t.csv", 'lvl0,lvl1,lvl2\nToys,Toys > Kites,Toys > Kites > Box\nHome,"Home > Pots, Pans",\n', PATHS),
+    ("t.csv", "level 1,level 2\nTV,Screens >50 in\nTV,Arms\n", {("TV > Screens >50 in", "TV"), ("TV > Arms", "TV")}),
 ]
 
 

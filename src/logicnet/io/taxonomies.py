@@ -211,13 +211,15 @@ def read_taxonomy_table(path: PathLike) -> TaxonomyFile:
         column for column in columns if re.fullmatch(r"(level|lvl|l|tier|cat|category)\d{1,4}", fold_heading(column))
     ]
     levels.sort(key=lambda column: int(re.sub(r"\D", "", fold_heading(column))))
+    if len(levels) > 1:  # an arrow in one of them may be part of a name, as in "Screens >50 inch"
+        with_paths = [column for column in with_paths if column not in levels]
     if len(with_paths) == 1:
         cells = columns[with_paths[0]]
         if _ARROW.search(with_paths[0]):  # the file has no header
             found.add_path(path_steps(with_paths[0]), lines[0] - 1)
         paths = [path_steps(cell) if cell else [] for cell in cells]
     elif len(levels) > 1:
-        paths = [_without_end_gaps(steps) for steps in zip(*(columns[level] for level in levels), strict=True)]
+        paths = [_level_steps(cells) for cells in zip(*(columns[level] for level in levels), strict=True)]
     else:
         raise InputError(
             f"{path}: is a table, but of no taxonomy. Its columns are {listing(columns)}.",
@@ -232,11 +234,15 @@ def read_taxonomy_table(path: PathLike) -> TaxonomyFile:
     return found
 
 
-def _without_end_gaps(steps: Iterable[str]) -> list[str]:
-    kept = [" ".join(step.split()) for step in steps]
-    while kept and not kept[-1]:
-        kept.pop()
-    return kept
+def _level_steps(cells: Iterable[str]) -> list[str]:
+    """The path in a row's levels. Search indexes repeat the path so far in each: "Toys", "Toys > Kites"."""
+    steps: list[str] = []
+    for cell in cells:
+        *earlier, last = path_steps(cell)
+        steps.append(last if earlier == steps else " ".join(cell.split()))
+    while steps and not steps[-1]:
+        steps.pop()
+    return steps
 
 
 def _child_and_parent(columns: list[str], path: PathLike) -> tuple[str, list[str]] | None:
