@@ -153,11 +153,12 @@ def test_dimacs(tmp_path):
 @pytest.mark.parametrize(
     ("rule", "message"),
     [
+        ("a <-> " * 2000 + "?", "nested more than 100 deep"),  # before the parser reaches the last fault
         ("!" * 1_000_000 + "a", "nested more than 100 deep"),
         ('"\\' * 100_000, "line 2, column 1: this quotation mark is never closed"),
         ("forall i in 0..9999, v in {" + "a, " * 9999 + "}: v", "more than 2,000,000 terms"),
     ],
-    ids=["nesting", "quotation marks", "combinations"],
+    ids=["chain", "nesting", "quotation marks", "combinations"],
 )
 def test_huge_faults_are_refused_before_the_work(rule, message):
     with pytest.raises(ln.RuleError, match=message):

@@ -69,6 +69,7 @@ def test_printing_parses_back():
         ("and{1}(x>0, y>0)", "needs 2 weights"),
         ("always{1,2}(x>0)", "needs an interval"),
         ("next[0,1](x>0)", "takes no interval"),
+        ("x + " * 2000 + "?", "nested more than 100"),  # before the parser reaches the last fault
         ("not " * 5000 + "x>0", "nested more than 100"),
         ("x > 1e999", "too large"),
     ],

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
-from lark import Lark, Tree, UnexpectedCharacters, UnexpectedInput, UnexpectedToken
+from lark import Lark, Token, Tree, UnexpectedCharacters, UnexpectedInput, UnexpectedToken
 
 from logicnet.errors import RuleError
 
 MAX_DEPTH = 100
+TOKENS_BETWEEN_CHECKS = 1000
 END = "\x1e"  # stands for the end of a statement, in the text that the grammar sees
 COMPARISONS = {"==": "=", "!==": "!=", "<>": "!=", "≠": "!=", "≤": "<=", "≥": ">="}
 OPERATORS = {"−": "-", "×": "*"}
@@ -33,23 +34,37 @@ def error_at(line: int | None, column: int | None, message: str) -> RuleTextErro
     return RuleTextError(f"line {line}, column {column}: {message}")
 
 
-def parse_tree(path: Path, text: str, hints: Sequence[tuple[str, str]] = ()) -> Tree:
+def parse_tree(path: Path, text: str, hints: Sequence[tuple[str, str]] = (), *, chain: str) -> Tree:
     """Parse `text`, or raise a `RuleError` with the line, the column and what stood there.
 
     `hints` pairs a pattern with advice. The first pattern that is found in the quoted line adds its advice.
+    `chain` names the grammar's rule that groups to the left, with each link a level of nesting.
     """
     try:
         parser = grammar(path).parse_interactive(text)
         token = None
-        for token in parser.iter_parse():
-            # No level of nesting leaves this many parts unfinished, so millions of levels are refused at once.
-            if len(parser.parser_state.value_stack) > 40 * MAX_DEPTH:
+        for count, token in enumerate(parser.iter_parse(), 1):
+            if count % TOKENS_BETWEEN_CHECKS == 0 and _plainly_too_deep(parser.parser_state.value_stack, chain):
                 raise error_at(
                     token.line, token.column, f"it is nested more than {MAX_DEPTH} deep, which is the limit."
                 )
         return parser.feed_eof(token)
     except UnexpectedInput as error:
         raise _syntax_error(error, text, hints) from None
+
+
+def _plainly_too_deep(unfinished: list[Tree | Token], chain: str) -> bool:
+    """A look at the parser's stack, so that millions of levels are refused before they are all read."""
+    if len(unfinished) > 40 * MAX_DEPTH:  # no level of nesting leaves 40 parts unfinished
+        return True
+    for part in unfinished:
+        links = 0
+        while isinstance(part, Tree) and part.data == chain:
+            part = part.children[0]
+            links += 1
+        if links > MAX_DEPTH:
+            return True
+    return False
 
 
 def _syntax_error(error: UnexpectedInput, text: str, hints: Sequence[tuple[str, str]]) -> RuleTextError:

@@ -83,7 +83,7 @@ def parse(text: str, context: Document | None = None) -> Document:
         text, tables = _without_tables(re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff")))
         if len(text) > MAX_CHARACTERS + sum(len(table.rows) for table in tables):
             raise RuleError(f"The rules have more than {MAX_CHARACTERS:,} characters, which is the limit.")
-        statements = subtrees(parse_tree(_GRAMMAR, _mark_statements(text), _HINTS))
+        statements = subtrees(parse_tree(_GRAMMAR, _mark_statements(text), _HINTS, chain="iff"))
         definitions = tuple(_definition(tree) for tree in statements if tree.data == "definition")
         known = context or Document((), ())
         definitions = (*known.definitions, *(each for each in definitions if each not in known.definitions))
@@ -104,7 +104,7 @@ def parse_expression(text: str) -> Expr:
     >>> print(parse_expression("a+b"))
     a + b
     """
-    statements = subtrees(parse_tree(_GRAMMAR, _mark_statements(text), _HINTS))
+    statements = subtrees(parse_tree(_GRAMMAR, _mark_statements(text), _HINTS, chain="iff"))
     if len(statements) != 1 or statements[0].data != "rule" or len(statements[0].children) != 1:
         raise RuleError(f'"{text}" should be one expression, such as "a + b" or the name of a definition.')
     return ExpressionReader(keep_quotes=True).read(subtrees(statements[0])[0])

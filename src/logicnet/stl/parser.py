@@ -81,7 +81,7 @@ def blanked(text: str) -> str:
 
 def parse_tree(text: str) -> Any:
     """Lark's tree of one formula or expression."""
-    return lark_utils.parse_tree(GRAMMAR, text).children[0]
+    return lark_utils.parse_tree(GRAMMAR, text, chain="common__arithmetic").children[0]
 
 
 class FormulaReader:
