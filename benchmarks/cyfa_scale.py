@@ -1,4 +1,4 @@
-"""Time and peak memory of the default NodeClassifier on a generated graph.
+"""CPU time and peak memory of the default NodeClassifier on a generated graph.
 
     python benchmarks/cyfa_scale.py --nodes 1000000 --edges 10000000
 
@@ -40,11 +40,11 @@ def main():
     options = parser.parse_args()
     x, edge_index, y = generate(options.nodes, options.edges, options.features)
     train, validation, test = np.split(np.arange(len(y)), [int(s * options.labelled * len(y)) for s in (1, 1.2)])
-    started = time.perf_counter()
+    started = time.process_time()
     model = NodeClassifier().fit(x, edge_index, y, train, validation)
-    fitted = time.perf_counter()
+    fitted = time.process_time()
     accuracy = (model.predict(x, edge_index) == y)[test].mean()
-    print(f"fit {fitted - started:.1f} s, predict {time.perf_counter() - fitted:.1f} s")
+    print(f"fit {fitted - started:.1f} s, predict {time.process_time() - fitted:.1f} s")
     print(f"peak memory {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9:.2f} GB")
     print(f"test accuracy {accuracy:.3f} with the backbone {model.backbone_}")
     print("held-out accuracy:", ", ".join(f"{row['backbone']} {row['accuracy']:.3f}" for row in model.selection_))
