@@ -1,5 +1,7 @@
 """The members of a blend, each against a reference or on data that it alone suits."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,9 +10,11 @@ from sklearn.kernel_ridge import KernelRidge
 
 import logicnet as ln
 from logicnet.automl import effort
+from logicnet.automl.boosting import TreeRecipe, boost
 from logicnet.automl.kernel_fit import KernelProblem, KernelRecipe
 from logicnet.automl.model import RuleModel
 from logicnet.automl.row_losses import RowLoss
+from logicnet.automl.splits import Fold
 from logicnet.automl.stacking import blend_weights
 from logicnet.io.table import Table
 from logicnet.models import trees
@@ -92,3 +96,21 @@ def test_trees_keep_to_one_thread_on_macos(monkeypatch):
     assert trees.threads_for(large) == 8
     monkeypatch.setattr(trees.sys, "platform", "darwin")
     assert trees.threads_for(large) == 1
+
+
+def test_trees_find_the_few_features_that_matter_among_hundreds():
+    random = np.random.default_rng(0)
+    x = random.normal(size=(600, 400))
+    y = (x[:, 0] > -0.5) & (x[:, 1] > -0.5)
+    model = ln.RuleClassifier(ln.Rules("label y"), refit=False, epochs=1).fit(x[:150], y[:150])
+    assert np.mean(np.ravel(model.predict(x[150:])) == y[150:]) > 0.93
+
+
+def test_boosting_stops_once_its_gains_are_negligible():
+    frame = pd.DataFrame({"x": np.arange(200.0) % 7, "y": np.arange(200) % 7 // 4})
+    loss = loss_of("label y", frame)
+    fold = Fold(torch.arange(150), torch.arange(150, 200))
+    held = RowLoss(loss.model, loss.examples.take(fold.held))
+    arguments = partial(RowLoss, loss.model), loss.constant(), TreeRecipe.of(150, 1, extra=False), 0
+    boosted = boost(loss.examples, [fold], *arguments, score=lambda logits: -held.total(logits))
+    assert held.total(boosted.held_logits) < 0.5 and boosted.grown < 1_000

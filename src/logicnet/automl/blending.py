@@ -11,7 +11,7 @@ from torch import Tensor
 
 from logicnet.automl.effort import allowance
 from logicnet.automl.kernel_fit import kernel_member
-from logicnet.automl.learners import Learners, Member, predicted
+from logicnet.automl.learners import FEWEST_ROUNDS, Learners, Member, predicted
 from logicnet.automl.model import RuleModel
 from logicnet.automl.row_losses import RowLoss
 from logicnet.automl.splits import FOLDS, Splits
@@ -26,6 +26,7 @@ from logicnet.models.table_network import MANY_OUTPUTS, TableNetwork
 # Shares of the work that is left when each learner's turn comes. The network has the rest.
 LINEAR_SHARE = 0.1
 TREES_SHARE = 0.42
+MOST_TREES_SHARE = 0.75  # where less would allow no trees at all, as with dozens of classes
 EXTRA_TREES_SHARE = 0.38
 KERNEL_SHARE = 0.4
 BESIDE_KERNEL_SHARE = 0.2  # for the network, if there are many outputs
@@ -65,7 +66,7 @@ class BlendTrainer:
         if not self.refits or self._has_many_outputs or len(self.splits.written) > CROSS_VALIDATED_ROWS:
             return self
         rounds = FEW_ROUNDS if self._evidence() < FEW_HELD_OUT else USUAL_ROUNDS
-        if FOLDS * rounds * self._learners("plain").round_seconds(False) > TREES_SHARE * self._seconds:
+        if FOLDS * rounds * self._learners("plain").round_seconds() > TREES_SHARE * self._seconds:
             return self
         splits = self.splits.cross_validated()
         return replace(self, splits=splits, refits=len(splits.folds) == 1)
@@ -165,7 +166,7 @@ class BlendTrainer:
                 seconds = self.trainer.options.job.agreed(seconds - member.seconds)
 
         if self.trainer.options.model == "trees":
-            seconds = max(TREES_ALONE * seconds, USUAL_ROUNDS * learners.round_seconds(False) * learners.runs)
+            seconds = max(TREES_ALONE * seconds, USUAL_ROUNDS * learners.round_seconds() * learners.runs)
             add(learners.trees(TREES_SHARE * seconds, extra=False))
             add(learners.trees(seconds, extra=True))
             if not members:
@@ -184,7 +185,8 @@ class BlendTrainer:
         if method == "plain" or (changes_trees and method != "conditional"):
             add(learners.linear(LINEAR_SHARE * seconds))
         if changes_trees and not self._has_many_outputs and self._can_grow_trees:
-            add(learners.trees(TREES_SHARE * seconds, extra=False))
+            needed = (FEWEST_ROUNDS + 1) * learners.round_seconds() * learners.runs
+            add(learners.trees(min(max(TREES_SHARE * seconds, needed), MOST_TREES_SHARE * seconds), extra=False))
             if method == "plain":
                 add(learners.trees(EXTRA_TREES_SHARE * seconds, extra=True))
         if method == "plain":

@@ -20,6 +20,8 @@ CHECK_EVERY = 5  # rounds
 PATIENCE = 2.0  # without a better score, in rounds times the learning rate
 NEGLIGIBLE = 2e-4  # of the score gained so far. Exact targets would go on gaining less than that for ever.
 FEWEST_SAMPLED = 5  # features, before a tree sees only some of them
+FINELY_BINNED = 50  # features. With more, the time is better spent on seeing more of them.
+FEWEST_BINS = 15
 BAGGED_ROWS = range(100, 15_000)  # each tree sees a sample of so many rows. With more, that only adds noise.
 BAGGED_RATE = 0.1  # at most. Longer steps are too few for the samples' noise to average out.
 LARGE = 100_000  # rows, from which LightGBM builds its histograms faster by row than by column
@@ -44,12 +46,13 @@ class TreeRecipe:
 
     @classmethod
     def of(cls, rows: int, features: int, extra: bool) -> "TreeRecipe":
-        """Trees grow with the rows, and each looks at a smaller share of many features."""
+        """Trees grow with the rows, and each looks at a smaller share of many features, in fewer bins."""
         leaves = 12 * max(rows / 5_000, 1) ** 0.4
         feature_share = min(math.sqrt(25 / features), 1.0)
         if not extra and features >= FEWEST_SAMPLED:
             feature_share = min(feature_share, 0.7)
         bins = 255 if rows > 3_000 else 63
+        bins = max(round(bins * min(FINELY_BINNED / features, 1)), FEWEST_BINS)
         return cls(extra, round(2.5 * leaves if extra else leaves), bins, feature_share)
 
     def seconds(self, rows: int, values: np.ndarray, width: int) -> float:

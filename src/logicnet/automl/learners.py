@@ -24,6 +24,8 @@ from logicnet.training.loop import History, Settings, seeded
 from logicnet.weights.biases import frequency_bias
 
 FEWEST_ROUNDS = 20  # of boosting; if there is no time for so many, there are no trees
+ENOUGH_ROUNDS = 40  # past which time goes into the features that each tree sees
+FEATURE_SHARES = (0.7, 0.5, 0.35, 0.25)
 MOST_LINEAR_ROWS = 50_000
 FEWEST_LINEAR_ROWS = 1_000
 FEWEST_STEPS = 40
@@ -158,22 +160,34 @@ class Learners:
         ordered = np.sort(np.nan_to_num(raw[:: max(len(raw) // 500, 1)]), axis=0)
         return 1 + (ordered[1:] != ordered[:-1]).sum(0)
 
-    def round_seconds(self, extra: bool) -> float:
-        """The work of one round of boosting, in one fold."""
-        recipe = TreeRecipe.of(self.rows, len(self._distinct_values), extra)
+    def round_seconds(self, recipe: TreeRecipe | None = None) -> float:
+        """The work of one round of boosting, in one fold. By default it is that of the usual trees."""
+        recipe = recipe or TreeRecipe.of(self.rows, len(self._distinct_values), extra=False)
         seconds = recipe.seconds(self.rows, self._distinct_values, self.trainer.rules.width)
         if self.method == "conditional":
             seconds += PER_TEACHER + self.rows * (len(self.trainer.teacher_rules.groundings) + 10) * PER_GROUNDING
         return seconds
 
+    def _recipe_within(self, seconds: float, extra: bool) -> TreeRecipe:
+        """Trees see as many features as there is time for: if a few among many matter, a small sample misses them.
+
+        Extra trees keep the small sample, which suits many features that each matter a little.
+        """
+        recipe = TreeRecipe.of(self.rows, len(self._distinct_values), extra)
+        for share in () if extra else FEATURE_SHARES:
+            wider = replace(recipe, feature_share=max(share, recipe.feature_share))
+            if ENOUGH_ROUNDS * self.round_seconds(wider) * self.runs <= seconds:
+                recipe = wider
+                break
+        rounds = min(int(seconds / (self.round_seconds(recipe) * self.runs)), MOST_ROUNDS)
+        return replace(recipe, rounds=rounds, learning_rate=min(max(18 / max(rounds, 1), 0.08), 0.4))
+
     def trees(self, seconds: float, extra: bool) -> Member | None:
         """Boosted trees, which learn the faster the fewer rounds there is time for. None if there is too little."""
         examples = self.examples
-        rounds = min(int(seconds / (self.round_seconds(extra) * self.runs)), MOST_ROUNDS)
-        if rounds < FEWEST_ROUNDS:
+        recipe = self._recipe_within(seconds, extra)
+        if recipe.rounds < FEWEST_ROUNDS:
             return None
-        recipe = TreeRecipe.of(self.rows, examples.tensor("raw").shape[1], extra)
-        recipe = replace(recipe, rounds=rounds, learning_rate=min(max(18 / rounds, 0.08), 0.4))
         lean = replace(examples, inputs={name: examples.inputs[name] for name in examples.inputs if name != "numbers"})
         if self.trainer.local is not None:
             lean = examples
@@ -195,7 +209,7 @@ class Learners:
             boosted.trees,
             Trees(boosted.trees.texts[:1], boosted.trees.bias),
             boosted.held_logits,
-            self.round_seconds(extra) * (boosted.grown * len(self.splits.folds) + boosted.rounds * self.refits),
+            self.round_seconds(recipe) * (boosted.grown * len(self.splits.folds) + boosted.rounds * self.refits),
             refit,
         )
 
