@@ -1,32 +1,30 @@
-"""Learning from rules alone: `fit` beside the majority vote, Snorkel, and training on labels.
+"""Learning from rules alone: `logicnet fit` beside the majority vote, Snorkel, and training on labels.
 
 python benchmarks/weak.py DATA trec sms --sides vote snorkel valid all rules both words coins copies
-python benchmarks/weak.py DATA trec sms --encoder sentence-transformers/all-MiniLM-L6-v2
+python benchmarks/weak.py DATA snips cr --labels 30 --sides plain mixed
 python benchmarks/weak.py DATA sms --million
 
-Every side trains the same end model for the same number of steps: the student of `fit`, which answers without the
-rules. With --encoder it is logistic regression on TF-IDF and that encoder's frozen embeddings.
+The sides of logicnet run the command on files, with its defaults. The others train the same end model for as many
+steps: the student of `fit`, which answers without the rules. "saved" is what `logicnet predict` then answers.
 """
 
 import argparse
 import logging
 import resource
+import tempfile
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable
-from functools import cached_property
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import torch
-from scipy import sparse
-from sklearn.feature_extraction.text import TfidfVectorizer
-from sklearn.linear_model import LogisticRegression
+from tables import quietly
+from weak_baselines import BASELINES, Baselines, Labels, show
 from weak_data import TASKS, Task
 
 import logicnet as ln
-from logicnet.automl.fit import fit
 from logicnet.automl.model import RuleModel
 from logicnet.automl.options import FitOptions
 from logicnet.automl.weak.student import SoftTargets, trained_student
@@ -35,73 +33,51 @@ from logicnet.models.networks import InputOptions
 from logicnet.models.table_network import TableNetwork
 from logicnet.training.loop import seeded
 
-SIDES = ("vote", "snorkel", "valid", "all", "rules", "both", "words", "coins", "copies")
-# Some rows, and a probability of each class for each.
-Labels = tuple[pd.DataFrame, np.ndarray]
-
-
-class Baselines:
-    """The labels that each of the other sides trains on. The vote and Snorkel leave out the rows that no rule covers."""
-
-    def __init__(self, task: Task) -> None:
-        self.task = task
-
-    @cached_property
-    def fired(self) -> np.ndarray:
-        """[rows, rules]."""
-        return self.task.rules().activations(np.zeros(len(self.task.train), int), self.task.train).numpy() > 0
-
-    def vote(self, seed: int) -> Labels:
-        counts = self.fired @ np.eye(self.task.classes)[[vote for _, vote in self.task.votes]]
-        winners = counts == counts.max(1, keepdims=True)
-        return self._covered(winners / winners.sum(1, keepdims=True))
-
-    def snorkel(self, seed: int) -> Labels:
-        """With the settings of its tutorial."""
-        from snorkel.labeling.model import LabelModel
-
-        matrix = np.where(self.fired, [vote for _, vote in self.task.votes], -1)
-        model = LabelModel(self.task.classes, verbose=False)
-        model.fit(matrix, n_epochs=500, seed=seed, progress_bar=False)
-        return self._covered(model.predict_proba(matrix))
-
-    def valid(self, seed: int) -> Labels:
-        return self.task.valid, np.eye(self.task.classes)[self.task.valid["y"]]
-
-    def all(self, seed: int) -> Labels:
-        return self.task.train, np.eye(self.task.classes)[self.task.train["y"]]
-
-    def _covered(self, probabilities: np.ndarray) -> Labels:
-        covered = self.fired.any(1)
-        return self.task.train[covered], probabilities[covered]
+COMMANDS = {
+    "rules": "no labels",
+    "both": "the validation rows as --valid",
+    "mixed": "the validation rows among the unlabelled ones",
+    "plain": "the validation rows alone, and no rules",
+    "words": "no labels, and ten more rules from random words",
+    "coins": "no labels, and ten more rules that fire at random",
+    "copies": "no labels, and five more copies of one of the broadest rules",
+}
 
 
 def by_student(task: Task, labels: Labels, seed: int) -> float:
     rows, probabilities = labels
-    rules = ln.Rules(f"class y: 0..{task.classes - 1}")
+    rules = ln.Rules(task.output)
     table = from_frame(rows.drop(columns="y"), "train")
     with seeded(seed):
         network = TableNetwork.of(table, rules.layout, InputOptions())
-    mass = torch.tensor(probabilities, dtype=torch.float32)
+    mass = torch.tensor(probabilities[:, -rules.width :], dtype=torch.float32)
     untrained = RuleModel(rules, rules, network, "plain", 1.0)
     examples = network.examples(table, "ignored")
     model, _ = trained_student(untrained, examples, SoftTargets(mass, torch.ones_like(mass)), FitOptions(seed=seed), "")
-    return scores_of(model, task)[0]
+    return score_without_rules(model, task)
 
 
-def scores_of(model: RuleModel, task: Task) -> list[float]:
-    """Of the student alone, and with the rules applied."""
+def score_without_rules(model: RuleModel, task: Task) -> float:
     examples = model.network.examples(from_frame(task.test, "test"), "ignored")
-    answers = [model.answer(examples, projected, ["assignments"]).assignments for projected in (False, True)]
-    return [task.score(found[:, 0].numpy()) for found in answers]
+    return task.score(model.answer(examples, False, ["assignments"]).assignments[:, 0].numpy())
 
 
-def by_fit(task: Task, with_valid: bool, seed: int) -> RuleModel:
-    rules = task.rules()
-    table = from_frame(task.train.drop(columns="y"), "train")
-    valid = from_frame(task.valid, "valid") if with_valid else None
-    options = FitOptions(seed=seed)
-    return fit(rules, lambda: TableNetwork.of(table, rules.layout, InputOptions()), table, valid, options=options)
+def by_command(task: Task, side: str, seed: int, options: list[str]) -> tuple[RuleModel, float]:
+    """The model that `logicnet fit` saves, and the score of `logicnet predict`."""
+    unlabelled = task.train.drop(columns="y")
+    training = {"plain": task.valid, "mixed": pd.concat([unlabelled, task.valid.astype({"y": "Int64"})])}
+    with tempfile.TemporaryDirectory() as scratch:
+        train, valid, test, rules, model, answers = (
+            Path(scratch, name) for name in ("train.csv", "valid.csv", "test.csv", "task.rules", "model", "answers.csv")
+        )
+        training.get(side, unlabelled).to_csv(train, index=False)
+        task.valid.to_csv(valid, index=False)
+        task.test.drop(columns="y").to_csv(test, index=False)
+        rules.write_text(task.output if side == "plain" else str(task.rules()), "utf-8")
+        with_valid = ["--valid", valid] if side == "both" else []
+        quietly("fit", train, "--rules", rules, "--out", model, "--seed", seed, *with_valid, *options)
+        quietly("predict", model, test, "--out", answers)
+        return RuleModel.load(model), task.score(pd.read_csv(answers)["y"].to_numpy(int))
 
 
 def estimate_error(model: RuleModel, task: Task, fired: np.ndarray) -> float:
@@ -112,82 +88,27 @@ def estimate_error(model: RuleModel, task: Task, fired: np.ndarray) -> float:
     return 100 * np.abs(estimates[often] - right.sum(0)[often] / fired.sum(0)[often]).mean()
 
 
-def compare(task: Task, sides: list[str], seeds: range) -> dict[str, list[float]]:
-    baselines = Baselines(task)
-    broadest = np.argsort(-baselines.fired.sum(0), kind="stable")
-    changed: dict[str, Callable[[int], Task]] = {
-        "words": task.with_random_words,
-        "coins": task.with_coins,
-        "copies": lambda seed: task.with_copies(broadest[seed]),
-    }
-    scores = defaultdict(list)
-    for side in sides:
-        for seed in seeds:
-            if hasattr(baselines, side):
-                scores[side].append(by_student(task, getattr(baselines, side)(seed), seed))
-                continue
-            own = changed[side](seed) if side in changed else task
-            model = by_fit(own, side == "both", seed)
-            student, saved = scores_of(model, own)
-            scores[side].append(student)
-            scores[f"{side}, rules applied"].append(saved)
-            if side == "rules":
-                scores["error of the estimated accuracy"].append(estimate_error(model, task, baselines.fired))
-    return scores
-
-
-def embeddings(texts: pd.Series, name: str, cache: Path | None) -> np.ndarray:
-    """The mean of the encoder's vectors, scaled to length 1."""
-    if cache is not None and cache.exists():
-        return np.load(cache)
-    from transformers import AutoModel, AutoTokenizer
-
-    tokenizer = AutoTokenizer.from_pretrained(name)
-    encoder = AutoModel.from_pretrained(name).eval()
-    vectors = np.zeros((len(texts), encoder.config.hidden_size), np.float32)
-    for rows in np.array_split(np.argsort([len(ids) for ids in tokenizer(list(texts))["input_ids"]]), len(texts) // 64):
-        tokens = tokenizer(list(texts.iloc[rows]), padding=True, truncation=True, return_tensors="pt")
-        with torch.inference_mode():
-            summed = (encoder(**tokens).last_hidden_state * tokens["attention_mask"][..., None]).sum(1)
-        vectors[rows] = torch.nn.functional.normalize(summed).numpy()
-    if cache is not None:
-        np.save(cache, vectors)
-    return vectors
-
-
-def compare_with_encoder(task: Task, name: str, cache: Path | None, seeds: range, on_training_rows: bool) -> dict:
-    rows = pd.concat([task.train, task.valid, task.test], ignore_index=True)
-    vectors = embeddings(rows["text"], name, cache)
-    train, valid, test = np.split(np.arange(len(rows)), np.cumsum([len(task.train), len(task.valid)]))
-    task = Task(rows.iloc[train], rows.iloc[valid], rows.iloc[test], task.votes, by_f1=task.by_f1)
-    if on_training_rows:
-        task = task.for_development()
-    seen = pd.concat([task.train, task.valid])
-    vectorizer = TfidfVectorizer(ngram_range=(1, 2), binary=True, min_df=2, token_pattern=r"\w+|[^\w\s]")
-    counts = vectorizer.fit(seen["text"]).transform(rows["text"])
-    features = sparse.hstack([counts, vectors], "csr", dtype=np.float32)
-
-    def score(some: pd.DataFrame, probabilities: np.ndarray) -> float:
-        """Soft labels go in as a weighted row for each likely class."""
-        places, classes = np.nonzero(probabilities > 0.05)
-        model = LogisticRegression(C=30, tol=1e-3, max_iter=200)
-        model.fit(features[some.index[places]], classes, probabilities[places, classes])
-        return task.score(model.predict(features[task.test.index]))
-
-    baselines = Baselines(task)
-    rules = task.rules()
-    scores = defaultdict(list)
-    for side in ("vote", "snorkel", "valid", "all"):
-        for seed in seeds if side == "snorkel" else seeds[:1]:  # the others have nothing random in them
-            scores[side].append(score(*getattr(baselines, side)(seed)))
-    for side, some in (("rules", task.train), ("both", seen)):
-        given = rules.givens.encode(some)
-        labelled = some.index.isin(task.valid.index)
-        for seed in seeds:
-            own = counts[some.index], vectors[some.index]
-            teacher = ln.LabelModel(rules, seed=seed).fit(given, own, np.where(labelled, some["y"], -100))
-            # As in `fit`, a labelled row counts three times.
-            scores[side].append(score(some, teacher.probabilities.numpy() * np.where(labelled, 3, 1)[:, None]))
+def scores_of(baselines: Baselines, side: str, seed: int, options: list[str]) -> dict[str, float]:
+    task = baselines.task
+    if side in BASELINES:
+        return {side: by_student(task, getattr(baselines, side)(seed), seed)}
+    match side:
+        case "words":
+            task = task.with_random_words(seed)
+        case "coins":
+            task = task.with_coins(seed)
+        case "copies":
+            task = task.with_copies(np.argsort(-baselines.fired.sum(0), kind="stable")[seed])
+    # A coin is no feature, so that the end model stays the same.
+    ignored = [
+        word for name in task.train.columns.difference(baselines.task.train.columns) for word in ("--ignore", name)
+    ]
+    model, saved = by_command(task, side, seed, [*ignored, *options])
+    scores = {f"{side}, saved": saved}
+    if "weak" in model.summary:
+        scores[f"{side}, student"] = score_without_rules(model, task)
+    if side == "rules":
+        scores["error of the estimated accuracy"] = estimate_error(model, task, baselines.fired)
     return scores
 
 
@@ -211,33 +132,29 @@ def million(task: Task) -> None:
 
 
 def main() -> None:
+    sides = "\n".join(f"{side}: {meaning}" for side, meaning in COMMANDS.items())
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("tasks", nargs="+", choices=TASKS)
-    parser.add_argument("--sides", nargs="+", choices=SIDES, default=SIDES[:6])
+    parser.add_argument("--sides", nargs="+", choices=[*BASELINES, *COMMANDS], help=sides)
     parser.add_argument("--seeds", type=int, default=5)
-    parser.add_argument("--development", action="store_true", help="score on a part of the training rows")
-    parser.add_argument("--encoder")
-    parser.add_argument("--cache", type=Path, help="a folder to keep the encoder's embeddings in")
+    parser.add_argument("--labels", type=int, help="keep only so many validation rows, which each seed draws")
     parser.add_argument("--million", action="store_true")
-    options = parser.parse_args()
+    options, for_fit = parser.parse_known_args()
     logging.disable(logging.INFO)
-    seeds = range(options.seeds)
     for name in options.tasks:
         task = TASKS[name](options.data)
         if options.million:
             million(task)
             continue
-        if options.encoder:
-            cache = options.cache and options.cache / f"{name}-{Path(options.encoder).name}.npy"
-            scores = compare_with_encoder(task, options.encoder, cache, seeds, options.development)
-        else:
-            scores = compare(task.for_development() if options.development else task, options.sides, seeds)
-        for side, found in scores.items():
-            each = " ".join(f"{score:.1f}" for score in found)
-            print(
-                f"{name:9}{side:32}{np.mean(found):5.1f} ± {np.std(found, ddof=len(found) > 1):.1f}  {each}", flush=True
-            )
+        for side in options.sides or [*BASELINES, "rules", "both"]:
+            scores = defaultdict(list)
+            for seed in range(options.seeds):
+                valid = task.valid.sample(options.labels, random_state=seed) if options.labels else task.valid
+                for title, score in scores_of(Baselines(replace(task, valid=valid)), side, seed, for_fit).items():
+                    scores[title].append(score)
+            for title, found in scores.items():
+                show(name, title, found)
 
 
 if __name__ == "__main__":

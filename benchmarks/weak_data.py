@@ -27,7 +27,27 @@ SENTIMENT_WORDS = {
     0: "bad, worst|worse, boring|dull, n 't|n't|not, too, no, poor|poorly, problem|problems, nothing, fails|mess, "
     "only, waste|awful|terrible",
 }
-SPAM_WORDS = {1: "free, call, txt|text, www|http|com, your, win|won|prize", 0: "i, lol|ok|haha, love|home|sorry"}
+ANSWER_WORDS = {
+    "movie": "what|which, same, appear",
+    "actor": "who, actors|stars",
+    "director": "director|directors, who directed",
+    "writer": "wrote, screenwriter|screenwriters",
+    "genre": "genre|genres, kind|sort",
+    "language": "language|languages",
+    "year": "when, year",
+    "tags": "words|topics",
+}
+RELATION_WORDS = {
+    "gender": "gender",
+    "nationality": "nationality",
+    "children": "what|who, child|son",
+    "spouse": "wife|husband",
+    "profession": "profession",
+    "religion": "religion",
+    "cause_of_death": "cause",
+    "place_of_birth": "birth",
+    "place_of_death": "place of death",
+}
 ADULT_GIVENS = "given gain, loss, age, hours, education_num\ngiven marital, occupation, sex, relationship: text"
 ADULT_CONDITIONS = {
     1: 'gain > 7000; education_num >= 14; education_num >= 13 and marital = "Married-civ-spouse"; '
@@ -78,20 +98,23 @@ class Task:
     def classes(self) -> int:
         return self.train["y"].nunique()
 
+    @property
+    def output(self) -> str:
+        return "label y" if self.classes == 2 else f"class y: 0..{self.classes - 1}"
+
     def rules(self) -> ln.Rules:
-        lines = [f"r{number} @ 1: {condition} -> y = {vote}" for number, (condition, vote) in enumerate(self.votes)]
-        return ln.Rules("\n".join([f"class y: 0..{self.classes - 1}", self.givens, *lines]))
+        values = ["not y", "y"] if self.classes == 2 else [f"y = {value}" for value in range(self.classes)]
+        lines = [f"r{number} @ 1: {condition} -> {values[vote]}" for number, (condition, vote) in enumerate(self.votes)]
+        return ln.Rules("\n".join([self.output, self.givens, *lines]))
+
+    def as_assignment(self, classes: np.ndarray) -> np.ndarray:
+        return classes[:, None] if self.classes == 2 else classes
 
     def score(self, answers: np.ndarray) -> float:
         truth = self.test["y"].to_numpy()
         if self.by_f1:
             return 200 * (answers * truth).sum() / (answers.sum() + truth.sum())
         return 100 * (answers == truth).mean()
-
-    def for_development(self) -> "Task":
-        """Scored on the last quarter of the training rows, so that no choice is made by the test rows."""
-        cut = len(self.train) * 3 // 4
-        return replace(self, train=self.train[:cut], test=self.train[cut:])
 
     def with_random_words(self, seed: int) -> "Task":
         """With ten more rules, each from a word that is in at least 1% of the texts to a random class."""
@@ -142,11 +165,15 @@ def _word_votes(words: dict[int, str]) -> list[tuple[str, int]]:
     ]
 
 
-def snips(data: Path) -> Task:
+def _snips_rows(data: Path) -> pd.DataFrame:
     with lzma.open(data / "snips/train.jsonl.xz", "rt") as lines:
         records = [json.loads(line) for line in lines]
     rows = [(" ".join(record["tokens"]), list(SNIPS_WORDS).index(record["intent"])) for record in records]
-    return _dealt(pd.DataFrame(rows, columns=["text", "y"]), _word_votes(dict(enumerate(SNIPS_WORDS.values()))))
+    return pd.DataFrame(rows, columns=["text", "y"])
+
+
+def snips(data: Path) -> Task:
+    return _dealt(_snips_rows(data), _word_votes(dict(enumerate(SNIPS_WORDS.values()))))
 
 
 def _column_votes(conditions: dict[int, str]) -> list[tuple[str, int]]:
@@ -159,11 +186,34 @@ def _sentiment(content: bytes, words: dict[int, str]) -> Task:
     return _dealt(rows, _word_votes(words))
 
 
-def sms_even(data: Path) -> Task:
-    """All the spam among SMS's training rows and about as much else, under ten broad rules."""
-    rows = _published(data / "weak-sms", False).train
-    votes = [*_word_votes(SPAM_WORDS), (r'matches(text, "^(\\S+\\s+){0,5}\\S+$")', 0)]
-    return _dealt(pd.concat([rows[rows["y"] == 1], rows[rows["y"] == 0][:700]]), votes, 100, 350)
+def skewed(data: Path) -> Task:
+    """SNIPS with intents from common to rare. One of them has no rule but a catch-all."""
+    rows = _snips_rows(data)
+    kept = np.random.default_rng(0).random(len(rows)) < np.array([0.5, 0.05, 0.6, 1, 0.1, 1, 0.4])[rows["y"]]
+    words = dict(enumerate(SNIPS_WORDS.values())) | {5: "the|a|me, find"}
+    return _dealt(rows[kept], _word_votes(words))
+
+
+def answers(data: Path) -> Task:
+    """What kind of thing answers a question of MetaQA."""
+    folder = data / "metaqa"
+    two_hops = lzma.decompress((folder / "2-hop/vanilla/qa_dev.txt.xz").read_bytes()).decode()
+    lines = ((folder / "1-hop/vanilla/qa_dev.txt").read_text("utf-8") + two_hops).splitlines()
+    types = [name for hops in (1, 2) for name in (folder / f"{hops}-hop/qa_dev_qtype.txt").read_text().split()]
+    rows = pd.DataFrame({"text": [line.split("\t")[0] for line in lines], "y": [name.split("_")[-1] for name in types]})
+    return _by_names(rows, ANSWER_WORDS)
+
+
+def relations(data: Path) -> Task:
+    """The last relation that a question of PathQuestion asks for."""
+    fields = pd.read_csv(data / "pathquestion/PQ-3H.txt.xz", sep="\t", header=None)
+    rows = pd.DataFrame({"text": fields[0].str.replace("_", " "), "y": fields[2].str.split("#").str[-4]})
+    return _by_names(rows.drop_duplicates("text"), RELATION_WORDS)
+
+
+def _by_names(rows: pd.DataFrame, words: dict[str, str]) -> Task:
+    rows = rows[rows["y"].isin(words)]
+    return _dealt(rows.assign(y=rows["y"].map(list(words).index)), _word_votes(dict(enumerate(words.values()))))
 
 
 def adult(data: Path) -> Task:
@@ -216,7 +266,9 @@ TASKS: dict[str, Callable[[Path], Task]] = {
     "trec": lambda data: _published(data / "weak-trec", False),
     "sms": lambda data: _published(data / "weak-sms", True),
     "snips": snips,
-    "sms-even": sms_even,
+    "skewed": skewed,
+    "answers": answers,
+    "relations": relations,
     "cr": lambda data: _sentiment((data / "cr/custrev.all").read_bytes(), SENTIMENT_WORDS),
     "sst2": lambda data: _sentiment((data / "sst2/stsa.binary.train").read_bytes(), SENTIMENT_WORDS),
     "adult": adult,
