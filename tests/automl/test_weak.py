@@ -76,6 +76,17 @@ def test_validation_labels_are_scored_first_and_then_train(run):
     assert summary_of(run, *FIT, "--valid", "test.csv", "--no-refit")["weak"]["labelled_rows"] == 0
 
 
+@pytest.mark.parametrize(("labelled", "more"), [(150, []), (600, ["--method", "distill"])])
+def test_a_model_that_left_out_a_rule_about_words_opens_again(run, labelled, more):
+    write_train(labelled)
+    Path("notes.rules").write_text(RULES + 'wrong @ 1: contains(note, "fault3", "fault4", "fault5") -> kind = sales')
+    summary_of(run, *FIT, *more)
+    assert "wrong" not in Path("model/teaching.txt").read_text()
+    status, _, err = run("predict", "model", "test.csv", "--out", "answers.csv")
+    assert status == 0, err
+    assert (pd.read_csv("answers.csv")["kind"] == pd.read_csv("test.csv")["kind"]).mean() > 0.9
+
+
 def test_imitation_sets_how_much_the_teacher_counts_beside_the_labels(run):
     write_train(3)
     taught, untaught = (summary_of(run, *FIT, "--test", "test.csv", "--imitation", share) for share in (0.9, 0))

@@ -17,7 +17,6 @@ from logicnet.weights.unlabelled.features import FeatureReader
 from logicnet.weights.unlabelled.rows import WeakRows
 from logicnet.weights.unlabelled.self_training import Labeller, SelfTraining
 from logicnet.weights.unlabelled.statistics import VoterStatistics, voter_statistics
-from logicnet.weights.unlabelled.trust import WrittenTrust, trust_by_conflicts
 from logicnet.weights.unlabelled.votes import Votes, voter_names, without_links
 
 # Bounds on the sample that the rules are weighed on.
@@ -105,8 +104,7 @@ class LabelModel:
         draws = random.permutation(len(rows))[rows.cell_rows]
         votes = cast_votes(rows.take(sample))
         training = SelfTraining(votes, reader.blocks(cells) if reader else [], draws[cells], self._stated)
-        trust = trust_by_conflicts(votes, self._stated) if self.learn_weights else WrittenTrust(votes)
-        labeller = training.fit(trust, self.learn_weights)
+        labeller = training.fit(self.learn_weights)
         self.weights = soft_weights(self.rules) | votes.by_name(labeller.weights)
         self._describe(training, labeller, whole=len(sample) == len(rows))
         self._label(rows, votes.by_name(labeller.weights), labeller, reader, draws)

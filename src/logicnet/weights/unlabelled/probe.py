@@ -14,14 +14,12 @@ from logicnet.weights.unlabelled.literals import TINY, LiteralGroups
 from logicnet.weights.unlabelled.trust import Witness
 from logicnet.weights.unlabelled.votes import Voter
 
-FOLDS = 2
+FOLDS = 4
 STEPS = 12  # stopping this early keeps the logistic model from fitting noisy labels
 DECAY = 1 / 30  # the L2 penalty
 BIAS_INPUT = 0.3
 EVENING = 0.85  # the power of its frequency that a value's weight is divided by; 1 would make all values equal
-BAYES_SHARE = (
-    0.55  # naive Bayes generalises better from a rule's few words, and the logistic model is better calibrated
-)
+BAYES_SHARE = 0.55  # naive Bayes generalises better from a rule's few words; the logistic model is better calibrated
 WITNESS_SCALE = 4.0  # the standard deviation of a witness's logits
 
 

@@ -10,13 +10,15 @@ from logicnet.weights.unlabelled.features import FeatureBlock
 from logicnet.weights.unlabelled.probe import FOLDS, LinearProbe, cross_fitted, logistic
 from logicnet.weights.unlabelled.rows import WeakRows
 from logicnet.weights.unlabelled.stacking import Stack, stacked
-from logicnet.weights.unlabelled.trust import Trust, with_witness
+from logicnet.weights.unlabelled.trust import WrittenTrust, trust_by_conflicts, with_witness
 from logicnet.weights.unlabelled.votes import Votes
 
-ROUNDS = 3
-PROBE_SCALE = 3.0  # the probe stops early, so its logits are too small
+ROUNDS = 4
+ROUNDS_WITH_LABELS = 3
+VOTE_SHARE = 0.5  # of what the probe learns from in every round, so that it cannot drift far from the rules
+PROBE_SCALE = 2.4  # the probe stops early, so its logits are too small
 COARSE_SCALE = 0.7  # in its place for coarse features, so that the probe decides only where the votes do not
-COUNTING_SHARE = 0.58  # of either scale, when the balance is counted; a sharper count starves rare values
+COUNTING_SHARPNESS = 1.3  # of the logits when the balance is counted; a softer count inflates rare values
 RULED_OUT = -20.0  # the logit of a value that nothing speaks for
 DEFAULT_MASS = 0.5  # of the default value, in a cell where no rule votes
 LABEL_MASS = 3.0  # a labelled cell counts as so many that the teacher labels
@@ -82,13 +84,14 @@ class SelfTraining:
         """[literals]: the values that neither a rule nor a label speaks for, and that are no default."""
         return ~(self.votes.support.any(0) | self.rows.labels.any(0) | self.defaults)
 
-    def fit(self, trust: Trust, learns_weights: bool) -> Labeller:
-        """Starting from `trust`, whose weights stay as they are unless this `learns_weights`."""
+    def fit(self, learns_weights: bool) -> Labeller:
+        """The weights stay as they are written unless this `learns_weights`."""
+        coarse = bool(self.blocks) and all(block.coarse for block in self.blocks)
+        trust = trust_by_conflicts(self.votes, self.stated, coarse) if learns_weights else WrittenTrust(self.votes)
         if not self.blocks:
             return self._by_votes_alone(trust.weights, learns_weights)
         # On the columns of a table the probe learns little but the rules themselves. As a witness it would condemn
         # every exception, and further rounds would draw the labels towards whatever most columns have in common.
-        coarse = all(block.coarse for block in self.blocks)
         if learns_weights and not coarse:
             first, mass = self._without_labels(trust.weights, 1, PROBE_SCALE)
             probe = LinearProbe(self.blocks, self.draws % FOLDS, mass, self.votes.literals)
@@ -130,19 +133,23 @@ class SelfTraining:
     def _without_labels(self, weights: np.ndarray, rounds: int, scale: float) -> tuple[Labeller, np.ndarray]:
         """The labeller after some rounds, and its probabilities [cells, literals].
 
-        The balance is counted before the labels are sharpened, and they are held to it, so no value can take over.
+        The probe learns from evened classes, so its count of the balance does not favour the value with most votes.
         """
         literals = self.votes.literals
         by_name = self.votes.by_name(weights)
         floor = np.where(self.unheard, RULED_OUT, 0).astype(np.float32)
-        mass = self._first_mass(weights)
+        by_votes = self._first_mass(weights)
+        lesson = by_votes
         for _ in range(rounds):
-            probe = LinearProbe(self.blocks, self.draws % FOLDS, mass, literals)
+            probe = LinearProbe(self.blocks, self.draws % FOLDS, lesson, literals)
             scores = scale * probe.scores(self.blocks, self.draws % FOLDS)
-            balance = self._balance(literals.frequencies(self.rows.marginals(by_name, COUNTING_SHARE * scores + floor)))
+            counted = literals.frequencies(self.rows.marginals(by_name, COUNTING_SHARPNESS * scores + floor))
+            balance = self._balance(counted)
             scores = scores + floor
             bias = literals.bias_towards(balance, self.rows.marginals(by_name, scores)) * ~self.unheard
             mass = self.rows.marginals(by_name, scores + bias)
+            confidence = np.square(literals.highest(mass))
+            lesson = VOTE_SHARE * by_votes + (1 - VOTE_SHARE) * confidence * mass
 
         def scorer(blocks: Sequence[FeatureBlock], draws: np.ndarray) -> np.ndarray:
             return scale * probe.scores(blocks, draws % FOLDS) + floor + bias
@@ -173,7 +180,7 @@ class SelfTraining:
         # Beside views that already get the labels right, a rule that the labels refute would keep much of its weight.
         weights = np.minimum(weights, 2 * by_labels)
         stack: Stack | None = None
-        for _ in range(ROUNDS):
+        for _ in range(ROUNDS_WITH_LABELS):
             probe = LinearProbe(self.blocks, self.draws % FOLDS, with_labels(mass), literals)
             seen = views(probe, self.blocks, self.draws)
             if stack is None:

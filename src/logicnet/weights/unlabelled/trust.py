@@ -4,7 +4,7 @@ Each rule is taken to be either sound or no better than chance. Its *score* is 1
 one, and the sound rules' typical score is read off all the rules together. Where that is near 0 the evidence cannot
 tell the two kinds apart, and every rule keeps the benefit of the doubt.
 
-The constants were chosen on the sets of `benchmarks/weak_data.py`, by the labels of their training rows.
+The constants were chosen on the sets of `benchmarks/weak_data.py`: see docs/benchmarks/weak.md.
 """
 
 from collections.abc import Callable
@@ -16,19 +16,20 @@ from scipy.special import expit
 from logicnet.weights.unlabelled.literals import TINY
 from logicnet.weights.unlabelled.votes import Voter, Votes
 
-FULL_WEIGHT = 2.0  # of a rule that is surely sound: odds of about 7 to 1
+FULL_WEIGHT = 2.5  # of a rule that is surely sound: odds of about 12 to 1
 HARD_WEIGHT = 6.0  # stands in for a hard rule where votes are added up; the teacher itself keeps it hard
 PRIOR_LOG_ODDS = 1.0  # that a rule is sound
 BREADTH_PENALTY = 2.0  # off those, for each factor of e by which a rule votes for a value more often than it is true
 LEAST_TRUST = 0.01
 CATCH_ALL = 2.0  # a rule that votes for a value so many times as often as it is true can only mean "otherwise"
-CATCH_ALL_TRUST = 0.075  # the least for such a rule: it tips the rows that no other rule covers
+CATCH_ALL_TRUST = 0.1  # the least for such a rule: it tips the rows that no other rule covers
 CONFLICT_SPREAD = 0.22  # how far a sound rule's score strays from the typical one, however many rows there are
 WITNESS_SPREAD = 0.25
 MOST_CONFLICT_EVIDENCE = 4.0  # in log odds, so that a witness can still overturn it
 MOST_WITNESS_EVIDENCE = 0.5  # a witness has learned from the rules, so its praise is worth little
 TYPICAL = 0.9  # the quantile of the conflict scores that stands for a sound rule
 CONFLICT_BAR = 0.65  # of the typical score, below which a score counts against a rule; random words reach half of it
+COLUMN_BAR = 0.2  # in its place on a table, where sound rules on unrelated columns conflict almost as random ones do
 WITNESS_BAR = 0.5
 NARROW = 0.02  # of the cells; at first, broader rules start with less weight
 ROUNDS = 4
@@ -80,7 +81,7 @@ class WrittenTrust(Trust):
         return np.array(written) * self.votes.group_sizes
 
 
-def trust_by_conflicts(votes: Votes, stated: np.ndarray) -> Trust:
+def trust_by_conflicts(votes: Votes, stated: np.ndarray, on_columns: bool = False) -> Trust:
     """Judge each rule by how much less the other rules contradict it than they would a random one.
 
     Agreement is no evidence here. Sound rules for one value often never meet, as "how many" and "when" do not, and
@@ -89,6 +90,7 @@ def trust_by_conflicts(votes: Votes, stated: np.ndarray) -> Trust:
     Args:
         votes: The votes.
         stated: [literals]: how frequent each value is. Where it is NaN, an output's values count as equally frequent.
+        on_columns: Whether the rows are known to be the few columns of a table, and not texts.
     """
     balance = np.where(np.isnan(stated), votes.literals.uniform, stated)
     live = np.maximum(votes.rows.live.sum(0), 1)
@@ -107,7 +109,7 @@ def trust_by_conflicts(votes: Votes, stated: np.ndarray) -> Trust:
         for literal in np.unique(main_literals):  # the other half is from the rules for the same value
             peers = main_literals == literal
             typical[peers] += _quantile(scores[peers], influence[peers], TYPICAL) / 2
-        trust = Trust(votes, prior + _evidence(scores, typical, variance, CONFLICT_BAR))
+        trust = Trust(votes, prior + _evidence(scores, typical, variance, COLUMN_BAR if on_columns else CONFLICT_BAR))
         weights = (weights + trust.group_weights) / 2
     return replace(trust, least=np.where(breadth > CATCH_ALL, CATCH_ALL_TRUST, LEAST_TRUST))
 
