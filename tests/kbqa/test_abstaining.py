@@ -78,12 +78,27 @@ def test_a_fact_that_the_graph_lacks_cannot_be_removed(model):
         ("which books didn't [Writer 1] write?", "not understood", "not"),
         ("how many books did [Writer 1] write?", "not understood", "many"),
         ("which poetry books did [Writer 1] write?", "not understood", "poetry"),
+        ("who wrote [Book 1] online?", "not understood", "online"),
+        ("which books did [Writer 1] first write?", "not understood", "first"),
+        ("who wrote the music for [Book 1]?", "out of scope", "music"),
         ("which other books did the author of [Book 1] write?", "not understood", "other"),
     ],
 )
 def test_a_question_is_refused_with_the_part_at_fault(model, question, reason, detail):
     answer = model.ask(question)
     assert answer.answers == [] and answer.reason.startswith(reason) and detail in answer.reason
+
+
+@pytest.mark.parametrize(
+    ("question", "answer"),
+    [
+        ("Hi, I'm wondering who wrote Book 5, thanks", "Writer 1"),
+        ("who is the original author of Book 5?", "Writer 1"),
+        ("when did Book 5 first appear?", "1972"),
+    ],
+)
+def test_words_that_narrow_nothing_are_passed_over(model, question, answer):
+    assert model.ask(question).answers == [answer]
 
 
 def test_a_guess_has_a_low_confidence(model):

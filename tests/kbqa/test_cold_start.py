@@ -39,10 +39,21 @@ def model():
         ("which Java services does Team 1 own?", {"svc-1"}),
         ("who deployed svc-5?", set()),
         ("who leads svc-5?", set()),
+        ("who owns and leads svc-5?", set()),
     ],
 )
 def test_templates_names_and_their_chains_are_answered(model, question, answers):
     assert set(model.ask(question).answers) == answers
+
+
+def test_one_wording_may_have_a_route_for_each_kind_of_entity():
+    model = QuestionAnswerer(**QUICK).fit(FACTS, templates={"owned_by": "who runs {}?", "manager": "who runs {}?"})
+    assert [answer.answers for answer in model.ask_many(["who runs svc-5?", "who runs Team 2?"])] == [
+        ["Team 1"],
+        ["Person 2"],
+    ]
+    model.remove_facts([("Team 2", "manager", "Person 2")])
+    assert "manager leads nowhere" in model.ask("who runs Team 2?").reason
 
 
 def test_templates_add_to_training_questions():
@@ -58,11 +69,11 @@ def test_templates_add_to_training_questions():
 @pytest.mark.parametrize(
     ("templates", "message"),
     [
-        ({"owner": "who owns {}?"}, 'Template 1: .* "owner", .* Did you mean "owned_by"'),
+        ({"ownedby": "who owns {}?"}, 'Template 1: .* "ownedby", .* Did you mean "owned_by"'),
         ({"owned_by": "who owns it?"}, "has no {}"),
         ({"owned_by": "does {} own {}?"}, "has 2 {}, and the route starts from 1"),
         ({"manager|owned_by": "what of {}?"}, r"manager\|owned_by leads nowhere"),
-        ({"owned_by": "who has {}?", "manager": "Who has {}"}, "Template 2: an earlier template"),
+        ({"owned_by": "who has {}?", "language": "Who has {}"}, "Template 2: an earlier template"),
         ({"|".join(5 * ["owned_by|owned_by^-1"]): "what of {}?"}, "10 hops, and the limit is 8"),
         ({}, "holds no templates"),
     ],
@@ -107,6 +118,8 @@ def test_a_turtle_file_alone_is_enough(run, tmp_path):
         answer = json.loads(run("kbqa", "ask", tmp_path / "m", f"what is the capital of {name}?")[1])
         assert (answer["answers"], answer["labels"]["http://x.org/Q1"]) == (["http://x.org/Q2"], "Lakeland")
     assert "since  Hillshire | capital | Tor" in run("kbqa", "ask", tmp_path / "m", "Hillshire's capital?", "--text")[1]
+    reason = json.loads(run("kbqa", "ask", tmp_path / "m", "what is the capital of Tor?")[1])["reason"]
+    assert reason == 'missing fact: capital leads nowhere from "Tor".'
 
 
 @pytest.mark.parametrize(

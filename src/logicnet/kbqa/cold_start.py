@@ -2,7 +2,7 @@
 
 import random
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -27,7 +27,13 @@ QUESTIONS_PER_WORDING = range(2, 31)
 TRIES = 5  # topics that are drawn for each question wanted
 MOST_ANSWERS = 200  # a question with more is slow to train on, and is used only where there is no other
 
-Wordings = dict[Phrase, Route]
+# A wording may have a route for each kind of entity: "where is {}?" differs for a painting and a museum.
+Wordings = dict[Phrase, list[Route]]
+
+
+def each_route(wordings: Wordings) -> Iterator[tuple[Phrase, Route]]:
+    """Each wording with each of its routes."""
+    return ((phrase, route) for phrase, routes in wordings.items() for route in routes)
 
 
 def template_wordings(graph: KnowledgeGraph, templates: Sequence[Template]) -> Wordings:
@@ -43,10 +49,23 @@ def template_wordings(graph: KnowledgeGraph, templates: Sequence[Template]) -> W
             )
         if route.hops > MOST_HOPS:
             raise InputError(f"{place}: the route takes {route.hops} hops, and the limit is {MOST_HOPS}.")
-        earlier = wordings.setdefault(english.template_phrase(text), route)
-        if earlier != route:
-            raise InputError(f"{place}: an earlier template gives this wording the route {names.spell(earlier)}.")
+        routes = wordings.setdefault(english.template_phrase(text), [])
+        if route in routes:
+            continue
+        for earlier in routes:
+            if _share_topics(graph, earlier, route):
+                raise InputError(
+                    f"{place}: an earlier template gives this wording the route {names.spell(earlier)}.",
+                    hint="Reword one of them. A wording may have two routes only if no entity can start both.",
+                )
+        routes.append(route)
     return wordings
+
+
+def _share_topics(graph: KnowledgeGraph, first: Route, second: Route) -> bool:
+    """Whether the same entities could start both routes."""
+    pairs = zip(first.branches, second.branches, strict=True)
+    return all(np.isin(graph.starts_of(one[0]), graph.starts_of(other[0])).any() for one, other in pairs)
 
 
 def completed(graph: KnowledgeGraph, wordings: Wordings, hops: int, rng: random.Random) -> Wordings:
@@ -54,22 +73,22 @@ def completed(graph: KnowledgeGraph, wordings: Wordings, hops: int, rng: random.
     wordings = dict(wordings)
     if wordings and not english.is_english(wordings):
         return wordings
-    asked = {route.moves for route in wordings.values()}
+    asked = {route.moves for _, route in each_route(wordings)}
     for relation in range(len(graph.relations)):
         for backwards in False, True:
             move = move_of(relation, backwards)
             if (move,) not in asked:
                 for name in relation_names(graph, relation):
                     for phrase in english.name_questions(name, forwards=not backwards):
-                        wordings.setdefault(phrase, Route.along([move]))
+                        wordings.setdefault(phrase, [Route.along([move])])
     if not wordings:
         raise InputError(
             "The names of the graph's relations hold no words to make questions of.",
             hint="Give training questions or templates.",
         )
     for length in range(2, hops + 1):
-        for phrase, route in _chained(graph, wordings, length, rng).items():
-            wordings.setdefault(phrase, route)
+        for phrase, routes in _chained(graph, wordings, length, rng).items():
+            wordings.setdefault(phrase, routes)
     return wordings
 
 
@@ -77,7 +96,7 @@ def _chained(graph: KnowledgeGraph, wordings: Wordings, length: int, rng: random
     """Questions of `length` moves, each a one-move question about the answers to another."""
     questions: dict[int, list[Phrase]] = defaultdict(list)
     descriptions: dict[Chain, list[Phrase]] = defaultdict(list)
-    for phrase, route in wordings.items():
+    for phrase, route in each_route(wordings):
         if len(route.moves) == 1:
             questions[route.moves[0]].append(phrase)
         if len(route.branches) == 1 and len(route.moves) == length - 1 and (found := english.description(phrase)):
@@ -90,7 +109,7 @@ def _chained(graph: KnowledgeGraph, wordings: Wordings, length: int, rng: random
     for chain in chains:
         for _ in range(WORDINGS_PER_CHAIN):
             phrase = english.nested(rng.choice(questions[chain[-1]]), rng.choice(descriptions[chain[:-1]]))
-            chained[phrase] = Route.along(chain)
+            chained[phrase] = [Route.along(chain)]
     return chained
 
 
@@ -104,12 +123,12 @@ def _following(graph: KnowledgeGraph, move: int) -> list[int]:
     return np.flatnonzero(np.bincount(moves[groups]) >= max(LEAST_FOLLOWING * len(ends), 1)).tolist()
 
 
-def generate_questions(walker: Walker, wordings: Wordings, rng: random.Random) -> dict[Phrase, list[LinkedQuestion]]:
+def generate_questions(walker: Walker, wordings: Wordings, rng: random.Random) -> list[LinkedQuestion]:
     """For each wording, questions about random topics for which the graph has answers."""
     wanted = min(max(QUESTIONS // len(wordings), QUESTIONS_PER_WORDING[0]), QUESTIONS_PER_WORDING[-1])
-    starts = {move: walker.graph.starts_of(move) for move in {route.moves[0] for route in wordings.values()}}
-    generated = {}
-    for phrase, route in wordings.items():
+    starts = {move: walker.graph.starts_of(move) for move in {route.moves[0] for _, route in each_route(wordings)}}
+    generated = []
+    for phrase, route in each_route(wordings):
         found: dict[tuple[int, ...], np.ndarray] = {}
         for _ in range(TRIES * max(wanted, 10)):
             topics = _draw_topics(walker.graph, route, starts[route.moves[0]], rng)
@@ -118,7 +137,7 @@ def generate_questions(walker: Walker, wordings: Wordings, rng: random.Random) -
             if len(found) == wanted:
                 break
         small = [topics for topics, ends in found.items() if len(ends) <= MOST_ANSWERS]
-        generated[phrase] = [_linked(phrase, topics, found[topics]) for topics in small or list(found)[:1]]
+        generated += [_linked(phrase, topics, found[topics]) for topics in small or list(found)[:1]]
     return generated
 
 

@@ -30,12 +30,23 @@ FUNCTION_WORDS = (
         f"""{TOPIC} a an the be been being that which what who whom whose when where how why 's 'd 're 've and or it its
         this these those there they their them he she him his her me i you we us some any all also else other out up off
         more same make made makes come came comes go goes went get gets got find see belong belongs person people one
-        ones use used like want tell name list give show know than apart besides called"""
+        ones use used like want tell name list give show know than apart besides called 'm 'll am may might something
+        anything someone anyone somebody thing things"""
     )
 )
 # People add these to a question without changing what it asks.
-FILLERS = _words("now today currently nowadays still again exactly actually really anyway please overall ever")
-_FILLER_PHRASES = re.compile(r"(?<!\S)(?:these days|right now|at the moment|at present|by the way)(?!\S)")
+FILLERS = _words(
+    """now today currently nowadays still again exactly precisely actually really anyway please kindly overall ever
+    hey hi hello thanks"""
+)
+_FILLER_PHRASES = re.compile(
+    r"(?<!\S)(?:these days|right now|at the moment|at present|by the way|so far|thank you|any idea|remind me|look up"
+    r"|(?:do you )?happen to know|i(?:'m| am| was)? (?:wonder|wondering|curious)|i need to know)(?!\S)"
+)
+# "first" says nothing in "when was it first sold?"
+_IDLE_FIRST = re.compile(r"((?:when|year|date) (?:was|were|did) \[topic\]) (?:first|originally)(?= \w+(?: out)?\W*$)")
+# Adjectives that stress a noun, where others would narrow it.
+EMPHASES = _words("actual exact official original main primary principal full whole entire complete")
 # They negate, compare, order or count, so a plain walk would answer another question.
 QUALIFIERS = _words(
     """not never no none neither nor except excluding without but only both either before after since until till between
@@ -48,7 +59,7 @@ QUALIFIERS = _words(
 DETOURS = _words("other else same fellow")
 DETOUR_HINTS = DETOURS | _words("with co alongside opposite together also more share shares shared sharing common")
 _KINDS = {"who": "who", "whom": "who", "when": "when", "where": "where", "why": "why", "how": "how"}
-_CLITIC = re.compile(r"(.+?)(n't|'s|'d|'re|'ve)")
+_CLITIC = re.compile(r"(.+?)(n't|'s|'d|'re|'ve|'m|'ll)")
 _SUFFIX = re.compile(r"(?<=...)(?:ies|ing|ion|ed|er|or|(?<!s)s|e|y)$")
 _SLOT = re.escape(TOPIC)
 _CLAUSE = re.compile(r"\b(?:the|other) \w+ (?:that|who|whose|which|where|\w+ by|\w{3,}ing)\b")
@@ -65,6 +76,7 @@ def phrase_of(words: Sequence[str]) -> Phrase:
     ('who', "'s", '[topic]', "'s", 'boss')
     """
     text = _FILLER_PHRASES.sub("", " ".join(words).lower().replace("' s ", "'s ").replace("cannot", "can not"))
+    text = _IDLE_FIRST.sub(r"\1", text)
     phrase = []
     for word in text.split():
         if match := _CLITIC.fullmatch(word):
@@ -144,8 +156,6 @@ def qualifiers(phrase: Phrase) -> list[str]:
     """The words of a phrase that narrow its answers in a way that no route can."""
     found = []
     for before, word, after in zip(("", *phrase), phrase, (*phrase[1:], ""), strict=False):
-        if word == "first" and after and before not in FUNCTION_WORDS - {TOPIC}:  # "when was it first sold?"
-            continue
         is_choice = word == "or" and TOPIC in (before, after)
         if word in QUALIFIERS or is_choice or any(map(str.isdigit, word)):
             found.append(word)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice, permutations
 from typing import NamedTuple
 
@@ -24,6 +25,7 @@ NETWORK_BONUS = 2.0  # to the logit of the network's own route, if it knows ever
 UNTRAINED_PENALTY = 3.0  # from the logit of a route that no training question took
 LOGIT_RANGE = 6.0  # a route further below the best one is not walked
 LEAST_SUPPORT = 0.15  # the mean cosine between a route's relations and the words that come nearest to them
+CATEGORY_SHARE = 0.005  # of the entities that have a relation
 MOST_ORDERS = 6  # in which the names of a question are tried on a route's branches
 
 MISSING = "missing fact"
@@ -133,7 +135,7 @@ class Interpreter:
         walks = [self.walker.walk(self.reader.routes[route], example.named) for route, _ in uses]
         found = [walk for walk in walks if len(walk.ends)]
         if not found:
-            return self._missing(walks[0])
+            return self._missing(max(walks, key=lambda walk: self._plausibility(walk.route, example.named)))
         best, _ = reasoning.ranked()
         agreeing = [walk for walk in found if len(best) and best[0] in walk.ends]
         return self._answer((agreeing or found)[0], reasoning, trusts_network=True, understood=1.0)
@@ -166,10 +168,7 @@ class Interpreter:
     def likeliest_walk(self, route: Route, named: Sequence[np.ndarray]) -> tuple[Walk, float]:
         """A route from the topics in the order that suits it, and the odds that someone would ask for it there."""
 
-        def plausibility(order: Sequence[np.ndarray]) -> float:
-            pairs = zip(order, route.branches, strict=True)
-            return min(self.walker.plausibility(entities, branch[0]) for entities, branch in pairs)
-
+        plausibility = partial(self._plausibility, route)
         order: Sequence[np.ndarray] = named
         if len(named) > 1 and plausibility(named) < LEAST_PLAUSIBLE:
             order = max(islice(permutations(named), MOST_ORDERS), key=plausibility)
@@ -177,6 +176,10 @@ class Interpreter:
         if len(walk.ends):
             return walk, 1.0
         return walk, EMPTY_ODDS * max(plausibility(order), LEAST_PLAUSIBLE)
+
+    def _plausibility(self, route: Route, named: Sequence[np.ndarray]) -> float:
+        pairs = zip(named, route.branches, strict=True)
+        return min(self.walker.plausibility(entities, branch[0]) for entities, branch in pairs)
 
     def _new_wording(
         self,
@@ -213,7 +216,7 @@ class Interpreter:
     def _other_topic_count(self, example: LinkedQuestion, reasoning: Reasoning, guess: bool) -> Outcome:
         if guess:
             return network_outcome(reasoning, self.cutoff, 0.0)
-        names = listing(self.names.graph.entities[entities[0]] for entities in example.named)
+        names = listing(self._shown(entities[0]) for entities in example.named)
         if not self.reader.routes:
             return Outcome(reason=f"{NOT_UNDERSTOOD}: no training question had this wording.")
         return Outcome(
@@ -233,14 +236,19 @@ class Interpreter:
             capitalised = [word.lower() for word in example.words[1:] if word[0].isupper()]
             word = next((word for word in capitalised if word in reading.unfamiliar), None)
         if word is None:
-            names = [word for word in reading.unfamiliar if any(map(self.names.find, english.singulars(word)))]
-            word = self.reader.usage.dropped_word(reading, position, names, self.reader.encoder is not None)
+            categories = [word for word in reading.unfamiliar if self._names_a_category(word)]
+            word = self.reader.usage.dropped_word(reading, position, categories, self.reader.encoder is not None)
         if word is None:
             return None
         if self.reader.lexicon.is_foreign(word) and word not in english.QUALIFIERS:
             return _foreign(word)
         route = RouteNames(self.names.graph).spell(reading.routes[position])
         return f'{NOT_UNDERSTOOD}: the nearest route, {route}, would leave out "{word}".'
+
+    def _names_a_category(self, word: str) -> bool:
+        """A large graph has an entity for nearly any word, but only one that many facts share makes a constraint."""
+        entities = [entity for spelling in english.singulars(word) for entity in self.names.find(spelling)]
+        return any(self.walker.largest_share(entity) >= CATEGORY_SHARE for entity in entities)
 
     def _doubt(
         self, reading: Reading, walks: Sequence[Walk], position: int, chance: float, in_scope: float, whole: float
@@ -262,6 +270,10 @@ class Interpreter:
             return f'{NOT_UNDERSTOOD}: no training question has the word "{word}".'
         return _foreign(word)
 
+    def _shown(self, entity: int) -> str:
+        name = self.names.graph.entities[entity]
+        return self.names.graph.first_labels.get(name, name)
+
     def _missing(self, walk: Walk) -> Outcome:
         graph = self.names.graph
         names = RouteNames(graph)
@@ -269,7 +281,7 @@ class Interpreter:
         if dead_end is None:
             return Outcome(route=walk.route, reason=f"{MISSING}: nothing meets every condition.")
         entities, move = dead_end
-        sources = listing([graph.entities[entity] for entity in entities.tolist()], most=3)
+        sources = listing(map(self._shown, entities.tolist()), most=3)
         beyond = " but back to the topic" if len(graph.follow(entities, move)) else ""
         return Outcome(route=walk.route, reason=f"{MISSING}: {names.step(move)} leads nowhere from {sources}{beyond}.")
 

@@ -80,7 +80,7 @@ def _find_routes(network: StateMachine, walker: Walker, task: PreparedTask) -> R
     reasonings = reason(network, walker.graph, [example for sample in samples.values() for example in sample])
     finder = RouteFinder(walker, task.shape.hops)
     explained: dict[str, list[tuple[Route, Fit]]] = {
-        text: [(route, Fit(1, 1))] for text, route in task.templates.items()
+        text: [(route, Fit(1, 1)) for route in routes] for text, routes in task.templates.items()
     }
     for text, sample in samples.items():
         pairs = zip(sample, islice(reasonings, len(sample)), strict=True)

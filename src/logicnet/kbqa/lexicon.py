@@ -66,6 +66,10 @@ class Lexicon:
             return word
         return self._by_stem.get(stem(word))
 
+    def relations_of(self, word: str) -> frozenset[int]:
+        """The relations that a word stands for, in any of its forms. An unfamiliar word stands for none."""
+        return self.needs.get(self.familiar_form(word) or "", frozenset())
+
     def is_foreign(self, word: str) -> bool:
         """Whether this is a foreign word, or a form of one."""
         return stem(word) in self._foreign_stems

@@ -35,7 +35,7 @@ class PreparedTask:
         train: The questions with answers, and those that were generated.
         watched: The part of `valid` that picks the best weights and the cutoff.
         unanswerable: The training questions that should get no answer.
-        templates: The route of each wording that questions were generated from.
+        templates: The routes of each wording that questions were generated from.
     """
 
     shape: StateMachineShape
@@ -44,7 +44,7 @@ class PreparedTask:
     valid: Sequence[Question]
     watched: list[LinkedQuestion]
     unanswerable: list[LinkedQuestion]
-    templates: dict[str, Route]
+    templates: dict[str, list[Route]]
     summary: dict[str, Any]
 
 
@@ -95,7 +95,7 @@ def prepare(
     left_out = _LeftOut()
     examples = _linked(names, wording, questions, left_out)
     hops = options.hops or infer_settings.count_hops(graph, examples)
-    hops = max([hops, *(route.hops for route in wordings.values())])
+    hops = max([hops, *(route.hops for _, route in cold_start.each_route(wordings))])
     topic_answers = infer_settings.topic_answers(examples)
     train = _within_reach(examples, distance, hops, topic_answers, left_out)
     unreachable = left_out.summary()
@@ -134,7 +134,7 @@ def prepare(
     if options.progress:
         _announce(summary)
     shape = StateMachineShape(graph.moves, hops, options.width, through_topic, topic_answers)
-    routes = {" ".join(phrase): route for phrase, route in wordings.items()}
+    routes = {" ".join(phrase): some for phrase, some in wordings.items()}
     return PreparedTask(shape, wording, train, valid, watched, unanswerable, routes, summary)
 
 
@@ -152,7 +152,7 @@ def _with_templates(wording: Wording, wordings: cold_start.Wordings) -> Wording:
     """A wording that also knows the words of some templates."""
     words = {word for phrase in wordings for word in phrase} - {TOPIC}
     keys = {name_key(token.text) for word in words for token in tokenise(word)}
-    most = max([wording.most, *(len(route.branches) for route in wordings.values())])
+    most = max([wording.most, *(phrase.count(TOPIC) for phrase in wordings)])
     return replace(wording, words=wording.words | keys, most=most)
 
 
@@ -162,7 +162,6 @@ def _generate(
     """Questions for the wordings. A template whose route no entity can take is a mistake, such as a lost ^-1."""
     if not wordings:
         return []
-    by_wording = cold_start.generate_questions(walker, wordings, random.Random(seed))
     names = RouteNames(walker.graph)
     for template in templates:
         route = names.parse(template.route, template.place)
@@ -171,7 +170,7 @@ def _generate(
                 f"{template.place}: {names.spell(route)} leads nowhere in this graph.",
                 hint="Write ^-1 after a relation that is walked from its object to its subject.",
             )
-    generated = [example for examples in by_wording.values() for example in examples]
+    generated = cold_start.generate_questions(walker, wordings, random.Random(seed))
     if not generated:
         raise InputError("No question could be made from this graph: no route leads from an entity to another.")
     return generated

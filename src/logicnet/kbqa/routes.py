@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from logicnet.errors import InputError, did_you_mean
-from logicnet.kbqa.graph import BACKWARDS, KnowledgeGraph, is_forwards, move_of, relation_of
+from logicnet.kbqa.graph import BACKWARDS, KnowledgeGraph, is_forwards, move_of, relation_of, reverse
 from logicnet.kbqa.names import short_name
 from logicnet.kbqa.settings import Chain, Route
 
@@ -59,8 +59,11 @@ class RouteNames:
         return Route(branches, tail)
 
     def step(self, move: int) -> str:
-        """A move's name."""
-        name = self.graph.relations[relation_of(move)]
+        """A move's name: its label or the end of its IRI, if no other relation goes by that."""
+        relation = relation_of(move)
+        full = self.graph.relations[relation]
+        spellings = self.graph.first_labels.get(full, full), short_name(full)
+        name = next((text for text in spellings if text != full and self._relations[text] == relation), full)
         return name if is_forwards(move) else name + BACKWARDS
 
     def spell(self, route: Route) -> str:
@@ -166,6 +169,13 @@ class Walker:
         if not len(own_moves):
             return 1.0
         return float(self._shares[move][own_moves].max())
+
+    def largest_share(self, entity: int) -> float:
+        """Over an entity's relations, the largest share of those who have one that have it to this entity."""
+        _, moves, edges, *_ = self.graph.adjacency
+        groups = self.graph.groups_of(np.array([entity]))
+        shares = (edges[groups + 1] - edges[groups]) / self._owner_counts[reverse(moves[groups])]
+        return float(shares.max(initial=0))
 
     @cached_property
     def _owner_counts(self) -> np.ndarray:

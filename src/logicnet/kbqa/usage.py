@@ -13,7 +13,7 @@ from logicnet.kbqa.lexicon import Lexicon
 from logicnet.kbqa.settings import Route
 
 CLOSE = 0.3  # a cosine, below which an unfamiliar word has nothing to do with a route
-CLOSE_FOR_A_NAME = 0.5  # the same for a word that also names an entity, and so is more likely a constraint
+CLOSE_FOR_A_CATEGORY = 0.6  # the same for a word that names a category, and so is more likely a constraint
 
 
 class Usage:
@@ -74,14 +74,16 @@ class Usage:
             self._head_masks[move] = mask if heads else self.lexicon.cues(relation_of(move))
         return self._head_masks[move]
 
-    def dropped_word(self, reading: Reading, position: int, names: Sequence[str], has_encoder: bool) -> str | None:
-        """A word that asks for more than one route of the shortlist does. `names` are the words that name entities."""
+    def dropped_word(self, reading: Reading, position: int, categories: Sequence[str], has_encoder: bool) -> str | None:
+        """A word that asks for more than one route of the shortlist does. `categories` are words such as "westerns"."""
         route = reading.routes[position]
         phrase = reading.phrase
         suspects = english.qualifiers(phrase)
         if len(route.moves) == 1:
             suspects += [word for word in phrase if word in english.DETOURS]
         suspects += self._repeated_cues(reading.words, route)
+        if self._joins_relations(phrase):
+            suspects.append("and")
         for word in suspects:
             if word not in self._words.get(route, ()) or phrase.count(word) > 1:
                 return word
@@ -90,9 +92,11 @@ class Usage:
                 if not has_encoder and not cover:
                     return word
                 continue
-            if cover < (CLOSE_FOR_A_NAME if word in names else CLOSE) and self._modifies(word, reading, route):
+            if cover >= (CLOSE_FOR_A_CATEGORY if word in categories else CLOSE):
+                continue
+            if word in categories and word == english.head_word(phrase):
                 return word
-            if word in names and cover < CLOSE and word == english.head_word(phrase):  # "which westerns"
+            if self._is_whole_without_new_words(reading, route) and self._modifies(word, reading):
                 return word
         return None
 
@@ -105,11 +109,25 @@ class Usage:
                 repeated.append(word)
         return repeated
 
-    def _modifies(self, word: str, reading: Reading, route: Route) -> bool:
-        """Whether an unfamiliar word is added to a question that is whole without it: "scary films", "in winter"."""
-        rest = frozenset(english.stem(other) for other in reading.words if other not in reading.unfamiliar)
-        if (rest, route) not in self._contents:
+    def _joins_relations(self, phrase: Phrase) -> bool:
+        """Whether "and" stands between words for different relations: "wrote and directed"."""
+        for before, word, after in zip(phrase, phrase[1:], phrase[2:], strict=False):
+            if word == "and":
+                first, second = map(self.lexicon.relations_of, (before, after))
+                if first and second and first.isdisjoint(second):
+                    return True
+        return False
+
+    def _is_whole_without_new_words(self, reading: Reading, route: Route) -> bool:
+        rest = frozenset(english.stem(word) for word in reading.words if word not in reading.unfamiliar)
+        return (rest, route) in self._contents
+
+    def _modifies(self, word: str, reading: Reading) -> bool:
+        """Whether an unfamiliar word changes a question: "scary films", "in winter", "wrote the music"."""
+        if word in english.EMPHASES:
             return False
+        if self.lexicon.is_foreign(word) and reading.evidence.scope[0] <= 0:  # "work" is often foreign, and harmless
+            return True
         position = reading.phrase.index(word)
         before = reading.phrase[:position]
         after = reading.phrase[position + 1 :]
@@ -118,4 +136,6 @@ class Usage:
         if TOPIC not in before:
             return False
         since_topic = before[len(before) - before[::-1].index(TOPIC) :]
-        return not english.PREPOSITIONS.isdisjoint(since_topic) and set(content_words(after)) <= set(reading.unfamiliar)
+        is_adverb = not since_topic and any(map(self.lexicon.relations_of, before[-2:]))  # "who bought it online?"
+        is_added = is_adverb or not english.PREPOSITIONS.isdisjoint(since_topic)
+        return is_added and set(content_words(after)) <= set(reading.unfamiliar)
