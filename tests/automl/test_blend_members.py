@@ -6,7 +6,9 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from safetensors.numpy import load_file
 from sklearn.kernel_ridge import KernelRidge
+from sklearn.metrics import log_loss
 
 import logicnet as ln
 from logicnet.automl import effort
@@ -18,6 +20,7 @@ from logicnet.automl.splits import Fold
 from logicnet.automl.stacking import blend_weights
 from logicnet.io.table import Table
 from logicnet.models import trees
+from logicnet.models.kernel import random_frequencies
 from logicnet.models.linear import LinearInputs
 from logicnet.models.networks import InputOptions
 from logicnet.models.table_network import TableNetwork
@@ -33,7 +36,8 @@ def loss_of(text, frame, weights=None):
     return RowLoss(RuleModel(rules, rules, network, "plain", 1.0), examples)
 
 
-def test_the_kernel_is_weighted_ridge_regression_on_the_combinations():
+@pytest.mark.parametrize("copies", [1, 20], ids=["by row", "by feature"])
+def test_the_kernel_is_weighted_ridge_regression_on_the_combinations(copies):
     random = np.random.default_rng(0)
     frame = pd.DataFrame(random.normal(size=(60, 2)), columns=["u", "v"])
     frame = frame.assign(
@@ -41,7 +45,11 @@ def test_the_kernel_is_weighted_ridge_regression_on_the_combinations():
     )
     weights = random.uniform(0.5, 2, 60)
     loss = loss_of("label a; class c: 0..2", frame, weights)
-    model = KernelProblem(LinearInputs.of(loss.examples), loss).solve(KernelRecipe(sharpness=1.6, penalty=0.1))
+    copied = loss.examples.take(torch.arange(60).repeat(copies))
+    copied.inputs["weight"] = copied.tensor("weight") / copies
+    frequencies = random_frequencies(4, 20_000 if copies == 1 else 500, seed=0)
+    problem = KernelProblem(LinearInputs.of(loss.examples), frequencies, RowLoss(loss.model, copied))
+    model = problem.solve(KernelRecipe(sharpness=1.6, penalty=0.1))
 
     x = np.hstack([loss.examples.tensor("numbers"), pd.get_dummies(frame["shop"])])
     chosen = np.eye(6)[3 * frame["a"] + frame["c"]]
@@ -50,7 +58,9 @@ def test_the_kernel_is_weighted_ridge_regression_on_the_combinations():
     scores = np.exp(ridge.fit(x, chosen - shares, weights).predict(x) + shares)
     joint = (scores / scores.sum(1, keepdims=True)).reshape(-1, 2, 3)
     expected = np.hstack([joint[:, 1].sum(1, keepdims=True), joint.sum(1)])
-    np.testing.assert_allclose(loss.index.log_probs(model(loss.examples)).exp(), expected, atol=1e-3)
+    np.testing.assert_allclose(
+        loss.index.log_probs(model(loss.examples)).exp(), expected, atol=0.003 if copies == 1 else 0.015
+    )
 
 
 def refitted_and_reopened(x, y, tmp_path):
@@ -69,6 +79,15 @@ def test_a_hierarchy_with_one_path_a_row_goes_to_the_kernel(tmp_path):
     x = random.normal(size=(36, 8))[leaves] + random.normal(0, 0.3, (360, 8))
     weights = refitted_and_reopened(x, np.eye(36)[leaves], tmp_path)
     assert max(weights, key=weights.get) == "kernel"
+
+
+def test_no_saved_array_has_an_entry_for_each_training_row(tmp_path):
+    x = np.random.default_rng(0).normal(size=(90, 3))
+    model = ln.RuleClassifier("label y", epochs=1, effort=0.3).fit(x, np.square(x).sum(1) > 2.4)
+    assert any(member["learner"] == "kernel" and member["weight"] for member in model.summary_["saved"]["members"])
+    model.save(tmp_path / "model")
+    for name, array in load_file(tmp_path / "model" / "weights.safetensors").items():
+        assert len(x) not in array.shape, name
 
 
 def test_many_noisy_labels_get_a_whitened_network_and_no_kernel(tmp_path, monkeypatch):
@@ -99,11 +118,17 @@ def test_trees_keep_to_one_thread_on_macos(monkeypatch):
 
 
 def test_trees_find_the_few_features_that_matter_among_hundreds():
-    random = np.random.default_rng(0)
-    x = random.normal(size=(600, 400))
-    y = (x[:, 0] > -0.5) & (x[:, 1] > -0.5)
-    model = ln.RuleClassifier(ln.Rules("label y"), refit=False, epochs=1).fit(x[:150], y[:150])
-    assert np.mean(np.ravel(model.predict(x[150:])) == y[150:]) > 0.93
+    x = np.random.default_rng(0).normal(size=(700, 400))
+    y = np.where(x[:, 0] > -0.3, x[:, 1] > -0.5, x[:, 2] > 1)
+    model = ln.RuleClassifier("label y", refit=False, epochs=1).fit(x[:200], y[:200])
+    assert log_loss(y[200:], model.predict_proba(x[200:])) < 0.3
+
+
+def test_the_estimator_takes_an_effort():
+    x = np.random.default_rng(0).normal(size=(100, 2))
+    fits = [ln.RuleClassifier(refit=False, effort=effort).fit(x, x.prod(1) > 0) for effort in (0.1, 0.5)]
+    brief, longer = (len(fit.summary_["curves"]["plain"]["losses"]) for fit in fits)
+    assert brief < longer
 
 
 def test_boosting_stops_once_its_gains_are_negligible():

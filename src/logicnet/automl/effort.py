@@ -4,7 +4,7 @@ Work is counted in the seconds that it would take on one core, as estimated from
 So a seed gives the same model on a busy machine as on an idle one.
 
 Each learner's module has the seconds that its parts take. They were fitted to timings over tables of several shapes, on
-one core of a server, and only their proportions decide how the work is shared. docs/benchmarks/tables.md has real times.
+one core of a server, and only their proportions decide how the work is shared. docs/benchmarks/tables.md has times.
 """
 
 from collections.abc import Iterator

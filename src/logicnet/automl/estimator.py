@@ -53,6 +53,7 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
         estimator: A classifier or pipeline to use in place of the default models, or a regressor for number outputs.
             It gets `X` as it is, and the rules read the same raw columns.
         model: "network", "trees", or "auto" for a blend of those and a linear model.
+        effort: Multiplies the work that a blend may take, from 0.1 to 100.
         metric: What to choose on: "log_loss", "accuracy", "balanced_accuracy", "f1", "auprc", "auc", "r2", "rmse" or
             "mae". By default it suits the targets.
         group: A column of `X`, such as a patient or a shop, whose rows are held out together. It is no feature.
@@ -90,6 +91,7 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
         *,
         estimator: Any = None,
         model: str = "auto",
+        effort: float = 1.0,
         metric: str | None = None,
         group: str | None = None,
         time: str | None = None,
@@ -110,6 +112,7 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
         self.device = device
         self.estimator = estimator
         self.model = model
+        self.effort = effort
         self.metric = metric
         self.group = group
         self.time = time

@@ -16,7 +16,13 @@ from logicnet.training.job import Job
 
 COLUMN_OPTIONS = ("ignore", "keep", "categorical", "text")
 # What only the default models can use, each with the values that ask for nothing of them.
-OF_DEFAULT_MODELS = {"method": (None, "plain"), "epochs": (None,), "device": (None,), "model": ("auto",)}
+OF_DEFAULT_MODELS = {
+    "method": (None, "plain"),
+    "epochs": (None,),
+    "device": (None,),
+    "model": ("auto",),
+    "effort": (1,),
+}
 
 
 def fit_options(parameters: Mapping[str, Any], roles: RowRoles, note: Callable[[str | Message], None]) -> FitOptions:
@@ -31,7 +37,7 @@ def fit_options(parameters: Mapping[str, Any], roles: RowRoles, note: Callable[[
             unused.append(Option("weights", "local"))
         if unused:
             raise InputError(unused[0], " is for the default models, and ", Option("estimator"), " takes their place.")
-    same_names = ("strength", "epochs", "refit", "weights", "model", "metric", "imitation", "balance")
+    same_names = ("strength", "epochs", "refit", "weights", "model", "effort", "metric", "imitation", "balance")
     return FitOptions(
         methods=[] if parameters["method"] is None else [parameters["method"]],
         seed=_seed(parameters["random_state"]),

@@ -176,8 +176,6 @@ def fit(
         if not job.first:
             return
         fitted.save(out)
-    if any(member["learner"] == "kernel" and member["weight"] for member in fitted.summary["saved"].get("members", [])):
-        note("The model's kernel keeps a scaled copy of the training rows. --model trees or network has none.")
     report = report_on(out)
     summary = {key: value for key, value in fitted.summary.items() if key not in ("curves", "findings")}
     if json:
