@@ -3,7 +3,7 @@
 import errno
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
@@ -108,6 +108,7 @@ def _unshuffled(loader: Any, in_order: bool) -> Any:
     from torch.utils import data
 
     sampler = loader.batch_sampler.sampler if type(loader.batch_sampler) is data.BatchSampler else loader.batch_sampler
+    order: Sequence[int] | None
     if isinstance(loader.dataset, data.IterableDataset):
         order = None
     elif isinstance(sampler, data.SubsetRandomSampler):

@@ -186,7 +186,7 @@ def fit_closed_form(
     penalties = np.arange(len(PENALTIES))
     if quick or truth.size > SHORTLISTED_CELLS:
         penalties = ranked_penalties(scores, truth - path.counts[:, None] / n)[: 1 if quick else SHORTLIST]
-    candidates = [(method, penalty) for method in methods for penalty in penalties]
+    candidates = [(method, penalty) for method in methods for penalty in penalties.tolist()]
     logits = np.empty((len(candidates), targets.width, len(rows)), np.float32)
     for index, (method, penalty) in enumerate(candidates):
         readout, bias = _readout(path, method, penalty)

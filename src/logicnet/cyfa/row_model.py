@@ -124,7 +124,9 @@ class RowModel(BackboneModel):
         elif self.backbone_ == "text":
             self._load_text_encoder()
         if y is None and isinstance(x, list) and x and isinstance(x[0], tuple | Mapping):
-            raise InputError("There are no labels.", hint="Pass y, or iter(x) if the examples in the list carry theirs.")
+            raise InputError(
+                "There are no labels.", hint="Pass y, or iter(x) if the examples in the list carry theirs."
+            )
         self.columns_ = column_names(x)
         by_position = any(value is not None for value in (y, train_idx, val_idx, given))
         data = self._data(x, in_order=by_position)
