@@ -202,6 +202,23 @@ def test_labels_are_kept_and_expose_rules_that_are_wrong_together():
     assert model.weights["rule0_0"] < model.weights["rule2_0"] / 3
 
 
+def test_a_few_labels_refute_many_wrong_rules_together():
+    """Each rule meets about two of the labels, which alone would leave it most of its weight."""
+    planted = Planted((0.5, 0.5), sound=0)
+    for number in range(16):
+        planted.add(f"wrong{number}", number % 2, planted.fires(1 - number % 2, 0.1, 0.01))
+    model = planted.fit(planted.words(), np.where(np.arange(ROWS) < 30, planted.y, -100))
+    assert max(model.weights.values()) < 0.3
+    assert planted.accuracy(model) > 0.8
+
+
+def test_a_rare_value_does_not_swell():
+    planted = Planted((0.5, 0.48, 0.02))
+    for name in list(planted.votes)[-4:]:
+        planted.add(name, 2, planted.fires(2, 0.25, 0))
+    assert planted.fit(planted.words()).shares["y=2"] < 0.04
+
+
 def test_hard_rules_hold_and_pass_votes_on_to_other_outputs():
     planted = Planted()
     lines = [f"{name} @ 1: on_{name} -> y = {vote}" for name, vote in planted.votes.items()]

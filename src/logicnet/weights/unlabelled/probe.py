@@ -19,6 +19,9 @@ STEPS = 12  # stopping this early keeps the logistic model from fitting noisy la
 DECAY = 1 / 30  # the L2 penalty
 BIAS_INPUT = 0.3
 EVENING = 0.85  # the power of its frequency that a value's weight is divided by; 1 would make all values equal
+# A rare value is evened as though it had the lesser of these shares. Else it would take every row that looks like none.
+RARE_SHARE = 0.15
+RARE_OF_UNIFORM = 0.6
 BAYES_SHARE = 0.55  # naive Bayes generalises better from a rule's few words; the logistic model is better calibrated
 WITNESS_SCALE = 4.0  # the standard deviation of a witness's logits
 
@@ -125,8 +128,10 @@ class LinearProbe:
         self, blocks: Sequence[FeatureBlock], folds: np.ndarray, mass: np.ndarray, literals: LiteralGroups
     ) -> None:
         self.literals = literals
-        evened = mass / (mass.sum(0) + 1) ** EVENING
-        evened *= literals.total(mass.sum(0)) / np.maximum(literals.total(evened.sum(0)), TINY)
+        totals = mass.sum(0)
+        least = np.minimum(RARE_SHARE, RARE_OF_UNIFORM * literals.uniform) * literals.total(totals)
+        evened = mass / np.maximum(totals + 1, least) ** EVENING
+        evened *= literals.total(totals) / np.maximum(literals.total(evened.sum(0)), TINY)
         self._bayes = NaiveBayes(blocks, mass, literals)
         self._logistic_models = [logistic(blocks, evened * (folds != fold)[:, None], literals) for fold in range(FOLDS)]
         self._bayes_models = [self._bayes.without(np.flatnonzero(folds == fold)) for fold in range(FOLDS)]

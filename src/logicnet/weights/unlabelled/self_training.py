@@ -9,7 +9,7 @@ import numpy as np
 from logicnet.weights.unlabelled.features import FeatureBlock
 from logicnet.weights.unlabelled.probe import FOLDS, LinearProbe, cross_fitted, logistic
 from logicnet.weights.unlabelled.rows import WeakRows
-from logicnet.weights.unlabelled.stacking import Stack, stacked
+from logicnet.weights.unlabelled.stacking import Stack, credit, stacked
 from logicnet.weights.unlabelled.trust import WrittenTrust, trust_by_conflicts, with_witness
 from logicnet.weights.unlabelled.votes import Votes
 
@@ -18,7 +18,7 @@ ROUNDS_WITH_LABELS = 3
 VOTE_SHARE = 0.5  # of what the probe learns from in every round, so that it cannot drift far from the rules
 PROBE_SCALE = 2.4  # the probe stops early, so its logits are too small
 COARSE_SCALE = 0.7  # in its place for coarse features, so that the probe decides only where the votes do not
-COUNTING_SHARPNESS = 1.3  # of the logits when the balance is counted; a softer count inflates rare values
+COUNTING_SHARE = 0.58  # of either scale, when the balance is counted; a sharper count starves rare values
 RULED_OUT = -20.0  # the logit of a value that nothing speaks for
 DEFAULT_MASS = 0.5  # of the default value, in a cell where no rule votes
 LABEL_MASS = 3.0  # a labelled cell counts as so many that the teacher labels
@@ -114,13 +114,18 @@ class SelfTraining:
         blended = self.votes.literals.shares(ESTIMATE_CELLS * estimate + self.rows.labels.sum(0))
         return np.where(np.isnan(self.stated), blended, self.stated).astype(np.float32)
 
+    def _credited(self, weights: np.ndarray) -> np.ndarray:
+        """The weights, with the soft ones lowered if the labels speak against the rules as a whole."""
+        soft = [voter.written is not None for voter in self.votes.voters]
+        return np.where(soft, credit(self.votes, weights) * weights, weights)
+
     def _by_votes_alone(self, weights: np.ndarray, learns_weights: bool) -> Labeller:
         literals = self.votes.literals
         balance = self._balance(literals.frequencies(self._first_mass(weights)))
         # A vote is a belief about its row, so it already allows for how rare its value is.
         bias = np.where(self.defaults, 1, 0) + np.where(self.unheard, RULED_OUT, 0)
         if self.rows.labels.any() and learns_weights:
-            stack = stacked(self.votes, weights)
+            stack = stacked(self.votes, self._credited(weights))
             weights, bias = stack.weights, stack.bias
         stated = ~np.isnan(self.stated)
         if stated.any():
@@ -133,7 +138,7 @@ class SelfTraining:
     def _without_labels(self, weights: np.ndarray, rounds: int, scale: float) -> tuple[Labeller, np.ndarray]:
         """The labeller after some rounds, and its probabilities [cells, literals].
 
-        The probe learns from evened classes, so its count of the balance does not favour the value with most votes.
+        The balance is counted before the labels are sharpened, and they are held to it, so no value can take over.
         """
         literals = self.votes.literals
         by_name = self.votes.by_name(weights)
@@ -143,7 +148,7 @@ class SelfTraining:
         for _ in range(rounds):
             probe = LinearProbe(self.blocks, self.draws % FOLDS, lesson, literals)
             scores = scale * probe.scores(self.blocks, self.draws % FOLDS)
-            counted = literals.frequencies(self.rows.marginals(by_name, COUNTING_SHARPNESS * scores + floor))
+            counted = literals.frequencies(self.rows.marginals(by_name, COUNTING_SHARE * scores + floor))
             balance = self._balance(counted)
             scores = scores + floor
             bias = literals.bias_towards(balance, self.rows.marginals(by_name, scores)) * ~self.unheard
@@ -175,6 +180,8 @@ class SelfTraining:
         def with_labels(mass: np.ndarray) -> np.ndarray:
             return np.where(literals.total(labels) > 0, LABEL_MASS * labels, mass)
 
+        if learns_weights:
+            weights = self._credited(weights)
         by_labels = stacked(self.votes, weights).weights if learns_weights else weights
         mass = self._first_mass(by_labels)
         # Beside views that already get the labels right, a rule that the labels refute would keep much of its weight.

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 from scipy.optimize import Bounds, minimize
+from scipy.special import expit
 
 from logicnet.weights.unlabelled.literals import TINY
 from logicnet.weights.unlabelled.trust import HARD_WEIGHT
@@ -14,6 +15,8 @@ from logicnet.weights.unlabelled.votes import Votes
 VIEW_WEIGHT = 0.7  # what a view is expected to weigh, before any label
 BIAS_SPREAD = 2.0  # the standard deviation of the prior on a bias; that on a weight is 1
 MOST_STEPS = 60
+TRIAL_SCALES = 0.3, 1.0  # of the weights, for rules that are weak and for ones that are sound
+CREDIT_LOG_ODDS = 1.0  # before any label
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,25 @@ class Stack:
     def scores(self, views: Sequence[np.ndarray]) -> np.ndarray:
         """The logits [cells, literals] that the rules act on."""
         return sum((weight * view for weight, view in zip(self.view_weights, views, strict=True)), self.bias)
+
+
+def credit(votes: Votes, weights: np.ndarray) -> float:
+    """The probability that the rules as a whole are better than none, by how likely each makes the labels.
+
+    A few labels say little about any one rule, and enough about all of them together.
+    """
+    literals = votes.literals
+    cells = np.flatnonzero(votes.rows.labels.any(1))
+    labels = votes.rows.labels[cells]
+    tally = votes.tally(weights)[cells]
+    balance = literals.frequencies(labels)
+    known = literals.total(labels)
+
+    def log_likelihood(scale: float) -> float:
+        bias = literals.bias_towards(balance, known * literals.softmax(scale * tally))
+        return float((labels * np.log(literals.softmax(scale * tally + bias) + TINY)).sum())
+
+    return float(expit(max(map(log_likelihood, TRIAL_SCALES)) - log_likelihood(0) + CREDIT_LOG_ODDS))
 
 
 def stacked(votes: Votes, weights: np.ndarray, views: Sequence[np.ndarray] = ()) -> Stack:
