@@ -9,6 +9,8 @@ import tempfile
 import time
 from itertools import product
 from pathlib import Path
+from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 from kbqa_data import NAMES, load
@@ -17,16 +19,24 @@ from kbqa_trials import fit, mean_and_spread
 from logicnet.cli.output import print_table
 from logicnet.kbqa import AnswererOptions, Question, QuestionAnswerer
 from logicnet.kbqa.examples import LinkedQuestion
-from logicnet.kbqa.reasoning import reason
+from logicnet.kbqa.reasoning import Reasoning
+from logicnet.kbqa.scoring import Tally
 
 FIGURES = "hits_at_1", "network", "f1", "no_answer", "calibration_error", "middle_hops", "middle_probability", "paths"
 
 
-def network_hits(model: QuestionAnswerer, questions: list[Question]) -> float:
-    """Hits@1 of the network alone, which never declines."""
-    examples = [item for item in model._link(questions) if isinstance(item, LinkedQuestion)]
-    pairs = zip(examples, reason(model.network_, model.graph, examples), strict=True)
-    return sum(np.isin(found.ranked()[0][:1], example.answers).any() for example, found in pairs) / len(questions)
+def evaluate(model: QuestionAnswerer, questions: list[Question]) -> dict[str, Any]:
+    """The model's figures, and from the same pass the Hits@1 of its `network` alone, which never declines."""
+    hits = []
+    add = Tally.add
+
+    def add_both(tally: Tally, example: LinkedQuestion, reasoning: Reasoning, *rest: Any) -> None:
+        entities, _ = reasoning.ranked()
+        hits.append(np.isin(entities[:1], example.answers).any())
+        add(tally, example, reasoning, *rest)
+
+    with patch.object(Tally, "add", add_both):
+        return model.evaluate(questions) | {"network": sum(hits) / len(questions)}
 
 
 def main() -> None:
@@ -52,7 +62,7 @@ def main() -> None:
             if arguments.network_alone:
                 model._interpreter = None
             questions = getattr(split, arguments.part)
-            runs.append({"seconds": seconds, "network": network_hits(model, questions), **model.evaluate(questions)})
+            runs.append({"seconds": seconds, **evaluate(model, questions)})
             print(name, teacher, seed, runs[-1], model.summary_, file=sys.stderr, flush=True)
         row = {"set": name, "teacher": teacher, "hops": model.summary_["hops"]}
         for figure in (figure for figure in FIGURES if figure in runs[0]):

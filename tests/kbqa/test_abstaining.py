@@ -115,6 +115,7 @@ def test_a_constraint_that_was_trained_on_is_used():
     assert sorted(answer.answers) == ["Book 4", "Book 7"]
     assert {fact[2] for fact in answer.path} == {"Writer 1", "1971"}
     assert "before" in model.ask("which books did Writer 1 write before 1971?").reason
+    assert "another kind" in model.ask("which books did Writer 1 write in Town 1?").reason
     model.remove_facts([("Book 5", "year", "1972")])
     assert "every condition" in model.ask("which books did Writer 1 write in 1972?").reason
 

@@ -56,6 +56,41 @@ def test_one_wording_may_have_a_route_for_each_kind_of_entity():
     assert "manager leads nowhere" in model.ask("who runs Team 2?").reason
 
 
+@pytest.fixture(scope="module")
+def gallery():
+    kind = "http://www.w3.org/1999/02/22-rdf-syntax-ns#type"
+    facts = [(f"Old Work {n}", "P1", f"Artist {n % 6}") for n in range(12)]
+    facts += [(f"Old Work {n}", "P2", str(1900 + n)) for n in range(12)] + [("Old Work 0", kind, "Artwork")]
+    facts += [(f"Artist {n}", "P3", f"Town {n % 2}") for n in range(6)] + [("Old Work 1", kind, "Artwork")]
+    facts += [(f"Artist {n}", "P4", str(1850 + n)) for n in range(6)] + [("Hall", "P5", "Town 0")]
+    facts += [(f"Town {n}", kind, "Settlement") for n in range(2)]
+    templates = {
+        "P1": "who painted {}?",
+        "P2": "when was {} painted?",
+        "P3": "where was {} born?",
+        "P4": "when was {} born?",
+        "P5": "where is {} located?",
+        "P1^-1 & P2^-1": "what did {} paint in {}?",
+    }
+    return QuestionAnswerer(**QUICK).fit(facts, templates=templates)
+
+
+@pytest.mark.parametrize(
+    ("question", "answers"),
+    [
+        ("who was born in Town 0?", {"Artist 0", "Artist 2", "Artist 4"}),  # a template, turned round
+        ("who was born in 1851?", {"Artist 1"}),
+        ("Town 0: which people were born there?", {"Artist 0", "Artist 2", "Artist 4"}),  # "born" has two meanings
+        ("who painted the artwork Old Work 1?", {"Artist 1"}),  # a class is no topic
+        ("who painted Old Work 0 and Old Work 1?", set()),
+        ("in which settlement was Artist 1 born?", {"Town 1"}),
+        ("Old Work 1", set()),
+    ],
+)
+def test_relations_with_no_names_are_known_by_their_templates(gallery, question, answers):
+    assert set(gallery.ask(question).answers) == answers
+
+
 def test_templates_add_to_training_questions():
     questions = [(f"who owns [svc-{n}]?", f"Team {n % 4}") for n in range(12)]
     model = QuestionAnswerer(**QUICK).fit(FACTS, questions, templates={"owned_by|manager": "whom do I page for {}?"})

@@ -9,7 +9,8 @@ from kbqa.test_abstaining import FACTS, QUESTIONS, QUICK
 
 from logicnet.errors import InputError
 from logicnet.kbqa import QuestionAnswerer
-from logicnet.kbqa.english import FUNCTION_WORDS, common_subjects
+from logicnet.kbqa.english import FUNCTION_WORDS
+from logicnet.kbqa.phrasing import common_subjects
 
 SYNONYMS = {"penned": "wrote", "pen": "write", "debut": "appear", "novelist": "author", "novels": "books"}
 REWORDED = {

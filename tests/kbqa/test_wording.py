@@ -40,6 +40,9 @@ def company():
         ("who maintains mail-relay?", "mail-relay"),
         ("who owns user_store overall?", "user_store"),
         ("who currently owns ledger, please?", "ledger"),
+        ("who hired ada quill?", "Ada Quill"),
+        ("what does ada quill maintain?", "Ada Quill"),
+        ("when was core payments team formed", "Core Payments Team"),
         ("which team is ada quill working in?", "Ada Quill"),
     ],
 )

@@ -233,12 +233,15 @@ def _as_json(answer: "Answer") -> str:
 
 
 def _as_text(answer: "Answer") -> str:
+    from logicnet.kbqa.names import short_name
+
     def shown(name: str) -> str:
         return answer.labels.get(name, name)
 
     lines = [answer.question]
     lines += [f"  {score:.3f}  {shown(name)}" for name, score in zip(answer.answers, answer.scores, strict=True)]
-    lines += [f"  since  {' | '.join(map(shown, fact))}" for fact in answer.path]
+    for subject, relation, target in answer.path:
+        lines.append(f"  since  {shown(subject)} | {short_name(shown(relation))} | {shown(target)}")
     if answer.answers:
         lines.append(f"  confidence {answer.confidence:.2f}")
     else:

@@ -7,10 +7,11 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from logicnet.errors import InputError
-from logicnet.kbqa import english
+from logicnet.kbqa import english, phrasing
 from logicnet.kbqa.english import Phrase
 from logicnet.kbqa.examples import LinkedQuestion
-from logicnet.kbqa.graph import KnowledgeGraph, move_of, reverse
+from logicnet.kbqa.graph import KnowledgeGraph, is_forwards, move_of, relation_of, reverse
+from logicnet.kbqa.names import class_relations, short_name
 from logicnet.kbqa.reader_training import relation_names
 from logicnet.kbqa.readers.questions import Question
 from logicnet.kbqa.readers.templates import SLOT, Template
@@ -22,6 +23,8 @@ STEPS = 200  # enough, since the routes are given and the network need not disco
 WORDINGS_PER_CHAIN = 4
 MOST_CHAINS = 400  # of each length
 LEAST_FOLLOWING = 0.05  # the share of one move's ends that the next move must lead on from
+CLASS_SHARE = 0.9  # of a move's ends
+MOST_CLASSES = 20  # of one entity
 QUESTIONS = 3000
 QUESTIONS_PER_WORDING = range(2, 31)
 TRIES = 5  # topics that are drawn for each question wanted
@@ -69,18 +72,16 @@ def _share_topics(graph: KnowledgeGraph, first: Route, second: Route) -> bool:
 
 
 def completed(graph: KnowledgeGraph, wordings: Wordings, hops: int, rng: random.Random) -> Wordings:
-    """These wordings, with questions by name for each move that they leave out, and with chains of up to `hops`."""
+    """These wordings, with questions for each move that they leave out, and with chains of up to `hops`."""
     wordings = dict(wordings)
     if wordings and not english.is_english(wordings):
         return wordings
-    asked = {route.moves for _, route in each_route(wordings)}
-    for relation in range(len(graph.relations)):
-        for backwards in False, True:
-            move = move_of(relation, backwards)
-            if (move,) not in asked:
-                for name in relation_names(graph, relation):
-                    for phrase in english.name_questions(name, forwards=not backwards):
-                        wordings.setdefault(phrase, [Route.along([move])])
+    for make_questions in _further_questions, _questions_by_class:
+        for phrase, move in list(make_questions(graph, wordings)):
+            route = Route.along([move])
+            earlier = wordings.get(phrase, [])
+            if not any(_share_topics(graph, other, route) for other in earlier):
+                wordings[phrase] = [*earlier, route]
     if not wordings:
         raise InputError(
             "The names of the graph's relations hold no words to make questions of.",
@@ -92,14 +93,49 @@ def completed(graph: KnowledgeGraph, wordings: Wordings, hops: int, rng: random.
     return wordings
 
 
-def _chained(graph: KnowledgeGraph, wordings: Wordings, length: int, rng: random.Random) -> Wordings:
-    """Questions of `length` moves, each a one-move question about the answers to another."""
-    questions: dict[int, list[Phrase]] = defaultdict(list)
-    descriptions: dict[Chain, list[Phrase]] = defaultdict(list)
+def _by_move(wordings: Wordings) -> dict[int, list[Phrase]]:
+    """The wordings that take one move."""
+    phrases = defaultdict(list)
     for phrase, route in each_route(wordings):
         if len(route.moves) == 1:
-            questions[route.moves[0]].append(phrase)
-        if len(route.branches) == 1 and len(route.moves) == length - 1 and (found := english.description(phrase)):
+            phrases[route.moves[0]].append(phrase)
+    return phrases
+
+
+def _further_questions(graph: KnowledgeGraph, wordings: Wordings) -> Iterator[tuple[Phrase, int]]:
+    """For each move that has no wording: those of its reverse turned round, and questions by its relation's name."""
+    asked = _by_move(wordings)
+    for move in range(1, graph.moves):
+        if asked[move]:
+            continue
+        for phrase in asked[int(reverse(np.array(move)))]:
+            yield from ((question, move) for question in phrasing.inverted(phrase))
+        for name in relation_names(graph, relation_of(move)):
+            yield from ((question, move) for question in phrasing.name_questions(name, is_forwards(move)))
+
+
+def _questions_by_class(graph: KnowledgeGraph, wordings: Wordings) -> Iterator[tuple[Phrase, int]]:
+    """For each move whose ends are of one class, a question that names it: "which city was {} born"."""
+    to_class = [move_of(relation, backwards=False) for relation in class_relations(graph)]
+    if not to_class:
+        return
+    for move, phrases in _by_move(wordings).items():
+        ends = graph.starts_of(int(reverse(np.array(move))))
+        moves, targets = graph.neighbours(ends, most=MOST_CLASSES)
+        counts = np.bincount(targets[np.isin(moves, to_class)], minlength=1)
+        plain = [phrase for phrase in phrases if phrase[0] in ("who", "where", "what")]
+        if plain and counts.max() >= CLASS_SHARE * len(ends) > 0:
+            name = graph.entities[int(counts.argmax())]
+            noun = phrasing.name_words(graph.first_labels.get(name, short_name(name)))
+            yield ("which", *noun, *plain[0][1:]), move
+
+
+def _chained(graph: KnowledgeGraph, wordings: Wordings, length: int, rng: random.Random) -> Wordings:
+    """Questions of `length` moves, each a one-move question about the answers to another."""
+    questions = _by_move(wordings)
+    descriptions: dict[Chain, list[Phrase]] = defaultdict(list)
+    for phrase, route in each_route(wordings):
+        if len(route.branches) == 1 and len(route.moves) == length - 1 and (found := phrasing.description(phrase)):
             descriptions[route.moves].append(found)
     following = {move: _following(graph, move) for move in {chain[-1] for chain in descriptions}}
     chains = [(*chain, move) for chain in descriptions for move in following[chain[-1]] if move in questions]
@@ -108,7 +144,7 @@ def _chained(graph: KnowledgeGraph, wordings: Wordings, length: int, rng: random
     chained = {}
     for chain in chains:
         for _ in range(WORDINGS_PER_CHAIN):
-            phrase = english.nested(rng.choice(questions[chain[-1]]), rng.choice(descriptions[chain[:-1]]))
+            phrase = phrasing.nested(rng.choice(questions[chain[-1]]), rng.choice(descriptions[chain[:-1]]))
             chained[phrase] = [Route.along(chain)]
     return chained
 

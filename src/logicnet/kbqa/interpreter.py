@@ -31,6 +31,7 @@ MOST_ORDERS = 6  # in which the names of a question are tried on a route's branc
 MISSING = "missing fact"
 OUT_OF_SCOPE = "out of scope"
 NOT_UNDERSTOOD = "not understood"
+NOTHING_ASKED = f"{NOT_UNDERSTOOD}: no word says which relation is asked for."
 
 
 @dataclass(frozen=True)
@@ -135,7 +136,10 @@ class Interpreter:
         walks = [self.walker.walk(self.reader.routes[route], example.named) for route, _ in uses]
         found = [walk for walk in walks if len(walk.ends)]
         if not found:
-            return self._missing(max(walks, key=lambda walk: self._plausibility(walk.route, example.named)))
+            walk = max(walks, key=lambda walk: self._plausibility(walk.route, example.named))
+            if len(example.named) > 1:  # "in oil", where training had "in 1974"
+                return self._wrong_kind(walk) or self._missing(walk)
+            return self._missing(walk)
         best, _ = reasoning.ranked()
         agreeing = [walk for walk in found if len(best) and best[0] in walk.ends]
         return self._answer((agreeing or found)[0], reasoning, trusts_network=True, understood=1.0)
@@ -161,7 +165,7 @@ class Interpreter:
         for position, route in enumerate(reading.routes):
             if route == proposed and not reading.unfamiliar:
                 logits[position] += NETWORK_BONUS
-            if route not in self._records or not self._records[route].is_asked:
+            if not self._is_asked(route):
                 logits[position] -= UNTRAINED_PENALTY
         return logits
 
@@ -209,9 +213,16 @@ class Interpreter:
         understood = float((chances * in_scope * whole)[alike].sum())
         if understood < weights.least and not guess:
             return Outcome(reason=doubt or self._doubt(reading, walks, positions[0], chances[0], in_scope[0], whole[0]))
-        if not len(walk.ends):
-            return self._missing(walk)
-        return self._answer(walk, reasoning, walk.route == proposed, understood, has_new_words)
+        if len(walk.ends):
+            return self._answer(walk, reasoning, walk.route == proposed, understood, has_new_words)
+        return self._wrong_kind(walk) or self._missing(walk)
+
+    def _wrong_kind(self, walk: Walk) -> Outcome | None:
+        """A refusal, if nothing like the topics has the route's first relations. Another route was then meant."""
+        if self._plausibility(walk.route, [stages[0] for stages in walk.branches]) >= LEAST_PLAUSIBLE:
+            return None
+        route = RouteNames(self.names.graph).spell(walk.route)
+        return Outcome(reason=f"{NOT_UNDERSTOOD}: the nearest route, {route}, is for another kind of entity.")
 
     def _other_topic_count(self, example: LinkedQuestion, reasoning: Reasoning, guess: bool) -> Outcome:
         if guess:
@@ -228,9 +239,8 @@ class Interpreter:
         """The reason to refuse, if the likeliest route would leave a part of the question out."""
         if self.reader.usage.is_impossible_kind(reading.phrase, reading.routes[position]):
             return f'{OUT_OF_SCOPE}: no training question asks "{english.question_kind(reading.phrase)}" about this.'
-        support = 1 - reading.evidence.unsupported[position] / len(reading.routes[position].relations)
-        if reading.unfamiliar and support < LEAST_SUPPORT:  # no word speaks for the route
-            return self._strange(reading.unfamiliar[0], reading)
+        if doubt := self._unsupported(reading, position):
+            return doubt
         word = None
         if any(word.islower() for word in example.words if word != TOPIC):  # so capitals mean something
             capitalised = [word.lower() for word in example.words[1:] if word[0].isupper()]
@@ -244,6 +254,21 @@ class Interpreter:
             return _foreign(word)
         route = RouteNames(self.names.graph).spell(reading.routes[position])
         return f'{NOT_UNDERSTOOD}: the nearest route, {route}, would leave out "{word}".'
+
+    def _unsupported(self, reading: Reading, position: int) -> str | None:
+        """The reason to refuse, if no word speaks for a route and it would be chosen only for want of another."""
+        route = reading.routes[position]
+        if 1 - reading.evidence.unsupported[position] / len(route.relations) >= LEAST_SUPPORT:
+            return None
+        if reading.unfamiliar:
+            return self._strange(reading.unfamiliar[0], reading)
+        says_something = reading.words or english.question_kind(reading.phrase)
+        if says_something and self._is_asked(route):
+            return None
+        return NOTHING_ASKED
+
+    def _is_asked(self, route: Route) -> bool:
+        return route in self._records and self._records[route].is_asked
 
     def _names_a_category(self, word: str) -> bool:
         """A large graph has an entity for nearly any word, but only one that many facts share makes a constraint."""
@@ -260,7 +285,7 @@ class Interpreter:
         if whole < in_scope:
             return f"{NOT_UNDERSTOOD}: the nearest route, {spell(walks[0].route)}, does not seem to be what it asks."
         if not reading.words:
-            return f"{NOT_UNDERSTOOD}: no word says what is asked for."
+            return NOTHING_ASKED
         return self._strange(reading.words[int(reading.cover[position].argmin())], reading)
 
     def _strange(self, word: str, reading: Reading) -> str:

@@ -113,7 +113,7 @@ def _as_settings(explained: Mapping[str, list[tuple[Route, Fit]]]) -> ReaderSett
 
 def _refused(taught: ReaderSettings, unanswerable: Sequence[LinkedQuestion]) -> list[str]:
     """The wordings of unanswerable questions that have a word of their own, and so are out of scope."""
-    familiar = Lexicon({word: [] for text in taught.wordings for word in text.split()}, [], None)
+    familiar = Lexicon({word: [] for text in taught.wordings for word in text.split()})
     phrases = dict.fromkeys(map(phrase_of, unanswerable))
     return [" ".join(phrase) for phrase in phrases if not all(map(familiar.familiar_form, content_words(phrase)))]
 

@@ -68,6 +68,10 @@ def _require_one_meaning(names: EntityIndex, text: str, mention: Mention) -> Non
 def _unmarked_mentions(names: EntityIndex, text: str, wording: Wording) -> list[Mention]:
     """The names in a question with no brackets, unless what is left of it looks like a name that the graph lacks."""
     mentions = names.mentions(text, wording.knows)
+    if wording.finds_further_names:
+        # In "which city is Vell in?", the graph's class City only says what the answers are.
+        nouns = [m for m in mentions if text[m.start : m.stop].islower() and names.classes.issuperset(m.entities)]
+        mentions = [mention for mention in mentions if mention not in nouns] or mentions
     clear = [mention for mention in mentions if _is_clearly_a_name(text[mention.start : mention.stop])]
     if len(mentions) > wording.most:
         mentions = clear or mentions
@@ -151,7 +155,19 @@ def _looks_named(names: EntityIndex, text: str, token: NameToken, mentions: Sequ
         return bool(neighbours) or is_capitalised(text, token.start)
     if token.text[0].isdigit():
         return bool(neighbours)
-    return _is_lower_case(text) and any(_could_extend(names, text, token, mention) for mention in neighbours)
+    if not _is_lower_case(text):
+        return False
+    return any(_could_extend(names, text, token, m) and not _is_the_verb(text, token, m) for m in neighbours)
+
+
+def _is_the_verb(text: str, token: NameToken, mention: Mention) -> bool:
+    """Whether a word beside a name stands where an English question needs its verb."""
+    if token.start < mention.start:
+        return text[: token.start].lower().split() == ["who"]
+    if text[mention.stop : token.start].strip() or text[token.stop :].strip(" ?."):
+        return False
+    before = text[: mention.start].lower().split()[-1:]
+    return before in (["do"], ["does"], ["did"]) or (before in (["was"], ["were"]) and token.text.endswith("ed"))
 
 
 def _could_extend(names: EntityIndex, text: str, token: NameToken, mention: Mention) -> bool:

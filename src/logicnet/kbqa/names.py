@@ -11,13 +11,14 @@ import numpy as np
 import regex
 
 from logicnet.errors import InputError, listing
-from logicnet.kbqa.graph import KnowledgeGraph
+from logicnet.kbqa.graph import KnowledgeGraph, move_of
 from logicnet.kbqa.readers.questions import Question
 from logicnet.kbqa.tokens import TextSpan, is_capitalised, joined_after, joined_before, name_key, tokenise
 
 LONGEST_NAME = 32  # tokens; a longer name needs brackets
 _BRACKETS = re.compile(r"\[((?:[^\[\]]|\[[^\[\]]*\])+)\]")  # a name may hold brackets of its own
 _CAPITAL_OR_DIGIT = regex.compile(r"[\p{Lu}\d]")
+_INSTANCE_OF = re.compile(r"\S*(?:rdf-syntax-ns#type|rdf:type|/P31)|instance.?of|is.?a", re.IGNORECASE)
 _IRI = re.compile(r"(?:[a-z]+://|urn:)\S*[/#:]([^\s/#]+)/?")
 
 
@@ -71,6 +72,11 @@ def short_name(name: str) -> str:
     return unquote(match[1]) if match else name
 
 
+def class_relations(graph: KnowledgeGraph) -> list[int]:
+    """The relations that lead from an instance to its class, such as rdf:type."""
+    return [relation for relation, name in enumerate(graph.relations) if _INSTANCE_OF.fullmatch(name)]
+
+
 class EntityIndex:
     """Looks entities up by name, by label, or by the last part of their IRI. Each table is built on first need."""
 
@@ -112,6 +118,12 @@ class EntityIndex:
     def _tokens_of_long_names(self) -> frozenset[str]:
         """The tokens of the names that have several."""
         return frozenset(token for key in self._positions if " " in key for token in key.split())
+
+    @cached_property
+    def classes(self) -> frozenset[int]:
+        """The entities that others are instances of."""
+        moves = [move_of(relation, backwards=True) for relation in class_relations(self.graph)]
+        return frozenset(entity for move in moves for entity in self.graph.starts_of(move).tolist())
 
     def _entities_at(self, positions: Sequence[int]) -> tuple[int, ...]:
         return tuple(dict.fromkeys(self._owners[position] for position in positions))

@@ -49,7 +49,7 @@ class QuestionReader:
         self.settings = settings
         self.arrays = arrays
         self.encoder = encoder
-        self.lexicon = Lexicon(settings.needs, settings.foreign, table)
+        self.lexicon = Lexicon(settings.needs, settings.foreign, table, settings.choices)
         self.routes = [record.route for record in settings.routes]
         self.targets = RouteTargets(self.routes)
         self.weights = WITHOUT_ENCODER if encoder is None else WITH_ENCODER

@@ -8,11 +8,12 @@ from itertools import chain, islice, zip_longest
 import msgspec
 import numpy as np
 
-from logicnet.kbqa import english
-from logicnet.kbqa.english import TOPIC, Phrase, Subject, content_words, stem
+from logicnet.kbqa import english, phrasing
+from logicnet.kbqa.english import TOPIC, Phrase, content_words, stem
 from logicnet.kbqa.graph import KnowledgeGraph, is_forwards, relation_of
-from logicnet.kbqa.lexicon import Lexicon, comparable, learn_needs, word_vectors
+from logicnet.kbqa.lexicon import Lexicon, comparable, learn_meanings, word_vectors
 from logicnet.kbqa.names import short_name
+from logicnet.kbqa.phrasing import Subject
 from logicnet.kbqa.reader import QuestionReader
 from logicnet.kbqa.route_regression import RouteTargets, radial_kernel, ridge, spelled_vectors
 from logicnet.kbqa.sentence_encoder import SentenceEncoder
@@ -35,7 +36,7 @@ Example = tuple[Phrase, Route]
 def relation_names(graph: KnowledgeGraph, relation: int) -> list[Phrase]:
     """The words of a relation's label, if it has one, and of its name, unless that is a code such as "P57"."""
     name = graph.relations[relation]
-    names = [english.name_words(text) for text in (graph.first_labels.get(name, ""), short_name(name))]
+    names = [phrasing.name_words(text) for text in (graph.first_labels.get(name, ""), short_name(name))]
     return [words for words in dict.fromkeys(names) if words and all(word.isalpha() for word in words)]
 
 
@@ -45,7 +46,7 @@ def teach_reader(
     """A reader for the routes, the wordings and the refused wordings in `taught`."""
     rng = random.Random(seed)
     routes = [record.route for record in taught.routes]
-    wordings = [(tuple(text.split()), routes[uses[0][0]]) for text, uses in taught.wordings.items() if uses]
+    wordings = [(tuple(text.split()), routes[at]) for text, uses in taught.wordings.items() for at in _commonest(uses)]
     if not wordings:
         return QuestionReader(taught, {}, None, table)
     if english.is_english(phrase for phrase, _ in wordings):
@@ -55,11 +56,11 @@ def teach_reader(
         routes += unasked
     names = [(name, relation) for relation in range(len(graph.relations)) for name in relation_names(graph, relation)]
     used = set().union(*(route.relations for route in routes))
-    needs = learn_needs(
+    needs, choices = learn_meanings(
         [(phrase, route.relations) for phrase, route in wordings]
         + [(name, frozenset([relation])) for name, relation in names if relation in used]
     )
-    lexicon = Lexicon(needs, [], None)
+    lexicon = Lexicon(needs)
     refused = [tuple(text.split()) for text in taught.refused]
     subjects = _foreign_subjects(wordings, lexicon, encoder)
     foreign_phrases = refused + [question for subject in subjects for question in subject.questions]
@@ -71,6 +72,7 @@ def teach_reader(
         taught,
         encoder=None if encoder is None else encoder.network.settings,
         needs=needs,
+        choices=choices,
         foreign=sorted(foreign),
         examples=[(" ".join(phrase), positions[route]) for phrase, route in examples],
     )
@@ -91,6 +93,11 @@ def teach_reader(
         arrays |= {"word_centre": centre, "word_vectors": comparable(vectors, centre)}
         encoder.forget()
     return QuestionReader(settings, arrays, encoder, table)
+
+
+def _commonest(uses: Sequence[tuple[int, int]]) -> list[int]:
+    """The route that most of a wording's questions took, or each of several that tie, as a template's do."""
+    return [position for position, count in uses if count == uses[0][1]]
 
 
 def _unasked_moves(graph: KnowledgeGraph, routes: Sequence[Route]) -> list[Route]:
@@ -115,11 +122,11 @@ def _examples(
             if len(route.moves) == 1:
                 (move,) = route.moves
                 for name in relation_names(graph, relation_of(move)):
-                    examples.setdefault(english.name_questions(name, is_forwards(move))[0], route)
+                    examples.setdefault(phrasing.name_questions(name, is_forwards(move))[0], route)
         originals = list(examples.items())
         for _ in range(min(max(round(ENOUGH_EXAMPLES / len(originals)), 1), MOST_REPHRASINGS)):
             for phrase, route in originals:
-                examples.setdefault(english.rephrased(phrase, rng), route)
+                examples.setdefault(phrasing.rephrased(phrase, rng), route)
     return list(examples.items())[:MOST_EXAMPLES]
 
 
@@ -135,7 +142,7 @@ def _foreign_subjects(wordings: Sequence[Example], lexicon: Lexicon, encoder: Se
             return bool(words) and all(map(lexicon.familiar_form, words))
         return bool(words) and all((stem(word), kind) in asked for word in words)
 
-    subjects = [subject for subject in english.common_subjects() if not any(map(is_asked, subject.questions))]
+    subjects = [subject for subject in phrasing.common_subjects() if not any(map(is_asked, subject.questions))]
     if encoder is None:
         return subjects
     encoder.in_context([question for subject in subjects for question in subject.questions])  # in batches
@@ -151,7 +158,7 @@ def _foreign_subjects(wordings: Sequence[Example], lexicon: Lexicon, encoder: Se
 def _out_of_scope(subjects: Sequence[Subject], wordings: Sequence[Example], rng: random.Random) -> list[Phrase]:
     """Questions on foreign subjects, dressed in the training questions' own words so that only the subject differs."""
     descriptions = [
-        found for phrase, _ in wordings if phrase.count(TOPIC) == 1 and (found := english.description(phrase))
+        found for phrase, _ in wordings if phrase.count(TOPIC) == 1 and (found := phrasing.description(phrase))
     ]
     shortest = min(map(len, descriptions), default=0)
     descriptions = [found for found in descriptions if len(found) <= shortest + 3]
@@ -159,9 +166,9 @@ def _out_of_scope(subjects: Sequence[Subject], wordings: Sequence[Example], rng:
     negatives = []
     for subject in subjects:
         for question in subject.questions:
-            negatives += [question, english.rephrased(question, rng)]
+            negatives += [question, phrasing.rephrased(question, rng)]
             if descriptions:
-                negatives.append(english.nested(question, rng.choice(descriptions)))
+                negatives.append(phrasing.nested(question, rng.choice(descriptions)))
         for phrase, position in rng.sample(slots, min(len(slots), 2)):
             negatives.append((*phrase[:position], *subject.noun, *phrase[position + 1 :]))
     return list(dict.fromkeys(negatives))

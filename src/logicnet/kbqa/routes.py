@@ -9,7 +9,7 @@ import numpy as np
 
 from logicnet.errors import InputError, did_you_mean
 from logicnet.kbqa.graph import BACKWARDS, KnowledgeGraph, is_forwards, move_of, relation_of, reverse
-from logicnet.kbqa.names import short_name
+from logicnet.kbqa.names import class_relations, short_name
 from logicnet.kbqa.settings import Chain, Route
 
 Edge = tuple[int, int, int]  # source, move, target
@@ -108,6 +108,7 @@ class Walker:
         self.graph = graph
         self.through_topic = through_topic
         self.topic_answers = topic_answers
+        self._class_moves = [move_of(relation, backwards=False) for relation in class_relations(graph)]
         self._shares: dict[int, np.ndarray] = {}
 
     def walk(self, route: Route, named: Sequence[np.ndarray]) -> Walk:
@@ -166,6 +167,7 @@ class Walker:
             alongside = moves[self.graph.groups_of(self.graph.starts_of(move))]
             self._shares[move] = np.bincount(alongside, minlength=self.graph.moves) / self._owner_counts
         own_moves = moves[self.graph.groups_of(entities)]
+        own_moves = np.setdiff1d(own_moves, self._class_moves)  # everything has a class, so that tells nothing
         if not len(own_moves):
             return 1.0
         return float(self._shares[move][own_moves].max())

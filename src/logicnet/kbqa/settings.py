@@ -164,7 +164,8 @@ class ReaderSettings(msgspec.Struct, kw_only=True):
         wordings: For each trained wording, its routes as positions in `routes`, each with its number of questions.
         refused: The trained wordings that are out of scope.
         examples: The wordings of the regressions, each with its route.
-        needs: For each familiar word, the relations that it stands for.
+        needs: For each familiar word, the relations that nearly all of its wordings take. "film" needs none.
+        choices: For a word that needs none, two relations of which they take one: "born" asks for a place or a year.
         foreign: The words that only questions out of scope have.
         reliability: As in `RouteRecord`, over all routes.
         new_wording_shift: Added to the logit that a new wording of familiar words is in scope.
@@ -177,6 +178,7 @@ class ReaderSettings(msgspec.Struct, kw_only=True):
     refused: list[str] = []
     examples: list[tuple[str, _Position]] = []
     needs: dict[str, list[int]] = {}
+    choices: dict[str, list[int]] = {}
     foreign: list[str] = []
     reliability: _Chance = 1.0
     new_wording_shift: _Shift = 0.0
