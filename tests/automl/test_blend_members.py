@@ -125,10 +125,9 @@ def test_trees_find_the_few_features_that_matter_among_hundreds():
 
 
 def test_the_estimator_takes_an_effort():
-    x = np.random.default_rng(0).normal(size=(100, 2))
-    fits = [ln.RuleClassifier(refit=False, effort=effort).fit(x, x.prod(1) > 0) for effort in (0.1, 0.5)]
-    brief, longer = (len(fit.summary_["curves"]["plain"]["losses"]) for fit in fits)
-    assert brief < longer
+    x = np.random.default_rng(0).normal(size=(2_500, 2))
+    fits = [ln.RuleClassifier(epochs=1, effort=effort).fit(x, x.prod(1) > 0) for effort in (0.1, 1)]
+    assert [fit.summary_["folds"] for fit in fits] == [1, 5]
 
 
 def test_boosting_stops_once_its_gains_are_negligible():

@@ -44,7 +44,7 @@ def folder(tmp_path, monkeypatch):
 
 
 def test_fit_predict_check(run):
-    status, out, _ = run(*FIT, "--test", "test.csv", "--epochs", 25, "--json")
+    status, out, _ = run(*FIT, "--test", "test.csv", "--effort", 0.2, "--json")
     summary = json.loads(out)
     rows = {row["variant"]: row for row in summary["variants"]}
     assert status == 0 and list(rows) == ["plain", "plain + projection", "student", "teacher", "conditional"]
@@ -137,13 +137,14 @@ def test_an_arff_header_supplies_the_rules(run):
     ]
 
 
-def test_linked_rows_in_a_table(run):
+@pytest.mark.parametrize("model", ["auto", "trees"])
+def test_linked_rows_in_a_table(run, model):
     Path("zoo.rules").write_text("label bird\nlink nest\nforall (i, j) in nest: bird[i] <-> bird[j]")
     frame = zoo(60, 0).sort_values("bird").groupby("bird").head(20)
     frame.assign(nest=[f"n{i // 2}" if i < 36 else "" for i in range(40)]).sample(frac=1, random_state=0).to_csv(
         "train.csv"
     )
-    status, out, err = run(*FIT, "--epochs", 2, "--json")
+    status, out, err = run(*FIT, "--model", model, "--epochs", 2, "--effort", 0.1, "--json")
     assert status == 0 and json.loads(out)["exact_inference"] and "approximate" not in err
     run("predict", "model", "train.csv", "--out", "a.csv")
     assert (pd.read_csv("a.csv").groupby("nest")["bird"].nunique() == 1).all()

@@ -73,7 +73,8 @@ def test_the_counts_are_those_that_check_finds(suggest, run, tmp_path):
     # With every conclusion wrong, a rule breaks on just the rows that it applies to.
     wrong = torch.tensor([1, 0, 0]).expand_as(answers)
     assert (~rules.check(wrong, given)).sum(0).tolist() == [record["support"] for record in records]
-    assert run("fit", tmp_path / "rows.csv", "--rules", tmp_path / "found.rules", "--out", tmp_path / "model")[0] == 0
+    options = "--rules", tmp_path / "found.rules", "--out", tmp_path / "model", "--effort", 0.1
+    assert run("fit", tmp_path / "rows.csv", *options)[0] == 0
 
 
 def test_a_trend_with_no_edge_gives_no_hard_rule(suggest):

@@ -48,6 +48,8 @@ def importances(model: RuleModel, unseen: Dataset, training_rows: int) -> dict[s
     metric = "r2" if examples.targets.is_number.all() else "log_loss"
 
     def loss(rows: Dataset) -> float:
+        if unseen.groups is not None:  # the model answers without its links, so each row stands alone
+            rows = replace(rows, groups=torch.arange(len(rows)))
         if metric == "r2":
             return -scoring.main(model.answer(rows, through_rules, ["assignments"]), rows)
         return scoring.one(metric, model.answer(rows, through_rules, ["probabilities"]), rows)
