@@ -66,11 +66,11 @@ def fit(
     methods = method_names(options.methods, rules)
     with seeded(options.seed):
         start = build()
+    blends = _blends(start, options)
     if learns_from_rules(rules, start, data, options):
         return with_performance(fit_from_rules(rules, start, data, valid, test, options))
     if options.weights == "local":
         require_local_features(rules, start)
-    blends = _blends(start, options)
     splits = split(rules, start, data, valid, test, options)
     if blends and options.model == "auto" and not splits.judges_every_output and rules.names:
         # Such an output is learned through the rules, which a network does best, and no held-out row could show that.

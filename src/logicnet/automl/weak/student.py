@@ -11,7 +11,7 @@ from logicnet.automl.model import RuleModel
 from logicnet.automl.options import FitOptions
 from logicnet.automl.row_losses import RowLoss, row_weights
 from logicnet.automl.splits import Fold
-from logicnet.errors import InputError, Message, Option
+from logicnet.errors import InputError, Option
 from logicnet.models.blend import Blend
 from logicnet.models.dataset import Dataset
 from logicnet.models.networks import BaseNetwork
@@ -81,10 +81,6 @@ def trained_student(
 
 def _uses_trees(start: BaseNetwork, options: FitOptions) -> bool:
     """With no labels to choose on, trees read a table of numbers and categories, and the network reads the rest."""
-    has_columns = isinstance(start, TableNetwork) and start.has_columns
-    if options.model == "trees" and not has_columns:
-        hint = Message("Give ", Option("model", "network"), ".")
-        raise InputError("Trees read numbers, dates and categories, and this model must read text.", hint=hint)
     if options.model != "auto":
         return options.model == "trees"
     return reads_columns_alone(start) and not options.methods
