@@ -118,13 +118,26 @@ def answerer(large: bool, fitted: bool = False) -> SimpleNamespace:
 
 
 add(answerer, {"kbqa.QuestionAnswerer.fit": lambda s: s.model.fit(*s.data)})
-add(partial(answerer, fitted=True), {"kbqa.QuestionAnswerer.ask": lambda s: s.model.ask("who wrote Book 7?")})
+add(answerer, {"kbqa.QuestionAnswerer.fit, no questions": lambda s: s.model.fit(s.data[0])})
+add(
+    partial(answerer, fitted=True),
+    {
+        "kbqa.QuestionAnswerer.ask": lambda s: s.model.ask("who wrote Book 7?"),
+        "kbqa.QuestionAnswerer.ask, new wording": lambda s: s.model.ask("name the person who wrote [Book 7]"),
+    },
+)
 
 
 def nodes(large: bool, fitted: bool = False) -> SimpleNamespace:
     x, edges, y = inputs.graph(20_000 if large else 200)
     model, data = ln.cyfa.NodeClassifier(), (x, edges, y, range(100), range(100, 200))
     return SimpleNamespace(model=model.fit(*data) if fitted else model, data=data)
+
+
+def batches(large: bool) -> SimpleNamespace:
+    x = torch.randn(100_000 if large else 500, 256)
+    rows = torch.utils.data.TensorDataset(x, x[:, :5].argmax(1))
+    return SimpleNamespace(loader=torch.utils.data.DataLoader(rows, batch_size=256))
 
 
 def graphs(large: bool) -> SimpleNamespace:
@@ -138,4 +151,6 @@ def graphs(large: bool) -> SimpleNamespace:
 add(nodes, {"cyfa.NodeClassifier.fit": lambda s: s.model.fit(*s.data)})
 add(nodes, {"cyfa.FrozenClassifier.fit": lambda s: ln.cyfa.FrozenClassifier(torch.nn.ReLU()).fit(*s.data[:3:2])})
 add(partial(nodes, fitted=True), {"cyfa.NodeClassifier.predict": lambda s: s.model.predict(*s.data[:2])})
+add(nodes, {"cyfa.NodeClassifier.fit, no features": lambda s: s.model.fit(None, *s.data[1:])})
+add(batches, {"cyfa.FrozenClassifier.fit, streamed": lambda s: ln.cyfa.FrozenClassifier(torch.relu).fit(s.loader)})
 add(graphs, {"cyfa.GraphClassifier.fit": lambda s: ln.cyfa.GraphClassifier().fit(s.graphs, s.y)})

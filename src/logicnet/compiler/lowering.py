@@ -308,7 +308,8 @@ class Lowering:
         joined: dict[Node, int] = {}
         for counts in tests.values():
             if len(counts) > 1 and (gate := self._any_count(counts)) is not None:
-                joined |= dict.fromkeys(counts, FALSE) | {counts[0]: gate}
+                joined.update(dict.fromkeys(counts, FALSE))
+                joined[counts[0]] = gate
         return self._either([joined[arg] if arg in joined else self._lower(arg, lag) for arg in node.args])
 
     def _any_count(self, counts: list[ir.Count]) -> int | None:

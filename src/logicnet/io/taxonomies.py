@@ -109,15 +109,16 @@ def read_obo(path: PathLike, lines: Iterable[Line]) -> TaxonomyFile:
     obsolete = set()
     edges = []
     for start, entries in _obo_terms(lines):
-        tags = [(number, *map(str.strip, line.partition(":")[::2])) for number, line in entries]
-        ids = [_obo_id(value) for _, tag, value in tags if tag == "id"]
+        parted = (line.partition(":") for _, line in entries)
+        tags = [(tag.strip(), value.strip()) for tag, _, value in parted]
+        ids = [_obo_id(value) for tag, value in tags if tag == "id"]
         if len(ids) != 1 or not ids[0]:
             raise InputError(f'{path}, line {start}: a term should have one "id:" line, and this has {len(ids)}.')
-        if any(tag == "is_obsolete" and value.lower().startswith("true") for _, tag, value in tags):
+        if any(tag == "is_obsolete" and value.lower().startswith("true") for tag, value in tags):
             obsolete.add(ids[0])
             continue
         found.add(ids[0], None, start)
-        for _, tag, value in tags:
+        for tag, value in tags:
             if tag == "alt_id":
                 found.aliases[_obo_id(value)] = ids[0]
             elif tag == "name":

@@ -162,8 +162,8 @@ class Grounder:
             self.graded.crisp_givens.clear()
             node = self.truth(expr, bindings)
             if tests:
-                passes = [self.quantifiers.passes(test, bindings) for test in tests]
-                node = self.nodes.implies(self.nodes.conjoin(passes), node)
+                filters = [self.quantifiers.passes(test, bindings) for test in tests]
+                node = self.nodes.implies(self.nodes.conjoin(filters), node)
             if node is not TRUE:
                 crisp_givens = frozenset(self.graded.crisp_givens)
                 yield Grounding(rule, node, bindings.clock is not None, bindings.link, crisp_givens)

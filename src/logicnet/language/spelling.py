@@ -47,7 +47,7 @@ def table_by_cases(nodes: NodeStore, table: ir.Table) -> Node:
     """
     columns = table.columns
     order = sorted(range(len(columns)), key=lambda column: not columns[column][0].uses & DISCRETE)
-    rests = dict.fromkeys(map(tuple, table.relation.rows[:, order].tolist()), TRUE)
+    rests: dict[tuple[int, ...], Node] = dict.fromkeys(map(tuple, table.relation.rows[:, order].tolist()), TRUE)
     for column in reversed(order):
         cases: dict[tuple[int, ...], dict[Node, list[Node]]] = defaultdict(lambda: defaultdict(list))
         for row, rest in rests.items():
@@ -123,17 +123,18 @@ def matches_by_positions(nodes: NodeStore, matches: ir.Matches, longest: int) ->
     everything = ValueSet.of_ranges(bounds for symbol in automaton.symbols for bounds in symbol.ranges)
     moves = []
     for targets in automaton.targets:
-        by_target = defaultdict(list)
+        by_target: dict[int, list[tuple[int, int]]] = defaultdict(list)
         for symbol, target in zip(automaton.symbols, targets.tolist(), strict=True):
             if automaton.accepting[target] or not automaton.absorbing[target]:
                 by_target[target] += symbol.ranges
         moves.append({target: ValueSet.of_ranges(ranges) for target, ranges in by_target.items()})
 
     states: dict[int, Node] = {0: TRUE}  # the truth of being in each state
+    accepting = np.flatnonzero(automaton.accepting).tolist()
     endings = []
     for position in range(longest + 1):
         place = Place("at", position)
-        accepted = nodes.disjoin(states[state] for state in np.flatnonzero(automaton.accepting) if state in states)
+        accepted = nodes.disjoin(states[state] for state in accepting if state in states)
         endings.append(nodes.conjoin([accepted, nodes.negate(nodes.atom(output, everything, place))]))
         arrivals = defaultdict(list)
         for state, truth in states.items():
