@@ -156,6 +156,26 @@ def test_rules_for_one_class_alone_do_not_collapse_into_it():
     assert planted.accuracy(model) > 0.92
 
 
+def test_a_side_effect_does_not_take_the_default_away():
+    """A vote for one label is a weaker one against the other, which is all that is ever said against either."""
+    planted = Planted((0.8, 0.1, 0.1), sound=0)
+    given = {"on_a": planted.fires(1, 0.3, 0).astype(int), "on_b": planted.fires(2, 0.3, 0).astype(int)}
+    rules = ln.Rules("label a, b; given on_a, on_b; not (a and b); @ 1: on_a -> a; @ 1: on_b -> b")
+    model = ln.LabelModel(rules).fit(given, planted.words())
+    assert model.defaults == {"a": False, "b": False}
+    assert (model.labels.numpy() == (planted.y[:, None] == [1, 2])).mean() > 0.92
+
+
+@pytest.mark.parametrize(("weight", "wins"), [(1, False), (2, True)])
+def test_an_exception_is_trusted_if_it_is_written_with_more_weight(weight, wins):
+    planted = Planted()
+    inside = planted.given["on_sound0_0"] * (np.arange(ROWS) % 4 == 0)
+    planted.add("unless", 1, inside)
+    rules = planted.rules.reweighted({"unless": weight})
+    weights = ln.LabelModel(rules).fit(planted.given, planted.words()).weights
+    assert (weights["unless"] > weights["sound0_0"]) == wins
+
+
 def test_many_broad_rules_for_one_class_do_not_collapse_into_it():
     planted = Planted((0.5, 0.5), sound=1)
     for number in range(8):

@@ -76,7 +76,7 @@ class SelfTraining:
         literals = self.votes.literals
         values = [value for output in self.rows.rules.layout.outputs for value in output.values or (0, 1)]
         preference = np.nan_to_num(self.stated) + 1e-6 * np.array([value == "O" for value in values])
-        preference = np.where(self.votes.support.any(0), -1, preference + 1e-7 / np.arange(1, len(literals) + 1))
+        preference = np.where(self.votes.voted_for, -1, preference + 1e-7 / np.arange(1, len(literals) + 1))
         return (preference == literals.highest(preference)) & (preference > 0)
 
     @cached_property

@@ -22,7 +22,8 @@ PRIOR_LOG_ODDS = 1.0  # that a rule is sound
 BREADTH_PENALTY = 2.0  # off those, for each factor of e by which a rule votes for a value more often than it is true
 LEAST_TRUST = 0.01
 CATCH_ALL = 2.0  # a rule that votes for a value so many times as often as it is true can only mean "otherwise"
-CATCH_ALL_TRUST = 0.1  # the least for such a rule: it tips the rows that no other rule covers
+CATCH_ALL_TRUST = 0.25  # the least for such a rule: it tips the rows that no other rule covers
+EXCEPTION = 1.5  # a rule that is written with so many times the weight of those it contradicts is meant to
 CONFLICT_SPREAD = 0.22  # how far a sound rule's score strays from the typical one, however many rows there are
 WITNESS_SPREAD = 0.25
 MOST_CONFLICT_EVIDENCE = 4.0  # in log odds, so that a witness can still overturn it
@@ -111,7 +112,8 @@ def trust_by_conflicts(votes: Votes, stated: np.ndarray, on_columns: bool = Fals
             typical[peers] += _quantile(scores[peers], influence[peers], TYPICAL) / 2
         trust = Trust(votes, prior + _evidence(scores, typical, variance, COLUMN_BAR if on_columns else CONFLICT_BAR))
         weights = (weights + trust.group_weights) / 2
-    return replace(trust, least=np.where(breadth > CATCH_ALL, CATCH_ALL_TRUST, LEAST_TRUST))
+    least = np.where(breadth > CATCH_ALL, CATCH_ALL_TRUST, LEAST_TRUST)
+    return replace(trust, least=np.where(_exceptions(votes), 1, least))
 
 
 def with_witness(trust: Trust, witness: Witness, balance: np.ndarray) -> Trust:
@@ -136,6 +138,20 @@ def with_witness(trust: Trust, witness: Witness, balance: np.ndarray) -> Trust:
     evidence = _evidence(scores, _quantile(lifts, trust.weights / variance, 0.5), variance, WITNESS_BAR)
     log_odds = np.minimum(trust.log_odds, MOST_CONFLICT_EVIDENCE) + np.minimum(evidence, MOST_WITNESS_EVIDENCE)
     return replace(trust, log_odds=log_odds)
+
+
+def _exceptions(votes: Votes) -> np.ndarray:
+    """[voters]: whether each is written to overrule the soft rules that it contradicts, so that this is no fault."""
+    written = np.array([voter.written or 0.0 for voter in votes.voters])
+    opponents = votes.tally(written > 0)
+    their_weights = votes.tally(written)
+    exceptions = np.zeros(len(written), bool)
+    for position, voter in enumerate(votes.voters):
+        # Its own lesser support for a value that it is against counts at its own weight, which errs on the safe side.
+        against = voter.part_of(their_weights)[voter.opposed].sum()
+        count = voter.part_of(opponents)[voter.opposed].sum()
+        exceptions[position] = count > 0 and written[position] * count >= EXCEPTION * against
+    return exceptions
 
 
 def _breadth(voter: Voter, cells: np.ndarray) -> float:

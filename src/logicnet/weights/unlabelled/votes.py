@@ -21,6 +21,7 @@ from logicnet.weights.unlabelled.rows import WeakRows
 TRIAL_WEIGHT = 2.0  # at which a rule is switched on to see its vote
 FAINTEST = 0.05  # of a full vote; a weaker one is rounding, or an echo through other rules
 SIDE_EFFECT = 0.5  # of a rule's strongest vote in a row; weaker ones there are left out
+DIRECT = 0.9  # of a rule's strongest vote anywhere; weaker ones follow from that one through other rules
 COPY = 0.9999  # the Jaccard similarity from which two rules' votes are the same
 NEAR_COPY = 0.7  # and from which they share one weight
 
@@ -142,6 +143,15 @@ class Votes:
     def support(self) -> np.ndarray:
         """[cells, literals]: the sum of the votes."""
         return self.tally(np.ones(len(self.voters)))
+
+    @cached_property
+    def voted_for(self) -> np.ndarray:
+        """[literals]: whether a rule is for the value. On an output with direct votes, side effects do not count."""
+        direct = np.zeros(len(self.literals), bool)
+        for voter in self.voters:
+            strongest = voter.support.max(0, initial=0)
+            direct[voter.columns] |= strongest >= DIRECT * strongest.max(initial=0)
+        return np.where(self.literals.highest(direct), direct, self.support.any(0))
 
     @cached_property
     def _similarity(self) -> np.ndarray:
