@@ -182,6 +182,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--only-fit", action="store_true", help="leave the peers out")
     parser.add_argument("--tuning", action="store_true", help="score on 30%% of the training rows, not on the test")
+    parser.add_argument("--resplit", action="store_true", help="each seed draws its own test rows from the whole table")
     options = parser.parse_args(ours)
     warnings.simplefilter("ignore")
     means = defaultdict(list)
@@ -189,11 +190,14 @@ def main() -> None:
         task = task_of(options.data.resolve(), name)
         if options.tuning:
             task.train, task.test = train_test_split(task.train, test_size=0.3, random_state=1)
+        whole = pd.concat([task.train, task.test])
         print(f"{name}: {task.score}, log loss and CPU seconds; mean ± standard deviation")
         for model in ["fit"] if options.only_fit else ["fit", "LightGBM", "forest", "linear"]:
             results = []
             start = time.process_time()
             for seed in range(options.seeds):
+                if options.resplit:
+                    task.train, task.test = train_test_split(whole, test_size=0.3, random_state=seed + 1)
                 if model == "fit":
                     results.append(scores_of(task, by_fit(task, seed, words[len(ours) + 1 : -1])))
                 else:

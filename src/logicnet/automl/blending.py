@@ -134,7 +134,8 @@ class BlendTrainer:
         examples = self.splits.written
         texts = [column for name, column in examples.inputs.items() if name.startswith("text ")]
         words = sum(len(text) for column in texts for text in column)
-        seconds = allowance(*examples.tensor("raw").shape, len(self.trainer.rules.outputs), words, self.methods)
+        rows, features = examples.tensor("raw").shape
+        seconds = allowance(rows, features, len(self.trainer.rules.outputs), words, self.methods)
         return seconds * self.trainer.options.effort
 
     def _learners(self, method: str) -> Learners:

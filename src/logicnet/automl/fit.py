@@ -156,7 +156,7 @@ def _fit_by_plan(
         weighing = weigh(plan.teacher_rules, start, lambda: train("plain").first, *rows, options.weights == "local")
     if message := weighing.note():
         options.note(message)
-    weighed = {"teacher_rules": weighing.teacher_rules, "local": weighing.local}
+    weighed: dict[str, Any] = {"teacher_rules": weighing.teacher_rules, "local": weighing.local}
     blender.trainer = replace(blender.trainer, **weighed)
 
     results: dict[str, Trained] = {}

@@ -1,5 +1,7 @@
 """The loss of some rows of a table as a function of their logits, for the learners that do without autograd."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -71,7 +73,7 @@ class ConditionalRowLoss(RowLoss):
         super().__init__(model, examples)
         self.known = examples.targets.discrete()
         self.has_gaps = bool(examples.targets.has_gaps().any())
-        self.arguments = {
+        self.arguments: dict[str, Any] = {
             "given": examples.padded_given(model.rules.layout),
             "strength": model.strength,
             "weights": model.weights(examples),
