@@ -102,25 +102,26 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="the folder that holds metaqa/ and pathquestion/")
     parser.add_argument("sets", nargs="+", choices=TRIALS)
     parser.add_argument("--seeds", nargs="+", type=int, default=[0])
+    parser.add_argument("--encoders", nargs="+", default=[ENCODER, "none"])
     parser.add_argument("--wordings", type=Path, help="another file of wordings for MetaQA, beside the held-out one")
     parser.add_argument("--networks", type=Path, default=tempfile.mkdtemp(), help="keep the trained networks here")
     arguments = parser.parse_args()
     rows = []
-    for name, encoder in product(arguments.sets, (ENCODER, None)):
+    for name, encoder in product(arguments.sets, arguments.encoders):
         split = split_of(arguments.data, name)
         files = [WORDINGS / f"{name.split('-')[0]}-held-out.tsv"]
         if arguments.wordings and name.startswith("metaqa"):
             files.append(arguments.wordings)
         runs = defaultdict(list)
         for seed in arguments.seeds:
-            model = fit(name, split, encoder, seed, arguments.networks)
+            model = fit(name, split, None if encoder == "none" else encoder, seed, arguments.networks)
             print(f"{name}, {encoder}, seed {seed}: {model.summary_['trained_on']} questions", file=sys.stderr)
             if split.test:
                 runs["test questions"].append(on_test_questions(model, split))
             for file in files:
                 runs[file.stem].append(on_wordings(model, file, hops_of(name)))
         for source, some in runs.items():
-            row = {"set": name, "encoder": "yes" if encoder else "no", "on": source}
+            row = {"set": name, "encoder": encoder.rpartition("/")[2], "on": source}
             rows.append(
                 row | {figure: mean_and_spread([run.get(figure, np.nan) for run in some], 1) for figure in FIGURES}
             )

@@ -81,7 +81,7 @@ def cases(name: str, model: QuestionAnswerer) -> list[Case]:
         gold = reading.routes.index(route) if kind == "answerable" and route in reading.routes else None
         walks, odds = zip(*(interpreter.likeliest_walk(other, example.named) for other in reading.routes), strict=True)
         hits = [np.isin(walk.ends, example.answers).mean() if len(walk.ends) else np.nan for walk in walks]
-        vetoes = [interpreter.dropped_part(example, reading, position) is not None for position in range(len(walks))]
+        vetoes = [interpreter.refusals.dropped_part(example, reading, at) is not None for at in range(len(walks))]
         offsets = np.log(odds) + interpreter.log_priors(reading, None)
         found.append(Case(kind, gold, reading.evidence, offsets, np.array(hits), vetoes))
     return found

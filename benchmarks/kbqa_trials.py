@@ -104,6 +104,8 @@ def fit(name: str, split: Split, encoder: str | None, seed: int, networks: Path,
 
 def mean_and_spread(shares: list[float], digits: int) -> str:
     """The mean of some seeds in per cent, and their standard deviation."""
+    if np.isnan(shares).all():
+        return ""
     text = f"{100 * np.mean(shares):.{digits}f}"
     if len(shares) == 1:
         return text

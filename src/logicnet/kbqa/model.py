@@ -3,7 +3,7 @@
 import time
 import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, replace
 from itertools import chain
 from typing import Any, Self
 
@@ -15,6 +15,7 @@ from logicnet.errors import InputError, listing
 from logicnet.io.files import PathLike
 from logicnet.io.model_folder import SavedModel, open_model, save_model
 from logicnet.kbqa import scoring
+from logicnet.kbqa.answer import Answer
 from logicnet.kbqa.examples import LinkedQuestion
 from logicnet.kbqa.graph import FactSource, KnowledgeGraph
 from logicnet.kbqa.interpreter import Interpreter, Outcome, network_outcome
@@ -39,55 +40,13 @@ from logicnet.training.loop import seeded
 MOST_TRACED = 300  # questions whose routes the report counts
 
 
-@dataclass(frozen=True)
-class Answer:
-    """What a model made of one question.
-
-    Attributes:
-        question: Its text.
-        topics: The entities that it was taken to name.
-        answers: The answer set, best first.
-        scores: Their probabilities, which share a total of 1.
-        path: Triples of the graph that lead from the topics to the first answer.
-        confidence: The calibrated chance that the first answer is right. It is 0 where there is none.
-        reason: Why there is no answer. It starts with "missing fact", "out of scope", "not understood" or
-            "unknown entity".
-        labels: For the entities and relations above that have a label in an RDF graph, that label.
-        error: Why the question's entity was not found. The lists above are then empty.
-        nearest: In that case, the likeliest names.
-
-    >>> Answer("where is Vell?", ["Vell"], ["Norland"], [1.0]).to_dict()["answers"]
-    ['Norland']
-    """
-
-    question: str
-    topics: list[str] = field(default_factory=list)
-    answers: list[str] = field(default_factory=list)
-    scores: list[float] = field(default_factory=list)
-    path: list[tuple[str, str, str]] = field(default_factory=list)
-    error: str | None = None
-    nearest: list[str] = field(default_factory=list)
-    confidence: float = 0.0
-    reason: str | None = None
-    labels: dict[str, str] = field(default_factory=dict)
-
-    def to_dict(self) -> dict[str, Any]:
-        """What `logicnet kbqa ask` writes."""
-        fields = dict(vars(self))
-        if not self.error:
-            del fields["error"], fields["nearest"]
-        if not self.labels:
-            del fields["labels"]
-        return fields
-
-
 class QuestionAnswerer:
     """Learns to walk a knowledge graph from questions and their answers, or from templates.
 
     Args:
         vectors: A file of word vectors in GloVe's text form.
         encoder: A Hugging Face sentence encoder, or its folder, which lets the model read other wordings than it was
-            trained on. It stays frozen. "sentence-transformers/all-MiniLM-L6-v2" is a good choice.
+            trained on. It stays frozen. "sentence-transformers/all-mpnet-base-v2" is a good choice.
         **options: The fields of `AnswererOptions`.
 
     Attributes:
@@ -165,8 +124,7 @@ class QuestionAnswerer:
             "held_out": bool(task.watched),
             "curves": {name: asdict(history) for name, history in trainer.histories.items()},
         }
-        routes = sum(record.is_asked for record in self._reader.settings.routes)
-        self.summary_ = {**task.summary, "routes": routes, "valid": None}
+        self.summary_ = {**task.summary, "routes": len(self._reader.asked), "valid": None}
         if task.valid:
             self.summary_["valid"] = self._figures([replace(question, path=()) for question in task.valid])
         self.summary_["seconds"] = round(time.perf_counter() - started, 1)

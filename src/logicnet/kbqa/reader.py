@@ -36,6 +36,7 @@ class QuestionReader:
     """Compares phrases with the training wordings, by their words and through an encoder if there is one.
 
     Attributes:
+        asked: The routes that training questions or templates took.
         arrays: The regressions' coefficients and, with an encoder, the vectors of the examples and of the words.
     """
 
@@ -51,6 +52,7 @@ class QuestionReader:
         self.encoder = encoder
         self.lexicon = Lexicon(settings.needs, settings.foreign, table, settings.choices)
         self.routes = [record.route for record in settings.routes]
+        self.asked = {record.route for record in settings.routes if record.is_asked}
         self.targets = RouteTargets(self.routes)
         self.weights = WITHOUT_ENCODER if encoder is None else WITH_ENCODER
 

@@ -12,6 +12,7 @@ from logicnet.kbqa.graph import BACKWARDS, KnowledgeGraph, is_forwards, move_of,
 from logicnet.kbqa.names import class_relations, short_name
 from logicnet.kbqa.settings import Chain, Route
 
+LEAST_PLAUSIBLE = 0.003  # below this `plausibility`, a route is for another kind of entity
 Edge = tuple[int, int, int]  # source, move, target
 _JOIN_AND_TAIL = re.compile(r"\s*\((.*)\)\s*\|(.*)")
 
@@ -157,11 +158,15 @@ class Walker:
             end = source
         return edges
 
-    def plausibility(self, entities: np.ndarray, move: int) -> float:
-        """How usual a move is for things like these: its share among the entities that have a move of theirs.
+    def plausibility(self, route: Route, named: Sequence[np.ndarray]) -> float:
+        """How usual a route's first moves are for things like the topics.
 
         It tells a fact that is missing, such as a film's year, from one that makes no sense, such as an actor's.
         """
+        return min(self._usualness(start, branch[0]) for start, branch in zip(named, route.branches, strict=True))
+
+    def _usualness(self, entities: np.ndarray, move: int) -> float:
+        """A move's largest share among the entities that have some move of these."""
         moves = self.graph.adjacency.moves
         if move not in self._shares:
             alongside = moves[self.graph.groups_of(self.graph.starts_of(move))]
