@@ -154,7 +154,8 @@ def _trained_trees(
         loss.wanted = targets.mass / targets.weight.clamp(min=1e-12)
         return loss
 
-    recipe = replace(TreeRecipe.of(*examples.tensor("raw").shape, False), rounds=TREE_ROUNDS)
+    features = examples.tensor("raw").shape[1]
+    recipe = replace(TreeRecipe.of(len(examples), features, extra=False), rounds=TREE_ROUNDS)
     fold = Fold(torch.arange(len(examples)), torch.arange(0))
     boosted = boost(examples, [fold], loss_of, targets.bias(untrained), recipe, options.seed)
     return None if boosted is None else replace(untrained, blend=Blend.of(boosted.trees))
