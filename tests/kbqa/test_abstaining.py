@@ -101,6 +101,12 @@ def test_words_that_narrow_nothing_are_passed_over(model, question, answer):
     assert model.ask(question).answers == [answer]
 
 
+def test_a_preposition_may_be_all_that_says_what_is_asked():
+    model = QuestionAnswerer(**QUICK).fit(FACTS, QUESTIONS, templates={"shelf^-1": "which books are about {}?"})
+    assert len(model.ask("find me something about [poetry]").answers) == 12
+    assert model.ask("find me something without [poetry]").answers == []
+
+
 def test_a_guess_has_a_low_confidence(model):
     answer = model.ask("which poetry books did [Writer 1] write?", guess=True)
     assert sorted(answer.answers) == [f"Book {n}" for n in range(4, 8)] and answer.confidence < 0.3

@@ -41,7 +41,9 @@ _FILLER_PHRASES = re.compile(
     r"|(?:do you )?happen to know|i(?:'m| am| was)? (?:wonder|wondering|curious)|i need to know)(?!\S)"
 )
 # "first" says nothing in "when was it first sold?"
-_IDLE_FIRST = re.compile(r"((?:when|year|date) (?:was|were|did) \[topic\]) (?:first|originally)(?= \w+(?: out)?\W*$)")
+_IDLE_FIRST = re.compile(
+    r"((?:when|year|date) (?:was|were|did) (?!the )\S+) (?:first|originally)(?= \w+(?: out| \[topic\])?\W*$)"
+)
 # Adjectives that stress a noun, where others would narrow it.
 EMPHASES = _words("actual exact official original main primary principal full whole entire complete")
 # They negate, compare, order or count, so a plain walk would answer another question.

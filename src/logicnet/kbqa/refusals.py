@@ -91,8 +91,9 @@ class Refusals:
             return None
         if reading.unfamiliar:
             return self._strange(reading.unfamiliar[0], reading)
-        says_something = reading.words or english.question_kind(reading.phrase)
-        if says_something and route in self.reader.asked:
+        # In "what has X been in?", a preposition is all that there is to go by.
+        has_hint = english.question_kind(reading.phrase) or self.reader.usage.shares_preposition(reading.phrase, route)
+        if (reading.words or has_hint) and route in self.reader.asked:
             return None
         return NOTHING_ASKED
 

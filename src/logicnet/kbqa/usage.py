@@ -65,6 +65,10 @@ class Usage:
             return (move, "who") in self._kinds or (move, "where") in self._kinds
         return kind in ("why", "whether") or (kind in ("who", "where") and (move, "when") in self._kinds)
 
+    def shares_preposition(self, phrase: Phrase, route: Route) -> bool:
+        """Whether a phrase has a preposition that some example of the route has."""
+        return not english.PREPOSITIONS.intersection(phrase).isdisjoint(self._words.get(route, ()))
+
     def heads(self, route: Route) -> np.ndarray:
         """Which familiar words name the answers of a route's last move. With none, the cues for its relation do."""
         move = route.moves[-1]
