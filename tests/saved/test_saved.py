@@ -22,6 +22,8 @@ def read(path):
 
 @pytest.mark.parametrize("name", CASES)
 def test_answers_are_the_same(name, run, tmp_path, monkeypatch):
+    if "--encoder" in CASES[name][1]:
+        pytest.importorskip("transformers")
     monkeypatch.chdir(HERE / name)
     command, file = answering(name, tmp_path)
     status, _, err = run(*command)

@@ -46,7 +46,7 @@ class QuestionAnswerer:
     Args:
         vectors: A file of word vectors in GloVe's text form.
         encoder: A Hugging Face sentence encoder, or its folder, which lets the model read other wordings than it was
-            trained on. It stays frozen. "sentence-transformers/all-mpnet-base-v2" is a good choice.
+            trained on. It stays frozen. "sentence-transformers/all-MiniLM-L6-v2" is a good choice.
         **options: The fields of `AnswererOptions`.
 
     Attributes:
