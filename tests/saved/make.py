@@ -30,6 +30,7 @@ CASES = {
     ),
     "text": ("text.csv", "fit text.csv --rules text.rules --given has_but=has:but --epochs 5", PREDICT),
     "blend": ("rows.csv", "fit rows.csv --target wings --ignore z --no-refit --effort 0.1", PREDICT),
+    "unlabelled": ("text.csv", "fit few.csv --rules votes.rules --epochs 5", PREDICT),
     "typed": ("loans.csv", "fit loans.csv --rules loans.rules --model network --epochs 5 --no-refit", PREDICT),
     "taxonomy": (
         "goods.csv",
@@ -86,6 +87,11 @@ def write_data():
     ]
     pd.DataFrame({"text": text, "good": good}).to_csv("text.csv", index=False)
     Path("text.rules").write_text("label good\ngiven has_but\n@ 0.1: has_but -> good\n")
+    pd.DataFrame({"text": text, "good": [*good[:15], *[None] * 45]}).to_csv("few.csv", index=False)
+    Path("votes.rules").write_text(
+        'label good\ngiven text: text\n@ 1: contains(text, "great") -> good\n@ 1: matches(text, "is aw") -> not good\n'
+        '@ 1: contains(text, "awful") -> good\n'
+    )
     names = random.choice(["Ada", "Bo", "Cy", "Di"], (30, 2))
     Path("tags.conll").write_text("".join(f"{a} B-PER\n{b} I-PER\nsaw O\n{b}ton B-LOC\n\n" for a, b in names))
     asks = ["# intent = call\ncall O\n{} B-PER\n\n", "# intent = go\nto O\n{}ton B-LOC\n\n"]
