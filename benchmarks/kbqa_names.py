@@ -22,9 +22,12 @@ BRACKETS = re.compile(r"\[(.*)\]")
 
 def topics(names, text, wording):
     try:
-        return {names.graph.entities[topic] for topic in link(names, Question(text), wording).topics}
+        linked = link(names, Question(text), wording)
     except LinkFailure:
         return set()
+    if len(linked.named) > wording.most:  # which a model declines as not understood
+        return set()
+    return {names.graph.entities[topic] for topic in linked.topics}
 
 
 def main() -> None:

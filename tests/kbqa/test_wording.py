@@ -52,7 +52,13 @@ def test_a_spare_word_is_not_part_of_the_name(company, text, topic):
 
 @pytest.mark.parametrize(
     "text",
-    ["who owns tax-api 2?", "who owns tax-api-next?", "who owns tax-api Gateway?", "who owns ledger payments?"],
+    [
+        "who leads Ada Quill of the Core Payments Team?",
+        "who owns tax-api 2?",
+        "who owns tax-api-next?",
+        "who owns tax-api Gateway?",
+        "who owns ledger payments?",
+    ],
 )
 def test_a_longer_name_is_still_refused(company, text):
     with pytest.raises(LinkFailure):

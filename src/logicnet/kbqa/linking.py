@@ -17,6 +17,7 @@ from logicnet.kbqa.tokens import NameToken, TextSpan, is_capitalised, joined_aft
 from logicnet.kbqa.wording import Wording
 
 _LITTLE_WORDS = re.compile(r"[ :]*(?:\w{1,3} ){0,2}")
+_TITLE_WORDS = re.compile(r"(?:\W+(?:of|the|a|in|by|for))*\W+")  # between two names in "Kiss of the Dragon"
 
 Splitter = Callable[[str], list[str]]
 
@@ -114,7 +115,11 @@ def _stand_apart(text: str, mentions: Sequence[Mention]) -> bool:
     """Whether each mention is plainly a name, with words between it and the next."""
     if not all(_is_clearly_a_name(text[m.start : m.stop]) or stands_out(text, m) for m in mentions):
         return False
-    return not any(_runs_into(text, first.span, second) for first, second in pairwise(mentions))
+    for first, second in pairwise(mentions):
+        is_title = _TITLE_WORDS.fullmatch(text, first.stop, second.start) and not text[second.start].isdigit()
+        if is_title or _runs_into(text, first.span, second):
+            return False
+    return True
 
 
 def _is_clearly_a_name(written: str) -> bool:
