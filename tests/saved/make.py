@@ -19,6 +19,7 @@ from logicnet.cli.main import app
 HERE = Path(__file__).parent
 # The input that is kept, the command that fits, and the command that answers.
 PREDICT = "predict model {data} --out {out}"
+ASK = "kbqa ask model --questions {data} --out {out}"
 CASES = {
     "table": ("rows.csv", "fit rows.csv --rules table.rules --ignore low --ignore high --epochs 5", PREDICT),
     "numbers": ("rows.csv", "fit rows.csv --rules numbers.rules --epochs 5", PREDICT),
@@ -46,7 +47,13 @@ CASES = {
     "kbqa": (
         "labs/test.txt",
         "kbqa fit --graph labs/graph.tsv --train labs/train.txt --steps 60 --width 16",
-        "kbqa ask model --questions {data} --out {out}",
+        ASK,
+    ),
+    "templates": ("asked.txt", "kbqa fit --graph towns.ttl --templates towns.tsv --steps 5 --width 8", ASK),
+    "reworded": (
+        "asked.txt",
+        "kbqa fit --graph towns.ttl --templates towns.tsv --steps 5 --width 8 --encoder bert",
+        ASK,
     ),
     "nodes": (
         "nodes",
@@ -63,7 +70,9 @@ CASES = {
 def answering(name, out):
     """The command that answers in the case's folder, and the name of the file that it writes in `out`."""
     data, _, command = CASES[name]
-    file = "answers" + {"tagger": ".conll", "crf": ".conll", "intents": ".conll", "kbqa": ".jsonl"}.get(name, ".csv")
+    file = "answers" + {"tagger": ".conll", "crf": ".conll", "intents": ".conll"}.get(name, ".csv")
+    if command == ASK:
+        file = "answers.jsonl"
     return shlex.split(command.format(data=Path(data).name, out=shlex.quote(str(out / file)))), file
 
 
@@ -117,6 +126,7 @@ def write_data():
     write_desk()
     write_signals()
     write_graphs()
+    write_towns()
 
 
 def write_overrun():
@@ -179,6 +189,31 @@ def write_graphs():
         np.savez_compressed(name, x=x, edge_index=[np.arange(size), np.roll(np.arange(size), 1)], y=marked)
     edges = [(node, node + 1) for node in range(9)] + [(10, node) for node in range(11, 20)]
     np.savez_compressed("bare", edge_index=np.transpose(edges), y=np.arange(20) // 10)
+
+
+def write_towns():
+    """A graph in Turtle, templates, questions that get each kind of reply, and a BERT with random weights."""
+    import transformers
+
+    lines = ["@prefix : <http://x.org/> .", "@prefix rdfs: <http://www.w3.org/2000/01/rdf-schema#> ."]
+    for n in range(8):
+        lines.append(f':t{n} rdfs:label "Town {n}" ; :region "Shire {n % 2}" ; :founded {1800 + n % 3} .')
+    lines += [f':t{n} :mayor "Person {n}" .' for n in range(7)]
+    Path("towns.ttl").write_text("\n".join(lines) + "\n")
+    Path("towns.tsv").write_text(
+        "mayor\twho governs {}?\nregion\twhere is {} situated?\nfounded\twhen was {} founded?\n"
+        "region^-1 & founded^-1\twhich towns of {} were founded in {}?\n"
+    )
+    Path("asked.txt").write_text(
+        "who governs Town 1?\nwho is the mayor of Town 2?\nwho governs Town 7?\nwhy was Town 1 founded?\n"
+        "which towns of Shire 0 were founded in 1801?\nwho governs Town 1 in 1801?\n"
+    )
+    letters = [prefix + letter for prefix in ("", "##") for letter in "abcdefghijklmnopqrstuvwxyz"]
+    tokens = {token: at for at, token in enumerate(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *letters])}
+    transformers.BertTokenizer(tokens).save_pretrained("bert")
+    transformers.set_seed(0)
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
+    transformers.BertModel(transformers.BertConfig(vocab_size=len(tokens), **sizes)).save_pretrained("bert")
 
 
 def main():
