@@ -50,4 +50,4 @@ class Baselines:
 
 def show(task: str, side: str, scores: list[float]) -> None:
     each = " ".join(f"{score:.1f}" for score in scores)
-    print(f"{task:9}{side:32}{np.mean(scores):5.1f} ± {np.std(scores, ddof=len(scores) > 1):.1f}  {each}", flush=True)
+    print(f"{task:10}{side:32}{np.mean(scores):5.1f} ± {np.std(scores, ddof=len(scores) > 1):.1f}  {each}", flush=True)

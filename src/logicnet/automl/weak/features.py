@@ -15,13 +15,13 @@ from logicnet.models.dataset import Dataset, in_order
 from logicnet.models.networks import BaseNetwork
 from logicnet.models.table_network import TableNetwork
 from logicnet.models.text_encoders import BagOfNgrams, PooledEncoder, build_text_encoder
+from logicnet.weights.unlabelled.features import Matrix
 
 STEPS = 7  # thresholds of a number
 MOST_STEPPED = 64  # numeric columns; more than that are an embedding or counts, and are read as they are
 MOST_STEPPED_CELLS = 5_000_000
 EMBEDDED_AT_ONCE = 64
 
-Matrix = np.ndarray | sparse.csr_matrix
 # The files that a dataset's rows came from, each with the indices of the rows that were taken from it.
 Origins = Sequence[tuple[Source, Sequence[int]]]
 
@@ -89,7 +89,7 @@ def _columns(network: TableNetwork, examples: Dataset) -> list[Matrix]:
     numbers = raw[:, : len(features.numbers)][:, kept[: len(features.numbers)]]
     levels = examples.tensor("categories").numpy()[:, kept[len(features.numbers) :]]
     matrices: list[Matrix] = []
-    flags = []
+    flags: list[sparse.csr_matrix] = []
     if numbers.shape[1] > MOST_STEPPED or numbers.size > MOST_STEPPED_CELLS:
         matrices.append(examples.tensor("numbers").numpy())
     else:
@@ -104,7 +104,7 @@ def _columns(network: TableNetwork, examples: Dataset) -> list[Matrix]:
 
 def _steps(values: np.ndarray) -> sparse.csr_matrix:
     known = values[~np.isnan(values)]
-    thresholds = np.unique(np.quantile(known, np.linspace(0, 1, STEPS + 2)[1:-1])) if len(known) else []
+    thresholds = np.unique(np.quantile(known, np.linspace(0, 1, STEPS + 2)[1:-1])) if len(known) else known
     # Half a unit each, so that a number weighs about as much as a category.
     return sparse.csr_matrix(np.c_[values[:, None] > thresholds, np.isnan(values)] / np.float32(2), dtype=np.float32)
 

@@ -12,7 +12,7 @@ from logicnet.automl.options import FitOptions
 from logicnet.automl.splits import Source, Splits, identify, split
 from logicnet.automl.summary.rule_stats import findings
 from logicnet.automl.variants import scored_variant
-from logicnet.automl.weak.features import Matrix, Origins, probe_features
+from logicnet.automl.weak.features import Origins, probe_features
 from logicnet.automl.weak.student import SoftTargets, imitation_for, reads_columns_alone, trained_student
 from logicnet.automl.weak.teaching import note_gaps, teach, teacher_summary, weighed_rules
 from logicnet.errors import InputError, Message, Option
@@ -24,6 +24,7 @@ from logicnet.models.tabular import table_examples
 from logicnet.rules import Rules
 from logicnet.training.loop import History
 from logicnet.weights.unlabelled.balance import read_balance
+from logicnet.weights.unlabelled.features import Matrix
 from logicnet.weights.unlabelled.label_model import LabelModel
 from logicnet.weights.unlabelled.votes import voter_names
 

@@ -110,7 +110,8 @@ def _trained_network(
         if not len(step.rows):
             return torch.zeros(())
         logits = network.logits(examples.take(step.rows))
-        padding = (step.rows, *map(slice, logits.shape[1:]))  # a batch is only as long as its longest sentence
+        # A batch is only as long as its longest sentence.
+        padding: tuple[Tensor | slice, ...] = (step.rows, *(slice(size) for size in logits.shape[1:]))
         return index.cross_entropy(logits, targets.mass[padding], targets.weight[padding]).sum() / len(step.rows)
 
     with seeded(options.seed):

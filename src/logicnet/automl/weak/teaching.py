@@ -5,10 +5,10 @@ from dataclasses import asdict
 from typing import Any
 
 from logicnet.automl.options import FitOptions
-from logicnet.automl.weak.features import Matrix
 from logicnet.errors import Message, Option, listing
 from logicnet.models.dataset import Dataset
 from logicnet.rules import Rules
+from logicnet.weights.unlabelled.features import Matrix
 from logicnet.weights.unlabelled.label_model import LabelModel
 
 DIGITS = 3  # of a learned weight in the saved rules

@@ -1,7 +1,7 @@
 """A caller's features, as blocks that the linear probe can read."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -17,7 +17,7 @@ SMOOTHING = 0.3  # of the feature's mean over all values, added to its mean for 
 COMMON = 0.1  # of the cells; a sparse block is coarse if most of its entries are of features that so many have
 FEW_COLUMNS = 48  # a dense block with no more is coarse; word vectors have at least 50
 
-Matrix = np.ndarray | sparse.csr_matrix
+Matrix: TypeAlias = np.ndarray | sparse.csr_matrix
 
 
 @dataclass(frozen=True)
@@ -121,12 +121,12 @@ def _checked(features: Any, stored: Tensor) -> Matrix:
     if matrix.ndim != 2 or matrix.shape[0] != cells or not matrix.shape[1]:
         what = "row" if stored.shape[1] == 1 else "unmasked position"
         raise RuleError(f"features should have shape ({cells}, features), one for each {what}; got {matrix.shape}.")
-    values = matrix.data if sparse.issparse(matrix) else matrix
-    if not np.isfinite(values).all():
+    if not np.isfinite(matrix if isinstance(matrix, np.ndarray) else matrix.data).all():
         raise RuleError("features holds NaN or an infinity.", hint="Fill in the missing values first.")
-    if sparse.issparse(matrix) and (values < 0).any():  # naive Bayes counts, so each sign is a feature of its own
-        return sparse.hstack([matrix.maximum(0), (-matrix).maximum(0)], "csr")
-    return matrix
+    if isinstance(matrix, np.ndarray) or (matrix.data >= 0).all():
+        return matrix
+    # Naive Bayes counts, so each sign is a feature of its own.
+    return sparse.hstack([matrix.maximum(0), (-matrix).maximum(0)], "csr")
 
 
 def _fitted_map(sample: Matrix, literals: int) -> tuple[np.ndarray | None, Matrix]:

@@ -189,7 +189,7 @@ def _mapped(value: Any, function: Any) -> Tensor | Interval:
     return function(value)
 
 
-def _ends(value: Any) -> tuple[Tensor, ...]:
+def _ends(value: Any) -> tuple[Any, ...]:
     return (value.low, value.high) if isinstance(value, Interval) else (value,)
 
 
