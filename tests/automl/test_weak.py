@@ -116,6 +116,18 @@ def test_a_table_of_numbers_needs_fewer_labels_for_the_usual_fit(run, labelled, 
     assert summary["saved"]["test"]["accuracy"] > 0.85
 
 
+def test_trees_for_several_classes_open_again(run):
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(300, 2)), columns=["x", "z"])
+    table.to_csv("train.csv", index=False)
+    votes = "@ 1: x < -0.5 -> size = S; @ 1: -0.4 < x < 0.4 -> size = M; @ 1: x > 0.5 -> size = L"
+    Path("notes.rules").write_text(f"class size: S, M, L; given x; {votes}")
+    summary_of(run, *FIT)
+    status, _, err = run("predict", "model", "train.csv", "--bare", "--out", "answers.csv")
+    assert status == 0, err
+    truth = np.array(list("SML"))[np.digitize(table["x"], [-0.45, 0.45])]
+    assert (pd.read_csv("answers.csv")["size"] == truth).mean() > 0.9
+
+
 def test_what_the_rules_leave_out_is_noted(run):
     head = "class kind: billing, fault, sales; given note: text"
     Path("notes.rules").write_text(

@@ -159,4 +159,6 @@ def _trained_trees(
     recipe = replace(TreeRecipe.of(len(examples), features, extra=False), rounds=TREE_ROUNDS)
     fold = Fold(torch.arange(len(examples)), torch.arange(0))
     boosted = boost(examples, [fold], loss_of, targets.bias(untrained), recipe, options.seed)
-    return None if boosted is None else replace(untrained, blend=Blend.of(boosted.trees))
+    if boosted is None:
+        return None
+    return replace(untrained, blend=Blend([boosted.trees], torch.ones(1, untrained.rules.width)))
