@@ -1,5 +1,6 @@
 """The calls of the estimators, and of temporal logic, questions and frozen backbones, that everything.py times."""
 
+from copy import copy
 from functools import partial
 from types import SimpleNamespace
 
@@ -122,6 +123,7 @@ add(answerer, {"kbqa.QuestionAnswerer.fit, no questions": lambda s: s.model.fit(
 add(
     partial(answerer, fitted=True),
     {
+        "kbqa.QuestionAnswerer.remove_facts": lambda s: copy(s.model).remove_facts(s.data[0][:10]),
         "kbqa.QuestionAnswerer.ask": lambda s: s.model.ask("who wrote Book 7?"),
         "kbqa.QuestionAnswerer.ask, new wording": lambda s: s.model.ask("name the person who wrote [Book 7]"),
     },

@@ -17,8 +17,8 @@ if TYPE_CHECKING:
     from logicnet.adversarial.query import find_input as find_input
     from logicnet.adversarial.regions import Ball as Ball
     from logicnet.adversarial.regions import Box as Box
-    from logicnet.automl.estimator import RuleClassifier as RuleClassifier
-    from logicnet.automl.selection import RuleSelector as RuleSelector
+    from logicnet.automl.estimators.classifier import RuleClassifier as RuleClassifier
+    from logicnet.automl.estimators.selector import RuleSelector as RuleSelector
     from logicnet.crf.module import CRF as CRF
     from logicnet.errors import ApproximationWarning as ApproximationWarning
     from logicnet.errors import InputError as InputError
@@ -73,8 +73,8 @@ _HOMES = {
     "worst_input": "adversarial.attack",
     "worst_case_loss": "adversarial.attack",
     "find_input": "adversarial.query",
-    "RuleClassifier": "automl.estimator",
-    "RuleSelector": "automl.selection",
+    "RuleClassifier": "automl.estimators.classifier",
+    "RuleSelector": "automl.estimators.selector",
     "AmortisedTeacher": "teachers.amortised",
 }
 _SUBPACKAGES = ("stl", "kbqa", "cyfa", "diagnostics", "hf")

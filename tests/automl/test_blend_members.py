@@ -12,12 +12,12 @@ from sklearn.metrics import log_loss
 
 import logicnet as ln
 from logicnet.automl import effort
-from logicnet.automl.boosting import TreeRecipe, boost
-from logicnet.automl.kernel_fit import KernelProblem, KernelRecipe
+from logicnet.automl.blend.boosting import TreeRecipe, boost
+from logicnet.automl.blend.kernel_fit import KernelProblem, KernelRecipe
+from logicnet.automl.blend.stacking import blend_weights
 from logicnet.automl.model import RuleModel
 from logicnet.automl.row_losses import RowLoss
 from logicnet.automl.splits import Fold
-from logicnet.automl.stacking import blend_weights
 from logicnet.io.table import Table
 from logicnet.models import trees
 from logicnet.models.kernel import random_frequencies

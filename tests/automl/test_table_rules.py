@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from logicnet.automl.drafts.respelling import respelled
 from logicnet.automl.loading import read_sources
-from logicnet.automl.respelling import respelled
 from logicnet.io import chunks
 from logicnet.models.tabular import table_examples
 

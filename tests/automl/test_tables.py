@@ -211,7 +211,7 @@ def test_without_lightgbm_auto_does_without_trees_and_says_so(fit, monkeypatch):
     def refuse():
         raise ln.InputError("LightGBM cannot be loaded.")
 
-    monkeypatch.setattr("logicnet.automl.blending.load_lightgbm", refuse)
+    monkeypatch.setattr("logicnet.automl.blend.blending.load_lightgbm", refuse)
     summary, notes = fit(noisy(100))
     assert [member["learner"] for member in summary["saved"]["members"]] == ["linear", "kernel", "network"]
     assert "no trees" in notes

@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 import msgspec
 import numpy as np
 
+from logicnet.automl.drafts.sentence_rules import open_classes, rules_for_sentences, tag_test
+from logicnet.automl.drafts.table_rules import Note, RuleRequest, rules_for_tables
 from logicnet.automl.label_checks import broken_rules, undecided_rules
 from logicnet.automl.loading import rule_request
-from logicnet.automl.sentence_rules import open_classes, rules_for_sentences, tag_test
 from logicnet.automl.streaming import sentences_together
-from logicnet.automl.table_rules import Note, RuleRequest, rules_for_tables
 from logicnet.errors import InputError, Message, Option
 from logicnet.io.cells import fold
 from logicnet.io.chunks import Chunks

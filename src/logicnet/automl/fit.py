@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from logicnet.automl.answering import decoder_for
-from logicnet.automl.blending import BlendTrainer
+from logicnet.automl.blend.blending import BlendTrainer
 from logicnet.automl.decoding import left_to_repair
 from logicnet.automl.effort import threads_suited_to
 from logicnet.automl.methods import METHODS, method_names, methods_that_differ

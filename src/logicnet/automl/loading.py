@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from logicnet.automl.respelling import offering_lines
-from logicnet.automl.sentence_rules import rules_for_sentences, tag_test
-from logicnet.automl.table_rules import Note, RuleRequest, rules_for_tables
+from logicnet.automl.drafts.respelling import offering_lines
+from logicnet.automl.drafts.sentence_rules import rules_for_sentences, tag_test
+from logicnet.automl.drafts.table_rules import Note, RuleRequest, rules_for_tables
 from logicnet.errors import InputError, Message, Option
 from logicnet.io.arff import read_hierarchy
 from logicnet.io.cells import fold

@@ -9,9 +9,9 @@ import torch
 
 from logicnet.automl.answering import answer, decoder_for
 from logicnet.automl.decoding import Answers
+from logicnet.automl.drafts.table_rules import RuleRequest, rules_for_tables
 from logicnet.automl.label_checks import undecided_rules
 from logicnet.automl.model import RuleModel
-from logicnet.automl.table_rules import RuleRequest, rules_for_tables
 from logicnet.errors import InputError, Intractable
 from logicnet.io.chunks import Chunks
 from logicnet.io.conll import conll_chunks

@@ -4,10 +4,10 @@ import os
 from collections.abc import Sequence
 from zlib import crc32
 
+from logicnet.automl.drafts.table_rules import Note
 from logicnet.automl.suggest.proposal import Proposal, SuggestOptions
 from logicnet.automl.suggest.sentences import for_sentences, holds_sentences
 from logicnet.automl.suggest.tables import for_table
-from logicnet.automl.table_rules import Note
 from logicnet.errors import InputError, Message, Option
 from logicnet.io.files import PathLike, open_text, refuse_overwrite, writing
 

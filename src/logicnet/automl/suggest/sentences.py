@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from logicnet.automl.drafts.table_rules import Note
 from logicnet.automl.loading import CONLL_FORMATS, rule_request
 from logicnet.automl.suggest.combinations import Combinations, one_hot
 from logicnet.automl.suggest.evidence import STRONG, Evidence, Split, Suggestion, how_many
@@ -15,7 +16,6 @@ from logicnet.automl.suggest.facts import Target, spelled
 from logicnet.automl.suggest.proposal import Proposal, SuggestOptions
 from logicnet.automl.suggest.propose import propose
 from logicnet.automl.suggest.tables import read_targets, with_targets
-from logicnet.automl.table_rules import Note
 from logicnet.errors import InputError, Option, did_you_mean
 from logicnet.io.cells import fold
 from logicnet.io.conll import Corpus, read_conll

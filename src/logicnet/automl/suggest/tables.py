@@ -6,13 +6,13 @@ from fnmatch import fnmatchcase
 
 import numpy as np
 
+from logicnet.automl.drafts.table_rules import Note, RuleRequest, rules_for_tables
 from logicnet.automl.loading import rule_request
 from logicnet.automl.suggest.columns import Column, Numbers, Strings
 from logicnet.automl.suggest.evidence import Split, how_many
 from logicnet.automl.suggest.facts import Target
 from logicnet.automl.suggest.proposal import Proposal, SuggestOptions
 from logicnet.automl.suggest.propose import propose
-from logicnet.automl.table_rules import Note, RuleRequest, rules_for_tables
 from logicnet.errors import InputError, Option
 from logicnet.io.features import feature_column
 from logicnet.io.files import PathLike, file_format

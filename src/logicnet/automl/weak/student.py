@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from logicnet.automl.boosting import TreeRecipe, boost
+from logicnet.automl.blend.boosting import TreeRecipe, boost
 from logicnet.automl.model import RuleModel
 from logicnet.automl.options import FitOptions
 from logicnet.automl.row_losses import RowLoss, row_weights

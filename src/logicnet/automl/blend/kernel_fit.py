@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from logicnet.automl.learners import Learners, Member, predicted
+from logicnet.automl.blend.learners import Learners, Member, predicted
 from logicnet.automl.row_losses import RowLoss
 from logicnet.models.kernel import KernelModel, fourier_features, kernel_inputs, marginal_logits, random_frequencies
 from logicnet.models.linear import LinearInputs

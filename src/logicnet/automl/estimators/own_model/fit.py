@@ -10,12 +10,12 @@ from sklearn.utils import _safe_indexing
 from torch import Tensor, nn
 
 from logicnet.automl.answering import decoder_for
-from logicnet.automl.estimator_inputs import TableLike
+from logicnet.automl.estimators.inputs import TableLike
+from logicnet.automl.estimators.own_model.scorer import Scorer, require_suitable, weight_keyword
 from logicnet.automl.label_checks import broken_rules, without_broken_targets
 from logicnet.automl.metrics import Scoring
 from logicnet.automl.model import RuleModel
 from logicnet.automl.options import FitOptions
-from logicnet.automl.own_model.scorer import Scorer, require_suitable, weight_keyword
 from logicnet.automl.rule_weights import weigh
 from logicnet.automl.splits import split
 from logicnet.automl.thresholds import with_offsets

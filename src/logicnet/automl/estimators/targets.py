@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import issparse
 
-from logicnet.automl.column_types import target_kind, truth_words
-from logicnet.automl.estimator_inputs import Rows, TableLike
+from logicnet.automl.drafts.column_types import target_kind, truth_words
+from logicnet.automl.drafts.name_uses import name_uses
+from logicnet.automl.drafts.table_rules import RuleRequest, rules_for_tables
+from logicnet.automl.estimators.inputs import Rows, TableLike
 from logicnet.automl.label_checks import broken_rules
-from logicnet.automl.name_uses import name_uses
 from logicnet.automl.options import bad_option
-from logicnet.automl.table_rules import RuleRequest, rules_for_tables
 from logicnet.errors import InputError, did_you_mean, listing
 from logicnet.io.table import Table
 from logicnet.io.target_format import TargetFormat

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import msgspec
 import numpy as np
 
-from logicnet.automl.column_types import is_path
+from logicnet.automl.drafts.column_types import is_path
 from logicnet.errors import InputError, Message, Option, listing
 from logicnet.io.cells import label_text
 from logicnet.io.list_cells import (

@@ -5,8 +5,8 @@ from dataclasses import replace
 from itertools import chain
 from typing import Any
 
-from logicnet.automl.column_types import class_values
-from logicnet.automl.table_rules import RuleRequest
+from logicnet.automl.drafts.column_types import class_values
+from logicnet.automl.drafts.table_rules import RuleRequest
 from logicnet.errors import InputError, Option
 from logicnet.io.conll import Corpus
 from logicnet.io.conll_columns import looks_like_span_tag

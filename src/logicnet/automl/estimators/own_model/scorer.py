@@ -17,8 +17,8 @@ from sklearn.utils import Tags, TargetTags, _safe_indexing, get_tags
 from sklearn.utils.validation import has_fit_parameter
 from torch import Tensor
 
-from logicnet.automl.estimator_inputs import TableLike
-from logicnet.automl.estimator_targets import declared_values
+from logicnet.automl.estimators.inputs import TableLike
+from logicnet.automl.estimators.targets import declared_values
 from logicnet.errors import InputError, Option, listing
 from logicnet.io.typed_tables import from_frame
 from logicnet.language.layout import Layout, Output

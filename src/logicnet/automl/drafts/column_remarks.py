@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from logicnet.automl.column_types import has_times
-from logicnet.automl.name_uses import name_uses
+from logicnet.automl.drafts.column_types import has_times
+from logicnet.automl.drafts.name_uses import name_uses
 from logicnet.errors import did_you_mean
 from logicnet.io.table import Table
 from logicnet.language.ast import Document

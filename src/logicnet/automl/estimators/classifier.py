@@ -14,14 +14,14 @@ from sklearn.utils import Tags, get_tags
 from sklearn.utils.validation import check_is_fitted
 
 from logicnet.automl.decoding import AnswerPart, Answers
-from logicnet.automl.estimator_inputs import GivenColumns, Rows, TableLike
-from logicnet.automl.estimator_options import fit_options, input_options, row_roles
-from logicnet.automl.estimator_targets import NO_TARGETS, Labels, completed_rules, declared_values, saved_spellings
+from logicnet.automl.estimators.inputs import GivenColumns, Rows, TableLike
+from logicnet.automl.estimators.options import fit_options, input_options, row_roles
+from logicnet.automl.estimators.own_model.fit import OwnFit, with_logits
+from logicnet.automl.estimators.own_model.scorer import Scorer
+from logicnet.automl.estimators.targets import NO_TARGETS, Labels, completed_rules, declared_values, saved_spellings
 from logicnet.automl.fit import fit
 from logicnet.automl.metrics import Scoring
 from logicnet.automl.model import RuleModel
-from logicnet.automl.own_model.fit import OwnFit, with_logits
-from logicnet.automl.own_model.scorer import Scorer
 from logicnet.automl.row_losses import row_weights
 from logicnet.errors import InputError, Message, Option, listing
 from logicnet.io.files import PathLike

@@ -10,8 +10,8 @@ from sklearn.feature_selection import SelectorMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from logicnet.automl.estimator_inputs import GivenColumns, Rows, TableLike
-from logicnet.automl.estimator_targets import NO_TARGETS, Labels, completed_rules
+from logicnet.automl.estimators.inputs import GivenColumns, Rows, TableLike
+from logicnet.automl.estimators.targets import NO_TARGETS, Labels, completed_rules
 from logicnet.automl.options import bad_option, is_whole
 from logicnet.errors import InputError
 from logicnet.models.dataset import Dataset

@@ -10,7 +10,7 @@ import pandas as pd
 from scipy.sparse import issparse
 from sklearn.utils import check_array
 
-from logicnet.automl.estimator_scalers import refuse_scaled_givens
+from logicnet.automl.estimators.scalers import refuse_scaled_givens
 from logicnet.errors import InputError, did_you_mean, listing
 from logicnet.io.table import Table
 from logicnet.io.typed_tables import from_frame

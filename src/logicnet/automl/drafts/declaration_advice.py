@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from logicnet.automl.column_types import column_values, given_for, has_times
-from logicnet.automl.name_uses import NameUse, name_uses
-from logicnet.automl.respelling import offered_lines
-from logicnet.automl.unquoted_names import TableNames
+from logicnet.automl.drafts.column_types import column_values, given_for, has_times
+from logicnet.automl.drafts.name_uses import NameUse, name_uses
+from logicnet.automl.drafts.respelling import offered_lines
+from logicnet.automl.drafts.unquoted_names import TableNames
 from logicnet.errors import RuleError, did_you_mean, listing
 from logicnet.io.files import PathLike
 from logicnet.io.table import Table
@@ -19,9 +19,7 @@ _NOTHING = {"", "null", "nan", "missing"}  # as in `income = null`
 def advised(error: RuleError, document: Document, rules_path: PathLike, table: Table) -> RuleError:
     """The error of rules that did not compile. If their declarations do not fit the table, one that says what does."""
     offered = offered_lines(rules_path, TableNames(table))
-    if offered != offered_lines(
-        rules_path, None
-    ):  # `net-price` was read as a difference, so its names mislead
+    if offered != offered_lines(rules_path, None):  # `net-price` was read as a difference, so its names mislead
         return RuleError(f"{rules_path}: a name that has a hyphen or another sign goes in double quotes.", hint=offered)
     declared = {declaration.name: declaration for declaration in document.declarations}
     uses = name_uses(document)

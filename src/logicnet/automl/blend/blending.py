@@ -9,13 +9,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from logicnet.automl.blend.kernel_fit import kernel_member
+from logicnet.automl.blend.learners import FEWEST_ROUNDS, Learners, Member, predicted
+from logicnet.automl.blend.stacking import blend_weights
 from logicnet.automl.effort import allowance
-from logicnet.automl.kernel_fit import kernel_member
-from logicnet.automl.learners import FEWEST_ROUNDS, Learners, Member, predicted
 from logicnet.automl.model import RuleModel
 from logicnet.automl.row_losses import RowLoss
 from logicnet.automl.splits import FOLDS, Splits
-from logicnet.automl.stacking import blend_weights
 from logicnet.automl.trainer import MethodTrainer, Trained
 from logicnet.errors import InputError, Message, Option
 from logicnet.models.blend import Blend, Predictor

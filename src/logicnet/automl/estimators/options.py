@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from logicnet.automl.estimator_inputs import one_per_row
+from logicnet.automl.estimators.inputs import one_per_row
 from logicnet.automl.options import MAX_SEED, FitOptions, bad_option, is_whole
 from logicnet.errors import InputError, Message, Option
 from logicnet.models.networks import InputOptions

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 from math import prod
 from typing import Any, cast, get_args
 
-from logicnet.automl.column_lists import find_list, label_list, labels_in, names_one_leaf, share_named
-from logicnet.automl.column_remarks import column_remarks
-from logicnet.automl.column_types import TargetKind, class_values, column_values, target_kind, truth_words
-from logicnet.automl.declaration_advice import advised, lacks_order, order_advice
-from logicnet.automl.name_uses import name_uses
+from logicnet.automl.drafts.column_lists import find_list, label_list, labels_in, names_one_leaf, share_named
+from logicnet.automl.drafts.column_remarks import column_remarks
+from logicnet.automl.drafts.column_types import TargetKind, class_values, column_values, target_kind, truth_words
+from logicnet.automl.drafts.declaration_advice import advised, lacks_order, order_advice
+from logicnet.automl.drafts.name_uses import name_uses
 from logicnet.errors import InputError, Message, Option, RuleError, Unsatisfiable, listing
 from logicnet.io.files import PathLike
 from logicnet.io.list_cells import list_columns

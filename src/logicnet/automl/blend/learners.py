@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from logicnet.automl.boosting import MOST_ROUNDS, TreeRecipe, boost
-from logicnet.automl.linear_fit import MOST_PASSES, PENALTIES, PER_PASS, LinearProblem, row_seconds
+from logicnet.automl.blend.boosting import MOST_ROUNDS, TreeRecipe, boost
+from logicnet.automl.blend.linear_fit import MOST_PASSES, PENALTIES, PER_PASS, LinearProblem, row_seconds
 from logicnet.automl.row_losses import ConditionalRowLoss, RowLoss
 from logicnet.automl.splits import Fold, Splits
 from logicnet.automl.trainer import MethodTrainer

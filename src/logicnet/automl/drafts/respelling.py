@@ -7,7 +7,7 @@ from datetime import date
 from itertools import islice
 from pathlib import Path
 
-from logicnet.automl.unquoted_names import TableNames
+from logicnet.automl.drafts.unquoted_names import TableNames
 from logicnet.errors import Message, RuleError
 from logicnet.io.files import PathLike, open_text
 from logicnet.language.lark_utils import RuleTextError

@@ -1,0 +1,1 @@
+"""The default model for tables: several kinds of learner, and their blend. `blending.py` is the way in."""
