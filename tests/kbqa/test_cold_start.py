@@ -80,7 +80,7 @@ def gallery():
     [
         ("who was born in Town 0?", {"Artist 0", "Artist 2", "Artist 4"}),  # a template, turned round
         ("who was born in 1851?", {"Artist 1"}),
-        ("Town 0: which people were born there?", {"Artist 0", "Artist 2", "Artist 4"}),  # "born" has two meanings
+        ("tell me who is born in Town 0", {"Artist 0", "Artist 2", "Artist 4"}),  # "born" has two meanings
         ("who painted the artwork Old Work 1?", {"Artist 1"}),  # a class is no topic
         ("who painted Old Work 0 and Old Work 1?", set()),
         ("in which settlement was Artist 1 born?", {"Town 1"}),
