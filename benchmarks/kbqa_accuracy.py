@@ -20,7 +20,7 @@ from logicnet.cli.output import print_table
 from logicnet.kbqa import AnswererOptions, Question, QuestionAnswerer
 from logicnet.kbqa.examples import LinkedQuestion
 from logicnet.kbqa.reasoning import Reasoning
-from logicnet.kbqa.scoring import Tally
+from logicnet.kbqa.scoring import ScoreTally
 
 FIGURES = "hits_at_1", "network", "f1", "no_answer", "calibration_error", "middle_hops", "middle_probability", "paths"
 
@@ -28,14 +28,14 @@ FIGURES = "hits_at_1", "network", "f1", "no_answer", "calibration_error", "middl
 def evaluate(model: QuestionAnswerer, questions: list[Question]) -> dict[str, Any]:
     """The model's figures, and from the same pass the Hits@1 of its `network` alone, which never declines."""
     hits = []
-    add = Tally.add
+    add = ScoreTally.add
 
-    def add_both(tally: Tally, example: LinkedQuestion, reasoning: Reasoning, *rest: Any) -> None:
+    def add_both(tally: ScoreTally, example: LinkedQuestion, reasoning: Reasoning, *rest: Any) -> None:
         entities, _ = reasoning.ranked()
         hits.append(np.isin(entities[:1], example.answers).any())
         add(tally, example, reasoning, *rest)
 
-    with patch.object(Tally, "add", add_both):
+    with patch.object(ScoreTally, "add", add_both):
         return model.evaluate(questions) | {"network": sum(hits) / len(questions)}
 
 

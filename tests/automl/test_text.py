@@ -201,7 +201,7 @@ def test_a_tagger_with_transitions_is_saved_whole_and_reported(run):
     assert status == 0, err
     saved = json.loads(out)["saved"]
     assert saved["variant"] == "crf" and saved["test"]["strict_f1"] > 0.9 and saved["test"]["broken"] == 0
-    assert "which tag follows which" in Path("m/report.html").read_text()
+    assert "with transitions" in Path("m/report.html").read_text()
 
     model = RuleModel.load("m")
     assert model.network.crf.transitions.abs().max() > 0.1  # it started below that

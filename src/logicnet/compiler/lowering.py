@@ -239,7 +239,7 @@ class Lowering:
                 return self._count(node, lag)
             case ir.GivenCount():
                 return self._given_count(node, lag)
-            case ir.Table():
+            case ir.InTable():
                 return self._table(node, lag)
             case ir.Path():
                 return self._path(node, lag)
@@ -274,7 +274,7 @@ class Lowering:
         self.conditions[variable] = (self.nodes.negate(node), node)
         return store.atom(variable + STRIDE * (lag or 0), 2)
 
-    def _table(self, table: ir.Table, lag: int | None) -> int:
+    def _table(self, table: ir.InTable, lag: int | None) -> int:
         store = self.store
         if store.sequence or _is_small(table):
             return self._lower(table_by_cases(self.nodes, table), lag)
@@ -444,7 +444,7 @@ class Lowering:
         return self.nodes.make(ir.Count, truths, tuple(map(float, weights)), float(1 - bias), inf)
 
 
-def _is_small(table: ir.Table) -> bool:
+def _is_small(table: ir.InTable) -> bool:
     given_options = sum(not option.uses & DISCRETE for option in table.args)
     relation = table.relation
     return (

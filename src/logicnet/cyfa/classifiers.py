@@ -24,7 +24,7 @@ class NotFitted(InputError, NotFittedError):
     """A classifier was used before `fit`."""
 
 
-class _Estimator(BackboneModel, ClassifierMixin, BaseEstimator):
+class _BackboneEstimator(BackboneModel, ClassifierMixin, BaseEstimator):
     """What scikit-learn asks of all three."""
 
     NOT_FITTED = NotFitted
@@ -51,7 +51,7 @@ class _Estimator(BackboneModel, ClassifierMixin, BaseEstimator):
         return np.array(self.columns_, object)
 
 
-class FrozenClassifier(RowModel, _Estimator):
+class FrozenClassifier(RowModel, _BackboneEstimator):
     """A linear head on any frozen feature extractor.
 
     Args:
@@ -120,7 +120,7 @@ class FrozenClassifier(RowModel, _Estimator):
         return matrix
 
 
-class NodeClassifier(NodeModel, _Estimator):
+class NodeClassifier(NodeModel, _BackboneEstimator):
     """Classifies the nodes of a graph from their features and their neighbours'. Edges are read as undirected.
 
     Args:
@@ -155,7 +155,7 @@ class NodeClassifier(NodeModel, _Estimator):
         return self.accuracy_of(predicted, y, None if idx is None else as_rows(idx, len(predicted), "idx"))
 
 
-class GraphClassifier(GraphModel, _Estimator):
+class GraphClassifier(GraphModel, _BackboneEstimator):
     """Classifies whole graphs, given as torch-geometric `Data` objects. Edges are read as undirected.
 
     The backbone "sum" is three random sum-aggregating layers, "wl" counts Weisfeiler-Lehman colours, "sum+wl" has

@@ -100,7 +100,7 @@ class Evaluator:
                 most = x.new_tensor(math.inf) if first.most is None else x[:, -1]
                 # With unknown outputs the sum may reach both bounds, although they leave nothing between them.
                 return _between(total, least, most) * (least <= most)
-            case ir.Table():
+            case ir.InTable():
                 if "keys" not in group.cache:
                     group.cache["keys"] = prefix_keys(first.relation)
                 return in_table(first.relation, group.cache["keys"], x)

@@ -43,7 +43,7 @@ def _variant(node: Node) -> Hashable:
         return node.least is None, node.most is None
     if isinstance(node, ir.CountLimit):
         return node.mark
-    if isinstance(node, (ir.Compare, ir.Near, ir.Shifted, ir.Table, ir.Path, ir.Matches)):
+    if isinstance(node, (ir.Compare, ir.Near, ir.Shifted, ir.InTable, ir.Path, ir.Matches)):
         return node.details()
     return None
 

@@ -141,7 +141,7 @@ def read_conll(path: PathLike, tagged: bool | None = True, is_tag: IsTag = looks
     >>> with tempfile.TemporaryDirectory() as folder:
     ...     _ = pathlib.Path(folder, "t.conll").write_text("1 Ann B-PER\\n2 left O\\n")
     ...     read_conll(f"{folder}/t.conll").sentences
-    [Sentence(document=0, words=['Ann', 'left'], tags=['B-PER', 'O'], lines=[1, 2])]
+    [Sentence(document=0, words=['Ann', 'left'], tags=['B-PER', 'O'], lines=[1, 2], fields={})]
     """
     return next(conll_chunks(path, tagged, is_tag, together=None))
 

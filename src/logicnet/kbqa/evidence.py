@@ -69,7 +69,7 @@ class Evidence(NamedTuple):
         return np.sum([weight * getattr(self, name) for name, weight in weights.items()], 0)
 
 
-class Reading(NamedTuple):
+class PhraseReading(NamedTuple):
     """A phrase against a shortlist of routes. `cover` [routes, words] is over its content `words`."""
 
     phrase: Phrase

@@ -10,7 +10,7 @@ import numpy as np
 
 from logicnet.kbqa import english
 from logicnet.kbqa.english import TOPIC, Phrase
-from logicnet.kbqa.evidence import Reading
+from logicnet.kbqa.evidence import PhraseReading
 from logicnet.kbqa.examples import LinkedQuestion
 from logicnet.kbqa.names import EntityIndex
 from logicnet.kbqa.reader import QuestionReader
@@ -27,7 +27,7 @@ MOST_ORDERS = 6  # in which the names of a question are tried on a route's branc
 
 
 @dataclass(frozen=True)
-class Outcome:
+class QuestionOutcome:
     """The entities that a question was answered with, best first, or the `reason` why there are none.
 
     Attributes:
@@ -69,12 +69,14 @@ def network_edges(reasoning: Reasoning) -> list[Edge]:
     return [(edge.source, edge.move, edge.target) for edge in reasoning.path()]
 
 
-def network_outcome(reasoning: Reasoning, cutoff: float, reliability: float) -> Outcome:
+def network_outcome(reasoning: Reasoning, cutoff: float, reliability: float) -> QuestionOutcome:
     """The network's own answers, with no check that they are what was asked for."""
     entities, scores = reasoning.ranked()
     if not len(entities):
-        return Outcome(reason=f"{MISSING}: no fact leads from this entity to an answer.")
-    return Outcome(entities, scores, count_answers(scores, cutoff), network_edges(reasoning), None, 1.0, reliability)
+        return QuestionOutcome(reason=f"{MISSING}: no fact leads from this entity to an answer.")
+    return QuestionOutcome(
+        entities, scores, count_answers(scores, cutoff), network_edges(reasoning), None, 1.0, reliability
+    )
 
 
 def sigmoid(logits: np.ndarray) -> np.ndarray:
@@ -99,7 +101,7 @@ class Interpreter:
 
     def __call__(
         self, examples: Sequence[LinkedQuestion], reasonings: Iterator[Reasoning], guess: bool = False
-    ) -> Iterator[tuple[Reasoning, Outcome]]:
+    ) -> Iterator[tuple[Reasoning, QuestionOutcome]]:
         """Each question's reasoning and outcome. With `guess`, doubt about the wording only lowers the confidence."""
         for start in range(0, len(examples), BATCH_SIZE):
             batch = examples[start : start + BATCH_SIZE]
@@ -111,14 +113,18 @@ class Interpreter:
             reading_at = dict(zip(new, readings, strict=True))
             for at, (example, reasoning) in enumerate(zip(batch, reasoned, strict=True)):
                 if texts[at] in self._refused and not guess:
-                    outcome = Outcome(reason=f"{OUT_OF_SCOPE}: training questions of this wording had no answer.")
+                    outcome = QuestionOutcome(
+                        reason=f"{OUT_OF_SCOPE}: training questions of this wording had no answer."
+                    )
                 elif at in reading_at:
                     outcome = self._new_wording(example, reasoning, reading_at[at], proposed[at], guess)
                 else:
                     outcome = self._trained_wording(example, reasoning, self.settings.wordings[texts[at]])
                 yield reasoning, outcome
 
-    def _trained_wording(self, example: LinkedQuestion, reasoning: Reasoning, uses: list[tuple[int, int]]) -> Outcome:
+    def _trained_wording(
+        self, example: LinkedQuestion, reasoning: Reasoning, uses: list[tuple[int, int]]
+    ) -> QuestionOutcome:
         if not uses:  # no route explained its answers
             return network_outcome(reasoning, self.cutoff, self.settings.reliability)
         walks = [self.walker.walk(self.reader.routes[route], example.named) for route, _ in uses]
@@ -126,13 +132,13 @@ class Interpreter:
         if not found:
             walk = max(walks, key=lambda walk: self.walker.plausibility(walk.route, example.named))
             if len(example.named) > 1:  # "in oil", where training had "in 1974"
-                return Outcome(reason=self.refusals.missing_or_misread(walk))
-            return Outcome(reason=self.refusals.missing(walk))
+                return QuestionOutcome(reason=self.refusals.missing_or_misread(walk))
+            return QuestionOutcome(reason=self.refusals.missing(walk))
         best, _ = reasoning.ranked()
         agreeing = [walk for walk in found if len(best) and best[0] in walk.ends]
         return self._answer((agreeing or found)[0], reasoning, trusts_network=True, understood=1.0)
 
-    def candidates(self, example: LinkedQuestion, reading: Reading, proposed: Route | None) -> Candidates:
+    def candidates(self, example: LinkedQuestion, reading: PhraseReading, proposed: Route | None) -> Candidates:
         """The routes of a reading, weighed by the words, by the network, and by what the graph holds for the topics."""
         logits = reading.evidence.score(self.reader.weights.route) + self.log_priors(reading, proposed)
         walks = {}
@@ -147,7 +153,7 @@ class Interpreter:
         chances = np.exp(logits[positions] - best)
         return Candidates([walks[position] for position in positions], chances / chances.sum(), positions)
 
-    def log_priors(self, reading: Reading, proposed: Route | None) -> np.ndarray:
+    def log_priors(self, reading: PhraseReading, proposed: Route | None) -> np.ndarray:
         """What training and the network say for each route of a reading."""
         logits = np.zeros(len(reading.routes))
         for position, route in enumerate(reading.routes):
@@ -172,14 +178,14 @@ class Interpreter:
         self,
         example: LinkedQuestion,
         reasoning: Reasoning,
-        reading: Reading | None,
+        reading: PhraseReading | None,
         proposed: Route | None,
         guess: bool,
-    ) -> Outcome:
+    ) -> QuestionOutcome:
         if reading is None:
             if guess:
                 return network_outcome(reasoning, self.cutoff, 0.0)
-            return Outcome(reason=self.refusals.no_route(example))
+            return QuestionOutcome(reason=self.refusals.no_route(example))
         walks, chances, positions = self.candidates(example, reading, proposed)
         has_new_words = bool(reading.unfamiliar)
         shift = self.settings.new_word_shift if has_new_words else self.settings.new_wording_shift
@@ -198,10 +204,10 @@ class Interpreter:
         understood = float((chances * in_scope * whole)[alike].sum())
         if understood < weights.least and not guess:
             doubt = doubt or self.refusals.doubt(reading, walks, positions[0], chances[0], in_scope[0], whole[0])
-            return Outcome(reason=doubt)
+            return QuestionOutcome(reason=doubt)
         if len(walk.ends):
             return self._answer(walk, reasoning, walk.route == proposed, understood, has_new_words)
-        return Outcome(reason=self.refusals.missing_or_misread(walk))
+        return QuestionOutcome(reason=self.refusals.missing_or_misread(walk))
 
     def _answer(
         self,
@@ -210,7 +216,7 @@ class Interpreter:
         trusts_network: bool,
         understood: float,
         has_new_words: bool | None = None,
-    ) -> Outcome:
+    ) -> QuestionOutcome:
         """A route's ends, ranked by the network if that found one of them best, and else all alike."""
         record = self._records.get(walk.route) or RouteRecord(walk.route, reliability=self.settings.reliability)
         reached, probabilities = reasoning.ranked()
@@ -232,4 +238,4 @@ class Interpreter:
                 count = count_answers(scores, self.cutoff)
         edges = self.walker.edges_to(walk, int(entities[0]))
         confidence = float(self.reader.weights.calibrated(np.array(understood))) * record.reliability
-        return Outcome(entities, scores, count, edges, walk.route, understood, confidence, None, has_new_words)
+        return QuestionOutcome(entities, scores, count, edges, walk.route, understood, confidence, None, has_new_words)

@@ -9,7 +9,7 @@ import numpy as np
 
 from logicnet.kbqa.english import content_words
 from logicnet.kbqa.examples import LinkedQuestion
-from logicnet.kbqa.interpreter import Interpreter, Outcome, network_edges, phrase_of, sigmoid
+from logicnet.kbqa.interpreter import Interpreter, QuestionOutcome, network_edges, phrase_of, sigmoid
 from logicnet.kbqa.lexicon import Lexicon
 from logicnet.kbqa.names import EntityIndex
 from logicnet.kbqa.network import StateMachine
@@ -49,7 +49,7 @@ def train_reader(
     reader = teach_reader(graph, taught, encoder, table, seed)
     interpreter = Interpreter(reader, names, walker, cutoff)
 
-    def outcomes(examples: Sequence[LinkedQuestion], guess: bool) -> list[Outcome]:
+    def outcomes(examples: Sequence[LinkedQuestion], guess: bool) -> list[QuestionOutcome]:
         return [outcome for _, outcome in interpreter(examples, reason(network, graph, examples), guess)]
 
     # An unanswerable question in familiar words is a missing fact, unless it would get an answer.
@@ -119,7 +119,7 @@ def _refused(taught: ReaderSettings, unanswerable: Sequence[LinkedQuestion]) -> 
 
 
 def _calibrate(
-    reader: QuestionReader, examples: Sequence[LinkedQuestion], outcomes: Sequence[Outcome], held_out: int
+    reader: QuestionReader, examples: Sequence[LinkedQuestion], outcomes: Sequence[QuestionOutcome], held_out: int
 ) -> None:
     """Set the routes' reliabilities and the two shifts from best guesses. The first `held_out` were not trained on."""
     settings = reader.settings

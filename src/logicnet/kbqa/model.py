@@ -18,7 +18,7 @@ from logicnet.kbqa import scoring
 from logicnet.kbqa.answer import Answer
 from logicnet.kbqa.examples import LinkedQuestion
 from logicnet.kbqa.graph import FactSource, KnowledgeGraph
-from logicnet.kbqa.interpreter import Interpreter, Outcome, network_outcome
+from logicnet.kbqa.interpreter import Interpreter, QuestionOutcome, network_outcome
 from logicnet.kbqa.interpreter_training import train_reader, word_table
 from logicnet.kbqa.names import EntityIndex, LinkFailure
 from logicnet.kbqa.network import StateMachine
@@ -180,7 +180,9 @@ class QuestionAnswerer:
                 answers.append(self._answer(item, outcome, top))
         return answers
 
-    def _outcomes(self, examples: Sequence[LinkedQuestion], guess: bool = False) -> Iterator[tuple[Reasoning, Outcome]]:
+    def _outcomes(
+        self, examples: Sequence[LinkedQuestion], guess: bool = False
+    ) -> Iterator[tuple[Reasoning, QuestionOutcome]]:
         reasonings = reason(self.network_, self.graph, examples)
         if self._interpreter is not None:
             return self._interpreter(examples, reasonings, guess)
@@ -188,7 +190,7 @@ class QuestionAnswerer:
         hit_rate = (self.summary_.get("valid") or {}).get("hits_at_1", 0.5)
         return ((reasoning, network_outcome(reasoning, self._cutoff, hit_rate)) for reasoning in reasonings)
 
-    def _answer(self, example: LinkedQuestion, outcome: Outcome, top: int | None) -> Answer:
+    def _answer(self, example: LinkedQuestion, outcome: QuestionOutcome, top: int | None) -> Answer:
         names = self.graph.entities
         count = top or outcome.count
         topics = [names[topic] for topic in example.topics]
@@ -221,7 +223,7 @@ class QuestionAnswerer:
         linked = self._link(questions)
         examples = [item for item in linked if isinstance(item, LinkedQuestion)]
         outcomes = self._outcomes(examples)
-        tally = scoring.Tally(self.graph)
+        tally = scoring.ScoreTally(self.graph)
         for question, item, gold in zip(questions, linked, scoring.gold_moves(self.graph, questions), strict=True):
             if isinstance(item, LinkFailure):
                 tally.add_refusal(question, gold)

@@ -8,7 +8,7 @@ import numpy as np
 
 from logicnet.kbqa import english
 from logicnet.kbqa.english import TOPIC, Phrase, content_words
-from logicnet.kbqa.evidence import Evidence, Reading
+from logicnet.kbqa.evidence import Evidence, PhraseReading
 from logicnet.kbqa.evidence_weights import WITH_ENCODER, WITHOUT_ENCODER
 from logicnet.kbqa.lexicon import Lexicon, WordMatch, comparable
 from logicnet.kbqa.route_regression import RouteTargets, radial_kernel, spelled_vectors, squared_distances
@@ -107,7 +107,7 @@ class QuestionReader:
         """The arrays that are saved in half precision, ready to multiply."""
         return {name: array.astype(np.float32) for name, array in self.arrays.items() if array.dtype == np.float16}
 
-    def read(self, phrases: Sequence[Phrase], proposed: Sequence[Route | None]) -> list[Reading | None]:
+    def read(self, phrases: Sequence[Phrase], proposed: Sequence[Route | None]) -> list[PhraseReading | None]:
         """Read some phrases, each with a route to add to its shortlist. None if no route has as many topics."""
         if not phrases or not self.routes:
             return [None] * len(phrases)
@@ -151,7 +151,7 @@ class QuestionReader:
             routes.append(proposed)
         return routes
 
-    def _read_one(self, phrase: Phrase, proposed: Route | None, regressed: _Regressed) -> Reading | None:
+    def _read_one(self, phrase: Phrase, proposed: Route | None, regressed: _Regressed) -> PhraseReading | None:
         predictions = np.stack([regressed.spelled, regressed.encoded])
         routes = self._shortlist(phrase.count(TOPIC), proposed, predictions)
         if not routes:
@@ -202,7 +202,7 @@ class QuestionReader:
             scope=regressed.scope * ones,
             bias=ones,
         )
-        return Reading(phrase, routes, evidence, words, unfamiliar, cover)
+        return PhraseReading(phrase, routes, evidence, words, unfamiliar, cover)
 
     def _match(self, phrase: Phrase, words: Sequence[str]) -> WordMatch:
         spelled = self.lexicon.spelled_match(words)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from logicnet.errors import listing
 from logicnet.kbqa import english
 from logicnet.kbqa.english import TOPIC
-from logicnet.kbqa.evidence import Reading
+from logicnet.kbqa.evidence import PhraseReading
 from logicnet.kbqa.examples import LinkedQuestion
 from logicnet.kbqa.names import EntityIndex
 from logicnet.kbqa.reader import QuestionReader
@@ -64,7 +64,7 @@ class Refusals:
         graph = self.names.graph
         return [graph.first_labels.get(graph.entities[entity], graph.entities[entity]) for entity in entities]
 
-    def dropped_part(self, example: LinkedQuestion, reading: Reading, position: int) -> str | None:
+    def dropped_part(self, example: LinkedQuestion, reading: PhraseReading, position: int) -> str | None:
         """The reason to refuse, if the likeliest route would leave a part of the question out."""
         if self.reader.usage.is_impossible_kind(reading.phrase, reading.routes[position]):
             return f'{OUT_OF_SCOPE}: no training question asks "{english.question_kind(reading.phrase)}" about this.'
@@ -84,7 +84,7 @@ class Refusals:
         route = self.route_names.spell(reading.routes[position])
         return f'{NOT_UNDERSTOOD}: the nearest route, {route}, would leave out "{word}".'
 
-    def _unsupported(self, reading: Reading, position: int) -> str | None:
+    def _unsupported(self, reading: PhraseReading, position: int) -> str | None:
         """The reason to refuse, if no word speaks for a route and it would be chosen only for want of another."""
         route = reading.routes[position]
         if 1 - reading.evidence.unsupported[position] / len(route.relations) >= LEAST_SUPPORT:
@@ -103,7 +103,7 @@ class Refusals:
         return any(self.walker.largest_share(entity) >= CATEGORY_SHARE for entity in entities)
 
     def doubt(
-        self, reading: Reading, walks: Sequence[Walk], position: int, chance: float, in_scope: float, whole: float
+        self, reading: PhraseReading, walks: Sequence[Walk], position: int, chance: float, in_scope: float, whole: float
     ) -> str:
         """Why a question is too unlikely to have been read rightly: the weakest of its three chances."""
         spell = self.route_names.spell
@@ -115,7 +115,7 @@ class Refusals:
             return NOTHING_ASKED
         return self._strange(reading.words[int(reading.cover[position].argmin())], reading)
 
-    def _strange(self, word: str, reading: Reading) -> str:
+    def _strange(self, word: str, reading: PhraseReading) -> str:
         """The reason for a word that fits no route. Without an encoder, a new word may be a mere synonym."""
         is_only_new = self.reader.encoder is None and not self.reader.lexicon.is_foreign(word)
         if is_only_new and word in reading.unfamiliar:

@@ -5,13 +5,13 @@ from typing import Any
 
 from logicnet.kbqa.examples import LinkedQuestion
 from logicnet.kbqa.graph import BACKWARDS, KnowledgeGraph, is_forwards
-from logicnet.kbqa.interpreter import Outcome
+from logicnet.kbqa.interpreter import QuestionOutcome
 
 MOST_ROUTES = 30
 
 
 def count_routes(
-    graph: KnowledgeGraph, examples: Sequence[LinkedQuestion], outcomes: Iterable[Outcome]
+    graph: KnowledgeGraph, examples: Sequence[LinkedQuestion], outcomes: Iterable[QuestionOutcome]
 ) -> dict[str, Any]:
     """The commonest routes, each with its questions, how many came out `right`, and one `path` of the graph.
 

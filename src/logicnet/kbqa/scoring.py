@@ -7,7 +7,7 @@ import numpy as np
 
 from logicnet.kbqa.examples import LinkedQuestion
 from logicnet.kbqa.graph import KnowledgeGraph
-from logicnet.kbqa.interpreter import Outcome
+from logicnet.kbqa.interpreter import QuestionOutcome
 from logicnet.kbqa.readers.questions import Question
 from logicnet.kbqa.reasoning import Reasoning, count_answers
 from logicnet.kbqa.routes import RouteNames
@@ -78,7 +78,7 @@ def measure_middle_hops(
     return {"middle_hops": hits, "middle_probability": probabilities}
 
 
-class Tally:
+class ScoreTally:
     """Gathers the figures of `QuestionAnswerer.evaluate`, question by question."""
 
     def __init__(self, graph: KnowledgeGraph) -> None:
@@ -101,7 +101,7 @@ class Tally:
             middle_hops = [0.0 for _ in gold[:-1]]
             self._count({"paths": [0.0], "middle_hops": middle_hops, "middle_probability": middle_hops})
 
-    def add(self, example: LinkedQuestion, reasoning: Reasoning, outcome: Outcome, gold: list[int]) -> None:
+    def add(self, example: LinkedQuestion, reasoning: Reasoning, outcome: QuestionOutcome, gold: list[int]) -> None:
         """Count a question whose topics were found."""
         if not outcome.count:
             self.add_refusal(example.question, gold)

@@ -7,7 +7,7 @@ import numpy as np
 
 from logicnet.kbqa import english
 from logicnet.kbqa.english import TOPIC, Phrase, content_words
-from logicnet.kbqa.evidence import Reading
+from logicnet.kbqa.evidence import PhraseReading
 from logicnet.kbqa.graph import relation_of
 from logicnet.kbqa.lexicon import Lexicon
 from logicnet.kbqa.settings import Route
@@ -78,7 +78,9 @@ class Usage:
             self._head_masks[move] = mask if heads else self.lexicon.cues(relation_of(move))
         return self._head_masks[move]
 
-    def dropped_word(self, reading: Reading, position: int, categories: Sequence[str], has_encoder: bool) -> str | None:
+    def dropped_word(
+        self, reading: PhraseReading, position: int, categories: Sequence[str], has_encoder: bool
+    ) -> str | None:
         """A word that asks for more than one route of the shortlist does. `categories` are words such as "westerns"."""
         route = reading.routes[position]
         phrase = reading.phrase
@@ -122,11 +124,11 @@ class Usage:
                     return True
         return False
 
-    def _is_whole_without_new_words(self, reading: Reading, route: Route) -> bool:
+    def _is_whole_without_new_words(self, reading: PhraseReading, route: Route) -> bool:
         rest = frozenset(english.stem(word) for word in reading.words if word not in reading.unfamiliar)
         return (rest, route) in self._contents
 
-    def _modifies(self, word: str, reading: Reading) -> bool:
+    def _modifies(self, word: str, reading: PhraseReading) -> bool:
         """Whether an unfamiliar word changes a question: "scary films", "in winter", "wrote the music"."""
         if word in english.EMPHASES:
             return False

@@ -15,13 +15,13 @@ _TOO_LARGE = MAX_STEPS + 1
 
 
 @dataclass(frozen=True)
-class _Scope:
+class _DefinitionScope:
     """What the local names mean where an expression was written.
 
     A variable maps to its name in the result, and a parameter to its argument with the scope that it was written in.
     """
 
-    names: Mapping[str, "str | tuple[Expr, _Scope]"]
+    names: Mapping[str, "str | tuple[Expr, _DefinitionScope]"]
     in_definition: bool = False
 
 
@@ -64,7 +64,7 @@ class Expander:
         if not self.definitions or not self._needs_expanding(expr, binders_too=False):
             return expr
         self._taken = {*mentioned_names(expr), *_bound_names(expr)}
-        return self._expand(expr, _Scope({}), frozenset(), 0)
+        return self._expand(expr, _DefinitionScope({}), frozenset(), 0)
 
     def _needs_expanding(self, expr: Expr, binders_too: bool) -> bool:
         for part in ast.subexpressions(expr):
@@ -93,7 +93,7 @@ class Expander:
             size += self._size(part, bound, copies, min(times * repeat, _TOO_LARGE), free)
         return min(size, _TOO_LARGE)
 
-    def _expand(self, expr: Expr, scope: _Scope, enclosing: frozenset[str], depth: int) -> Expr:
+    def _expand(self, expr: Expr, scope: _DefinitionScope, enclosing: frozenset[str], depth: int) -> Expr:
         """`enclosing` holds the variables that are bound around this place in the result."""
         if depth > MAX_DEPTH:
             raise Misuse(expr, f"with its definitions, it nests more than {MAX_DEPTH} deep, which is the limit.")
@@ -119,13 +119,17 @@ class Expander:
         body = definition.body
         if used not in self._literal:
             names = {name: (given, scope) for name, given in zip(definition.parameters, arguments, strict=True)}
-            body = self._expand(body, _Scope(names, in_definition=True), enclosing, depth + 1)
+            body = self._expand(body, _DefinitionScope(names, in_definition=True), enclosing, depth + 1)
         if isinstance(expr, NameExpr):
             return _indexed(body, expr, tuple(map(inner, expr.indices)))
         return body
 
     def _binding(
-        self, expr: ast.GeneratorExpr | ast.QuantifierExpr, scope: _Scope, enclosing: frozenset[str], depth: int
+        self,
+        expr: ast.GeneratorExpr | ast.QuantifierExpr,
+        scope: _DefinitionScope,
+        enclosing: frozenset[str],
+        depth: int,
     ) -> Expr:
         binders = []
         for binder in expr.binders:
@@ -140,7 +144,7 @@ class Expander:
         body = self._expand(expr.body, scope, enclosing, depth)
         return replace(expr, binders=tuple(binders), condition=condition, body=body)
 
-    def _unhiding(self, name: str, scope: _Scope, enclosing: frozenset[str]) -> str:
+    def _unhiding(self, name: str, scope: _DefinitionScope, enclosing: frozenset[str]) -> str:
         """A name for a variable, under which it hides nothing that is put inside its reach."""
         if isinstance(scope.names.get(name), str):
             return str(scope.names[name])  # bound twice, which the grounder reports

@@ -171,7 +171,7 @@ class GlobalConstraints:
             return any_option(self.nodes, args)
         relation = Relation(tuple(map(len, options)), sorted_distinct(np.column_stack(choices)))
         relation = self._relations.setdefault((relation.sizes, relation.rows.tobytes()), relation)
-        table = self.nodes.make(ir.Table, args, relation)
+        table = self.nodes.make(ir.InTable, args, relation)
         if table.uses & CONTINUOUS:  # within a tolerance, a number may equal two cells
             self.nodes.spend(relation.rows.size)
             return table_by_rows(self.nodes, table)

@@ -101,7 +101,7 @@ class GradedTruths:
                 return nodes.maximum([nodes.minimum(ceilings), FALSE])
             case ir.Always() | ir.Sometime() | ir.Average():
                 return nodes.make(ir.TruthValue, truth)
-            case ir.Table() | ir.Path() | ir.Matches():
+            case ir.InTable() | ir.Path() | ir.Matches():
                 return truth
             case ir.Atom() | ir.GivenTruth() | ir.GivenCount() | ir.Compare() | ir.Near() | ir.Shifted():
                 return truth

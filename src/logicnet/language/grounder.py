@@ -21,7 +21,7 @@ from logicnet.language.operations import Operations
 from logicnet.language.outside_array import explain_outside
 from logicnet.language.parser import parse_expression
 from logicnet.language.quantifiers import Quantifiers
-from logicnet.language.relations import RELATIONS, Relations, is_table
+from logicnet.language.relations import RELATIONS, RelationGrounder, is_table
 from logicnet.language.scope import (
     UNBOUND,
     BareWord,
@@ -91,7 +91,7 @@ class Grounder:
         self.names = Names(layout, self.nodes, self.expander.definitions)
         self.operations = Operations(layout, self.nodes, self.names)
         self.quantifiers = Quantifiers(self, self.operations)
-        self.relations = Relations(self, self.operations, self.quantifiers, document.tables)
+        self.relations = RelationGrounder(self, self.operations, self.quantifiers, document.tables)
         self.lists = Lists(self)
         self.graded = self.operations.arithmetic.graded
         for definition in document.definitions:

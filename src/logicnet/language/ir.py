@@ -335,7 +335,7 @@ class Shifted(_Unary):
 
 
 @final
-class Table(_Node):
+class InTable(_Node):
     """Whether all the options that some row of the `relation` takes are true.
 
     `args` has the *options* of each column in turn: truths such as `make = fiat`, of which at most one holds.
@@ -549,7 +549,7 @@ class Norm(_Node):
 
 
 Connective = Not | And | Or | Implies | Iff | Mean | Count | GivenCount
-Global = Table | Path | Matches
+Global = InTable | Path | Matches
 Truth = Atom | GivenTruth | Connective | Global | Compare | Near | Always | Sometime | Average | Shifted
 Operation = Sum | Product | Quotient | Modulo | Abs | Min | Max | Norm
 Number = GivenValue | NumberOutput | ClassValue | StepIndex | Total | Probability | TruthValue | CountLimit | Operation

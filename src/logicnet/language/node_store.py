@@ -226,8 +226,8 @@ class NodeStore:
             case ir.GivenCount():
                 operands = tuple(args[: len(node.operands)])
                 return self.make(ir.GivenCount, operands, node.weights, node.least, node.most)
-            case ir.Table():
-                return self.make(ir.Table, tuple(args), node.relation)
+            case ir.InTable():
+                return self.make(ir.InTable, tuple(args), node.relation)
             case ir.Path():
                 return self.make(ir.Path, tuple(args), node.graph)
             case ir.Matches():

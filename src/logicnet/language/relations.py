@@ -42,7 +42,7 @@ _NUMBER = re.compile(r"[-+]?(0|[1-9][0-9]{0,99})(\.[0-9]{0,99})?([eE][-+]?[0-9]{
 _TRUTHS = {"true": 1, "false": 0, "yes": 1, "no": 0}
 
 
-class Relations:
+class RelationGrounder:
     """Each method takes the expression that it serves, to name it in an error."""
 
     def __init__(
@@ -163,7 +163,7 @@ class Relations:
             table = self._table(expr.domain)
             try:
                 return self._in_rows(items, self._columns(table, items, expr, bindings), expr.domain, bindings)
-            except _BadCell as fault:
+            except _BadTableCell as fault:
                 row = next(number for number, cells in enumerate(table.rows, 1) if fault.cell in cells)
                 raise Misuse(expr.domain, f'in row {row} of "{table.name}", {fault}') from None
         rows = self._rows(expr.domain, items, bindings)
@@ -281,7 +281,7 @@ class Relations:
             neutral = ast.SetExpr((ast.NameExpr(str(cell)),), line=where.line, column=where.column)
             return self.operations.compare("=", item, self._as_item(cell, item, where), neutral, bindings)
         except Misuse as error:
-            raise _BadCell(where, str(error), cell) from None
+            raise _BadTableCell(where, str(error), cell) from None
 
     def _as_item(self, cell: Hashable, item: Item, where: Expr) -> Item:
         """A cell in the type of what it is compared with."""
@@ -353,7 +353,7 @@ class Relations:
         return whole_number(item.days if isinstance(item, Dated) else item)
 
 
-class _BadCell(Misuse):
+class _BadTableCell(Misuse):
     """A cell that its column could never equal."""
 
     def __init__(self, where: Expr, message: str, cell: Hashable) -> None:

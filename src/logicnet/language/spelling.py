@@ -16,9 +16,9 @@ FEW_EDGES = 8  # at a vertex, up to which its degree is written as clauses
 Value = TypeVar("Value")
 
 
-def spelled_size(node: ir.Table | ir.Path) -> int:
+def spelled_size(node: ir.InTable | ir.Path) -> int:
     """About how many operands the connectives have in all, when the constraint is written out."""
-    if isinstance(node, ir.Table):
+    if isinstance(node, ir.InTable):
         return node.relation.rows.size
     return node.graph.vertices // 2 * sum(len(edges) * (len(edges) + 1) for edges in node.graph.around)
 
@@ -33,14 +33,14 @@ def any_option(nodes: NodeStore, options: Sequence[Node]) -> Node:
     return nodes.disjoin(options)
 
 
-def table_by_rows(nodes: NodeStore, table: ir.Table) -> Node:
+def table_by_rows(nodes: NodeStore, table: ir.InTable) -> Node:
     """A disjunction with a conjunction for each row."""
     columns = table.columns
     rows = table.relation.rows.tolist()
     return nodes.disjoin(nodes.conjoin(column[at] for column, at in zip(columns, row, strict=True)) for row in rows)
 
 
-def table_by_cases(nodes: NodeStore, table: ir.Table) -> Node:
+def table_by_cases(nodes: NodeStore, table: ir.InTable) -> Node:
     """A decision diagram: the options of one column, each with what it leaves of the rest. Equal rests are shared.
 
     The columns about givens come last, so that each case of the outputs leaves one condition on the givens.

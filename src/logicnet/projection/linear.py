@@ -163,7 +163,7 @@ class Linear:
                 ir.Const() | ir.Atom() | ir.GivenTruth() | ir.GivenCount() | ir.Compare() | ir.Average() | ir.Shifted()
             ):
                 raise AssertionError(f"{node} is answered above")
-            case ir.Table() | ir.Path() | ir.Matches():
+            case ir.InTable() | ir.Path() | ir.Matches():
                 raise AssertionError(f"{node} reads no number")
             case _:
                 assert_never(node)

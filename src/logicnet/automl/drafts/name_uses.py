@@ -44,7 +44,7 @@ def name_uses(document: Document) -> dict[str, NameUse]:
     >>> list(uses), uses["country"].words, uses["review"].concluded
     (['country', 'note', 'review'], {'DE'}, True)
     """
-    walker = _Walker(document)
+    walker = _UseFinder(document)
     defined = {definition.name for definition in document.definitions}
     for definition in document.definitions:
         walker.visit(definition.body, {*defined, *definition.parameters}, False, False)
@@ -53,7 +53,7 @@ def name_uses(document: Document) -> dict[str, NameUse]:
     return dict(sorted(walker.uses.items(), key=lambda item: item[1].line))
 
 
-class _Walker:
+class _UseFinder:
     def __init__(self, document: Document) -> None:
         self.uses: dict[str, NameUse] = defaultdict(NameUse)
         self._declared = {declaration.name for declaration in document.declarations}

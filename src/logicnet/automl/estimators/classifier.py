@@ -66,7 +66,7 @@ class RuleClassifier(ClassifierMixin, BaseEstimator):
         text: Columns of text, if they are not found.
 
     Attributes:
-        summary_: Compares the variants that were trained, as `logicnet fit --json` does.
+        summary_: Compares the variants that were trained, as the JSON of `logicnet fit` does.
         model_: The one that was kept.
         estimators_: The fitted copies of `estimator`: one for each output that varies, or one for them all.
         classes_: The sorted values of a single output, or for each of several outputs its values.

@@ -11,8 +11,8 @@ import numpy as np
 from logicnet.automl.suggest.evidence import (
     RULE_OF_THREE_ROWS,
     STRONG,
-    Evidence,
     Kind,
+    RuleEvidence,
     Split,
     Suggestion,
     allowed_rate,
@@ -20,7 +20,7 @@ from logicnet.automl.suggest.evidence import (
     needed_surprise,
     surprise,
 )
-from logicnet.automl.suggest.facts import Consequences, Facts, negation, packed, size, spelled_set
+from logicnet.automl.suggest.facts import Consequences, RowFacts, negation, packed, size, spelled_set
 
 FEWEST_ROWS = 5  # of a premise
 HIERARCHY_ROWS = 20  # of a label that is put under another by a hard rule, in outputs that form a hierarchy
@@ -33,7 +33,7 @@ NEAR_MISSES = (
 class _Implication:
     premise: int
     conclusion: int
-    evidence: Evidence
+    evidence: RuleEvidence
 
 
 class OutputRules:
@@ -50,7 +50,7 @@ class OutputRules:
         hard_consequences: After `find`, what follows from the hard ones alone.
     """
 
-    def __init__(self, facts: Facts, split: Split, confidence: float, settled: Collection[tuple[int, int]]) -> None:
+    def __init__(self, facts: RowFacts, split: Split, confidence: float, settled: Collection[tuple[int, int]]) -> None:
         self.facts = facts
         self.split = split
         self.confidence = confidence
@@ -76,7 +76,9 @@ class OutputRules:
         """Labels that every row has, as the root of a hierarchy does. Nothing can be shown to imply such a one."""
         for literal in filter(self.facts.is_label, range(len(self.facts))):
             if self.facts.sizes[literal] >= RULE_OF_THREE_ROWS and self.facts.sizes[negation(literal)] == 0:
-                evidence = Evidence.alone(self.facts.holds(literal), self.facts.holds(negation(literal)), self.split)
+                evidence = RuleEvidence.alone(
+                    self.facts.holds(literal), self.facts.holds(negation(literal)), self.split
+                )
                 yield Suggestion("implication", self.facts.text(literal), True, evidence)
 
     def _candidates(self) -> list[tuple[int, int]]:
@@ -126,7 +128,7 @@ class OutputRules:
                 continue
             fails = facts.holds(negation(conclusion))
             applies = facts.holds(premise) & (fails | facts.holds(conclusion))
-            evidence = Evidence.count(applies, fails, self._chance(conclusion), self.split)
+            evidence = RuleEvidence.count(applies, fails, self._chance(conclusion), self.split)
             if evidence.convinces(self.confidence, pairs):
                 yield _Implication(premise, conclusion, evidence)
 
@@ -208,7 +210,7 @@ class OutputRules:
             return None
         applies, count = self._counts(group, parent)
         _, exactly_one = _chances_of_none_and_one(self._rates(group, applies))
-        evidence = Evidence.count(applies, count != 1, 1 - exactly_one, self.split)
+        evidence = RuleEvidence.count(applies, count != 1, 1 - exactly_one, self.split)
         log_groups = math.log(math.comb(siblings, len(group)))
         if (
             evidence.failures
@@ -239,7 +241,7 @@ class OutputRules:
         chance = 1 - sum(_chances_of_none_and_one(self._rates(members, applies)))
         self.consequences.exclude(members)
         formula = f"at_most(1, {', '.join(map(self.facts.text, sorted(members)))})"
-        return Suggestion("exclusion", formula, True, Evidence.count(applies, count > 1, chance, self.split))
+        return Suggestion("exclusion", formula, True, RuleEvidence.count(applies, count > 1, chance, self.split))
 
     def _written(self, implications: list[_Implication], hard: bool) -> Iterator[Suggestion]:
         """As rules. Two that go both ways are one, and so are the hard ones that differ only in a class's value."""
@@ -274,7 +276,7 @@ class OutputRules:
             premise = f"{facts.targets[premises[0] // 2].name} in {spelled_set(map(facts.value, premises))}"
         fails = facts.holds(negation(conclusion))
         applies = np.any([facts.holds(literal) for literal in premises], 0) & (fails | facts.holds(conclusion))
-        evidence = Evidence.count(applies, fails, self._chance(conclusion), self.split)
+        evidence = RuleEvidence.count(applies, fails, self._chance(conclusion), self.split)
         return Suggestion(self._kind(conclusion), f"{premise} -> {facts.text(conclusion)}", True, evidence)
 
     def _kind(self, conclusion: int) -> Kind:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from logicnet.automl.suggest.columns import Numbers, spelled_number
-from logicnet.automl.suggest.evidence import RULE_OF_THREE_ROWS, STRONG, Evidence, Split, Suggestion, how_many
+from logicnet.automl.suggest.evidence import RULE_OF_THREE_ROWS, STRONG, RuleEvidence, Split, Suggestion, how_many
 from logicnet.automl.suggest.facts import spelled
 
 FEWEST_ROWS = 30  # of a number that gets bounds
@@ -24,11 +24,11 @@ def pile_at(values: np.ndarray, value: float) -> bool:
 def bounds(outputs: Sequence[Numbers], columns: Sequence[Numbers], split: Split, confidence: float) -> list[Suggestion]:
     """The bounds on `outputs`, some of which may read the other numeric `columns`."""
     numbers = [*outputs, *columns]
-    sums: list[_Sum] = []
+    sums: list[_ColumnSum] = []
     for whole in numbers:
         # A rule must be about an output, so a column's first part is one.
         first_parts = numbers if whole in outputs else outputs
-        found = _Sum.find(whole, first_parts, numbers, split, confidence)
+        found = _ColumnSum.find(whole, first_parts, numbers, split, confidence)
         if found is not None and not any(found.restates(earlier) for earlier in sums):
             sums.append(found)
     signs = {output for output in outputs if not (output.values < 0).any()}
@@ -58,25 +58,25 @@ def _constant_bounds(output: Numbers, split: Split) -> Iterator[Suggestion]:
         is_pile = pile_at(outward * values[known], extreme)
         bound = extreme if is_pile else float(f"{math.ceil(extreme / step) * step:.12g}")
         keeps_sign = bound == 0 and how_many(known) >= RULE_OF_THREE_ROWS
-        evidence = Evidence.alone(known, outward * values > bound, split)
+        evidence = RuleEvidence.alone(known, outward * values > bound, split)
         if evidence.failures == 0:
             formula = f"{spelled(output.name)} {comparison} {spelled_number(outward * bound)}"
             yield Suggestion("bound", formula, is_pile or keeps_sign, evidence)
 
 
 @dataclass(frozen=True)
-class _Sum:
+class _ColumnSum:
     """`total >= fare + tip`. `rest` [rows] is the whole less the parts."""
 
     whole: Numbers
     parts: tuple[Numbers, ...]
     rest: np.ndarray
-    evidence: Evidence
+    evidence: RuleEvidence
 
     @classmethod
     def find(
         cls, whole: Numbers, first_parts: Sequence[Numbers], parts: Sequence[Numbers], split: Split, confidence: float
-    ) -> "_Sum | None":
+    ) -> "_ColumnSum | None":
         """Take one part after another out of the whole, while one fits that would not fit another row's rest."""
         found = None
         slack = ROUNDING * np.abs(whole.values)
@@ -112,7 +112,7 @@ class _Sum:
         crowd = how_many(gaps <= np.median(gaps) / 5)
         return bool(self.evidence.failures == 0 and self.evidence.expected >= STRONG and crowd >= PILE * len(gaps))
 
-    def restates(self, other: "_Sum") -> bool:
+    def restates(self, other: "_ColumnSum") -> bool:
         """Whether the other is an equation in the same numbers."""
         return {self.whole, *self.parts} <= {other.whole, *other.parts} and not other.gaps.any()
 
@@ -124,7 +124,7 @@ class _Sum:
         return Suggestion("bound", formula, self.hard, self.evidence, givens)
 
 
-def _fits(part: np.ndarray, room: np.ndarray, split: Split, confidence: float) -> Evidence | None:
+def _fits(part: np.ndarray, room: np.ndarray, split: Split, confidence: float) -> RuleEvidence | None:
     """The record of `part <= room`, or None if the searched rows already refute it."""
     both = ~np.isnan(part) & ~np.isnan(room)
     searched = both & ~split.held_out
@@ -133,4 +133,4 @@ def _fits(part: np.ndarray, room: np.ndarray, split: Split, confidence: float) -
         return None
     # How often a row's part is too large for the room of a row drawn at random.
     chance = np.searchsorted(np.sort(room[searched]), part[searched]).mean() / how_many(searched)
-    return Evidence.count(both, fails, float(chance), split)
+    return RuleEvidence.count(both, fails, float(chance), split)

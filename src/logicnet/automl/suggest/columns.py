@@ -44,8 +44,8 @@ class Numbers:
         if len(distinct) > len(QUANTILES):
             distinct = np.unique(np.quantile(values[~missing], [0, *QUANTILES], method="lower"))
         for cut in distinct.tolist():
-            yield Threshold(self, "<=", cut), values <= cut
-            yield Threshold(self, ">", cut), values > cut
+            yield ColumnThreshold(self, "<=", cut), values <= cut
+            yield ColumnThreshold(self, ">", cut), values > cut
 
     def round_cuts(self, values: np.ndarray) -> Iterator[np.ndarray]:
         """Numbers near the values, from the roundest to the values themselves."""
@@ -139,7 +139,7 @@ COMPARISONS = {"<": np.less, "<=": np.less_equal, ">": np.greater, ">=": np.grea
 
 
 @dataclass(frozen=True)
-class Threshold:
+class ColumnThreshold:
     """`age < 18`."""
 
     column: Numbers
@@ -210,13 +210,13 @@ class Keyword:
         return f"contains({spelled(self.column.name)}, {in_quotes(self.phrase)})"
 
 
-Condition = Threshold | Missing | Among | Keyword
+Condition = ColumnThreshold | Missing | Among | Keyword
 
 
 def conjunction(conditions: Sequence[Condition]) -> str:
     """In the rule language. Thresholds on either side of one column are a range."""
     texts = {condition: str(condition) for condition in conditions}
-    thresholds = [condition for condition in conditions if isinstance(condition, Threshold)]
+    thresholds = [condition for condition in conditions if isinstance(condition, ColumnThreshold)]
     for low, high in permutations(thresholds, 2):
         if low.column is high.column and not low.is_upper and high.is_upper and {low, high} <= texts.keys():
             del texts[high]

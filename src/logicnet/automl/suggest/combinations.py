@@ -7,7 +7,7 @@ from itertools import combinations
 import numpy as np
 from scipy import sparse
 
-from logicnet.automl.suggest.evidence import STRONG, Evidence, Suggestion, how_many
+from logicnet.automl.suggest.evidence import STRONG, RuleEvidence, Suggestion, how_many
 from logicnet.automl.suggest.facts import Target, spelled
 from logicnet.automl.suggest.proposal import as_block
 from logicnet.language.ast import Value
@@ -21,7 +21,7 @@ class Combinations:
 
     allowed: np.ndarray
     hard: bool
-    evidence: Evidence
+    evidence: RuleEvidence
 
     @classmethod
     def find(
@@ -57,7 +57,7 @@ class Combinations:
             failures += how_many(would_break & own)
             expected += how_many(own) * float(would_break.mean())
         chance = expected / rows
-        evidence = Evidence(rows, failures, chance, rows, failures)
+        evidence = RuleEvidence(rows, failures, chance, rows, failures)
         if not evidence.convinces(confidence, tables * allowed.size):
             return None
         return cls(allowed, failures == 0 and evidence.expected >= STRONG, evidence)

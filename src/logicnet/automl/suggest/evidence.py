@@ -75,7 +75,7 @@ def allowed_rate(chance: ArrayLike, confidence: float) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Evidence:
+class RuleEvidence:
     """A rule's record on the labelled rows.
 
     Attributes:
@@ -93,7 +93,7 @@ class Evidence:
     held_out_failures: int
 
     @classmethod
-    def count(cls, applies: np.ndarray, fails: np.ndarray, chance: float, split: Split) -> "Evidence":
+    def count(cls, applies: np.ndarray, fails: np.ndarray, chance: float, split: Split) -> "RuleEvidence":
         """From [rows] each: where the premise holds, and where the conclusion does not."""
         broken = applies & fails
         counted = (applies, broken, applies & split.held_out, broken & split.held_out)
@@ -101,7 +101,7 @@ class Evidence:
         return cls(support, failures, chance, held_out_support, held_out_failures)
 
     @classmethod
-    def alone(cls, applies: np.ndarray, fails: np.ndarray, split: Split) -> "Evidence":
+    def alone(cls, applies: np.ndarray, fails: np.ndarray, split: Split) -> "RuleEvidence":
         """For a rule about one column, which has no chance to be compared with. The rule of three stands in."""
         return cls.count(applies, fails, 3 / max(how_many(applies), 3), split)
 
@@ -133,6 +133,6 @@ class Suggestion:
     kind: Kind
     formula: str
     hard: bool
-    evidence: Evidence
+    evidence: RuleEvidence
     givens: tuple[Declaration, ...] = ()
     name: str | None = None

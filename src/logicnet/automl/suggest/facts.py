@@ -64,7 +64,7 @@ def negation(literal: int) -> int:
     return literal ^ 1
 
 
-class Facts:
+class RowFacts:
     """A fact is that a label is true, or that a class has some value. Literal 2i asserts fact i, and 2i + 1 denies it.
 
     Attributes:
@@ -135,7 +135,7 @@ class Consequences:
     It starts with what a class says by itself, that its values exclude each other.
     """
 
-    def __init__(self, facts: Facts) -> None:
+    def __init__(self, facts: RowFacts) -> None:
         self.follows = np.eye(len(facts), dtype=bool)
         owners = facts.owners[::2]
         self.follows[::2, 1::2] = owners[:, None] == owners

@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from logicnet.automl.suggest.columns import FEWEST_ROWS, Among, Column, Condition, Threshold, conjunction
+from logicnet.automl.suggest.columns import FEWEST_ROWS, Among, Column, ColumnThreshold, Condition, conjunction
 from logicnet.automl.suggest.evidence import (
     STRONG,
-    Evidence,
+    RuleEvidence,
     Split,
     Suggestion,
     allowed_rate,
@@ -93,7 +93,7 @@ class PremiseSearch:
                 break
             rows = rows_of(premise)
             unsearched &= ~rows
-            new = Evidence.count(rows & remaining, conclusion.fails, conclusion.chance, self.split)
+            new = RuleEvidence.count(rows & remaining, conclusion.fails, conclusion.chance, self.split)
             accepted = new.held_out_support > 0 and new.convinces(self.confidence, self._candidates(len(premise)))
             if hard:
                 accepted = accepted and _is_law(premise, conclusion)
@@ -110,9 +110,9 @@ class PremiseSearch:
     def _candidates(self, conditions: int) -> float:
         return MOST_CONDITIONS * self.conclusions * math.comb(len(self.conditions), conditions)
 
-    def _evidence(self, premise: Premise, conclusion: Conclusion) -> Evidence:
+    def _evidence(self, premise: Premise, conclusion: Conclusion) -> RuleEvidence:
         applies = rows_of(premise) & (conclusion.holds | conclusion.fails)
-        return Evidence.count(applies, conclusion.fails, conclusion.chance, self.split)
+        return RuleEvidence.count(applies, conclusion.fails, conclusion.chance, self.split)
 
     def _suggestion(self, premise: Premise, conclusion: Conclusion, hard: bool) -> tuple[Suggestion, np.ndarray]:
         formula = f"{conjunction(premise)} -> {conclusion.text}"
@@ -165,7 +165,7 @@ def _polished(premise: Premise, conclusion: Conclusion, rows: np.ndarray, allowe
 
     def rounded(conditions: Premise) -> Premise:
         for at, condition in enumerate(conditions):
-            if isinstance(condition, Threshold):
+            if isinstance(condition, ColumnThreshold):
                 others = conditions[:at] + conditions[at + 1 :]
                 among = rows & rows_of(others) & ~np.isnan(condition.column.values)
                 conditions = (*others[:at], _rounded(condition, among, conclusion, allowed), *others[at:])
@@ -194,7 +194,7 @@ def _largest(merits: np.ndarray, count: int) -> list[int]:
     return positive[np.argsort(-merits.flat[positive], kind="stable")[:count]].tolist()
 
 
-def _rounded(threshold: Threshold, rows: np.ndarray, conclusion: Conclusion, allowed: float) -> Threshold:
+def _rounded(threshold: ColumnThreshold, rows: np.ndarray, conclusion: Conclusion, allowed: float) -> ColumnThreshold:
     """The threshold moved from its quantile to where the rule ends, and then to a round number near there."""
     values = threshold.column.values[rows]
     every = np.sort(values)
@@ -234,7 +234,7 @@ def _is_law(premise: Premise, conclusion: Conclusion) -> bool:
         return False
     for at, condition in enumerate(premise):
         outside = known & rows_of(premise[:at] + premise[at + 1 :]) & ~inside
-        if isinstance(condition, Threshold):
+        if isinstance(condition, ColumnThreshold):
             distances = np.abs(condition.column.values - condition.cut)
             outside &= ~np.isnan(distances)
             if outside.any():

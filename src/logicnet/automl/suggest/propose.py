@@ -8,8 +8,8 @@ from logicnet.automl.suggest.between_outputs import OutputRules
 from logicnet.automl.suggest.bounds import bounds, pile_at
 from logicnet.automl.suggest.columns import FEWEST_ROWS, Column, Numbers, spelled_number
 from logicnet.automl.suggest.combinations import class_tables
-from logicnet.automl.suggest.evidence import STRONG, Evidence, Split, Suggestion
-from logicnet.automl.suggest.facts import Consequences, Facts, Target, negation, spelled
+from logicnet.automl.suggest.evidence import STRONG, RuleEvidence, Split, Suggestion
+from logicnet.automl.suggest.facts import Consequences, RowFacts, Target, negation, spelled
 from logicnet.automl.suggest.premises import Conclusion, PremiseSearch
 
 MOST_CONCLUSIONS = 400  # that conditions on columns are searched for: those of the most evenly split outputs
@@ -25,7 +25,7 @@ def propose(targets: Sequence[Target], columns: Sequence[Column], split: Split, 
         confidence: The share of its rows on which a soft rule must hold.
     """
     numbers = [Numbers(target.output.name, target.values) for target in targets if target.output.kind == "number"]
-    facts = Facts(targets)
+    facts = RowFacts(targets)
     tables, settled = class_tables(targets, confidence)
     output_rules = OutputRules(facts, split, confidence, settled)
     found = [*tables, *output_rules.find()]
@@ -42,14 +42,16 @@ def propose(targets: Sequence[Target], columns: Sequence[Column], split: Split, 
     return found
 
 
-def _worth_concluding(facts: Facts) -> list[int]:
+def _worth_concluding(facts: RowFacts) -> list[int]:
     """Literals that could be told from chance, the rarest first: a rule for one also covers all that it implies."""
     evenness = np.minimum(facts.sizes, facts.sizes[np.arange(len(facts)) ^ 1])
     literals = np.argsort(-evenness, kind="stable")[:MOST_CONCLUSIONS]
     return sorted(literals[evenness[literals] >= FEWEST_ROWS].tolist(), key=facts.sizes.__getitem__)
 
 
-def _conditions(search: PremiseSearch, facts: Facts, literals: list[int], known: Consequences) -> Iterator[Suggestion]:
+def _conditions(
+    search: PremiseSearch, facts: RowFacts, literals: list[int], known: Consequences
+) -> Iterator[Suggestion]:
     earlier: list[tuple[int, np.ndarray]] = []  # each rule's conclusion, and the rows of its premise
     for hard in (True, False):
         for literal in literals:
@@ -78,16 +80,16 @@ def _piles(output: Numbers) -> Iterator[Conclusion]:
 
 
 def _pile_by_outputs(
-    facts: Facts, pile: Conclusion, split: Split, confidence: float
+    facts: RowFacts, pile: Conclusion, split: Split, confidence: float
 ) -> tuple[list[Suggestion], np.ndarray]:
     """Hard rules such as `not approved -> amount = 0`, and the rows that they cover."""
     found = []
     covered = np.zeros(len(pile.holds), bool)
     for literal in np.argsort(-facts.sizes, kind="stable").tolist():
         applies = facts.holds(literal) & (pile.holds | pile.fails)
-        new = Evidence.count(applies & ~covered, pile.fails, pile.chance, split)
+        new = RuleEvidence.count(applies & ~covered, pile.fails, pile.chance, split)
         if new.failures == 0 and new.expected >= STRONG and new.convinces(confidence, len(facts)):
-            evidence = Evidence.count(applies, pile.fails, pile.chance, split)
+            evidence = RuleEvidence.count(applies, pile.fails, pile.chance, split)
             found.append(Suggestion("implication", f"{facts.text(literal)} -> {pile.text}", True, evidence))
             covered |= applies
     return found, covered

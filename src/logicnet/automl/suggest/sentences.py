@@ -11,7 +11,7 @@ from scipy import sparse
 from logicnet.automl.drafts.table_rules import Note
 from logicnet.automl.loading import CONLL_FORMATS, rule_request
 from logicnet.automl.suggest.combinations import Combinations, one_hot
-from logicnet.automl.suggest.evidence import STRONG, Evidence, Split, Suggestion, how_many
+from logicnet.automl.suggest.evidence import STRONG, RuleEvidence, Split, Suggestion, how_many
 from logicnet.automl.suggest.facts import Target, spelled
 from logicnet.automl.suggest.proposal import Proposal, SuggestOptions
 from logicnet.automl.suggest.propose import propose
@@ -125,7 +125,7 @@ class _Tags:
             for rule in rules:
                 own = self.codes == self.names.index(str(rule.name))
                 held_out = how_many(own & split.held_out[self.sentences])
-                evidence = Evidence(how_many(own), 0, 1.0, held_out, 0)
+                evidence = RuleEvidence(how_many(own), 0, 1.0, held_out, 0)
                 yield Suggestion("scheme", str(rule.body), True, evidence, name=rule.name)
 
     def table_with(self, target: Target, confidence: float, tables: int) -> Iterator[Suggestion]:

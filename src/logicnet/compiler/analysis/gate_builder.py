@@ -88,7 +88,7 @@ def has_relaxed_gates(grounding: Grounding) -> bool:
 
 
 def _is_too_large(node: Node) -> bool:
-    return isinstance(node, ir.Table | ir.Path) and bool(node.uses & DISCRETE) and spelled_size(node) > MAX_SPELLED
+    return isinstance(node, ir.InTable | ir.Path) and bool(node.uses & DISCRETE) and spelled_size(node) > MAX_SPELLED
 
 
 class GateBuilder:
@@ -237,9 +237,9 @@ class GateBuilder:
                 return self._gate(GateKind.MEAN, 0, operands, [1 / len(operands)] * len(operands))
             case ir.Count() | ir.GivenCount():
                 return self._count(node, positive)
-            case ir.Table() | ir.Path() if _is_too_large(node):
+            case ir.InTable() | ir.Path() if _is_too_large(node):
                 return self._truth(self._necessary(node) if positive else ir.TRUE, True)
-            case ir.Table():
+            case ir.InTable():
                 return self._truth(table_by_cases(self._nodes, node), positive)
             case ir.Path():
                 return self._path(node, positive)
@@ -256,7 +256,7 @@ class GateBuilder:
                     raise RuleError(f"The solvers cannot serve a formula of the kind {type(node).__name__}.")
                 assert_never(node)
 
-    def _necessary(self, node: ir.Table | ir.Path) -> Node:
+    def _necessary(self, node: ir.InTable | ir.Path) -> Node:
         """Something short that the node implies."""
         if isinstance(node, ir.Path):
             return path_degrees(self._nodes, node)

@@ -106,13 +106,13 @@ class FormulaEncoder:
                 return solver.any_of([solver.all_of([left, right]), solver.all_of([-left, -right])])
             case ir.Count():
                 return self._count(node, viewpoint)
-            case ir.Table() if spelled_size(node) <= MAX_SPELLED:
+            case ir.InTable() if spelled_size(node) <= MAX_SPELLED:
                 return self._truth(table_by_cases(self._nodes, node), viewpoint)
             case ir.Path() if spelled_size(node) <= MAX_SPELLED:
                 edges = [self._truth(edge, viewpoint) for edge in node.edges]
                 cycle = has_cycle(node.graph, edges, solver.all_of, solver.any_of) or -ALWAYS
                 return solver.all_of([self._truth(path_degrees(self._nodes, node), viewpoint), -cycle])
-            case ir.Table() | ir.Path() | ir.Matches():
+            case ir.InTable() | ir.Path() | ir.Matches():
                 return solver.variable()
             case ir.GivenTruth() | ir.GivenCount() | ir.Near() | ir.Shifted():
                 return solver.variable()

@@ -81,7 +81,7 @@ class Dl2:
                 return self.loss(cases, positive)
             case ir.Count() | ir.GivenCount():
                 return self._count(node, positive)
-            case ir.Table() if node.uses & OUTPUTS:
+            case ir.InTable() if node.uses & OUTPUTS:
                 return self.loss(self.plain.spelled(node), positive)
             case ir.Path() if node.uses & OUTPUTS:
                 degrees = self.loss(self.plain.spelled(node), positive)
@@ -98,7 +98,7 @@ class Dl2:
                 if not positive and forms.layout.outputs[node.output].kind == "label":
                     return forms.relu(lead)  # a logit of zero decides for "false"
                 return forms.make("miss", [-lead if positive else lead, ZERO], ("<", False))
-            case ir.Atom() | ir.Const() | ir.GivenTruth() | ir.Compare() | ir.Shifted() | ir.Table() | ir.Path():
+            case ir.Atom() | ir.Const() | ir.GivenTruth() | ir.Compare() | ir.Shifted() | ir.InTable() | ir.Path():
                 return forms.excess(self.plain.truth(node, not positive))
             case _:
                 assert_never(node)

@@ -118,7 +118,7 @@ class Fuzzy:
                 return self.truth(cases, positive, lean)
             case ir.Count() | ir.GivenCount():
                 return self._count(node, positive, lean)
-            case ir.Table() if node.uses & OUTPUTS:
+            case ir.InTable() if node.uses & OUTPUTS:
                 return self.truth(self.spelled(node), positive)
             case ir.Path() if node.uses & OUTPUTS:
                 return self._path(node, positive)
@@ -130,12 +130,12 @@ class Fuzzy:
                     [test.defined, forms.make("holds", [test.gap, test.size], (test.mark, test.bare))]
                 )
                 return holds if positive else holds + (1 - test.defined)
-            case ir.Const() | ir.GivenTruth() | ir.Compare() | ir.Shifted() | ir.Table() | ir.Path():
+            case ir.Const() | ir.GivenTruth() | ir.Compare() | ir.Shifted() | ir.InTable() | ir.Path():
                 return forms.fact(node) if positive else 1 - forms.fact(node)
             case _:
                 assert_never(node)
 
-    def spelled(self, node: ir.Table | ir.Path) -> Node:
+    def spelled(self, node: ir.InTable | ir.Path) -> Node:
         """A table as a disjunction of its rows, or all of a path but for having no cycle."""
         if isinstance(node, ir.Path):
             return path_degrees(self.nodes, node)

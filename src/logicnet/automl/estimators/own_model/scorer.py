@@ -32,7 +32,7 @@ SURE = 0.99  # the probability of its own answer, for an estimator that gives no
 
 
 @dataclass(frozen=True)
-class _Part:
+class _FittedCopy:
     """One fitted copy, the `outputs` that it predicts, and for each of those the `codes` of its columns of scores."""
 
     estimator: Any
@@ -49,7 +49,7 @@ class Scorer:
         constant: [width]: the logits of the outputs that never varied, which need no copy.
     """
 
-    parts: list[_Part]
+    parts: list[_FittedCopy]
     constant: np.ndarray
 
     @classmethod
@@ -87,7 +87,7 @@ class Scorer:
             else:
                 constant[_columns(output)] = _logits(output, seen, np.zeros((1, 1)))[0]
 
-        def part(positions: list[int]) -> _Part:
+        def part(positions: list[int]) -> _FittedCopy:
             rows = np.flatnonzero(known[:, positions].all(1))
             if not len(rows):
                 raise InputError(f"{type(estimator).__name__} needs rows that have every target, and there are none.")
@@ -102,7 +102,7 @@ class Scorer:
             arguments = {} if weights is None else {str(weight_keyword(estimator)): weights[rows]}
             copy = clone(estimator)
             copy.fit(X if len(rows) == len(known) else _safe_indexing(X, rows), y, **arguments)
-            return _Part(copy, outputs, [codes for _, codes in taught])
+            return _FittedCopy(copy, outputs, [codes for _, codes in taught])
 
         has_gaps = not (known[:, varying] == known[:, varying[:1]]).all()
         if varying and _fits_together(estimator, layout, has_gaps):
@@ -195,11 +195,11 @@ def _taught(
     return pd.Index(codes).get_indexer(cells), codes
 
 
-def _frozen_part(estimator: FrozenEstimator, layout: Layout) -> _Part:
+def _frozen_part(estimator: FrozenEstimator, layout: Layout) -> _FittedCopy:
     """An estimator that was trained elsewhere, on the values that the rules declare."""
     outputs = list(layout.outputs)
     if outputs[0].kind == "number":
-        return _Part(estimator, outputs, [np.zeros(0, int)] * len(outputs))
+        return _FittedCopy(estimator, outputs, [np.zeros(0, int)] * len(outputs))
     classes = estimator.classes_
     if not isinstance(classes, list):  # of one output, or else the numbers of several labels
         classes = [classes] if len(outputs) == 1 else [[0, 1]] * len(classes)
@@ -209,10 +209,10 @@ def _frozen_part(estimator: FrozenEstimator, layout: Layout) -> _Part:
     for output, values in zip(outputs, classes, strict=True):
         table = from_frame(pd.DataFrame({output.name: values}), "The frozen estimator's classes_")
         codes.append(read_target(table, output.name, output).astype(int))
-    return _Part(estimator, outputs, codes)
+    return _FittedCopy(estimator, outputs, codes)
 
 
-def _scores(part: _Part, X: TableLike, rows: int) -> list[np.ndarray]:
+def _scores(part: _FittedCopy, X: TableLike, rows: int) -> list[np.ndarray]:
     """For each output: a number [rows, 1], or log probabilities [rows, classes] up to a constant."""
     estimator = part.estimator
     if part.outputs[0].kind == "number":
