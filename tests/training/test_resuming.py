@@ -20,7 +20,8 @@ from logicnet.training.loop import Settings, seeded, train
 FOLDER = Path("model.logicnet-checkpoint")
 OFTEN = ["--out", "model", "--checkpoint-every", "0"]
 BIRDS = ["fit", "birds.csv", "--rules", "birds.rules", "--method", "plain", "--epochs", "2", "--batch-size", "8"]
-WIDE = ["fit", "wide.csv", "--rules", "wide.rules", "--epochs", "2", "--batch-size", "13"]
+BLEND = ["fit", "wide.csv", "--rules", "wide.rules", "--epochs", "2", "--batch-size", "13"]
+WIDE = [*BLEND, "--model", "network"]
 KBQA = [
     "kbqa",
     "fit",
@@ -61,8 +62,8 @@ def take_steps():
 
 @pytest.mark.parametrize(
     ("words", "stride", "folders"),
-    [(WIDE, 7, ["."]), (KBQA, 7, ["."]), (BIRDS, 5, [".", "../other"])],
-    ids=["fit", "kbqa", "fit on two machines"],
+    [(WIDE, 7, ["."]), (BLEND, 7, ["."]), (KBQA, 7, ["."]), (BIRDS, 5, [".", "../other"])],
+    ids=["fit", "fit a blend", "kbqa", "fit on two machines"],
 )
 def test_a_run_that_is_killed_again_and_again_ends_as_if_it_never_was(launch, saved, words, stride, folders):
     shutil.copytree(".", "../other")
@@ -128,7 +129,7 @@ def test_a_checkpoint_serves_no_other_run(run, monkeypatch, change):
     attempt(lambda: run(*words), 5)
     change(words, monkeypatch)
     (status, _, err), steps = attempt(lambda: run(*words), None)
-    assert (status, steps) == (0, 8) and "starts afresh" in err and not FOLDER.exists()
+    assert (status, steps) == (0, 6) and "starts afresh" in err and not FOLDER.exists()
 
 
 def test_kbqa_does_not_resume_on_another_graph(run):
@@ -146,7 +147,7 @@ def test_moved_data_resumes_and_a_damaged_file_is_trained_again(run, saved):
     second.write_bytes(second.read_bytes()[:-9])
     shutil.copy(second, FOLDER / f".0123abcd-{second.name}")  # the draft that a kill in the middle of a write leaves
     (status, _, err), again = attempt(lambda: run("fit", Path("birds.csv").resolve(), *BIRDS[2:], *OFTEN), None)
-    assert (status, again) == (0, steps - 8) and "cannot be read" in err
+    assert (status, again) == (0, steps - 6) and "cannot be read" in err
     assert saved("model") == saved("whole") and not FOLDER.exists()
 
 
