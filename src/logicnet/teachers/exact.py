@@ -15,7 +15,7 @@ from logicnet.errors import RuleError, Unsatisfiable
 from logicnet.teachers.engine import Engine
 from logicnet.tensors.batch import Batch
 from logicnet.tensors.inputs import Assignment, read_assignment
-from logicnet.tensors.masked_logits import EXTREME, FLOOR, has_extreme, shrunken
+from logicnet.tensors.masked_logits import EXTREME, FLOOR, can_shrink, has_extreme, shrunken
 from logicnet.tensors.plain import UNKNOWN
 from logicnet.tensors.reduction import check_reduction, reduce
 
@@ -294,7 +294,9 @@ class Teacher:
         if self.engine.links:  # linked rows weigh their masks against each other
             logits = logits.reshape(1, -1)
             energy = energy.amax(0, keepdim=True) * batch.rows
-        logits = shrunken(logits, energy).reshape(batch.logits.shape)
+        if can_shrink(logits):
+            logits = shrunken(logits, energy)
+        logits = logits.reshape(batch.logits.shape)
         return self.inputs._replace(logits=logits, extras=self.inputs.extras.to(batch.wide))
 
     def _precisely(self, query: Query) -> Answer:

@@ -29,6 +29,15 @@ def has_extreme(logits: Tensor) -> bool:
     return bool((logits.detach().abs() > EXTREME).any())
 
 
+def can_shrink(logits: Tensor) -> bool:
+    """False if `shrunken` would surely return these logits as they are, which is cheaper to see than its sort.
+
+    >>> can_shrink(torch.tensor([3.0, -1e4])), can_shrink(torch.tensor([3.0, -1e9]))
+    (False, True)
+    """
+    return not bool((logits.detach().abs() <= DOMINANCE * FLOOR).all())
+
+
 def shrunken(logits: Tensor, energy: Tensor) -> Tensor:
     """Logits that give the same teacher, and whose sums fit the digits of float64.
 

@@ -10,6 +10,7 @@ set that holds every valid output, so it raises the log loss of none.
 """
 
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -28,6 +29,7 @@ SUREST = 1e-13  # a marginal nearer to 0 or 1 has too few digits for its logit
 LARGEST_LOGIT = 27.0  # whose sigmoid is within SUREST
 LONGEST_MOVE = 8.0  # of any logit in one step
 GROWTH = 4.0  # of the step size from one step to the next
+LARGEST_RISE = 0.1  # of the objective in one step; a step that loses more is taken back
 
 
 def nearest_marginals(
@@ -83,6 +85,17 @@ def implications(rules: Rules) -> np.ndarray | None:
     return np.array(edges, np.int64).reshape(-1, 2)
 
 
+class _Iterate(NamedTuple):
+    """A teacher for each of some rows, with what a step needs to know about it."""
+
+    logits: Tensor
+    elapsed: Tensor  # the sum of the steps, which multiplies the strength
+    marginals: Tensor
+    energy: Tensor  # the expected weight of the soft rules that it breaks
+    direction: Tensor  # from the logits of its marginals to the model's own
+    value: Tensor  # the objective, up to a constant of the row
+
+
 class _MirrorDescent:
     """Exponentiated gradient on q, with Barzilai and Borwein's step sizes for each row.
 
@@ -98,45 +111,47 @@ class _MirrorDescent:
         self.strength = strength
         self.weights = weights
         self.index: LayoutIndex = layout_index_of(rules.layout)
-        self.is_label = torch.from_numpy(self.index.is_label)
+        self.is_label = torch.from_numpy(self.index.is_label).double()
         self.own = self.index.log_probs(logits.double()).exp()
-        self.wanted = self._link(self.own).clamp(-LARGEST_LOGIT, LARGEST_LOGIT)
+        self.wanted = self._link(self.own)[0].clamp(-LARGEST_LOGIT, LARGEST_LOGIT)
 
     def solve(self) -> Tensor:
         """The marginals of each row's best iterate."""
         rows = torch.arange(len(self.own))
-        logits = self.wanted
-        elapsed = torch.ones(len(rows), dtype=torch.float64)  # the sum of the steps, which multiplies the strength
-        size = torch.full_like(elapsed, 0.5)
-        marginals, energy = self._evaluate(rows, logits, elapsed)
-        neutral = self._teacher(rows, torch.zeros_like(logits), 0.0).marginals
-        is_free = (neutral > 0) & ((neutral < 1 - SUREST) | ~self.is_label)  # no logit moves what the rules decide
-        best = marginals.clone()
-        lowest = self._divergence(rows, marginals) + energy
+        neutral = self._teacher(rows, torch.zeros_like(self.wanted), 0.0).marginals
+        # No logit moves what the rules decide.
+        is_free = (neutral > 0) & ((neutral < 1 - SUREST) | (self.is_label == 0))
+        wanted = self.wanted
+        free = is_free.double()
+        size = torch.full((len(rows),), 0.5, dtype=torch.float64)
+        now = self._evaluate(rows, wanted, torch.ones_like(size), wanted, free)
+        best = now.marginals.clone()
+        lowest = now.value.clone()
         for _ in range(MOST_STEPS):
-            direction = (self.wanted[rows] - self._link(marginals)) * is_free[rows]
-            size = torch.minimum(size, LONGEST_MOVE / direction.abs().amax(1).clamp(min=1e-3))
-            logits = logits + size[:, None] * direction
-            elapsed = elapsed + size
-            before = marginals
-            energy_before = energy
-            marginals, energy = self._evaluate(rows, logits, elapsed)
+            size = torch.minimum(size, LONGEST_MOVE / now.direction.abs().amax(1).clamp(min=1e-3))
+            before = now
+            logits = before.logits.addcmul(size[:, None], before.direction)
+            now = self._evaluate(rows, logits, before.elapsed + size, wanted, free)
 
-            value = self._divergence(rows, marginals) + energy
-            better = value <= lowest[rows]
-            best[rows[better]] = marginals[better]
-            lowest[rows[better]] = value[better]
+            better = (now.value <= lowest[rows]).nonzero()[:, 0]
+            best.index_copy_(0, rows[better], now.marginals.index_select(0, better))
+            lowest[rows[better]] = now.value[better]
 
-            change = marginals - before
-            unsettled = change.abs().amax(1) > SETTLED * size.clamp(max=1)
-            descent = (direction * change).sum(1) - (energy - energy_before)
-            curvature = ((self._link(marginals) - self._link(before)) * change).sum(1)
+            change = now.marginals - before.marginals
+            slope = torch.linalg.vecdot(before.direction, change)
+            descent = slope - (now.energy - before.energy)
+            curvature = slope - torch.linalg.vecdot(now.direction, change)
+            unsettled = (change.abs_().amax(1) > SETTLED * size.clamp(max=1)).nonzero()[:, 0]
             size = size * (descent / curvature.clamp(min=1e-300)).clamp(1 / GROWTH**2, GROWTH)
-            rows, logits, elapsed, size, marginals, energy = (
-                values[unsettled] for values in (rows, logits, elapsed, size, marginals, energy)
-            )
-            if not len(rows):
+            # Such steps gain by going uphill at times, but a row that leaps far may never come back.
+            leapt = (now.value > before.value + LARGEST_RISE).nonzero()[:, 0]
+            for values, earlier in zip(now, before, strict=True):
+                values[leapt] = earlier[leapt]
+            if not len(unsettled):
                 break
+            if len(unsettled) < len(rows):
+                rows, size, wanted, free = (values.index_select(0, unsettled) for values in (rows, size, wanted, free))
+                now = _Iterate(*(values.index_select(0, unsettled) for values in now))
         unchanged = ((best - self.own).abs() < UNCHANGED).all(1, keepdim=True)
         return torch.where(unchanged & is_free, self.own, best)
 
@@ -145,8 +160,16 @@ class _MirrorDescent:
         weights = self.weights and {name: torch.as_tensor(values)[rows] for name, values in self.weights.items()}
         return self.rules.teacher(logits, given, strength=strength, weights=weights)
 
-    def _evaluate(self, rows: Tensor, logits: Tensor, elapsed: Tensor) -> tuple[Tensor, Tensor]:
-        """An iterate's marginals, and the expected weight of the soft rules that it breaks."""
+    def _evaluate(self, rows: Tensor, logits: Tensor, elapsed: Tensor, wanted: Tensor, free: Tensor) -> _Iterate:
+        """The iterate at these logits. `wanted` and `free` are for `rows` alone."""
+        marginals, energy = self._marginals_and_energy(rows, logits, elapsed)
+        link, log_false = self._link(marginals)
+        direction = (wanted - link).mul_(free)
+        # KL(m || p) is m * (link(m) - link(p)) + log(1 - m) for a label, so the direction's logarithms serve it too.
+        divergence = torch.linalg.vecdot(log_false, free) - torch.linalg.vecdot(marginals, direction)
+        return _Iterate(logits, elapsed, marginals, energy, direction, divergence + energy)
+
+    def _marginals_and_energy(self, rows: Tensor, logits: Tensor, elapsed: Tensor) -> tuple[Tensor, Tensor]:
         if all(self.rules.hard):
             return self._teacher(rows, logits, 1.0).marginals, torch.zeros_like(elapsed)
         with torch.inference_mode(False), torch.enable_grad():
@@ -158,12 +181,8 @@ class _MirrorDescent:
             (gradient,) = torch.autograd.grad(log_partition, elapsed)
         return teacher.marginals.detach(), -gradient
 
-    def _link(self, marginals: Tensor) -> Tensor:
-        """The logit of a label's probability, and the logarithm of a class value's."""
+    def _link(self, marginals: Tensor) -> tuple[Tensor, Tensor]:
+        """The logit of a label's probability, or the logarithm of a class value's; and log(1 - m) for a label, or 0."""
         inside = marginals.clamp(SUREST, 1 - SUREST)
-        return inside.log() - torch.log1p(-inside) * self.is_label
-
-    def _divergence(self, rows: Tensor, marginals: Tensor) -> Tensor:
-        """KL(m || p) by row, up to a constant of the row."""
-        false = (1 - marginals).clamp(min=0) * self.is_label
-        return (marginals.xlogy(marginals) + false.xlogy(false) - marginals * self.wanted[rows]).sum(1)
+        log_false = (1 - inside).log_().mul_(self.is_label)
+        return inside.log_().sub_(log_false), log_false
