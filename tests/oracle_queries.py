@@ -9,6 +9,7 @@ import pytest
 import torch
 from oracle import World, random_case, random_link_case
 from oracle_forms import WORDS, typed_givens
+from torch_versions import EXPORTS
 
 import logicnet as ln
 from logicnet.capture.exported import exported_query
@@ -166,7 +167,7 @@ class Trial:
             stored = pickle.loads(pickle.dumps(rules))
             assert stored.engine.is_restored, "compiled again"
             close(stored.teacher(batch, **arguments).marginals, q.marginals, "stored circuit")
-        else:
+        elif EXPORTS:
             encoded = rules.givens.encode(arguments["given"], arguments["mask"])
             call = {"self": rules, "logits": batch, "given": encoded, "mask": arguments["mask"]}
             call |= {"known": None, "strength": 1.0, "weights": None}

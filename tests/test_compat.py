@@ -1,6 +1,7 @@
 """Autocast, forward mode and tracers are right or refused, and a missing private name of torch costs only speed."""
 
 import io
+import sys
 import warnings
 
 import pytest
@@ -8,9 +9,10 @@ import torch
 from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
+from torch_versions import needs_export
 
 import logicnet as ln
-from logicnet._compat import kernel_may_read
+from logicnet._compat import kernel_may_read, no_compile
 from logicnet.backends import pytorch
 
 TEXT = "label a, b, c\na -> b\nsoft @ 2: b -> c"
@@ -88,7 +90,13 @@ TRACERS = {
 }
 
 
-@pytest.mark.parametrize("tracer", TRACERS)
+has_jit = pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="torch 2.16 dropped it")
+
+
+@pytest.mark.parametrize(
+    "tracer",
+    [pytest.param("jit", marks=has_jit), "make_fx", "pre-dispatch", pytest.param("export", marks=needs_export)],
+)
 def test_a_trace_is_right_or_refused_and_harms_nothing(tracer):
     other = X.flip(1) * torch.tensor([[1.0], [-3.0]])
     traced = []
@@ -135,3 +143,13 @@ def test_a_private_name_that_is_gone(name, monkeypatch):
 def test_the_kernel_reads_parameters_and_arrays():
     assert kernel_may_read(torch.nn.Parameter(X), X.numpy(), None)
     assert not kernel_may_read(X.to_sparse())
+
+
+def test_a_call_drops_no_reference():
+    """Asking torch 2.6 or 2.7 whether it is compiling would, and Python 3.11 aborts when None has none left."""
+    torch.compiler.disable(abs)  # loads the compiler, as an optimiser does
+    call = no_compile(abs)
+    before = sys.getrefcount(None)
+    for _ in range(1000):
+        call(1)
+    assert sys.getrefcount(None) > before - 500

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from doc_examples import BLOCK, run_page
+from torch_versions import EXPORTS
 
 import logicnet as ln
 
@@ -14,9 +15,12 @@ PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").rglob("*.md"))]
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_examples_give_what_they_show(page, tmp_path, monkeypatch, run):
+    text = page.read_text("utf-8")
+    if "torch.export.Dim" in text and not EXPORTS:
+        pytest.skip("exporting rules needs torch 2.9")
     monkeypatch.chdir(tmp_path)
     Path("examples").symlink_to(ROOT / "examples")
-    run_page(page.read_text("utf-8"), run)
+    run_page(text, run)
 
 
 @pytest.mark.parametrize(

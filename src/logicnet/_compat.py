@@ -9,7 +9,7 @@ import sys
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
-from functools import wraps
+from functools import cache, wraps
 from typing import Any, ParamSpec, TypeVar
 
 from logicnet.errors import RuleError
@@ -170,10 +170,6 @@ def scan(body: Callable[..., Any], carry: Any, sequences: list[Any], constants: 
 
     Returns:
         The last carry, and the outputs stacked.
-
-    >>> import torch
-    >>> scan(lambda total, x: (total + x, total.clone()), torch.zeros(()), [torch.ones(3)], [])
-    (tensor(3.), tensor([0., 1., 2.]))
     """
     try:
         # The public function would have dynamo read the body, which takes many times as long.
@@ -223,10 +219,23 @@ def no_compile(function: Callable[Parameters, Result]) -> Callable[Parameters, R
 def _inside_compile() -> bool:
     """Dynamo runs a function that shows no tensor as it is, and yet traces those that it calls. That counts too."""
     torch = sys.modules["torch"]
+    if torch.compiler.is_dynamo_compiling():
+        return True
     try:
-        return torch.compiler.is_dynamo_compiling() or torch._C._dynamo.eval_frame.get_eval_frame_callback() is not None
+        frames = torch._C._dynamo.eval_frame
+        if _may_read_frame_callback():
+            return frames.get_eval_frame_callback() is not None
+        callback = frames.set_eval_frame(None)  # which gives the one that it replaces
+        frames.set_eval_frame(callback)
+        return callback is not None
     except AttributeError:
         return True
+
+
+@cache
+def _may_read_frame_callback() -> bool:
+    """Before torch 2.8, each reading drops a reference to its result, which in the end crashes Python."""
+    return sys.modules["torch"].__version__ >= "2.8"
 
 
 def direct_apply(function: Any) -> Callable[..., Any]:

@@ -8,8 +8,11 @@ import pytest
 import torch
 from torch.export import Dim
 from torch.testing import assert_close
+from torch_versions import needs_export
 
 import logicnet as ln
+
+pytestmark = needs_export
 
 TAGS = (
     "class tag[*]: O, B, I; given g[*]; forall t: tag[t] = I -> tag[t-1] in {B, I}\n@ 2: forall t: g[t] -> tag[t] = B"

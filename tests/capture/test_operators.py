@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch_versions import needs_full_graph
 
 import logicnet as ln
 
@@ -30,9 +31,10 @@ def step(x, y, given, mask):
     return total, RULES.predict(x, given, mask), CRF.predict(x, mask, given=given)
 
 
-def test_a_full_graph():
+@pytest.mark.parametrize("fullgraph", [pytest.param(True, marks=needs_full_graph), False])
+def test_a_compiled_step(fullgraph):
     inputs = example(2)
-    found, expected = torch.compile(step, backend="aot_eager", fullgraph=True)(*inputs), step(*inputs)
+    found, expected = torch.compile(step, backend="aot_eager", fullgraph=fullgraph)(*inputs), step(*inputs)
     assert_close(found, expected)
     variables = [inputs[0], *CRF.parameters()]
     assert_close(torch.autograd.grad(found[0], variables), torch.autograd.grad(expected[0], variables))
@@ -52,6 +54,7 @@ def test_second_derivatives_under_vmap():
     assert_close(torch.vmap(hessian)(x), torch.stack([hessian(row) for row in x]))
 
 
+@needs_full_graph
 def test_errors_reach_the_caller_and_other_rules_are_not_mistaken_for_these():
     compiled = torch.compile(lambda rules, x, g: rules.predict(x, {"g": g}), backend="aot_eager", fullgraph=True)
     x = torch.zeros(2, 1)
@@ -63,6 +66,7 @@ def test_errors_reach_the_caller_and_other_rules_are_not_mistaken_for_these():
         torch.vmap(lambda x, g: yes.predict(x, {"g": g}))(x, torch.tensor([1.0, 0.0]))
 
 
+@needs_full_graph
 def test_opcheck():
     calls = []
 
@@ -84,6 +88,7 @@ def test_opcheck():
     torch.library.opcheck(pullback, (arguments[0], [tensor.detach() for tensor in arguments[1]], arguments[2]))
 
 
+@needs_full_graph
 def test_the_backward_pass_uses_the_imitation_weight_of_its_own_call():
     class Rising(ln.GatedImitation):
         seen = 0

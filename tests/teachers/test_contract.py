@@ -10,6 +10,7 @@ import torch
 from oracle import World, random_case
 from standin_device import device  # noqa: F401
 from torch.utils._pytree import tree_map_only
+from torch_versions import needs_export
 
 import logicnet as ln
 from logicnet.capture.exported import exported_query
@@ -230,6 +231,7 @@ def test_most_cases_have_rows_to_compare(sequence):
 
 @pytest.mark.parametrize("sequence", [False, True])
 @pytest.mark.parametrize("seed", range(CASES))
+@needs_export
 def test_the_operators_of_an_exported_graph(seed, sequence):
     """They run here without the exporter, which is slow. The teacher is checked against enumeration above."""
     data = batch(seed, sequence)

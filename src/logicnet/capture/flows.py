@@ -131,7 +131,11 @@ class FlowProgram:
         for run in reversed(range(len(self.runs))):
             flow = flow_into(run + 2)
             own_shares = shares[run]
-            by_term[run] = flow if own_shares is None else (flow[:, None] * own_shares).flatten(0, 1)
+            if own_shares is not None:
+                arity, count = self.runs[run]
+                # By way of one axis: torch 2.10 to 2.12 cannot merge two axes beside a dynamic one.
+                flow = (flow[:, None] * own_shares).flatten().reshape(count * arity, -1)
+            by_term[run] = flow
         return flow_into(0), flow_into(1)
 
 

@@ -23,6 +23,9 @@ _in_graphs: list[MethodCall | Pullback] = []
 # The work is done on the host, which a CUDA graph would not replay.
 _TAGS = [getattr(torch.Tag, name) for name in ("cudagraph_unsafe",) if hasattr(torch.Tag, name)]
 _OPTIONS: dict[str, Any] = {"tags": _TAGS} if _TAGS else {}
+# Written out, since torch 2.6 cannot infer a schema from `list[Tensor]`.
+_CALL_SCHEMA = "(SymInt handle, Tensor[] tensors, SymInt[] shape, ScalarType dtype, Device device) -> Tensor[]"
+_PULLBACK_SCHEMA = "(SymInt handle, Tensor[] tensors, SymInt[] wanted) -> Tensor[]"
 
 
 def handle_of(work: MethodCall | Pullback) -> int:
@@ -34,7 +37,7 @@ def handle_of(work: MethodCall | Pullback) -> int:
     return handle
 
 
-@torch.library.custom_op("logicnet::call", mutates_args=(), **_OPTIONS)
+@torch.library.custom_op("logicnet::call", mutates_args=(), schema=_CALL_SCHEMA, **_OPTIONS)
 def call(
     handle: int, tensors: list[Tensor], shape: list[int], dtype: torch.dtype, device: torch.device
 ) -> list[Tensor]:
@@ -45,7 +48,7 @@ def call(
     return [_fresh(result, dtype, device), torch.tensor(settled, dtype=torch.float64, device="cpu")]
 
 
-@torch.library.custom_op("logicnet::pullback", mutates_args=(), **_OPTIONS)
+@torch.library.custom_op("logicnet::pullback", mutates_args=(), schema=_PULLBACK_SCHEMA, **_OPTIONS)
 def pullback(handle: int, tensors: list[Tensor], wanted: list[int]) -> list[Tensor]:
     """`Pullback.first`: a gradient for each of the `wanted` tensors."""
     gradients = _by_handle[handle].first(list(tensors))

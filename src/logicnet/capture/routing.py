@@ -15,6 +15,9 @@ from logicnet.errors import RuleError
 from logicnet.language.layout import Layout
 from logicnet.tensors.inputs import read_logits, shaped_as_answer, shaped_like
 
+# Earlier versions of dynamo cannot pass an object such as `Rules` into a graph.
+_COMPILES_RULES = torch.__version__ >= "2.12"
+
 
 def route(number: int, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
     """The result of the call of `METHODS[number]`. Dynamo traces this."""
@@ -24,7 +27,8 @@ def route(number: int, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> 
     has_network = method.returns == "teacher" and keywords.get("amortised") is not None
     if has_network or not isinstance(logits, (Tensor, Mapping)):
         return method.uncompiled(*arguments, **keywords)
-    if not (torch.compiler.is_dynamo_compiling() or _needs_graph(arguments, keywords)):
+    uses_graph = _COMPILES_RULES if torch.compiler.is_dynamo_compiling() else _needs_graph(arguments, keywords)
+    if not uses_graph:
         return method.uncompiled(*arguments, **keywords)
     if method.returns == "teacher":
         return DeferredTeacher(number, arguments, keywords)

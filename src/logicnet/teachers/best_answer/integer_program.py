@@ -185,7 +185,7 @@ class _HighsRun:
             highs.setOptionValue(name, value)
         rounds = itertools.count()
 
-        def stop_in_time(event: highspy.HighsCallbackEvent) -> None:
+        def stop_in_time(event: highspy.highs.HighsCallbackEvent) -> None:
             if event.data_out.mip_node_count == 0 and next(rounds) > nodes:
                 event.interrupt()
 
