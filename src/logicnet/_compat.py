@@ -158,6 +158,23 @@ def is_batched(tensor: Any) -> bool:
     return False
 
 
+def to_list(tensor: Any) -> Any:
+    """`tensor.tolist()`, which before torch 2.10 fails under `torch.func.grad` and `jvp`.
+
+    >>> import torch
+    >>> to_list(torch.arange(2))
+    [0, 1]
+    """
+    core = sys.modules["torch"]._C
+    try:
+        while core._functorch.is_gradtrackingtensor(tensor):
+            tensor = core._functorch.get_unwrapped(tensor)
+        with core._DisableFuncTorch():
+            return tensor.tolist()
+    except AttributeError:
+        return tensor.tolist()
+
+
 def scan(body: Callable[..., Any], carry: Any, sequences: list[Any], constants: list[Any]) -> tuple[Any, Any]:
     """A loop that stays one in an exported graph, where it becomes ONNX's Scan.
 

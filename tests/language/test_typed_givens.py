@@ -12,6 +12,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 import torch
+from torch_versions import needs_export
 
 import logicnet as ln
 
@@ -79,6 +80,7 @@ def test_losses_are_those_of_the_same_rules_on_numbers():
         torch.testing.assert_close(loss(rules, frame()), loss(plain, flags))
 
 
+@needs_export
 def test_encoded_givens_serve_fewer_rules_and_a_graph():
     rules = ln.Rules(DESK)
     encoded = dict(rules.givens.encode(LOANS))

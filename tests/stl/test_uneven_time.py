@@ -66,9 +66,7 @@ def test_batches_of_tensors_have_their_own_times_and_gradients():
         return formula.robustness({"x": x}, times=times, steps=4)
 
     assert torch.autograd.gradcheck(first, x, fast_mode=True)
-    if torch.__version__ >= "2.10":  # before which no tensor's values can be read under `torch.func`
-        gradient = torch.func.grad(lambda x: first(x).sum())(x)
-        torch.testing.assert_close(gradient, torch.autograd.grad(first(x).sum(), x)[0])
+    torch.testing.assert_close(torch.func.grad(lambda x: first(x).sum())(x), torch.autograd.grad(first(x).sum(), x)[0])
 
 
 @pytest.mark.parametrize("semantics", [None, "agm"])

@@ -14,6 +14,7 @@ import torch
 from oracle import random_case
 from torch.nn.functional import logsigmoid
 from torch.testing import assert_close
+from torch_versions import needs_full_graph
 
 import logicnet as ln
 from logicnet.diagnostics import teacher_gap
@@ -276,6 +277,7 @@ def test_links_and_rules_past_the_budget():
         assert q.error.max() <= 0.05
 
 
+@needs_full_graph
 def test_graphs_and_arrays():
     rules = ln.Rules(DECLARATIONS + "hidden label mood; mood <-> urgent; forall t: mood or intent = ask -> tag[t] = O")
     mask = MASK | torch.tensor([False, False, True])

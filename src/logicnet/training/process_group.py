@@ -16,6 +16,7 @@ from logicnet.errors import InputError, Option
 from logicnet.training.launch import Launch
 
 GRACE = 2.0  # seconds that a process which has failed waits for the others to hear why
+LAST_EXCHANGE = 0.1  # seconds that Gloo's threads get to finish with it
 
 
 @contextmanager
@@ -46,15 +47,21 @@ def process_group(launch: Launch, spell_option: Callable[[Option], str]) -> Iter
             traceback.print_exc()
             message = f"Process {launch.rank} failed with {error!r}."
     else:
-        distributed.destroy_process_group()
+        _leave_group()
         return
     with suppress(distributed.DistError):  # the first message to be left is the cause of the others
         message, status = json.loads(store.compare_set("error", "", json.dumps([message, status])))
     # Out here the error has let go of DDP, which would keep the connections open.
     gc.collect()
-    distributed.destroy_process_group()
+    _leave_group()
     _report(store, launch, message)
     raise SystemExit(status)
+
+
+def _leave_group() -> None:
+    # A thread of Gloo's needs the GIL to free the last tensor, and torch may hold it while joining that thread.
+    time.sleep(LAST_EXCHANGE)
+    distributed.destroy_process_group()
 
 
 def _is_lost_connection(error: Exception) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from logicnet._compat import kernel_may_read
+from logicnet._compat import kernel_may_read, to_list
 
 Array = Any  # a NumPy array or a tensor, with time as its last axis
 SMALL = 2**18  # NumPy is done with this many samples before Numba has loaded
@@ -34,7 +34,7 @@ def as_numpy(values: Array) -> np.ndarray:
         return values
     if kernel_may_read(values):
         return values.numpy(force=True)
-    return np.array(values.tolist())
+    return np.array(to_list(values))
 
 
 def detached(values: Array) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from logicnet._compat import is_transforming
+from logicnet._compat import is_transforming, to_list
 from logicnet.backends.cpu.threads import in_threads
 from logicnet.compiler.formulas import TooLarge
 from logicnet.errors import Intractable, RuleError, Unsatisfiable
@@ -230,7 +230,7 @@ class FactorBatch:
 def index_array(indices: Tensor) -> np.ndarray:
     """Whole numbers or a mask as an array. Under `torch.func` even these are wrappers with no memory of their own."""
     if is_transforming():
-        return np.array(indices.tolist(), np.int64).reshape(indices.shape)
+        return np.array(to_list(indices), np.int64).reshape(indices.shape)
     return indices.cpu().numpy()
 
 
