@@ -79,6 +79,8 @@ def test_a_fact_that_the_graph_lacks_cannot_be_removed(model):
         ("how many books did [Writer 1] write?", "not understood", "many"),
         ("which poetry books did [Writer 1] write?", "not understood", "poetry"),
         ("who wrote [Book 1] online?", "not understood", "online"),
+        ("which books did [Writer 1] write alone?", "not understood", "alone"),
+        ("which bestsellers did [Writer 1] write?", "not understood", "bestsellers"),
         ("which books did [Writer 1] first write?", "not understood", "first"),
         ("who wrote the music for [Book 1]?", "out of scope", "music"),
         ("which other books did the author of [Book 1] write?", "not understood", "other"),

@@ -100,6 +100,8 @@ class Usage:
                 continue
             if cover >= (CLOSE_FOR_A_CATEGORY if word in categories else CLOSE):
                 continue
+            if not has_encoder and _may_narrow(word, phrase):  # nothing can tell a synonym from a constraint
+                return word
             if word in categories and word == english.head_word(phrase):
                 return word
             if self._is_whole_without_new_words(reading, route) and self._modifies(word, reading):
@@ -145,3 +147,9 @@ class Usage:
         is_adverb = not since_topic and any(map(self.lexicon.relations_of, before[-2:]))  # "who bought it online?"
         is_added = is_adverb or not english.PREPOSITIONS.isdisjoint(since_topic)
         return is_added and set(content_words(after)) <= set(reading.unfamiliar)
+
+
+def _may_narrow(word: str, phrase: Phrase) -> bool:
+    """False for a word that only stresses a noun, or that says what the named entity is: "the artwork X"."""
+    triples = zip(phrase, phrase[1:], phrase[2:], strict=False)
+    return word not in english.EMPHASES and ("the", word, TOPIC) not in triples
