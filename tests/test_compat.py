@@ -12,7 +12,7 @@ from torch.testing import assert_close
 from torch_versions import needs_export
 
 import logicnet as ln
-from logicnet._compat import kernel_may_read, no_compile
+from logicnet._compat import kernel_may_read, no_compile, scan
 from logicnet.backends import pytorch
 
 TEXT = "label a, b, c\na -> b\nsoft @ 2: b -> c"
@@ -88,15 +88,13 @@ TRACERS = {
     "pre-dispatch": lambda model: make_fx(model, pre_dispatch=True)(X),
     "export": lambda model: torch.export.export(model, (X,)).module(),
 }
+TRACER_MARKS = {
+    "jit": pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="torch 2.16 dropped it"),
+    "export": needs_export,
+}
 
 
-has_jit = pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="torch 2.16 dropped it")
-
-
-@pytest.mark.parametrize(
-    "tracer",
-    [pytest.param("jit", marks=has_jit), "make_fx", "pre-dispatch", pytest.param("export", marks=needs_export)],
-)
+@pytest.mark.parametrize("tracer", [pytest.param(name, marks=TRACER_MARKS.get(name, ())) for name in TRACERS])
 def test_a_trace_is_right_or_refused_and_harms_nothing(tracer):
     other = X.flip(1) * torch.tensor([[1.0], [-3.0]])
     traced = []
@@ -153,3 +151,9 @@ def test_a_call_drops_no_reference():
     for _ in range(1000):
         call(1)
     assert sys.getrefcount(None) > before - 500
+
+
+@needs_export
+def test_scan_gives_the_last_carry_and_every_output():
+    found = scan(lambda total, x: (total + x, total.clone()), torch.zeros(()), [torch.ones(3)], [])
+    assert_close(found, (torch.tensor(3.0), torch.tensor([0.0, 1.0, 2.0])))

@@ -42,7 +42,7 @@ def tickets():
     return X, pd.Series(np.array(["low", "medium", "high"])[rank], name="level")
 
 
-@pytest.mark.filterwarnings("error", "ignore::DeprecationWarning")  # LightGBM 4.5 imports an old matplotlib
+@pytest.mark.filterwarnings("error", "ignore::DeprecationWarning:matplotlib.*")  # which LightGBM 4.5 imports
 @pytest.mark.parametrize("parameters", [{"estimator": LogisticRegression()}, {"model": "trees", "refit": False}])
 def test_cross_val_predict_numbers_the_classes_and_the_rules_still_know_them(tickets, parameters):
     X, y = tickets

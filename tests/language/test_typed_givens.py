@@ -80,11 +80,16 @@ def test_losses_are_those_of_the_same_rules_on_numbers():
         torch.testing.assert_close(loss(rules, frame()), loss(plain, flags))
 
 
-@needs_export
-def test_encoded_givens_serve_fewer_rules_and_a_graph():
+def test_encoded_givens_serve_fewer_rules():
     rules = ln.Rules(DESK)
     encoded = dict(rules.givens.encode(LOANS))
     assert rules.reweighted({"words": 0}).predict(LOGITS, encoded)[:, 1].tolist() == [0, 1, 0, 0]
+
+
+@needs_export
+def test_encoded_givens_serve_a_graph():
+    rules = ln.Rules(DESK)
+    encoded = dict(rules.givens.encode(LOANS))
 
     class Desk(torch.nn.Module):
         def forward(self, logits, given):

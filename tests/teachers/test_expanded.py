@@ -277,11 +277,16 @@ def test_links_and_rules_past_the_budget():
         assert q.error.max() <= 0.05
 
 
-@needs_full_graph
-def test_graphs_and_arrays():
+def mood_case():
     rules = ln.Rules(DECLARATIONS + "hidden label mood; mood <-> urgent; forall t: mood or intent = ask -> tag[t] = O")
     mask = MASK | torch.tensor([False, False, True])
     logits = {"tag": torch.randn(4, 3, 3), "intent": torch.randn(4, 3), "urgent": torch.randn(4)}
+    return rules, logits, mask
+
+
+@needs_full_graph
+def test_graphs():
+    rules, logits, mask = mood_case()
 
     class Answering(torch.nn.Module):
         def forward(self, logits, mask):
@@ -290,8 +295,12 @@ def test_graphs_and_arrays():
     eager = Answering()(logits, mask)
     assert_close(torch.export.export(Answering(), (logits, mask)).module()(logits, mask), eager)
     assert_close(torch.compile(Answering(), fullgraph=True, backend="eager")(logits, mask), eager)
+
+
+def test_arrays():
+    rules, logits, mask = mood_case()
     arrays = rules.predict({name: tensor.numpy() for name, tensor in logits.items()}, mask=mask)
-    assert np.array_equal(arrays["intent"], eager[0]["intent"]) and rules.check(arrays).all()
+    assert np.array_equal(arrays["intent"], rules.predict(logits, mask=mask)["intent"]) and rules.check(arrays).all()
 
 
 def test_masked_logits_that_the_rules_force():

@@ -15,7 +15,7 @@ from logicnet.errors import RuleError, Unsatisfiable
 from logicnet.teachers.engine import Engine
 from logicnet.tensors.batch import Batch
 from logicnet.tensors.inputs import Assignment, read_assignment
-from logicnet.tensors.masked_logits import EXTREME, FLOOR, can_shrink, has_extreme, shrunken
+from logicnet.tensors.masked_logits import EXTREME, FLOOR, LEAST_SHRUNK, has_extreme, shrunken
 from logicnet.tensors.plain import UNKNOWN
 from logicnet.tensors.reduction import check_reduction, reduce
 
@@ -294,7 +294,7 @@ class Teacher:
         if self.engine.links:  # linked rows weigh their masks against each other
             logits = logits.reshape(1, -1)
             energy = energy.amax(0, keepdim=True) * batch.rows
-        if can_shrink(logits):
+        if has_extreme(logits, LEAST_SHRUNK):  # which is cheaper than the sort
             logits = shrunken(logits, energy)
         logits = logits.reshape(batch.logits.shape)
         return self.inputs._replace(logits=logits, extras=self.inputs.extras.to(batch.wide))

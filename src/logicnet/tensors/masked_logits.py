@@ -16,26 +16,19 @@ EXTREME = 1000.0
 DOMINANCE = 16.0
 # Nor below DOMINANCE times this, so that the finite logits of other positions and rows stay negligible beside it.
 FLOOR = 1e5
+# So `shrunken` changes nothing unless some magnitude is above this.
+LEAST_SHRUNK = DOMINANCE * FLOOR
 # Magnitudes that lie closer than this keep their difference: in float64, `logit - 1e9` still holds the logit.
 KEPT_GAP = 256.0
 
 
-def has_extreme(logits: Tensor) -> bool:
-    """Whether some logit is large enough to cost the others their digits.
+def has_extreme(logits: Tensor, above: float = EXTREME) -> bool:
+    """Whether some magnitude is `above` a size: by default, large enough to cost the other logits their digits.
 
     >>> has_extreme(torch.tensor([3.0, -20.0])), has_extreme(torch.tensor([3.0, -1e9]))
     (False, True)
     """
-    return bool((logits.detach().abs() > EXTREME).any())
-
-
-def can_shrink(logits: Tensor) -> bool:
-    """False if `shrunken` would surely return these logits as they are, which is cheaper to see than its sort.
-
-    >>> can_shrink(torch.tensor([3.0, -1e4])), can_shrink(torch.tensor([3.0, -1e9]))
-    (False, True)
-    """
-    return not bool((logits.detach().abs() <= DOMINANCE * FLOOR).all())
+    return bool((logits.detach().abs() > above).any())
 
 
 def shrunken(logits: Tensor, energy: Tensor) -> Tensor:

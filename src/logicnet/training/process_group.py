@@ -16,7 +16,7 @@ from logicnet.errors import InputError, Option
 from logicnet.training.launch import Launch
 
 GRACE = 2.0  # seconds that a process which has failed waits for the others to hear why
-LAST_EXCHANGE = 0.1  # seconds that Gloo's threads get to finish with it
+CLEAN_UP = 0.1  # seconds that Gloo's threads get to free the last exchange's tensors
 
 
 @contextmanager
@@ -60,7 +60,7 @@ def process_group(launch: Launch, spell_option: Callable[[Option], str]) -> Iter
 
 def _leave_group() -> None:
     # A thread of Gloo's needs the GIL to free the last tensor, and torch may hold it while joining that thread.
-    time.sleep(LAST_EXCHANGE)
+    time.sleep(CLEAN_UP)
     distributed.destroy_process_group()
 
 

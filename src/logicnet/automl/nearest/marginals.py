@@ -19,7 +19,7 @@ from torch import Tensor
 from logicnet.language import ir
 from logicnet.rules import Rules
 from logicnet.teachers.exact import Teacher
-from logicnet.tensors.layout_index import LayoutIndex, layout_index_of
+from logicnet.tensors.layout_index import layout_index_of
 from logicnet.tensors.rule_weights import Weights
 
 MOST_STEPS = 200
@@ -85,6 +85,14 @@ def implications(rules: Rules) -> np.ndarray | None:
     return np.array(edges, np.int64).reshape(-1, 2)
 
 
+class _Goals(NamedTuple):
+    """What stays the same for some rows from step to step."""
+
+    rows: Tensor  # their places in the batch
+    wanted: Tensor  # the logits of the model's own probabilities
+    free: Tensor  # 1, or 0 for a column that the rules decide and no logit moves
+
+
 class _Iterate(NamedTuple):
     """A teacher for each of some rows, with what a step needs to know about it."""
 
@@ -99,8 +107,9 @@ class _Iterate(NamedTuple):
 class _MirrorDescent:
     """Exponentiated gradient on q, with Barzilai and Borwein's step sizes for each row.
 
-    Every iterate is a teacher, at other logits and another strength. So a step is one pass over the circuit, and the
-    marginals agree with the rules wherever it stops.
+    Every iterate is a teacher, at other logits and another strength. So a step only asks the circuit for marginals and
+    an energy, and the marginals agree with the rules wherever it stops. Much of a step's time goes to passes over
+    [rows, width], which is why rows are picked by their places and not by masks, and why some operators work in place.
     """
 
     def __init__(
@@ -110,63 +119,62 @@ class _MirrorDescent:
         self.given = given
         self.strength = strength
         self.weights = weights
-        self.index: LayoutIndex = layout_index_of(rules.layout)
-        self.is_label = torch.from_numpy(self.index.is_label).double()
-        self.own = self.index.log_probs(logits.double()).exp()
-        self.wanted = self._link(self.own)[0].clamp(-LARGEST_LOGIT, LARGEST_LOGIT)
+        index = layout_index_of(rules.layout)
+        self.is_label = torch.from_numpy(index.is_label).double()
+        self.own = index.log_probs(logits.double()).exp()
 
     def solve(self) -> Tensor:
         """The marginals of each row's best iterate."""
+        goals = self._goals()
+        best = self._descend(goals)
+        unchanged = ((best - self.own).abs() < UNCHANGED).all(1, keepdim=True)
+        return torch.where(unchanged & goals.free.bool(), self.own, best)
+
+    def _goals(self) -> _Goals:
         rows = torch.arange(len(self.own))
-        neutral = self._teacher(rows, torch.zeros_like(self.wanted), 0.0).marginals
-        # No logit moves what the rules decide.
+        wanted, _ = self._link(self.own)
+        neutral = self._teacher(rows, torch.zeros_like(wanted), 0.0).marginals
         is_free = (neutral > 0) & ((neutral < 1 - SUREST) | (self.is_label == 0))
-        wanted = self.wanted
-        free = is_free.double()
-        size = torch.full((len(rows),), 0.5, dtype=torch.float64)
-        now = self._evaluate(rows, wanted, torch.ones_like(size), wanted, free)
+        return _Goals(rows, wanted.clamp(-LARGEST_LOGIT, LARGEST_LOGIT), is_free.double())
+
+    def _descend(self, goals: _Goals) -> Tensor:
+        size = torch.full((len(goals.rows),), 0.5, dtype=torch.float64)
+        now = self._evaluate(goals, goals.wanted, torch.ones_like(size))
         best = now.marginals.clone()
         lowest = now.value.clone()
         for _ in range(MOST_STEPS):
-            size = torch.minimum(size, LONGEST_MOVE / now.direction.abs().amax(1).clamp(min=1e-3))
             before = now
+            size = torch.minimum(size, LONGEST_MOVE / before.direction.abs().amax(1).clamp(min=1e-3))
             logits = before.logits.addcmul(size[:, None], before.direction)
-            now = self._evaluate(rows, logits, before.elapsed + size, wanted, free)
+            now = self._evaluate(goals, logits, before.elapsed + size)
 
-            better = (now.value <= lowest[rows]).nonzero()[:, 0]
-            best.index_copy_(0, rows[better], now.marginals.index_select(0, better))
-            lowest[rows[better]] = now.value[better]
+            better = _places(now.value <= lowest[goals.rows])
+            best.index_copy_(0, goals.rows[better], now.marginals.index_select(0, better))
+            lowest[goals.rows[better]] = now.value[better]
 
             change = now.marginals - before.marginals
-            slope = torch.linalg.vecdot(before.direction, change)
-            descent = slope - (now.energy - before.energy)
-            curvature = slope - torch.linalg.vecdot(now.direction, change)
-            unsettled = (change.abs_().amax(1) > SETTLED * size.clamp(max=1)).nonzero()[:, 0]
-            size = size * (descent / curvature.clamp(min=1e-300)).clamp(1 / GROWTH**2, GROWTH)
-            # Such steps gain by going uphill at times, but a row that leaps far may never come back.
-            leapt = (now.value > before.value + LARGEST_RISE).nonzero()[:, 0]
-            for values, earlier in zip(now, before, strict=True):
-                values[leapt] = earlier[leapt]
+            unsettled = _places(change.abs().amax(1) > SETTLED * size.clamp(max=1))
             if not len(unsettled):
                 break
-            if len(unsettled) < len(rows):
-                rows, size, wanted, free = (values.index_select(0, unsettled) for values in (rows, size, wanted, free))
+            size = size * _size_factor(before, now, change)
+            _take_back_leaps(before, now)
+            if len(unsettled) < len(size):
+                size = size[unsettled]
+                goals = _Goals(*(values.index_select(0, unsettled) for values in goals))
                 now = _Iterate(*(values.index_select(0, unsettled) for values in now))
-        unchanged = ((best - self.own).abs() < UNCHANGED).all(1, keepdim=True)
-        return torch.where(unchanged & is_free, self.own, best)
+        return best
 
     def _teacher(self, rows: Tensor, logits: Tensor, strength: Tensor | float) -> Teacher:
         given = {name: values[rows] for name, values in self.given.items()}
         weights = self.weights and {name: torch.as_tensor(values)[rows] for name, values in self.weights.items()}
         return self.rules.teacher(logits, given, strength=strength, weights=weights)
 
-    def _evaluate(self, rows: Tensor, logits: Tensor, elapsed: Tensor, wanted: Tensor, free: Tensor) -> _Iterate:
-        """The iterate at these logits. `wanted` and `free` are for `rows` alone."""
-        marginals, energy = self._marginals_and_energy(rows, logits, elapsed)
+    def _evaluate(self, goals: _Goals, logits: Tensor, elapsed: Tensor) -> _Iterate:
+        marginals, energy = self._marginals_and_energy(goals.rows, logits, elapsed)
         link, log_false = self._link(marginals)
-        direction = (wanted - link).mul_(free)
+        direction = (goals.wanted - link).mul_(goals.free)
         # KL(m || p) is m * (link(m) - link(p)) + log(1 - m) for a label, so the direction's logarithms serve it too.
-        divergence = torch.linalg.vecdot(log_false, free) - torch.linalg.vecdot(marginals, direction)
+        divergence = torch.linalg.vecdot(log_false, goals.free) - torch.linalg.vecdot(marginals, direction)
         return _Iterate(logits, elapsed, marginals, energy, direction, divergence + energy)
 
     def _marginals_and_energy(self, rows: Tensor, logits: Tensor, elapsed: Tensor) -> tuple[Tensor, Tensor]:
@@ -182,7 +190,26 @@ class _MirrorDescent:
         return teacher.marginals.detach(), -gradient
 
     def _link(self, marginals: Tensor) -> tuple[Tensor, Tensor]:
-        """The logit of a label's probability, or the logarithm of a class value's; and log(1 - m) for a label, or 0."""
+        """For a label, the logit of m and log(1 - m). For a class's value, log(m) and 0."""
         inside = marginals.clamp(SUREST, 1 - SUREST)
         log_false = (1 - inside).log_().mul_(self.is_label)
         return inside.log_().sub_(log_false), log_false
+
+
+def _places(chosen: Tensor) -> Tensor:
+    return chosen.nonzero()[:, 0]
+
+
+def _size_factor(before: _Iterate, now: _Iterate, change: Tensor) -> Tensor:
+    """Barzilai and Borwein's next step size over the last one, from the `change` of the marginals."""
+    slope = torch.linalg.vecdot(before.direction, change)
+    descent = slope - (now.energy - before.energy)
+    curvature = slope - torch.linalg.vecdot(now.direction, change)
+    return (descent / curvature.clamp(min=1e-300)).clamp(1 / GROWTH**2, GROWTH)
+
+
+def _take_back_leaps(before: _Iterate, now: _Iterate) -> None:
+    """In place. These step sizes gain by going uphill at times, but a row that leaps far may never come back."""
+    leapt = _places(now.value > before.value + LARGEST_RISE)
+    for values, earlier in zip(now, before, strict=True):
+        values[leapt] = earlier[leapt]
